@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint lab bench
+
+demo: $(READY) ## The job table of a simulated cluster
+	@$(BIN)/kubectl-gputop job -A --demo
+
+test: $(READY) ## All tests; the first run downloads etcd, Kubernetes and Prometheus
+	$(BIN)/python -m lab.tools
+	$(BIN)/pytest -q -n 3 --dist loadfile $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lab: $(READY) ## A real control plane and Prometheus with simulated GPUs, until Ctrl-C
+	@$(BIN)/python -m lab
+
+bench: $(READY) ## Timings on a cluster of 1,000 nodes
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@

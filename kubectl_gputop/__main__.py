@@ -1,0 +1,3 @@
+from kubectl_gputop.cli.main import main
+
+main()

@@ -1,0 +1,182 @@
+"""The flags that several commands have."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from kubectl_gputop import __version__
+from kubectl_gputop.model.units import parse_duration
+
+F = TypeVar("F", bound=Callable[..., Any])
+VERSION_MESSAGE = "kubectl gputop %(version)s"
+FORMATS = ("wide", "json", "yaml", "csv", "name")
+SOURCES = ("auto", "prometheus", "exporter", "exec", "none")
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def __init__(self, at_least: str = "0s") -> None:
+        self._at_least = at_least
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        seconds = parse_duration(str(value))
+        if seconds is None or seconds > 10**8:
+            self.fail(f"{value!r} is not a duration like 30s, 10m, 6h or 2d.", param, ctx)
+        if seconds < (parse_duration(self._at_least) or 0):
+            self.fail(f"it must be at least {self._at_least}.", param, ctx)
+        return seconds
+
+
+class Flag(click.Option):
+    """An option that --help lists under a heading."""
+
+    def __init__(self, *args: Any, section: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.section = section
+
+
+class Command(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for param in self.get_params(ctx):
+            if record := param.get_help_record(ctx):
+                sections.setdefault(getattr(param, "section", "Options"), []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records, col_max=36)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
+        switches = {spelling: option for option in options if option.is_flag for spelling in option.opts}
+        return super().parse_args(ctx, [part for word in args for part in _as_click_spells(word, switches)])
+
+
+def _as_click_spells(word: str, switches: dict[str, click.Option]) -> list[str]:
+    """kubectl also takes `-o=json` and `--all-namespaces=true`."""
+    name, equals, value = word.partition("=")
+    if equals and name in switches and value.lower() in ("true", "false"):
+        return [name] if value.lower() == "true" else switches[name].secondary_opts[:1]
+    return [name, value] if equals and len(name) == 2 and name[0] == "-" and name != "--" else [word]
+
+
+def awaits_value(word: str, valued: Collection[str]) -> bool:
+    if word.startswith("--"):
+        return word in valued
+    first_valued = next((at for at, letter in enumerate(word[1:], 1) if f"-{letter}" in valued), None)
+    return first_valued == len(word) - 1
+
+
+def _group(section: str, *flags: tuple[Sequence[str], dict[str, Any]]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for names, settings in reversed(flags):
+            command = click.option(*names, cls=Flag, section=section, **settings)(command)
+        return command
+
+    return decorate
+
+
+def _flag(*names: str, **settings: Any) -> tuple[Sequence[str], dict[str, Any]]:
+    return names, settings
+
+
+def _metrics_flag(name: str, metavar: str | None, text: str, **settings: Any) -> tuple[Sequence[str], dict[str, Any]]:
+    variable = "GPUTOP_" + name.removeprefix("--").replace("-", "_").upper()
+    return _flag(name, metavar=metavar, help=text, envvar=variable, **settings)
+
+
+class _Lines(click.types.StringParamType):
+    envvar_list_splitter = "\n"
+
+
+def output(*formats: str) -> Callable[[F], F]:
+    group: Callable[[F], F] = _group(
+        "Output",
+        _flag("-o", "--output", type=click.Choice(formats), help="Output format."),
+        _flag("--no-headers", is_flag=True, help="Print only the rows: no header and no totals."),
+        _flag(
+            "-v",
+            "--v",
+            "verbosity",
+            type=int,
+            default=0,
+            metavar="LEVEL",
+            help="1 logs requests and tracebacks, 2 queries too.",
+        ),
+        _flag(
+            "--request-timeout",
+            type=Duration(),
+            default="30s",
+            help="Limit for one request, retries included (30s).",
+        ),
+        _flag("--demo", is_flag=True, help="Use a simulated cluster."),
+    )
+    return lambda command: group(click.version_option(__version__, message=VERSION_MESSAGE)(command))
+
+
+def refresh(command: F) -> F:
+    return _group(
+        "Output",
+        _flag(
+            "-r",
+            "--refresh",
+            "-w",
+            "--watch",
+            "refresh",
+            is_flag=True,
+            help="Keep it up to date until Ctrl-C.",
+        ),
+        _flag("--interval", type=Duration("100ms"), default="2s", help="Time between frames (2s)."),
+    )(command)
+
+
+def scope(command: F) -> F:
+    return _group(
+        "Options",
+        _flag("-n", "--namespace", metavar="NAME", help="Look in this namespace, not the context's."),
+        _flag("-A", "--all-namespaces", is_flag=True, help="Look in all namespaces."),
+    )(command)
+
+
+def cluster(command: F) -> F:
+    metrics: Callable[[F], F] = _group(
+        "Metrics (each is also a variable, like GPUTOP_PROMETHEUS_URL)",
+        _metrics_flag("--source", None, "Where samples come from (auto).", type=click.Choice(SOURCES), default="auto"),
+        _metrics_flag("--prometheus-url", "URL", "Query this address directly."),
+        _metrics_flag("--prometheus-service", "NS/NAME[:PORT][/PREFIX]", "Query this Service through the API server."),
+        _metrics_flag("--prometheus-token-file", "FILE", "Bearer token for --prometheus-url."),
+        _metrics_flag("--prometheus-token-command", "COMMAND", "A command that prints that token."),
+        _metrics_flag(
+            "--prometheus-header",
+            "'NAME: VALUE'",
+            "Send this header; repeatable.",
+            multiple=True,
+            type=_Lines(),
+        ),
+        _metrics_flag("--prometheus-ca", "FILE", "Certificate authority of --prometheus-url."),
+        _metrics_flag("--prometheus-selector", "MATCHERS", "Narrow a shared store, as in 'cluster=\"a\"'."),
+        _metrics_flag("--gpu-resource", "NAME", "Count this resource as a GPU too; repeatable.", multiple=True),
+    )
+    connection: Callable[[F], F] = _group(
+        "Connection (as for kubectl)",
+        _flag("--kubeconfig", metavar="FILE"),
+        _flag("--context", metavar="NAME"),
+        _flag("--cluster", metavar="NAME"),
+        _flag("--user", metavar="NAME"),
+        _flag("-s", "--server", metavar="URL"),
+        _flag("--token", metavar="TOKEN"),
+        _flag("--as", "as_user", metavar="USER"),
+        _flag("--as-group", metavar="GROUP", multiple=True),
+        _flag("--as-uid", metavar="UID"),
+        _flag("--certificate-authority", metavar="FILE"),
+        _flag("--client-certificate", metavar="FILE"),
+        _flag("--client-key", metavar="FILE"),
+        _flag("--tls-server-name", metavar="NAME"),
+        _flag("--insecure-skip-tls-verify", is_flag=True),
+        _flag("--disable-compression", is_flag=True),
+        _flag("--username", hidden=True),
+        _flag("--password", hidden=True),
+        _flag("--cache-dir", hidden=True),
+    )
+    return metrics(connection(command))

@@ -1,0 +1,123 @@
+"""Prints a report once, or again and again."""
+
+import contextlib
+import os
+import select
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, TextIO
+
+import click
+from msgspec.structs import replace
+
+from kubectl_gputop.model.errors import GputopError
+from kubectl_gputop.model.reports import Report
+from kubectl_gputop.render.tables import Style, paint
+from kubectl_gputop.render.text import Tone, printable
+from kubectl_gputop.render.views import View, render
+
+_SPINNER_DELAY_SECONDS = 1
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def _has_color(stream: TextIO) -> bool:
+    return is_terminal(stream) and not os.environ.get("NO_COLOR")
+
+
+@contextlib.contextmanager
+def spinner(message: str) -> Iterator[None]:
+    """Shown on a terminal's stderr, once the wait has become noticeable."""
+    done = threading.Event()
+
+    def spin() -> None:
+        if not done.wait(_SPINNER_DELAY_SECONDS):
+            from rich.console import Console
+            from rich.live import Live
+            from rich.spinner import Spinner
+
+            console = Console(stderr=True)
+            with Live(Spinner("dots", message), console=console, transient=True, redirect_stdout=False):
+                done.wait()
+
+    thread = threading.Thread(target=spin, daemon=True)
+    if is_terminal(sys.stderr):
+        thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        if thread.ident:
+            thread.join()
+
+
+class Printer:
+    def __init__(self, view: View, flags: dict[str, Any]) -> None:
+        self._view = view
+        self._output: str | None = flags["output"]
+        self._warned: set[str] = set()
+        self.tabular = self._output in (None, "wide")
+        self.style = Style(
+            wide=self._output == "wide",
+            headers=not flags["no_headers"],
+            color=_has_color(sys.stdout),
+            width=shutil.get_terminal_size().columns if is_terminal(sys.stdout) else None,
+        )
+
+    def once(self, produce: Callable[[], Report]) -> Report:
+        with spinner("Waiting for the answer"):
+            report = produce()
+        self.show(report)
+        return report
+
+    def show(self, report: Report, streaming: bool = False) -> bool:
+        """False if nobody reads stdout any more."""
+        for notice in report.notices:
+            if notice.code not in self._warned:
+                line = f"warning: {printable(notice.message)}"
+                click.echo(paint(line, Tone.WARN) if _has_color(sys.stderr) else line, err=True)
+        self._warned = {notice.code for notice in report.notices}
+        text = render(self._view, report, self._output, self.style, streaming)
+        if not text and self.tabular and self._view.nothing:
+            where = f" in namespace {report.namespace}. Try -A for all namespaces" if report.namespace else ""
+            click.echo(printable(f"{self._view.nothing}{where}."), err=True)
+        return write(text + ("\n" if streaming and self.tabular else ""))
+
+    def stream(self, produce: Callable[[], Report], interval: float) -> None:
+        """Plain frames until Ctrl-C, or until the reader goes."""
+        with contextlib.suppress(KeyboardInterrupt):
+            while True:
+                started = time.monotonic()
+                if not self.show(produce(), streaming=True):
+                    return
+                if self._output == "csv":
+                    self.style = replace(self.style, headers=False)
+                if _reader_leaves_within(interval - (time.monotonic() - started)):
+                    return
+
+
+def write(text: str) -> bool:
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return False
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise GputopError(f"cannot write the output: {error.strerror}") from error
+    return True
+
+
+def _reader_leaves_within(seconds: float) -> bool:
+    if sys.platform != "linux":
+        time.sleep(max(0, seconds))
+        return False
+    watcher = select.poll()
+    watcher.register(sys.stdout, 0)  # Errors and hang-ups are always reported.
+    return bool(watcher.poll(max(0, seconds) * 1000))

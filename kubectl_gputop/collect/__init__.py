@@ -1,0 +1,1 @@
+"""Fetches one snapshot, or keeps it current."""

@@ -1,0 +1,199 @@
+"""What Kubernetes says: the jobs and nodes, from as few lists as the question allows."""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from kubectl_gputop.collect.feed import Feed
+from kubectl_gputop.collect.problems import fatal, feed_notices
+from kubectl_gputop.discovery.claims import Claims, read_claim, read_slice
+from kubectl_gputop.discovery.jobs import JobBuilder, Objects, find_trees
+from kubectl_gputop.discovery.kinds import KINDS
+from kubectl_gputop.discovery.nodes import NodeObject, occupy, read_node
+from kubectl_gputop.discovery.pods import PodObject, read_pod
+from kubectl_gputop.discovery.queues import KUEUE_LABEL, QueueObject, read_queue_entry
+from kubectl_gputop.discovery.resources import GpuResources
+from kubectl_gputop.discovery.wire import Bare, Custom
+from kubectl_gputop.discovery.workloads import Workload, read_owner, read_runtime, read_workload
+from kubectl_gputop.kube.catalog import NODES, PODS, Catalog, Resource
+from kubectl_gputop.kube.cluster import Cluster
+from kubectl_gputop.model.errors import GputopError, Notice, UsageError
+from kubectl_gputop.model.jobs import Job, KindName
+from kubectl_gputop.model.nodes import Node
+from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.reports import Question
+from kubectl_gputop.model.units import some
+from kubectl_gputop.threads import spawn
+
+GroupKind = tuple[str, str]
+
+# Every server has these, so their lists need not wait for discovery.
+_BUILT_IN = {
+    **{key: Resource(row.name) for key, row in KINDS.items() if key[0] in ("apps", "batch")},
+    ("apps", "ReplicaSet"): Resource(KindName("apps", "ReplicaSet", "replicasets", ("rs",))),
+    ("", "ReplicationController"): Resource(KindName("", "ReplicationController", "replicationcontrollers", ("rc",))),
+}
+_DRA = "resource.k8s.io"
+_MAX_NAMED_NODES = 100
+
+
+class World(Struct, frozen=True):
+    jobs: Sequence[Job]
+    pods: Sequence[Pod]
+    nodes: Sequence[Node] | None
+    """None if they could not be read."""
+    notices: tuple[Notice, ...]
+
+
+class Inventory:
+    def __init__(self, cluster: Cluster, question: Question, resources: GpuResources, live: bool = False) -> None:
+        self._cluster, self._question, self._resources, self._live = cluster, question, resources, live
+        self._stop = threading.Event()
+        self._feeds: dict[GroupKind, Feed[Any]] = {}
+        self._owners: list[Feed[Workload]] = []
+        self._built: tuple[int, World] | None = None
+        self._pods: Feed[Pod] = self._open(PODS, PodObject, partial(read_pod, resources))
+        self._discovery = spawn(Catalog, cluster.transport)
+        self._catalog: Catalog | None = None
+        self._catalog_error: GputopError | None = None
+        self._nodes = None if question.namespace else self._open_nodes()
+        self._open_owners(key for key in _BUILT_IN if key[0])
+
+    def close(self) -> None:
+        self._stop.set()
+
+    def _open(
+        self,
+        resource: Resource,
+        item_type: type[Any],
+        read: Callable[[Any], Any],
+        bare: bool = False,
+        **filters: str,
+    ) -> Feed[Any]:
+        feed = Feed(self._cluster, resource, self._question.namespace, item_type, read, bare, **filters)
+        self._feeds[resource.name.group, resource.name.kind] = feed
+        if self._live:
+            spawn(feed.follow, self._stop)
+        return feed
+
+    def _open_nodes(self, **filters: str) -> Feed[Node]:
+        return self._open(NODES, NodeObject, partial(read_node, self._resources), False, **filters)
+
+    def _find(self, key: GroupKind) -> Resource | None:
+        try:
+            return _BUILT_IN.get(key) or (self._catalog.find(*key) if self._catalog else None)
+        except GputopError as error:
+            self._catalog_error = error
+            return None
+
+    def _open_owners(self, keys: Iterable[GroupKind]) -> bool:
+        before = len(self._owners)
+        for key in keys:
+            if key not in self._feeds and (resource := self._find(key)):
+                if row := KINDS.get(key):
+                    feed = self._open(resource, Custom, partial(read_workload, self._resources, row, resource.name))
+                else:
+                    feed = self._open(resource, Bare, partial(read_owner, resource.name), bare=True)
+                self._owners.append(feed)
+        return len(self._owners) > before
+
+    def _companion(
+        self, key: GroupKind, read: Callable[[Any], Any], wanted: object, item_type: type[Any] = Custom
+    ) -> Callable[[], list[Any] | None]:
+        """Starts a list that only some clusters need. The result waits for it, and gives None if it failed."""
+        if wanted and key not in self._feeds and (resource := self._find(key)):
+            self._open(resource, item_type, read)
+        return self._feeds[key].items if key in self._feeds else list
+
+    def _discover(self) -> None:
+        if self._catalog:
+            return
+        try:
+            self._catalog, self._catalog_error = self._discovery.result(), None
+        except GputopError as error:
+            self._catalog_error = error
+            if self._live:
+                self._discovery = spawn(Catalog, self._cluster.transport)
+        self._open_owners(KINDS)
+
+    def pods(self) -> list[Pod]:
+        pods = self._pods.items()
+        if pods is None:
+            raise fatal(self._pods, self._cluster.context)
+        return pods
+
+    def world(self) -> World:
+        self._discover()
+        changes = sum(feed.changes for feed in self._feeds.values())
+        if self._built is None or self._built[0] != changes:
+            self._built = changes, self._build()
+        return self._built[1]
+
+    def _build(self) -> World:
+        pods = self.pods()
+        while True:
+            workloads = [workload for feed in self._owners for workload in feed.items() or ()]
+            trees, missing_kinds = find_trees(pods, workloads, self._question.job_name)
+            if not self._open_owners(missing_kinds):
+                break
+        members = [member for _, tree in trees for member in tree]
+        if self._nodes is None:
+            self._nodes = self._open_own_nodes(pods)
+        objects, slices = self._companions(pods, workloads, any(KUEUE_LABEL in one.labels for one in members))
+        builder = JobBuilder(objects, self._resources)
+        jobs = [builder.build(namespace, tree) for namespace, tree in trees]
+        self._check_kind(jobs)
+        nodes = self._nodes.items() if self._nodes else []
+        if nodes is None and self._nodes and self._question.hardware:
+            raise fatal(self._nodes, self._cluster.context)
+        if nodes is not None:
+            nodes = occupy(nodes, pods, slices, objects.claims)
+        return World(jobs, pods, nodes, tuple(self._notices(workloads)))
+
+    def _open_own_nodes(self, pods: list[Pod]) -> Feed[Node] | None:
+        """One namespace needs only the nodes of its GPU pods, and can do without even those."""
+        name = self._question.job_name
+        names = {pod.node for pod in pods if pod.ask and pod.node and pod.holding}
+        if name:
+            names = {pod.node for pod in pods if pod.node in names and pod.node and name in pod.name} or names
+        if not names:
+            return None
+        if not self._live and len(names) <= _MAX_NAMED_NODES and max(map(len, names)) < 64:
+            feed = self._open_nodes(labelSelector=f"kubernetes.io/hostname in ({','.join(sorted(names))})")
+            found = feed.items()
+            if found is None or names <= {node.name for node in found}:
+                return feed
+        return self._open_nodes()
+
+    def _companions(self, pods: list[Pod], workloads: list[Workload], queued: bool) -> tuple[Objects, list[Any]]:
+        claiming = any(pod.ask.claims for pod in pods) or any(g.ask.claims for w in workloads for g in w.groups or ())
+        training = {str(w.awaits_runtime.spec["runtimeRef"]) for w in workloads if w.awaits_runtime}
+        local = any("'TrainingRuntime'" in reference for reference in training)
+        trainer = "trainer.kubeflow.org"
+        claims = self._companion((_DRA, "ResourceClaim"), read_claim, claiming)
+        templates = self._companion((_DRA, "ResourceClaimTemplate"), read_claim, claiming)
+        slices = self._companion((_DRA, "ResourceSlice"), read_slice, self._question.hardware)
+        runtimes = self._companion((trainer, "TrainingRuntime"), read_runtime, local)
+        cluster_runtimes = self._companion((trainer, "ClusterTrainingRuntime"), read_runtime, training)
+        entries = self._companion(("kueue.x-k8s.io", "Workload"), read_queue_entry, queued, QueueObject)
+        all_runtimes = [*(runtimes() or ()), *(cluster_runtimes() or ())]
+        return Objects(Claims(claims(), templates()), all_runtimes, entries() or ()), slices() or []
+
+    def _check_kind(self, jobs: list[Job]) -> None:
+        kind = self._question.kind
+        known = (PODS.name, *(row.name for row in KINDS.values()), *(job.kind for job in jobs))
+        if kind and not any(name.matches(kind) for name in known) and self._catalog and not self._catalog.knows(kind):
+            served = sorted({"pod", *(feed.resource.name.kind.lower() for feed in self._owners)})
+            raise UsageError(f'the server has no kind "{kind}". Its job kinds are {some(served, 30)}.')
+
+    def _notices(self, workloads: list[Workload]) -> list[Notice]:
+        feeds = [feed for feed in self._feeds.values() if feed is not self._nodes or not self._question.namespace]
+        notices = feed_notices(feeds)
+        if odd := [f"{one.kind}/{one.name}" for one in workloads if one.malformed]:
+            notices.append(Notice("malformed", f"cannot read the spec of {some(odd)}; only its pods are counted."))
+        if self._catalog_error:
+            notices.append(Notice("discovery-failed", f"custom job kinds are left out: {self._catalog_error}"))
+        return notices

@@ -1,0 +1,92 @@
+"""An API server in memory. The real client lists and watches it."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from kubectl_gputop.demo.scenario import Scenario
+from kubectl_gputop.discovery.wire import Json
+from kubectl_gputop.kube.cluster import Cluster
+from kubectl_gputop.kube.http import MAX_REPLY_BYTES, Pairs
+from kubectl_gputop.model.errors import HttpError
+
+
+def _plural(made: Json) -> str:
+    return f"{made['kind'].lower()}s"
+
+
+class SimulatedApi:
+    address = "simulated"
+    timeout = 30.0
+
+    def __init__(self, objects: Callable[[], Sequence[Json]]) -> None:
+        self._objects = objects
+
+    def now(self) -> float:
+        return time.time()
+
+    def request(
+        self,
+        path: str,
+        params: Pairs | None = None,
+        headers: Pairs | None = None,
+        *,
+        body: bytes | None = None,
+        timeout: float | None = None,
+        max_bytes: int = MAX_REPLY_BYTES,
+    ) -> bytes:
+        if path == "/apis":
+            reply = self._discovery()
+        elif path == "/version":
+            reply = {"gitVersion": "(simulated)"}
+        elif body is not None:
+            reply = {"status": {"allowed": True}}
+        elif "/proxy" in path:
+            raise HttpError(404, "nothing listens in a simulated cluster")
+        else:
+            reply = {"metadata": {"resourceVersion": "1"}, "items": self._matching(path)}
+        return json.dumps(reply).encode()
+
+    def lines(self, path: str, params: Pairs, headers: Pairs, silence_seconds: float) -> Iterator[bytes]:
+        known: dict[str, Json] = {}
+        yield b""
+        while True:
+            current = {made["metadata"]["uid"]: made for made in self._matching(path)}
+            events = [("MODIFIED", made) for uid, made in current.items() if known.get(uid) != made]
+            events += [("DELETED", made) for uid, made in known.items() if uid not in current]
+            for kind, made in events:
+                yield json.dumps({"type": kind, "object": made}).encode()
+            known = current
+            time.sleep(1)
+            yield b""
+
+    def _matching(self, path: str) -> list[Json]:
+        root, _, scoped = path.partition("/namespaces/")
+        prefix, _, plural = path.rpartition("/")
+        version = (root if scoped else prefix).split("/", 2)[2]
+        return [
+            made
+            for made in self._objects()
+            if (made["apiVersion"], _plural(made)) == (version, plural)
+            and (not scoped or made["metadata"].get("namespace") == scoped.partition("/")[0])
+        ]
+
+    def _discovery(self) -> Json:
+        groups: dict[str, dict[str, dict[str, Json]]] = {}
+        for made in self._objects():
+            group, _, version = made["apiVersion"].rpartition("/")
+            scope = "Namespaced" if "namespace" in made["metadata"] else "Cluster"
+            entry = {"resource": _plural(made), "responseKind": {"kind": made["kind"]}, "scope": scope}
+            groups.setdefault(group, {}).setdefault(version, {})[made["kind"]] = entry
+        items = [
+            {
+                "metadata": {"name": group},
+                "versions": [{"version": name, "resources": list(kinds.values())} for name, kinds in versions.items()],
+            }
+            for group, versions in groups.items()
+        ]
+        return {"kind": "APIGroupDiscoveryList", "items": items}
+
+
+def demo_cluster() -> Cluster:
+    return Cluster(SimulatedApi(lambda: Scenario.at(int(time.time())).objects), "demo", "default")

@@ -1,0 +1,88 @@
+"""Simulated GPUs: what dcgm-exporter would say of each at any moment."""
+
+import math
+import uuid
+import zlib
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from kubectl_gputop.model.devices import PodKey
+from kubectl_gputop.model.devices import Quantity as Q
+
+Signal = Callable[[float], float]
+COLLECTION_SECONDS = 15
+
+
+class Load(Struct, frozen=True):
+    duty: Signal
+    memory_percent: float
+    watts: Signal | None = None
+    """By default it follows the duty cycle."""
+
+
+def noise(seed: str, time: float) -> float:
+    """Between -1 and 1, and the same whenever it is asked for."""
+    return (
+        zlib.crc32(f"{int(time // COLLECTION_SECONDS)}{seed}{time // COLLECTION_SECONDS * 7}".encode()) % 2001 / 1000
+        - 1
+    )
+
+
+def busy(seed: str, level: float, memory_percent: float, swing: float = 3) -> Load:
+    phase = zlib.crc32(seed.partition("-")[0].encode()) % 7
+
+    def duty(time: float) -> float:
+        return round(max(0, min(100, level + swing * math.sin(time / 90 + phase) + 2 * noise(seed, time))))
+
+    return Load(duty, memory_percent)
+
+
+IDLE = Load(lambda time: 0, 0)
+
+
+class Gpu(Struct, frozen=True):
+    node: str
+    index: int
+    pod: PodKey | None = None
+    load: Load = IDLE
+    since: float = 0
+    xid: Signal = lambda time: 0
+    model: str = "NVIDIA H100 80GB HBM3"
+    mebibytes: int = 81559
+
+    @property
+    def uuid(self) -> str:
+        return f"GPU-{uuid.uuid5(uuid.NAMESPACE_URL, f'{self.node}/{self.index}')}"
+
+    def labels(self) -> dict[str, str]:
+        tenant = {"namespace": self.pod[0], "pod": self.pod[1], "container": "main"} if self.pod else {}
+        return {
+            "gpu": str(self.index),
+            "UUID": self.uuid,
+            "pci_bus_id": f"00000000:{0x18 + 0x11 * self.index:02X}:00.0",
+            "device": f"nvidia{self.index}",
+            "modelName": self.model,
+            "Hostname": self.node,
+            **tenant,
+        }
+
+    def sample(self, time: float) -> dict[Q, float]:
+        """In the units of dcgm-exporter before 4.9."""
+        duty = self.load.duty(time)
+        watts = self.load.watts(time) if self.load.watts else 70 + 5.8 * duty
+        watts += 4 * noise(f"{self.node}{self.index}", time)
+        used = round((self.mebibytes - 480) * self.load.memory_percent / 100)
+        return {
+            Q.DUTY: duty,
+            Q.ENGINE: duty / 100,
+            Q.TENSOR: round(max(0, watts - 120) / 1000, 3),
+            Q.MEMORY_USED: used,
+            Q.MEMORY_FREE: self.mebibytes - 480 - used,
+            Q.MEMORY_RESERVED: 480,
+            Q.POWER: round(watts, 1),
+            Q.TEMPERATURE: round(30 + watts / 16),
+            Q.XID: self.xid(time),
+            Q.REMAP_FAILED: 0,
+            Q.UNCORRECTABLE_ROWS: 0,
+        }

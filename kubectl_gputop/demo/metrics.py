@@ -1,0 +1,42 @@
+"""Samples of the simulated GPUs, read as a real exporter's would be."""
+
+import time
+
+from kubectl_gputop.demo.gpus import COLLECTION_SECONDS
+from kubectl_gputop.demo.scenario import Scenario
+from kubectl_gputop.metrics.dialects import DIALECTS
+from kubectl_gputop.metrics.series import HEALTH, Series, identify, to_readings
+from kubectl_gputop.metrics.source import Scope
+from kubectl_gputop.model.devices import HistoryQuery, Metrics, Quantity, Trace
+
+_DCGM = DIALECTS[0]
+
+
+class DemoSource:
+    refresh_seconds = 2.0
+
+    def read(self, scope: Scope) -> Metrics:
+        now = time.time()
+        scraped_at = now - now % COLLECTION_SECONDS
+        found = []
+        health: dict[Quantity, dict[str, float]] = {}
+        for gpu in Scenario.at(int(now)).gpus:
+            series = Series(0, gpu.labels(), scraped_at)
+            series.values = gpu.sample(scraped_at)
+            series.recent = {Quantity.DUTY: sum(gpu.load.duty(now - 60 * minute) for minute in range(10)) / 10}
+            found.append(series)
+            for quantity in series.values.keys() & HEALTH:
+                health.setdefault(quantity, {})[gpu.uuid] = series.values[quantity]
+        return Metrics("demo", "simulated GPUs", tuple(to_readings(found)[0]), health, (_DCGM.name,), ("pod",), True)
+
+    def history(self, query: HistoryQuery) -> list[Trace]:
+        end = query.end or time.time()
+        times = [end - step * query.step_seconds for step in reversed(range(int(query.seconds // query.step_seconds)))]
+        scale = _DCGM.scales.get(query.quantity, 1)
+        traces = []
+        for gpu in Scenario.at(int(time.time())).gpus:
+            device = identify(_DCGM, gpu.labels())
+            if device and (gpu.pod in query.pods or gpu.uuid in query.cards):
+                points = [(at, gpu.sample(at).get(query.quantity, 0) * scale) for at in times if at >= gpu.since]
+                traces.append(Trace(device, gpu.pod, query.step_seconds, points))
+        return traces

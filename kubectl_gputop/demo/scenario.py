@@ -1,0 +1,131 @@
+"""A small cluster on an ordinary bad day."""
+
+import time
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache
+
+from msgspec.structs import replace
+
+from kubectl_gputop.demo import objects
+from kubectl_gputop.demo.gpus import Gpu, Load, busy
+from kubectl_gputop.demo.objects import condition, make, pod
+from kubectl_gputop.discovery.wire import Json
+from kubectl_gputop.model.units import DAY, HOUR, MINUTE
+
+_NODES = [f"gpu-{number:02}" for number in range(1, 18)]
+_SMALL_NODES = {"infer-01": 4, "infer-02": 4}
+_NO_ROOM = "0/19 nodes are available: 1 node(s) were unschedulable, 18 Insufficient nvidia.com/gpu."
+_EVALUATION_SECONDS = 60
+
+
+@cache
+def _opened_at() -> float:
+    return time.time()
+
+
+class Scenario:
+    """The cluster at `now`. Its troubles began at fixed times before the program started."""
+
+    def __init__(self, now: float) -> None:
+        self._t0 = t0 = _opened_at()
+        self.objects: list[Json] = [
+            *(objects.node(name, 8, t0 - 40 * DAY, unschedulable=name == "gpu-17") for name in _NODES),
+            *(objects.node(name, size, t0 - 90 * DAY, "NVIDIA-L40S") for name, size in _SMALL_NODES.items()),
+        ]
+        self.gpus = [Gpu(name, index) for name in _NODES for index in range(8)] + [
+            Gpu(name, index, model="NVIDIA L40S", mebibytes=46068)
+            for name, size in _SMALL_NODES.items()
+            for index in range(size)
+        ]
+        self._training()
+        self._waiting()
+        self._services()
+        self._evaluation(now)
+
+    @staticmethod
+    @lru_cache(maxsize=1)
+    def at(second: int) -> "Scenario":
+        return Scenario(second)
+
+    def _add(self, made: Iterable[Json], started: float, load: Callable[[str, int], Load]) -> None:
+        for one in made:
+            self.objects.append(one)
+            if one["kind"] == "Pod" and "nodeName" in one["spec"]:
+                key = one["metadata"]["namespace"], one["metadata"]["name"]
+                wanted = int(one["spec"]["containers"][0]["resources"]["limits"].get(objects.GPU, 0))
+                vacant = [n for n, gpu in enumerate(self.gpus) if gpu.node == one["spec"]["nodeName"] and not gpu.pod]
+                for at in vacant[:wanted]:
+                    self.gpus[at] = replace(
+                        self.gpus[at], pod=key, load=load(key[1], self.gpus[at].index), since=started
+                    )
+
+    def _training(self) -> None:
+        t0 = self._t0
+        hung_at = t0 - 23 * MINUTE
+
+        def hung(name: str, index: int) -> Load:
+            working = busy(f"{name}{index}", 96, 91).duty
+            stuck = 0 if (name, index) == ("llama-worker-5", 1) else 100
+            return Load(
+                lambda t: working(t) if t < hung_at else stuck,
+                91,
+                lambda t: 640 if t < hung_at else 72 + stuck / 3,
+            )
+
+        def lagging(name: str, index: int) -> Load:
+            return busy(f"{name}{index}", 38 if (name, index) == ("vit-worker-0", 3) else 93, 74)
+
+        started = t0 - 2.2 * DAY
+        self._add(objects.pytorch_job("nlp/llama", 8, [*_NODES[:8]], started, labels={"team": "nlp"}), started, hung)
+        started = t0 - 7 * HOUR
+        self._add(objects.pytorch_job("vision/vit", 8, [*_NODES[8:10]], started), started, lagging)
+        started = t0 - 19 * HOUR
+        speech = objects.pytorch_job("speech/whisper", 8, [*_NODES[10:12]], started)
+        self._add(speech, started, lambda name, index: busy(f"{name}{index}", 91, 83, swing=7))
+        started = t0 - 3 * HOUR
+        job = objects.batch_job("bio/folding", 8, started)
+        worker = pod("bio/folding-q7x2m", 8, "gpu-13", started, owner=job)
+        self._add([job, worker], started, lambda name, index: busy(f"{name}{index}", 84, 57))
+        failing = _NODES.index("gpu-13") * 8 + 6
+        self.gpus[failing] = replace(self.gpus[failing], xid=lambda t: 48 if t > t0 - 6 * MINUTE else 0)
+
+    def _waiting(self) -> None:
+        t0 = self._t0
+        started = t0 - 41 * MINUTE
+        partial = objects.pytorch_job("vision/sweep-4", 8, ["gpu-14", None], started, _NO_ROOM)
+        self._add(partial, started, lambda name, index: Load(lambda t: 0, 1))
+        queue = {"kueue.x-k8s.io/queue-name": "research"}
+        job = objects.batch_job("vision/ablation", 8, t0 - 3 * MINUTE, {"suspend": True}, labels=queue)
+        why = "insufficient unused quota for nvidia.com/gpu in flavor h100, 8 more needed"
+        status = {"conditions": [condition("QuotaReserved", t0 - 3 * MINUTE, "False", reason="Pending", message=why)]}
+        entry = make("kueue.x-k8s.io/v1beta2", "Workload", "vision/job-ablation", t0 - 3 * MINUTE, job)
+        self.objects += [job, entry | {"spec": {"queueName": "research"}, "status": status}]
+
+    def _services(self) -> None:
+        t0 = self._t0
+        started, abandoned = t0 - 9 * DAY, t0 - 31 * HOUR
+        notebook = make("kubeflow.org/v1", "Notebook", "alice/scratch", started, spec={"template": objects.template(4)})
+        holder = objects.app("StatefulSet", "alice/scratch", 4, 1, started, owner=notebook)
+        made = [notebook, holder, pod("alice/scratch-0", 4, "gpu-15", started, owner=holder)]
+        self._add(made, started, lambda name, index: Load(lambda t: 70 if t < abandoned else 0, 62))
+        started = t0 - 12 * DAY
+        serving = objects.deployment("serving/embedder", 2, ["infer-01", "infer-01", "infer-02"], started)
+        self._add(serving, started, lambda name, index: busy(f"{name}{index}", 52, 44, swing=22))
+        started = t0 - 52 * MINUTE
+        alone = pod("nlp/tokenizer-bench", 2, "gpu-16", started)
+        self._add([alone], started, lambda name, index: busy(f"{name}{index}", 68, 23, swing=9))
+
+    def _evaluation(self, now: float) -> None:
+        """A short job that finishes, and is followed by the next."""
+        run, elapsed = divmod(now - self._t0 + 20, _EVALUATION_SECONDS)
+        started, path = now - elapsed, f"nlp/eval-{int(run) + 1}"
+        job = objects.batch_job(path, 2, started)
+        worker = pod(f"{path}-b4n8r", 2, "gpu-16", started, owner=job)
+        if elapsed < _EVALUATION_SECONDS - 10:
+            self._add([job, worker], started, lambda name, index: busy(f"{name}{index}", 77, 35))
+        else:
+            ended = started + _EVALUATION_SECONDS - 10
+            self.objects += [
+                job | {"status": {"conditions": [condition("Complete", ended)]}},
+                objects.finish(worker, ended),
+            ]

@@ -1,0 +1,121 @@
+"""Dynamic resource allocation: claims, their templates, and the slices that list a node's devices."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from kubectl_gputop.discovery.wire import Custom, Json, dig
+from kubectl_gputop.model.pods import NOTHING, UNKNOWN, Amount, Ask, ClaimRef, total
+
+GPU_DRIVERS = frozenset({"gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com"})
+_CLASSES = {
+    **{driver: Amount(gpus=1) for driver in GPU_DRIVERS},
+    "vfio.gpu.nvidia.com": Amount(gpus=1),
+    "mig.nvidia.com": Amount(shares=1),
+}
+
+
+class Claim(Struct, frozen=True):
+    """A ResourceClaim or a ResourceClaimTemplate."""
+
+    namespace: str
+    name: str
+    uid: str
+    amount: Amount
+
+
+class Slice(Struct, frozen=True):
+    uid: str
+    node: str | None
+    pool: tuple[str, str]
+    generation: int
+    gpus: int
+    tainted_gpus: int
+    shares: int
+    model: str | None
+
+
+def read_claim(claim: Custom) -> Claim:
+    meta = claim.metadata
+    requests = dig(claim.spec.get("spec", claim.spec), "devices", "requests", default=())
+    granted = dig(claim.status, "allocation", "devices", "results")
+    amounts = map(_asked, requests) if granted is None else (_granted(result, requests) for result in granted)
+    return Claim(meta.namespace, meta.name, meta.uid, total(amounts))
+
+
+def _asked(request: Json) -> Amount:
+    if options := request.get("firstAvailable"):
+        amounts = {_asked(option) for option in options}
+        return amounts.pop() if len(amounts) == 1 else UNKNOWN
+    exact = request.get("exactly") or request
+    each = _CLASSES.get(exact.get("deviceClassName", ""))
+    if each is None or exact.get("adminAccess"):
+        return NOTHING
+    if exact.get("allocationMode") == "All":
+        return UNKNOWN
+    count = int(exact.get("count") or 1)
+    return Amount(shares=count) if each.shares or exact.get("capacity") else Amount(gpus=count)
+
+
+def _granted(result: Json, requests: list[Json]) -> Amount:
+    if result.get("driver") not in GPU_DRIVERS or result.get("adminAccess"):
+        return NOTHING
+    name, _, option = result.get("request", "").partition("/")
+    request = next((request for request in requests if request.get("name") == name), {})
+    options = (choice for choice in request.get("firstAvailable") or () if choice.get("name") == option)
+    device_class = next(options, request.get("exactly") or request).get("deviceClassName")
+    sliced = device_class == "mig.nvidia.com" or "-mig-" in result.get("device", "")
+    return Amount(shares=1) if sliced or result.get("shareID") else Amount(gpus=1)
+
+
+def read_slice(resource_slice: Custom) -> Slice:
+    spec = resource_slice.spec
+    listed = spec.get("devices") or () if spec.get("driver") in GPU_DRIVERS else ()
+    devices = [device.get("basic") or device for device in listed]
+
+    def attribute(device: Json, name: str) -> str | None:
+        value: str | None = dig(device, "attributes", name, "string")
+        return value
+
+    # A card that is offered for passthrough is listed a second time, as `vfio`.
+    cards = [device for device in devices if attribute(device, "type") not in ("mig", "vfio", "amdgpu-partition")]
+    cards = cards or [device for device in devices if attribute(device, "type") == "vfio"]
+    return Slice(
+        resource_slice.metadata.uid,
+        spec.get("nodeName"),
+        (spec.get("driver", ""), dig(spec, "pool", "name", default="")),
+        dig(spec, "pool", "generation", default=0),
+        len(cards),
+        sum(any(taint.get("effect") != "None" for taint in card.get("taints") or ()) for card in cards),
+        sum(attribute(device, "type") in ("mig", "amdgpu-partition") for device in devices),
+        next(filter(None, (attribute(device, "productName") for device in devices)), None),
+    )
+
+
+class Claims:
+    """Turns what specs ask for into amounts. Either list is None if it could not be read."""
+
+    def __init__(self, claims: Iterable[Claim] | None = (), templates: Iterable[Claim] | None = ()) -> None:
+        self._claims_known, self._templates_known = claims is not None, templates is not None
+        self._claims = {(claim.namespace, claim.name): claim for claim in claims or ()}
+        self._templates = {(template.namespace, template.name): template for template in templates or ()}
+
+    def amount(self, namespace: str, ask: Ask, pods: int = 1) -> Amount:
+        if not pods:
+            return NOTHING
+        if not ask.claims:
+            return ask.amount if pods == 1 else _times(ask.amount, pods)
+        return total([_times(ask.amount, pods), *(self._claimed(namespace, ref, pods) for ref in ask.claims)])
+
+    def _claimed(self, namespace: str, ref: ClaimRef, pods: int) -> Amount:
+        if claim := self._claims.get((namespace, ref.name or "")):
+            held = claim.amount
+            return Amount(held.gpus, held.shares, held.known, ((claim.uid, held.gpus, held.shares),))
+        if template := self._templates.get((namespace, ref.template or "")):
+            return _times(template.amount, pods)
+        # A claim that does not exist holds nothing; one that we may not read could hold anything.
+        return NOTHING if self._claims_known and (self._templates_known or not ref.template) else UNKNOWN
+
+
+def _times(amount: Amount, factor: int) -> Amount:
+    return Amount(amount.gpus * factor, round(amount.shares * factor, 6), amount.known)

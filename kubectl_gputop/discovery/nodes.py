@@ -1,0 +1,141 @@
+"""Node objects to our Nodes, with what their pods hold."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from kubectl_gputop.discovery.claims import Claims, Slice
+from kubectl_gputop.discovery.resources import GpuResources, Meaning
+from kubectl_gputop.discovery.wire import Condition, Meta, Quantities, Wire, seconds
+from kubectl_gputop.model.nodes import Node
+from kubectl_gputop.model.pods import Pod, total
+
+_MODEL_LABELS = (
+    "nvidia.com/gpu.product",
+    "amd.com/gpu.product-name",
+    "beta.amd.com/gpu.product-name",
+    "gpu.intel.com/product",
+    "cloud.google.com/gke-accelerator",
+    "karpenter.k8s.aws/instance-gpu-name",
+    "k8s.amazonaws.com/accelerator",
+    "aliyun.accelerator/nvidia_name",
+)
+_LEAVING_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption")
+
+
+class _Taint(Wire, frozen=True):
+    key: str = ""
+    effect: str = ""
+
+
+class _Address(Wire, frozen=True):
+    address: str = ""
+
+
+class _NodeSpec(Wire, frozen=True):
+    unschedulable: bool = False
+    taints: tuple[_Taint, ...] = ()
+
+
+class _NodeStatus(Wire, frozen=True):
+    capacity: Quantities = {}
+    allocatable: Quantities | None = None
+    conditions: tuple[Condition, ...] = ()
+    addresses: tuple[_Address, ...] = ()
+
+
+class NodeObject(Wire, frozen=True):
+    metadata: Meta
+    spec: _NodeSpec = _NodeSpec()
+    status: _NodeStatus = _NodeStatus()
+
+
+def read_node(resources: GpuResources, node: NodeObject) -> Node:
+    meta, status = node.metadata, node.status
+    labels = meta.labels or {}
+    capacity = resources.amounts(status.capacity)
+    allocatable = capacity if status.allocatable is None else resources.amounts(status.allocatable)
+
+    def counted(amounts: dict[str, float], meaning: Meaning) -> float:
+        return sum(amount for name, amount in amounts.items() if resources.meaning(name) is meaning)
+
+    gpus, shares = int(counted(capacity, Meaning.GPU)), counted(capacity, Meaning.SHARE)
+    ready = next((condition for condition in status.conditions if condition.type == "Ready"), Condition())
+    moments = [meta.creation_timestamp, *(condition.last_transition_time for condition in status.conditions)]
+    return Node(
+        name=meta.name,
+        uid=meta.uid,
+        labels=labels,
+        ignored=meta.ignored(),
+        status={"True": "Ready", "False": "NotReady"}.get(ready.status, "Unknown"),
+        status_since=seconds(ready.last_transition_time),
+        schedulable=not node.spec.unschedulable,
+        taints=tuple(f"{taint.key}:{taint.effect}" for taint in node.spec.taints),
+        leaving=bool(meta.deletion_timestamp) or any(taint.key in _LEAVING_TAINTS for taint in node.spec.taints),
+        joined_at=seconds(min(filter(None, moments), default=None)),
+        aliases=(labels.get("kubernetes.io/hostname", meta.name), *(one.address for one in status.addresses)),
+        model=next((labels[label] for label in _MODEL_LABELS if label in labels), None),
+        total_gpus=gpus,
+        allocatable_gpus=int(counted(allocatable, Meaning.GPU)),
+        # Shared by memory alone, a node has no fixed number of shares.
+        total_shares=None if capacity and not (gpus or shares) else shares,
+        modes=_modes(meta, capacity, resources),
+    )
+
+
+def _modes(meta: Meta, capacity: dict[str, float], resources: GpuResources) -> frozenset[str]:
+    labels = meta.labels or {}
+    product = labels.get("nvidia.com/gpu.product", "")
+    others = [name for name in capacity if resources.meaning(name) is not Meaning.GPU]
+    slices = [name for name in others if "/mig-" in name or "_nps" in name]
+    mig = slices or "-MIG-" in product or "cloud.google.com/gke-gpu-partition-size" in labels
+    shared = (
+        len(others) > len(slices)
+        or any(name.endswith(".shared") for name in others)
+        or product.endswith("-SHARED")
+        or labels.get("nvidia.com/gpu.sharing-strategy", "none") != "none"
+        or labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1")
+        or "cloud.google.com/gke-gpu-sharing-strategy" in labels
+        or meta.annotations.hami_devices is not None
+    )
+    return frozenset(mode for mode, applies in (("mig", mig), ("shared", shared)) if applies)
+
+
+def occupy(nodes: Iterable[Node], pods: Iterable[Pod], slices: Iterable[Slice], claims: Claims) -> list[Node]:
+    """The nodes with their DRA devices and their allocation."""
+    tenants: dict[str | None, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        if (pod.ask or pod.ask.slots) and pod.holding:
+            tenants[pod.node].append(pod)
+    offered = _current_slices(slices)
+    occupied = []
+    for node in nodes:
+        if own := offered.get(node.name):
+            node = _with_dra_devices(node, own)
+        if held_by := tenants.get(node.name):
+            allocated = total(claims.amount(pod.namespace, pod.ask) for pod in held_by)
+            node = replace(node, allocated=allocated, slots=sum(pod.ask.slots for pod in held_by))
+        occupied.append(node)
+    return occupied
+
+
+def _current_slices(slices: Iterable[Slice]) -> dict[str | None, list[Slice]]:
+    newest: dict[tuple[str, str], int] = {}
+    by_node: dict[str | None, list[Slice]] = defaultdict(list)
+    for one in sorted(slices, key=lambda one: -one.generation):
+        if newest.setdefault(one.pool, one.generation) == one.generation and (one.gpus or one.shares):
+            by_node[one.node].append(one)
+    return by_node
+
+
+def _with_dra_devices(node: Node, slices: list[Slice]) -> Node:
+    gpus = sum(one.gpus for one in slices)
+    if gpus > node.total_gpus:  # Otherwise a device plugin offers the same cards.
+        node = replace(node, total_gpus=gpus, allocatable_gpus=gpus - sum(one.tainted_gpus for one in slices))
+    return replace(
+        node,
+        total_shares=max(node.total_shares or 0, sum(one.shares for one in slices)),
+        model=node.model or slices[0].model,
+        modes=node.modes | {"dra"},
+    )

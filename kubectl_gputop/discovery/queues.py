@@ -1,0 +1,66 @@
+"""Kueue's Workloads, which mirror jobs and say why they wait."""
+
+from msgspec import Struct
+
+from kubectl_gputop.discovery.wire import Condition, Meta, Wire, seconds
+
+QUEUE_LABELS = ("kueue.x-k8s.io/queue-name", "kai.scheduler/queue", "volcano.sh/queue-name")
+KUEUE_LABEL = QUEUE_LABELS[0]
+
+
+class _Spec(Wire, frozen=True):
+    queue_name: str | None = None
+    active: bool = True
+
+
+class _AdmissionCheck(Wire, frozen=True):
+    name: str = ""
+    state: str = ""
+    message: str = ""
+
+
+class _Status(Wire, frozen=True):
+    conditions: tuple[Condition, ...] = ()
+    admission_checks: tuple[_AdmissionCheck, ...] = ()
+
+
+class QueueObject(Wire, frozen=True):
+    metadata: Meta
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+class QueueEntry(Struct, frozen=True):
+    uid: str
+    job_uids: tuple[str, ...]
+    queue: str | None
+    waiting: bool
+    reason: str | None
+    since: float | None
+
+
+def read_queue_entry(workload: QueueObject) -> QueueEntry:
+    meta = workload.metadata
+    conditions = {condition.type: condition for condition in workload.status.conditions}
+    true = {name for name, condition in conditions.items() if condition.status == "True"}
+    quota = conditions.get("QuotaReserved", Condition())
+    checks = [check for check in workload.status.admission_checks if check.state != "Ready"]
+    if not workload.spec.active:
+        reason = "deactivated"
+    elif "QuotaReserved" in true and checks:
+        reason = f"admission check {checks[0].name} is {checks[0].state}: {checks[0].message}".rstrip(": ")
+    elif quota.status == "False" and (quota.message or quota.reason):
+        reason = quota.message or quota.reason or ""
+    elif "Evicted" in true:
+        reason = conditions["Evicted"].message or "evicted"
+    else:
+        reason = "not admitted yet"
+    labelled = (meta.labels or {}).get("kueue.x-k8s.io/job-uid")
+    return QueueEntry(
+        meta.uid,
+        tuple(filter(None, [labelled, *(owner.uid for owner in meta.owner_references)])),
+        workload.spec.queue_name,
+        not true & {"Admitted", "Finished"},
+        reason,
+        seconds(quota.last_transition_time or meta.creation_timestamp),
+    )

@@ -1,0 +1,135 @@
+"""Which resource names are GPUs, and how many a pod asks for."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from enum import Enum, auto
+from functools import lru_cache
+
+import msgspec
+
+from kubectl_gputop.discovery.wire import Annotations, Container, Json, PodSpec, Quantities, dig
+from kubectl_gputop.model.pods import Amount, Ask, ClaimRef
+
+
+class Meaning(Enum):
+    GPU = auto()
+    SHARE = auto()
+    SIZE = auto()
+    """How much of a device, not how many. It makes the container's GPUs shares, and alone it implies one."""
+    PERCENT = auto()
+    """Hundredths of a device."""
+
+
+RESOURCES = (
+    (r"nvidia\.com/gpu", Meaning.GPU),
+    (r"amd\.com/gpu", Meaning.GPU),
+    (r"amd\.com/spx_nps\d", Meaning.GPU),
+    (r"gpu\.intel\.com/(i915|xe)", Meaning.GPU),
+    (r"habana\.ai/gaudi", Meaning.GPU),
+    (r"volcano\.sh/gpu-number", Meaning.GPU),
+    (r"deviceclass\.resource\.kubernetes\.io/gpu\.(nvidia|amd|intel)\.com", Meaning.GPU),
+    (r"deviceclass\.resource\.kubernetes\.io/mig\.nvidia\.com", Meaning.SHARE),
+    (r"nvidia\.com/(gpu\.shared|mig-.+)", Meaning.SHARE),
+    (r"amd\.com/[cdtq]px_nps\d", Meaning.SHARE),
+    (r"volcano\.sh/vgpu-number", Meaning.SHARE),
+    (r"nvidia\.com/(gpumem|gpumem-percentage|gpucores)", Meaning.SIZE),
+    (r"gpu\.intel\.com/(millicores|memory\.max)", Meaning.SIZE),
+    (r"aliyun\.com/gpu-mem|volcano\.sh/gpu-memory", Meaning.SIZE),
+    (r"aliyun\.com/gpu-core\.percentage", Meaning.PERCENT),
+)
+
+# Pods here hold a card on behalf of the pods that ask for fractions of it.
+RESERVATION_NAMESPACES = frozenset({"kai-resource-reservation", "runai-reservation"})
+
+_SUFFIXES = {
+    **{suffix: 1000.0**power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},
+    **{f"{letter}i": 1024.0**power for power, letter in enumerate("KMGTPE", 1)},
+}
+_QUANTITY = re.compile(r"(\+?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?)([A-Za-z]{0,2})")
+_NO_ASK = Ask()
+
+
+@lru_cache(maxsize=256)
+def parse_quantity(text: str | float) -> float:
+    found = _QUANTITY.fullmatch(str(text).strip())
+    if not found or found[2] not in _SUFFIXES:
+        raise ValueError(f"{text!r} is not a quantity")
+    return round(float(found[1]) * _SUFFIXES[found[2]], 9)
+
+
+class GpuResources:
+    def __init__(self, extra: Iterable[str] = ()) -> None:
+        self._extra = frozenset(extra)
+        self._meanings: dict[str, Meaning | None] = {}
+
+    def meaning(self, name: str) -> Meaning | None:
+        if name not in self._meanings:
+            known = next((meaning for pattern, meaning in RESOURCES if re.fullmatch(pattern, name)), None)
+            self._meanings[name] = known or (Meaning.GPU if name in self._extra else None)
+        return self._meanings[name]
+
+    def amounts(self, quantities: Quantities) -> dict[str, float]:
+        """The GPU resources among these, without zeros."""
+        return {
+            name: amount
+            for name, text in quantities.items()
+            if "/" in name and self.meaning(name) and (amount := parse_quantity(text))
+        }
+
+    def ask_of_template(self, template: Json | None) -> Ask:
+        spec = msgspec.convert(dig(template, "spec", default={}), PodSpec)
+        return self.ask(spec, msgspec.convert(dig(template, "metadata", "annotations", default={}), Annotations))
+
+    def ask(self, spec: PodSpec, annotations: Annotations) -> Ask:
+        """As the scheduler counts: all that run together, or the largest init container if that is more."""
+        main = [(one, needs) for one in spec.containers or () if (needs := self._needs(one))]
+        early = [(one, needs) for one in spec.init_containers or () if (needs := self._needs(one))]
+        fraction = annotations.gpu_fraction or annotations.gpu_memory
+        if not (main or early or fraction or spec.resource_claims):
+            return _NO_ASK
+        running: Counter[tuple[str, str]] = Counter()
+        peak: Counter[tuple[str, str]] = Counter()
+        for container, needs in early:
+            if container.restart_policy == "Always":
+                running.update(needs)
+                main.append((container, {}))
+            else:
+                peak |= running + Counter(needs)
+        for _, needs in main:
+            running.update(needs)
+        sums = {"gpus": 0.0, "shares": 0.0, "slots": 0.0}
+        for (unit, _), amount in (running | peak if peak else running).items():
+            sums[unit] += amount
+        if fraction:
+            # `gpu-memory` is an unknown part of each device, so it counts as one share of it.
+            part = parse_quantity(annotations.gpu_fraction or 1)
+            sums["shares"] += part * parse_quantity(annotations.fraction_devices)
+        return Ask(
+            Amount(int(sums["gpus"]), round(sums["shares"], 6)),
+            tuple(ClaimRef(c.resource_claim_name, c.resource_claim_template_name) for c in spec.resource_claims or ()),
+            int(sums["slots"]),
+            tuple(container.name for container, _ in main) or tuple(one.name for one in spec.containers or ()),
+        )
+
+    def _needs(self, container: Container) -> dict[tuple[str, str], float]:
+        resources = container.resources
+        if resources is None:
+            return {}
+        # In a template, requests are not defaulted from limits, nor are limits required.
+        amounts = self.amounts({**(resources.requests or {}), **(resources.limits or {})})
+        if not amounts:
+            return {}
+        sized = any(self._meanings[name] is Meaning.SIZE for name in amounts)
+        needs: dict[tuple[str, str], float] = {}
+        for name, amount in amounts.items():
+            match self._meanings[name]:
+                case Meaning.GPU if sized:
+                    needs["shares", name] = needs["slots", name] = amount
+                case Meaning.GPU if amount.is_integer():
+                    needs["gpus", name] = amount
+                case Meaning.GPU | Meaning.SHARE:
+                    needs["shares", name] = amount
+                case Meaning.PERCENT:
+                    needs["shares", name] = amount / 100
+        return needs or {("shares", "implied"): 1}

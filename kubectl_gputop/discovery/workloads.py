@@ -1,0 +1,88 @@
+"""An owner of pods, read through its row of the kinds table."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kubectl_gputop.discovery.demand import Group
+from kubectl_gputop.discovery.kinds import Kind
+from kubectl_gputop.discovery.resources import GpuResources
+from kubectl_gputop.discovery.states import State
+from kubectl_gputop.discovery.wire import Bare, Custom, Json, dig, seconds
+from kubectl_gputop.model.jobs import KindName
+from kubectl_gputop.model.pods import Owner
+
+UNREADABLE = (AttributeError, IndexError, KeyError, TypeError, ValueError, ArithmeticError)
+"""What reading a spec of the wrong shape raises. CRDs without a schema accept anything."""
+
+
+class Workload(Struct, frozen=True):
+    kind: KindName
+    namespace: str
+    name: str
+    uid: str
+    labels: dict[str, str] = {}
+    ignored: frozenset[str] = frozenset()
+    owner: Owner | None = None
+    created_at: float | None = None
+    row: Kind | None = None
+    groups: tuple[Group, ...] | None = None
+    """None if its spec was not read."""
+    state: State = State()
+    queue: str | None = None
+    processes_per_node: int | None = None
+    coordinator: tuple[str, int, int] | None = None
+    launcher_works: bool = False
+    staged: bool = False
+    """It starts some of its pods only after others."""
+    awaits_runtime: Custom | None = None
+    malformed: bool = False
+
+
+class Runtime(Struct, frozen=True):
+    namespace: str
+    name: str
+    uid: str
+    spec: Json
+
+
+def read_runtime(runtime: Custom) -> Runtime:
+    return Runtime(runtime.metadata.namespace, runtime.metadata.name, runtime.metadata.uid, runtime.spec)
+
+
+def read_owner(kind: KindName, owner: Bare | Custom) -> Workload:
+    meta = owner.metadata
+    return Workload(
+        kind,
+        meta.namespace,
+        meta.name,
+        meta.uid,
+        meta.labels or {},
+        meta.ignored(),
+        meta.controller(),
+        seconds(meta.creation_timestamp),
+    )
+
+
+def read_workload(resources: GpuResources, row: Kind, kind: KindName, job: Custom) -> Workload:
+    workload, spec = read_owner(kind, job), job.spec
+    try:
+        groups = row.demand(job, resources.ask_of_template) if row.demand else None
+        processes = (str(dig(spec, *path.split("."))) for path in row.processes)
+        chosen = spec.get("coordinator")
+        return replace(
+            workload,
+            row=row,
+            groups=None if groups is None else tuple(groups),
+            state=row.state(job),
+            queue=spec["queue"] if isinstance(spec.get("queue"), str) else None,
+            processes_per_node=next((int(text) for text in processes if text.isdecimal()), None),
+            coordinator=(chosen["replicatedJob"], chosen.get("jobIndex", 0), chosen.get("podIndex", 0))
+            if chosen
+            else None,
+            launcher_works=bool(spec.get("runLauncherAsWorker")),
+            staged=any(entry.get("dependsOn") for entry in spec.get("replicatedJobs") or ())
+            or dig(spec, "startupPolicy", "startupPolicyOrder") == "InOrder",
+            awaits_runtime=Custom(spec=spec) if "runtimeRef" in spec else None,
+        )
+    except UNREADABLE:
+        return replace(workload, row=row, malformed=True)

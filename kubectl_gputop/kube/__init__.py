@@ -1,0 +1,1 @@
+"""One connection to the API server, made as kubectl would make it."""

@@ -1,0 +1,224 @@
+"""Reads kubeconfig files and kubectl's connection flags by kubectl's rules."""
+
+import base64
+import binascii
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import yaml
+from msgspec import Struct
+
+from kubectl_gputop.kube.credentials import read_file
+from kubectl_gputop.kube.route import Route, is_http_url
+from kubectl_gputop.model.errors import GputopError, UsageError
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+
+Entry = dict[str, Any]
+
+
+class ConnectionFlags(Struct, frozen=True, kw_only=True):
+    kubeconfig: str | None = None
+    context: str | None = None
+    cluster: str | None = None
+    user: str | None = None
+    server: str | None = None
+    token: str | None = None
+    username: str | None = None
+    password: str | None = None
+    client_certificate: str | None = None
+    client_key: str | None = None
+    certificate_authority: str | None = None
+    tls_server_name: str | None = None
+    insecure_skip_tls_verify: bool | None = None
+    disable_compression: bool | None = None
+    as_user: str | None = None
+    as_uid: str | None = None
+    as_group: tuple[str, ...] = ()
+
+
+class Context(Struct, frozen=True):
+    name: str
+    namespace: str
+    route: Route
+    cluster: Entry
+    user: Entry
+    impersonation: tuple[tuple[str, str], ...]
+
+    def __repr__(self) -> str:
+        return f"Context({self.name!r})"
+
+
+class Kubeconfig(Struct):
+    current_context: str = ""
+    entries: dict[tuple[str, str], Entry] = {}
+    """By section (`cluster`, `user` or `context`) and name."""
+
+    def names(self, section: str) -> list[str]:
+        return sorted(name for kind, name in self.entries if kind == section)
+
+
+def load_kubeconfig(explicit: str | None, environment: Mapping[str, str] = os.environ) -> Kubeconfig:
+    """The files merged. The first one to set the current context, or a whole named entry, wins."""
+    if explicit:
+        paths = [explicit]
+    else:
+        listed = environment.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
+        paths = [path for path in listed.split(os.pathsep) if path and os.path.exists(path)]
+    merged = Kubeconfig()
+    for path in paths:
+        try:
+            _merge(merged, path)
+        except yaml.YAMLError as error:
+            # The parser's own message quotes the line, which may hold a token.
+            mark = getattr(error, "problem_mark", None)
+            where = f" at line {mark.line + 1}" if mark else ""
+            raise GputopError(f"the kubeconfig {path} is not valid YAML{where}") from None
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise GputopError(f"{path} is not a kubeconfig; check it with `kubectl config view`") from None
+    return merged
+
+
+def _merge(merged: Kubeconfig, path: str) -> None:
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    document = yaml.load(read_file(path, "the kubeconfig"), loader) or {}
+    folder = os.path.dirname(os.path.abspath(path))
+    merged.current_context = merged.current_context or str(document.get("current-context") or "")
+    for section in ("cluster", "user", "context"):
+        for item in document.get(f"{section}s") or ():
+            entry = dict(item.get(section) or {})
+            entry.update({key: os.path.join(folder, entry[key]) for key in _PATH_KEYS if entry.get(key)})
+            if os.sep in (entry.get("exec") or {}).get("command", ""):
+                entry["exec"] = {**entry["exec"], "command": os.path.join(folder, entry["exec"]["command"])}
+            merged.entries.setdefault((section, str(item["name"])), entry)
+
+
+def resolve_context(flags: ConnectionFlags, environment: Mapping[str, str] = os.environ) -> Context:
+    config = load_kubeconfig(flags.kubeconfig, environment)
+    name = flags.context or config.current_context
+    chosen = _entry(config, "context", name, required=True)
+    cluster = _entry(config, "cluster", flags.cluster or chosen.get("cluster"), required=bool(flags.cluster))
+    user = _entry(config, "user", flags.user or chosen.get("user"), required=bool(flags.user))
+    namespace = chosen.get("namespace")
+    if not (cluster.get("server") or flags.server):
+        cluster, user, own_namespace = _in_cluster(environment, config)
+        name, namespace = "in-cluster", namespace or own_namespace
+    cluster, user = _with_cluster_flags(cluster, flags), _with_user_flags(user, flags)
+    return Context(name, str(namespace or "default"), _route(cluster), cluster, user, _impersonation(user))
+
+
+def _entry(config: Kubeconfig, section: str, name: object, required: bool) -> Entry:
+    if name and required and (section, str(name)) not in config.entries:
+        known = ", ".join(config.names(section)) or "none"
+        raise GputopError(f'the kubeconfig has no {section} "{name}"; it has: {known}')
+    return config.entries.get((section, str(name)), {})
+
+
+def _in_cluster(environment: Mapping[str, str], config: Kubeconfig) -> tuple[Entry, Entry, str | None]:
+    host, port = environment.get("KUBERNETES_SERVICE_HOST"), environment.get("KUBERNETES_SERVICE_PORT")
+    if not (host and port and (SERVICE_ACCOUNT / "token").is_file()):
+        if contexts := config.names("context"):
+            raise GputopError(f"no context with a server is selected. Pass --context, one of: {', '.join(contexts)}")
+        raise GputopError("no kubeconfig found. Set KUBECONFIG or pass --kubeconfig; --demo shows a simulated cluster.")
+    cluster = {"server": f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"}
+    if (SERVICE_ACCOUNT / "ca.crt").is_file():
+        cluster["certificate-authority"] = str(SERVICE_ACCOUNT / "ca.crt")
+    namespace = environment.get("POD_NAMESPACE")
+    if not namespace and (SERVICE_ACCOUNT / "namespace").is_file():
+        namespace = (SERVICE_ACCOUNT / "namespace").read_text().strip()
+    return cluster, {"tokenFile": str(SERVICE_ACCOUNT / "token")}, namespace
+
+
+def _overridden(entry: Entry, overrides: Entry) -> Entry:
+    return {**entry, **{key: value for key, value in overrides.items() if value}}
+
+
+def _with_cluster_flags(cluster: Entry, flags: ConnectionFlags) -> Entry:
+    cluster = dict(cluster)
+    if flags.insecure_skip_tls_verify or flags.certificate_authority:
+        for key in ("certificate-authority", "certificate-authority-data", "insecure-skip-tls-verify"):
+            cluster.pop(key, None)
+    if flags.server:
+        cluster.pop("tls-server-name", None)
+    return _overridden(
+        cluster,
+        {
+            "server": flags.server,
+            "certificate-authority": flags.certificate_authority,
+            "insecure-skip-tls-verify": flags.insecure_skip_tls_verify,
+            "tls-server-name": flags.tls_server_name,
+            "disable-compression": flags.disable_compression,
+        },
+    )
+
+
+def _with_user_flags(user: Entry, flags: ConnectionFlags) -> Entry:
+    replaced = {
+        "tokenFile": flags.token,
+        "client-certificate-data": flags.client_certificate,
+        "client-key-data": flags.client_key,
+    }
+    return _overridden(
+        {key: value for key, value in user.items() if not replaced.get(key)},
+        {
+            "token": flags.token,
+            "username": flags.username,
+            "password": flags.password,
+            "client-certificate": flags.client_certificate,
+            "client-key": flags.client_key,
+            "as": flags.as_user,
+            "as-uid": flags.as_uid,
+            "as-groups": flags.as_group,
+        },
+    )
+
+
+def file_or_data(entry: Entry, key: str) -> bytes | None:
+    if data := entry.get(f"{key}-data"):
+        try:
+            return data if isinstance(data, bytes) else base64.b64decode(str(data))
+        except (binascii.Error, ValueError):
+            raise GputopError(f"{key}-data in the kubeconfig is not base64") from None
+    return read_file(entry[key], f"the {key}") if entry.get(key) else None
+
+
+def _route(cluster: Entry) -> Route:
+    ca_pem, insecure = (
+        file_or_data(cluster, "certificate-authority"),
+        bool(cluster.get("insecure-skip-tls-verify")),
+    )
+    if ca_pem and insecure:
+        raise GputopError("a certificate authority and insecure-skip-tls-verify exclude each other; drop one")
+    url = str(cluster["server"])
+    if "://" not in url:
+        url = f"{'https' if ca_pem or insecure else 'http'}://{url}"
+    if not is_http_url(url):
+        raise GputopError("the cluster's server must be a URL like https://host:6443")
+    return Route(
+        url,
+        ca_pem,
+        insecure,
+        cluster.get("tls-server-name") or None,
+        cluster.get("proxy-url") or None,
+        compress=not cluster.get("disable-compression"),
+    )
+
+
+def _impersonation(user: Entry) -> tuple[tuple[str, str], ...]:
+    headers = [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
+    for key, values in (user.get("as-user-extra") or {}).items():
+        headers += [(f"Impersonate-Extra-{quote(key, safe='')}", value) for value in values]
+    if user.get("as-uid"):
+        headers.append(("Impersonate-Uid", user["as-uid"]))
+    if user.get("as"):
+        headers.append(("Impersonate-User", user["as"]))
+    elif headers:
+        raise UsageError("impersonating a group or uid needs a user as well: add --as")
+    if not all(str(value).isprintable() for _, value in headers):
+        raise UsageError("a name to impersonate may not hold control characters")
+    # http.client sends Latin-1, and the API server reads UTF-8.
+    return tuple((name, str(value).encode().decode("latin-1")) for name, value in headers)

@@ -1,0 +1,140 @@
+"""A kubeconfig's user entry to a credential."""
+
+import base64
+import json
+import os
+import sys
+import threading
+import time
+from datetime import datetime
+
+import msgspec
+
+from kubectl_gputop.kube.credentials import Credential, bearer, run_login_command, token_from_file
+from kubectl_gputop.kube.kubeconfig import ConnectionFlags, Context, file_or_data, resolve_context
+from kubectl_gputop.model.errors import GputopError
+
+# Long enough to finish a login in a browser.
+_INTERACTIVE_SECONDS = 300
+
+terminal_taken = threading.Event()
+"""Set while the live screen is up, when a plugin must not prompt."""
+
+
+class _ExecStatus(msgspec.Struct, rename="camel"):
+    token: str = ""
+    client_certificate_data: str = ""
+    client_key_data: str = ""
+    expiration_timestamp: datetime | None = None
+
+
+class _ExecCredential(msgspec.Struct, rename="camel"):
+    api_version: str
+    status: _ExecStatus
+
+
+def log_in(context: Context, flags: ConnectionFlags, timeout: float) -> Credential:
+    if context.route.url.startswith("http:"):
+        return Credential()  # As kubectl: credentials never travel in the clear.
+    user = context.user
+    certificate, key = file_or_data(user, "client-certificate"), file_or_data(user, "client-key")
+    pem = certificate + b"\n" + (key or b"") if certificate else None
+    if user.get("tokenFile") and (os.path.exists(user["tokenFile"]) or not user.get("token")):
+        return msgspec.structs.replace(token_from_file(user["tokenFile"]), certificate_pem=pem)
+    if user.get("token"):
+        return Credential(bearer(str(user["token"]), "the kubeconfig's token"), pem)
+    if user.get("username"):
+        login = f"{user['username']}:{user.get('password', '')}".encode()
+        return Credential(f"Basic {base64.b64encode(login).decode()}", pem)
+    if user.get("auth-provider"):
+        return _from_auth_provider(context, flags, timeout)
+    if user.get("exec") and not pem:
+        return _from_plugin(context, timeout)
+    return Credential(certificate_pem=pem)
+
+
+def _from_plugin(context: Context, timeout: float) -> Credential:
+    plugin = context.user["exec"]
+    command, api_version = plugin.get("command"), plugin.get("apiVersion")
+    if not (command and api_version):
+        raise GputopError("the kubeconfig's exec entry needs a command and an apiVersion")
+    mode = plugin.get("interactiveMode")
+    interactive = mode != "Never" and bool(sys.stdin and sys.stdin.isatty()) and not terminal_taken.is_set()
+    if mode == "Always" and not interactive:
+        raise GputopError(f"the login command {command} needs a terminal (interactiveMode: Always)")
+    spec: dict[str, object] = {"interactive": interactive}
+    if plugin.get("provideClusterInfo"):
+        spec["cluster"] = _cluster_info(context)
+    environment = {
+        **os.environ,
+        **{str(item["name"]): str(item.get("value", "")) for item in plugin.get("env") or ()},
+        "KUBERNETES_EXEC_INFO": json.dumps(
+            {"apiVersion": api_version, "kind": "ExecCredential", "spec": spec}, default=str
+        ),
+    }
+    output = run_login_command(
+        [command, *map(str, plugin.get("args") or ())],
+        _INTERACTIVE_SECONDS if interactive else timeout,
+        environment,
+        interactive,
+        plugin.get("installHint") or "",
+    )
+    try:
+        answer = msgspec.json.decode(output, type=_ExecCredential)
+    except msgspec.DecodeError:
+        raise GputopError(f"the login command {command} did not print an ExecCredential") from None
+    status = answer.status
+    if answer.api_version != api_version:
+        raise GputopError(f"the login command {command} speaks {answer.api_version}, not {api_version}")
+    if not status.token and not (status.client_certificate_data and status.client_key_data):
+        raise GputopError(f"the login command {command} gave neither a token nor a certificate and key")
+    pem = f"{status.client_certificate_data}\n{status.client_key_data}".encode()
+    return Credential(
+        bearer(status.token, f"the output of {command}") if status.token else None,
+        pem if status.client_certificate_data else None,
+        status.expiration_timestamp.timestamp() if status.expiration_timestamp else None,
+    )
+
+
+def _cluster_info(context: Context) -> dict[str, object]:
+    route = context.route
+    extensions = {item.get("name"): item.get("extension") for item in context.cluster.get("extensions") or ()}
+    info = {
+        "server": route.url,
+        "tls-server-name": route.server_name,
+        "insecure-skip-tls-verify": route.insecure,
+        "certificate-authority-data": base64.b64encode(route.ca_pem or b"").decode(),
+        "proxy-url": route.proxy_url,
+        "config": extensions.get("client.authentication.k8s.io/exec"),
+    }
+    return {key: value for key, value in info.items() if value}
+
+
+def _from_auth_provider(context: Context, flags: ConnectionFlags, timeout: float) -> Credential:
+    provider = context.user["auth-provider"].get("name")
+    if provider != "oidc":
+        raise GputopError(f"kubectl no longer has the {provider} auth provider; use its exec credential plugin")
+    credential = _stored_id_token(flags)
+    if credential is None or (credential.expires_at or 0) < time.time() + 5:
+        # A refresh spends the refresh token, so it is left to kubectl, which stores the new one.
+        chosen = {
+            "kubeconfig": flags.kubeconfig,
+            "context": context.name,
+            "user": flags.user,
+            "cluster": flags.cluster,
+        }
+        options = [f"--{name}={value}" for name, value in chosen.items() if value]
+        run_login_command(["kubectl", *options, "get", "--raw=/version"], timeout)
+        credential = _stored_id_token(flags)
+    if credential is None:
+        raise GputopError("the kubeconfig's oidc entry has no id-token. Log in again.")
+    return credential
+
+
+def _stored_id_token(flags: ConnectionFlags) -> Credential | None:
+    token = (resolve_context(flags).user["auth-provider"].get("config") or {}).get("id-token") or ""
+    try:
+        expires_at = float(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["exp"])
+    except (IndexError, KeyError, TypeError, ValueError):
+        return None
+    return Credential(bearer(token, "the kubeconfig's id-token"), expires_at=expires_at)

@@ -1,0 +1,1 @@
+"""Frozen types and errors. Times are Unix seconds, and None is unknown."""

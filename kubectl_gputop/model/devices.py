@@ -1,0 +1,170 @@
+"""GPUs and what was measured on them."""
+
+import re
+from enum import StrEnum
+from functools import lru_cache
+
+from msgspec import Struct
+
+from kubectl_gputop.model.errors import Notice
+
+FRESH_SECONDS = 120
+HOT_CELSIUS = 87
+
+PodKey = tuple[str, str]
+"""Namespace and name."""
+
+Point = tuple[float, float]
+"""Time and value."""
+
+
+class Quantity(StrEnum):
+    DUTY = "duty"
+    ENGINE = "engine"
+    TENSOR = "tensor"
+    MEMORY_USED = "memory_used"
+    MEMORY_FREE = "memory_free"
+    MEMORY_RESERVED = "memory_reserved"
+    MEMORY_TOTAL = "memory_total"
+    POWER = "power"
+    TEMPERATURE = "temperature"
+    FAN = "fan"
+    XID = "xid"
+    REMAP_FAILED = "remap_failed"
+    UNCORRECTABLE_ROWS = "uncorrectable_rows"
+    UNCORRECTABLE_ECC = "uncorrectable_ecc"
+
+
+class Holder(Struct, frozen=True, gc=False):
+    namespace: str | None = None
+    pod: str | None = None
+    job: str | None = None
+    user: str | None = None
+
+    def __str__(self) -> str:
+        if self.pod:
+            return f"{self.namespace}/{self.pod}"
+        return "/".join(part for part in (self.user, self.job) if part)
+
+
+class Process(Struct, frozen=True, gc=False):
+    pid: int | None
+    command: str | None = None
+    memory_used_bytes: int | None = None
+    user: str | None = None
+    rank: int | None = None
+    world_size: int | None = None
+    job_id: str | None = None
+
+
+class Device(Struct, frozen=True, gc=False):
+    """A GPU, or a slice of one."""
+
+    card: str = ""
+    """Identifies the physical card: its UUID where the source has one."""
+    mig_instance: int | None = None
+    mig_profile: str | None = None
+    node: str | None = None
+    index: int | None = None
+    uuid: str | None = None
+    pci_bus_id: str | None = None
+    model: str | None = None
+    scheduler_id: str | None = None
+    """HTCondor's name for it."""
+    shared: bool = False
+    per_pod: frozenset[Quantity] = frozenset()
+    """The values that are one pod's part, not the whole device's."""
+    sampled_at: float | None = None
+    error: str | None = None
+    duty_percent: float | None = None
+    recent_duty_percent: float | None = None
+    """An unchecked ten-minute mean, good only for choosing whose history to fetch."""
+    memory_used_bytes: int | None = None
+    memory_total_bytes: int | None = None
+    power_watts: float | None = None
+    temperature_celsius: float | None = None
+    fan_percent: float | None = None
+    holders: tuple[Holder, ...] = ()
+    free: bool | None = None
+    processes: tuple[Process, ...] | None = None
+
+    @property
+    def key(self) -> tuple[str, int | None]:
+        return self.card, self.mig_instance
+
+    @property
+    def label(self) -> str:
+        """`3`, or `3/7` for MIG instance 7 of GPU 3."""
+        index = "?" if self.index is None else str(self.index)
+        return index if self.mig_instance is None else f"{index}/{self.mig_instance}"
+
+    @property
+    def position(self) -> tuple[bool, int, str, int]:
+        instance = -1 if self.mig_instance is None else self.mig_instance
+        return self.index is None, self.index or 0, self.card, instance
+
+
+class Reading(Struct, frozen=True, gc=False):
+    """A source's latest word on a device, and on the pod that it believes to use it."""
+
+    device: Device
+    pod: PodKey | None = None
+    pod_uid: str | None = None
+    exporter: str | None = None
+    cluster: str | None = None
+
+
+class Metrics(Struct, frozen=True):
+    source: str = "none"
+    address: str = ""
+    readings: tuple[Reading, ...] = ()
+    health: dict[Quantity, dict[str, float]] = {}
+    """Values by card. A quantity that nothing exports is absent."""
+    dialects: tuple[str, ...] = ()
+    pod_labels: tuple[str, ...] = ()
+    has_history: bool = False
+    notices: tuple[Notice, ...] = ()
+
+
+class Reducer(StrEnum):
+    """How the samples of one step become one point."""
+
+    MEAN = "mean"
+    MAX = "max"
+    SUSTAINED = "sustained"
+    """The level that was held for a minute or more."""
+
+
+class HistoryQuery(Struct, frozen=True):
+    quantity: Quantity
+    seconds: float
+    step_seconds: float
+    reducer: Reducer = Reducer.MEAN
+    pods: frozenset[PodKey] = frozenset()
+    cards: frozenset[str] = frozenset()
+    end: float | None = None
+
+
+class Trace(Struct, frozen=True, gc=False):
+    """One device's points, oldest first. Each stands for the step that ends at its time."""
+
+    device: Device
+    pod: PodKey | None
+    step_seconds: float
+    points: list[Point]
+    cluster: str | None = None
+
+
+@lru_cache(maxsize=1024)
+def pci_bus_id(text: str | None) -> str | None:
+    """Any tool's spelling as `0000:3B:00.0`."""
+    found = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})\.([0-7])", (text or "").lower())
+    if not found:
+        return None
+    domain, bus, slot, function = (int(part or "0", 16) for part in found.groups())
+    return f"{domain:04X}:{bus:02X}:{slot:02X}.{function}"
+
+
+def gpu_uuid(text: str) -> str:
+    """Some tools drop the `GPU-` of a UUID."""
+    return f"GPU-{text}" if len(text) == 36 and text[8] == "-" and text[:4] not in ("GPU-", "MIG-") else text

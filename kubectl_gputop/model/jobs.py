@@ -1,0 +1,131 @@
+"""Jobs and their instances."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from kubectl_gputop.model.devices import Device
+from kubectl_gputop.model.findings import Finding
+from kubectl_gputop.model.pods import NOTHING, Amount, Pod
+
+
+class Status(StrEnum):
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    SUSPENDED = "Suspended"
+    PENDING = "Pending"
+    PARTIAL = "Partial"
+    RUNNING = "Running"
+
+
+FINISHED = frozenset({Status.SUCCEEDED, Status.FAILED})
+
+
+class KindName(Struct, frozen=True, gc=False):
+    group: str
+    kind: str
+    plural: str = ""
+    short: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.kind.lower()}.{self.group}".rstrip(".")
+
+    def matches(self, spelling: str) -> bool:
+        """Whether kubectl would take `jobs`, `job.batch` or `jobs.v1.batch` for this kind."""
+        name, _, qualifier = spelling.lower().partition(".")
+        if name not in (self.kind.lower(), self.plural or f"{self.kind.lower()}s", *self.short):
+            return False
+        version, _, after_version = qualifier.partition(".")
+        versioned = version[:1] == "v" and version[1:2].isdigit()
+        return qualifier in ("", self.group) or (versioned and after_version == self.group)
+
+
+class Usage(Struct, frozen=True, gc=False):
+    """Several devices at a glance."""
+
+    duty_percent: float | None = None
+    memory_used_bytes: int | None = None
+    memory_total_bytes: int | None = None
+    power_watts: float | None = None
+    reporting: int = 0
+    expected: int = 0
+
+    @property
+    def memory_percent(self) -> float | None:
+        if self.memory_used_bytes is None or not self.memory_total_bytes:
+            return None
+        return 100 * self.memory_used_bytes / self.memory_total_bytes
+
+
+class Period(Struct, frozen=True):
+    """What an instance or a job did over a stretch of time."""
+
+    seconds: float
+    duty_percent: tuple[float | None, ...] = ()
+    """Evenly spaced over the period, for plots."""
+    memory_percent: tuple[float | None, ...] = ()
+    mean_duty_percent: float | None = None
+    mean_tensor_percent: float | None = None
+    peak_memory_used_bytes: int | None = None
+    gpu_hours: float | None = None
+    coverage_percent: float | None = None
+
+
+class Idleness(Struct, frozen=True):
+    gpus: int
+    seconds: float
+    gpu_hours: float
+    at_least: bool
+    """The samples end before the idleness does."""
+    memory_used_bytes: int | None
+
+
+class Instance(Struct, frozen=True, gc=False):
+    pod: Pod
+    role: str | None = None
+    rank: int | None = None
+    process_ranks: tuple[int, int] | None = None
+    requested: Amount = NOTHING
+    allocated: Amount = NOTHING
+    devices: tuple[Device, ...] = ()
+    usage: Usage = Usage()
+    history: Period | None = None
+
+
+class Job(Struct, frozen=True):
+    namespace: str
+    name: str
+    kind: KindName
+    uid: str | None = None
+    labels: dict[str, str] = {}
+    ignored: frozenset[str] = frozenset()
+    wraps: tuple[tuple[KindName, str], ...] = ()
+    status: Status = Status.PENDING
+    reason: str | None = None
+    queue: str | None = None
+    queued: bool = False
+    created_at: float | None = None
+    waiting_since: float | None = None
+    finished_at: float | None = None
+    uses_gpus: bool = True
+    training: bool = False
+    requested: Amount = NOTHING
+    allocated: Amount = NOTHING
+    chief: Pod | None = None
+    instances: tuple[Instance, ...] = ()
+    usage: Usage = Usage()
+    findings: tuple[Finding, ...] = ()
+    history: Period | None = None
+    idleness: Idleness | None = None
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.namespace, self.uid or self.full_name
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+    @property
+    def finished(self) -> bool:
+        return self.status in FINISHED

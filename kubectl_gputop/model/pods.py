@@ -1,0 +1,106 @@
+"""Pods, and the GPUs that they ask for."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from kubectl_gputop.model.devices import PodKey
+
+
+class Amount(Struct, frozen=True, gc=False):
+    """Whole GPUs and shares of GPUs, which are never added to each other."""
+
+    gpus: int = 0
+    shares: float = 0
+    known: bool = True
+    """If false, the numbers are lower bounds."""
+    claims: tuple[tuple[str, int, float], ...] = ()
+    """The part held through DRA claims (key, GPUs, shares), which others may hold too."""
+
+    def __bool__(self) -> bool:
+        return bool(self.gpus or self.shares or not self.known)
+
+
+NOTHING = Amount()
+UNKNOWN = Amount(known=False)
+
+
+def total(amounts: Iterable[Amount]) -> Amount:
+    """The sum, with each DRA claim counted once."""
+    gpus, shares, known = 0, 0.0, True
+    claims: dict[str, tuple[str, int, float]] = {}
+    for amount in amounts:
+        gpus += amount.gpus
+        shares += amount.shares
+        known &= amount.known
+        for claim in amount.claims:
+            if claim[0] in claims:
+                gpus -= claim[1]
+                shares -= claim[2]
+            claims[claim[0]] = claim
+    return Amount(gpus, round(shares, 6), known, tuple(claims.values()))
+
+
+class ClaimRef(Struct, frozen=True, gc=False):
+    name: str | None
+    template: str | None
+
+
+class Ask(Struct, frozen=True, gc=False):
+    """What one pod's spec asks for, before DRA claims are looked up."""
+
+    amount: Amount = NOTHING
+    claims: tuple[ClaimRef, ...] = ()
+    slots: int = 0
+    """Units of a whole-GPU resource that go to sharing: not GPUs held, yet no longer free."""
+    containers: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.amount or self.claims)
+
+
+class Owner(Struct, frozen=True, gc=False):
+    group: str
+    kind: str
+    name: str
+    uid: str
+
+
+class Pod(Struct, frozen=True, gc=False):
+    namespace: str
+    name: str
+    uid: str = ""
+    labels: dict[str, str] = {}
+    ignored: frozenset[str] = frozenset()
+    """Finding ids named by its `gputop/ignore` annotation."""
+    owner: Owner | None = None
+    ask: Ask = Ask()
+    node: str | None = None
+    node_ip: str | None = None
+    phase: str = "Pending"
+    status: str = "Pending"
+    """As `kubectl get pods` shows it."""
+    reason: str | None = None
+    crashing: bool = False
+    terminating: bool = False
+    restarts: int = 0
+    completion_index: int | None = None
+    metrics_port: int | None = None
+    created_at: float | None = None
+    unscheduled_since: float | None = None
+    started_at: float | None = None
+    running_since: float | None = None
+    ended_at: float | None = None
+
+    @property
+    def key(self) -> PodKey:
+        return self.namespace, self.name
+
+    @property
+    def finished(self) -> bool:
+        return self.phase == "Succeeded" or self.phase == "Failed"
+
+    @property
+    def holding(self) -> bool:
+        """Whether the scheduler counts its resources as taken."""
+        return self.node is not None and self.phase != "Succeeded" and self.phase != "Failed"

@@ -1,0 +1,70 @@
+"""The question that a command asks, and its answer."""
+
+from msgspec import Struct
+
+from kubectl_gputop.model.devices import Device
+from kubectl_gputop.model.errors import Notice
+from kubectl_gputop.model.findings import Check, Criteria, Finding
+from kubectl_gputop.model.jobs import Job, Usage
+from kubectl_gputop.model.nodes import ModelTotal, Node
+from kubectl_gputop.model.pods import NOTHING, Amount
+from kubectl_gputop.model.selectors import Selector
+
+
+class Question(Struct, frozen=True):
+    namespace: str | None = None
+    """None for the whole cluster."""
+    job_name: str | None = None
+    kind: str | None = None
+    instance: str | None = None
+    selector: Selector = Selector()
+    everything: bool = False
+    sort_by: str = "gpus"
+    node_names: tuple[str, ...] = ()
+    node_selector: Selector = Selector()
+    hardware: bool = False
+    """Nodes and their devices are part of the answer."""
+    temperatures: bool = False
+    criteria: Criteria | None = None
+    """None when no findings are wanted."""
+    account_for_rules: bool = False
+    """Tell a rule that passed from one whose metric is not exported."""
+    long_idleness: bool = False
+    since_seconds: float | None = None
+
+
+class Report(Struct, frozen=True):
+    now: float
+    context: str = ""
+    namespace: str | None = None
+    source: str = "none"
+    sample_age_seconds: float | None = None
+    notices: tuple[Notice, ...] = ()
+    jobs: tuple[Job, ...] = ()
+    requested: Amount = NOTHING
+    allocated: Amount = NOTHING
+    usage: Usage = Usage()
+    nodes: tuple[Node, ...] = ()
+    models: tuple[ModelTotal, ...] = ()
+    devices: tuple[Device, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    checks: tuple[Check, ...] = ()
+    unknown_jobs: tuple[Job, ...] = ()
+    """Jobs that hold GPUs, with too few samples to say whether those are idle."""
+
+    @property
+    def complete(self) -> bool:
+        return not any(notice.partial for notice in self.notices)
+
+    @property
+    def stale(self) -> bool:
+        return any(notice.stale for notice in self.notices)
+
+
+class Step(Struct, frozen=True):
+    """One of doctor's probes. `ok` is None for a step that was not reached or is not needed."""
+
+    step: str
+    ok: bool | None
+    detail: str
+    fix: str | None = None

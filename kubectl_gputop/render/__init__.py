@@ -1,0 +1,1 @@
+"""Reports as tables, documents and the live screen."""

@@ -1,0 +1,71 @@
+"""Tables of devices."""
+
+from collections.abc import Sequence
+
+from kubectl_gputop.model.devices import HOT_CELSIUS, Device
+from kubectl_gputop.model.reports import Report
+from kubectl_gputop.model.units import count, duration, some
+from kubectl_gputop.render import text
+from kubectl_gputop.render.tables import Block, Column, Table
+from kubectl_gputop.render.text import Cell, Tone
+
+
+def gpu_cell(device: Device) -> Cell:
+    if device.index is None and device.mig_instance is None:
+        return Cell(text.NA, Tone.FAINT) if not device.shared else Cell("shared")
+    remarks = [remark for remark in (device.mig_profile, "shared" if device.shared else None) if remark]
+    return Cell(device.label + (f" ({', '.join(remarks)})" if remarks else ""))
+
+
+def _temperature(device: Device) -> Cell:
+    cell = text.known(device.temperature_celsius, "C")
+    return Cell(cell.text, Tone.BAD) if (device.temperature_celsius or 0) >= HOT_CELSIUS else cell
+
+
+def _holder(device: Device) -> Cell:
+    if device.holders:
+        return Cell(some(map(str, device.holders)))
+    return Cell(text.NONE if device.free else "<unknown>", Tone.FAINT)
+
+
+def measure_columns() -> list[Column[Device]]:
+    return [
+        Column("DUTY", lambda d: text.duty(d.duty_percent), order=lambda d: d.duty_percent),
+        Column(
+            "MEMORY",
+            lambda d: text.memory(d.memory_used_bytes, d.memory_total_bytes),
+            order=lambda d: d.memory_used_bytes,
+        ),
+        Column("POWER", lambda d: text.known(d.power_watts, "W"), priority=2, order=lambda d: d.power_watts),
+        Column("TEMP", _temperature, priority=2, order=lambda d: d.temperature_celsius),
+    ]
+
+
+def device_table(devices: Sequence[Device], wide: bool, identities: bool = True) -> Table[Device]:
+    held = any(device.holders or device.free is not None for device in devices)
+    columns: list[Column[Device]] = [
+        Column("NODE", lambda d: text.known(d.node)),
+        Column("GPU", gpu_cell),
+        Column("MODEL", lambda d: text.known(d.model), priority=4),
+        *measure_columns(),
+        Column("FAN", lambda d: text.known(d.fan_percent, "%"), wide, 7),
+        Column("UUID", lambda d: text.known(d.uuid), wide or (identities and any(d.uuid for d in devices)), 6),
+        Column("PCI-BUS-ID", lambda d: text.known(d.pci_bus_id), wide or identities, 5),
+        Column("HOLDER", _holder, held, 1),
+        Column("NOTE", lambda d: Cell(d.error or "", Tone.WARN), any(d.error for d in devices), 3),
+    ]
+    return Table(columns, devices)
+
+
+def sample_age(report: Report) -> str:
+    return "" if report.sample_age_seconds is None else f" Samples {duration(report.sample_age_seconds)} old."
+
+
+def device_blocks(report: Report, wide: bool) -> list[Block]:
+    if not report.devices:
+        return []
+    held, free = (sum(device.free is state for device in report.devices) for state in (False, True))
+    unknown = len(report.devices) - held - free
+    summary = f"Total: {count(len(report.devices), 'device')}, {held} held, {free} free"
+    summary += f", {unknown} unknown." if unknown else "."
+    return [device_table(report.devices, wide), Cell(""), Cell(summary + sample_age(report))]

@@ -1,0 +1,81 @@
+"""What each command prints, in each format."""
+
+from collections.abc import Callable, Iterable
+
+from msgspec import Struct
+
+from kubectl_gputop.model.devices import Device
+from kubectl_gputop.model.jobs import Job, KindName
+from kubectl_gputop.model.reports import Report
+from kubectl_gputop.render import documents
+from kubectl_gputop.render.documents import Document, device_item, envelope, flatten, job_item, job_totals
+from kubectl_gputop.render.jobs import detail_blocks, instance_rows, job_blocks
+from kubectl_gputop.render.tables import Block, Style, format_blocks
+from kubectl_gputop.render.text import printable
+
+
+class View(Struct, frozen=True):
+    blocks: Callable[[Report, bool], list[Block]]
+    document: Callable[[Report], Document]
+    names: Callable[[Report], Iterable[str]]
+    blank: Callable[[], Document]
+    """An item without values, which gives an empty CSV its header."""
+    nothing: str = ""
+    """Said on stderr in place of an empty table."""
+    records: Callable[[Report], list[Document]] | None = None
+    """CSV records, where they are not the document's items."""
+    formats: dict[str, Callable[[Report], str]] = {}
+
+
+def render(view: View, report: Report, output: str | None, style: Style, streaming: bool = False) -> str:
+    if output in view.formats:
+        return view.formats[output or ""](report)
+    if output == "json":
+        return documents.to_json(view.document(report), one_line=streaming)
+    if output == "yaml":
+        return ("---\n" if streaming else "") + documents.to_yaml(view.document(report))
+    if output == "name":
+        return "".join(f"{printable(name)}\n" for name in view.names(report))
+    if output == "csv":
+        items = view.records(report) if view.records else view.document(report)["items"]
+        stamp = {"generatedAt": documents.timestamp(report.now)} if streaming else {}
+        records = [stamp | flatten(item) for item in items]
+        header = list(records[0] if records else stamp | flatten(view.blank()))
+        rows = [[record.get(key) for key in header] for record in records]
+        return documents.csv_lines([header, *rows] if style.headers else rows)
+    return format_blocks(view.blocks(report, style.wide), style)
+
+
+def blank_job() -> Document:
+    return job_item(Job("", "", KindName("", "")))
+
+
+def _instance_records(report: Report) -> list[Document]:
+    records = []
+    for job in report.jobs:
+        for instance, device in instance_rows(job.instances):
+            own = documents.instance_item(instance)
+            measured = {
+                key: value for key, value in device_item(device).items() if key not in ("node", "holders", "free")
+            }
+            del own["devices"]
+            records.append(
+                {"namespace": job.namespace, "job": job.name, "instance": own.pop("name"), **own, **measured}
+            )
+    return records
+
+
+JOBS = View(
+    job_blocks,
+    lambda report: envelope("JobList", report, [job_item(job) for job in report.jobs], totals=job_totals(report)),
+    lambda report: (job.full_name for job in report.jobs),
+    blank_job,
+    "No GPU jobs found",
+)
+JOB_DETAIL = View(
+    detail_blocks,
+    lambda report: envelope("JobList", report, [job_item(job, True) for job in report.jobs], totals=job_totals(report)),
+    JOBS.names,
+    lambda: {"namespace": None, "job": None, "instance": None, **device_item(Device())},
+    records=_instance_records,
+)

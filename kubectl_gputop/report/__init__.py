@@ -1,0 +1,1 @@
+"""Pure functions that join jobs, nodes and samples, and judge them."""

@@ -1,0 +1,119 @@
+"""Puts objects, with their status, into a real API server."""
+
+import contextlib
+import copy
+import json
+import ssl
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import urllib3
+
+from lab.processes import wait_for
+
+Json = dict[str, Any]
+_MERGE = "application/merge-patch+json"
+
+
+class Api:
+    def __init__(self, url: str, authority: Path, token: str) -> None:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(authority)
+        self._pool = urllib3.connection_from_url(url, ssl_context=context, maxsize=8, timeout=60, retries=2)
+        self._token = token
+        self._resources: dict[tuple[str, str], Json] = {}
+        self._namespaces = {"default"}
+        self._uids: dict[str, str] = {}
+        self._created: list[str] = []
+
+    def call(self, method: str, path: str, body: Any = None, allow: Iterable[int] = ()) -> Json:
+        headers = {
+            "Authorization": f"Bearer {self._token}",
+            "Content-Type": _MERGE if method == "PATCH" else "application/json",
+        }
+        sent = None if body is None else json.dumps(body)
+        reply = self._pool.urlopen(method, path, body=sent, headers=headers)
+        if reply.status >= 300 and reply.status not in allow:
+            raise RuntimeError(f"{method} {path}: {reply.status} {reply.data[:600]!r}")
+        return json.loads(reply.data) if reply.data.startswith(b"{") else {}
+
+    def ready(self) -> bool:
+        with contextlib.suppress(RuntimeError, urllib3.exceptions.HTTPError):
+            self.call("GET", "/readyz")
+            return True
+        return False
+
+    def _resource(self, api_version: str, kind: str) -> Json | None:
+        if (api_version, kind) not in self._resources:
+            listed = self.call("GET", _root(api_version), allow=[404]).get("resources", [])
+            self._resources |= {(api_version, one["kind"]): one for one in listed if "/" not in one["name"]}
+        return self._resources.get((api_version, kind))
+
+    def collection(self, made: Json) -> str:
+        resource = wait_for(lambda: self._resource(made["apiVersion"], made["kind"]), f"the kind {made['kind']}", 20)
+        scope = f"/namespaces/{made['metadata'].get('namespace', 'default')}" if resource["namespaced"] else ""
+        return f"{_root(made['apiVersion'])}{scope}/{resource['name']}"
+
+    def path(self, made: Json) -> str:
+        return f"{self.collection(made)}/{made['metadata']['name']}"
+
+    def create(self, *objects: Json, keep: bool = False) -> list[Json]:
+        """Owners come before what they own. Unless kept, `clear` deletes them."""
+        return [self._create(copy.deepcopy(made), keep) for made in objects]
+
+    def _create(self, made: Json, keep: bool) -> Json:
+        meta = made["metadata"]
+        namespace = meta["name"] if made["kind"] == "Namespace" else meta.get("namespace", "default")
+        if namespace not in self._namespaces:
+            self.call("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}}, allow=[409])
+            self._namespaces.add(namespace)
+        if made["kind"] == "Namespace":
+            return made
+        given_uid = meta.pop("uid", None)
+        for owner in meta.get("ownerReferences", ()):
+            owner["uid"] = self._uids.get(owner["uid"], owner["uid"])
+        created = self.call("POST", self.collection(made), made)
+        self._uids[given_uid] = created["metadata"]["uid"]
+        if not keep:
+            self._created.append(self.path(created))
+        if made.get("status") and made["status"] != created.get("status") and made["kind"] != "Node":
+            created = self.set_status(created, made["status"])
+        return created
+
+    def set_status(self, made: Json, status: Json) -> Json:
+        patched = self.call("PATCH", f"{self.path(made)}/status", {"status": status}, allow=[404])
+        return (
+            patched if "metadata" in patched and patched["kind"] != "Status" else self.patch(made, {"status": status})
+        )
+
+    def patch(self, made: Json, change: Json) -> Json:
+        return self.call("PATCH", self.path(made), change)
+
+    def delete(self, made: Json | str) -> None:
+        path = made if isinstance(made, str) else self.path(made)
+        options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
+        if self.call("DELETE", path, options, allow=[404]).get("metadata", {}).get("finalizers"):
+            self.call("PATCH", path, {"metadata": {"finalizers": None}}, allow=[404])
+
+    def clear(self) -> None:
+        while self._created:
+            self.delete(self._created.pop())
+
+    def define(self, *kinds: tuple[str, str]) -> None:
+        """CRDs without a schema, each given as its API version and kind."""
+        schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+        for api_version, kind in kinds:
+            group, version = api_version.split("/")
+            spec = {
+                "group": group,
+                "scope": "Cluster" if kind.startswith("Cluster") else "Namespaced",
+                "names": {"kind": kind, "plural": f"{kind.lower()}s"},
+                "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+            }
+            definition = {"metadata": {"name": f"{kind.lower()}s.{group}"}, "spec": spec}
+            self.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition, allow=[409])
+
+
+def _root(api_version: str) -> str:
+    return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
