@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shutil
 import time
 import urllib.parse
 import urllib.request
@@ -53,11 +54,12 @@ class Store:
         config, self.port = folder / "scrape.json", free_port()
         config.write_text(json.dumps({"scrape_configs": scrapes}))
         self.url, self.victoria = f"http://127.0.0.1:{self.port}", victoria
+        self.data = folder / "data"
         if victoria:
             command = [
                 system_program("victoria-metrics"),
                 f"-httpListenAddr=127.0.0.1:{self.port}",
-                f"-storageDataPath={folder / 'data'}",
+                f"-storageDataPath={self.data}",
                 f"-promscrape.config={config}",
                 "-promscrape.maxScrapeSize=1GB",
             ]
@@ -65,7 +67,7 @@ class Store:
             command = [
                 program("prometheus"),
                 f"--web.listen-address=127.0.0.1:{self.port}",
-                f"--storage.tsdb.path={folder / 'data'}",
+                f"--storage.tsdb.path={self.data}",
                 f"--config.file={config}",
                 "--web.enable-admin-api",
                 # Prometheus accepts samples as old as half a block.
@@ -126,16 +128,24 @@ class Monitoring(Store):
         def arrived() -> bool:
             if self.victoria:
                 self.call("/internal/force_flush")
-            return len(self.query(f'lab_scene{{scene="{self._scene}"}}')) == len(lines)
+            # VictoriaMetrics remembers for ten seconds that a selector matched nothing.
+            return len(self.query(f'lab_scene{{scene="{self._scene}",try!="{time.time()}"}}')) == len(lines)
 
         wait_for(arrived, "the scrape")
         self._past = {}
-        self._delete(f'{{scene!="",scene!="{self._scene}"}}')  # A scrape of the last scene may have been under way.
+        if self.victoria:
+            self.call("/internal/force_flush")
+        else:  # A scrape of the last scene may have been under way.
+            self._delete(f'{{scene!="",scene!="{self._scene}"}}')
 
     def clear(self) -> None:
         had_series, self._lines = bool(self._lines), {}
         self._scene += 1
-        if had_series:
+        if had_series and self.victoria:  # Its caches outlive a deletion, and it starts in a moment.
+            self.server.stop()
+            shutil.rmtree(self.data)
+            self.server.start()
+        elif had_series:
             self._delete('{scene!=""}')
 
     def _delete(self, selector: str) -> None:

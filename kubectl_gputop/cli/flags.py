@@ -139,6 +139,13 @@ def scope(command: F) -> F:
     )(command)
 
 
+def unused_scope(command: F) -> F:
+    """Nodes belong to no namespace. As in kubectl, the flags are accepted all the same."""
+    return _group(
+        "Options", _flag("-n", "--namespace", hidden=True), _flag("-A", "--all-namespaces", is_flag=True, hidden=True)
+    )(command)
+
+
 def cluster(command: F) -> F:
     metrics: Callable[[F], F] = _group(
         "Metrics (each is also a variable, like GPUTOP_PROMETHEUS_URL)",

@@ -45,7 +45,6 @@ def job(target: str | None, **given: Any) -> None:
       kubectl gputop job pytorchjob/llama -n nlp
       kubectl gputop job llama -n nlp -i llama-worker-5 --refresh
     """
-    from kubectl_gputop.cli.output import Printer
     from kubectl_gputop.cli.session import Session
     from kubectl_gputop.render import views
 
@@ -66,9 +65,4 @@ def job(target: str | None, **given: Any) -> None:
         given["sort_by"],
         temperatures=bool(name),
     )
-    printer = Printer(views.JOB_DETAIL if name else views.JOBS, given)
-    collector = session.collector(question, given["refresh"])
-    if given["refresh"]:
-        printer.stream(collector.report, given["interval"])
-    else:
-        printer.once(collector.report)
+    session.present(question, views.JOB_DETAIL if name else views.JOBS)

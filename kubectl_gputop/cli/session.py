@@ -9,6 +9,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from kubectl_gputop.cli.output import Printer
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.kube.cluster import Cluster, connect
@@ -17,6 +18,7 @@ from kubectl_gputop.metrics.access import PrometheusAccess, PrometheusFlags
 from kubectl_gputop.metrics.source import MetricsSource, NoSource
 from kubectl_gputop.model.errors import UsageError
 from kubectl_gputop.model.reports import Question
+from kubectl_gputop.render.views import View
 
 # kubectl's 0 means no limit, and here every wait has one.
 _LONGEST_TIMEOUT_SECONDS = 3600
@@ -87,6 +89,14 @@ class Session:
 
     def collector(self, question: Question, live: bool = False) -> Collector:
         return Collector(self.cluster, self.source(live), question, GpuResources(self.flags["gpu_resource"]), live)
+
+    def present(self, question: Question, view: View) -> None:
+        printer, live = Printer(view, self.flags), self.flags["refresh"]
+        collector = self.collector(question, live)
+        if live:
+            printer.stream(collector.report, self.flags["interval"])
+        else:
+            printer.once(collector.report)
 
 
 def _set_up_logging(verbosity: int) -> None:

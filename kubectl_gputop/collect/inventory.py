@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kubectl_gputop.collect.feed import Feed
 from kubectl_gputop.collect.problems import fatal, feed_notices
@@ -94,7 +95,8 @@ class Inventory:
         for key in keys:
             if key not in self._feeds and (resource := self._find(key)):
                 if row := KINDS.get(key):
-                    feed = self._open(resource, Custom, partial(read_workload, self._resources, row, resource.name))
+                    name = replace(resource.name, short=(*resource.name.short, *row.name.short))
+                    feed = self._open(resource, Custom, partial(read_workload, self._resources, row, name))
                 else:
                     feed = self._open(resource, Bare, partial(read_owner, resource.name), bare=True)
                 self._owners.append(feed)

@@ -111,8 +111,8 @@ class Client:
         self.lock = threading.Lock()
 
     def instant(self, query: str, at: float) -> list[Result]:
-        # Without a time, VictoriaMetrics answers for 30 s ago.
-        results: list[Result] = self._connection.custom_query(query, {"time": f"{at:.3f}"})
+        # Without `nocache`, VictoriaMetrics answers for 30 s ago, whatever the time.
+        results: list[Result] = self._connection.custom_query(query, {"time": f"{at:.3f}", "nocache": "1"})
         return results
 
     def range(self, query: str, start: float, end: float, step: float) -> list[Result]:

@@ -139,6 +139,9 @@ class Prometheus:
             places = promql.in_namespace(dialect, scope.namespace) if scope.namespace else [""]
             if places:
                 queries += self._samples(position, places, _quantities(scope), [Q.DUTY], scope.health)
+                # A slice may export nothing but its engine activity.
+                slices = [",".join(filter(None, (place, 'GPU_I_ID!=""'))) for place in places]
+                queries += self._samples(position, slices, [Q.ENGINE], [], False)
                 queries += self._health(position, places, scope.all_health) if scope.health else ()
         return queries
 
@@ -194,7 +197,7 @@ class Prometheus:
 
         # An instant result carries the time of the query; only timestamp() gives that of the scrape.
         timed = [f"timestamp({one})" for clock in clocks for one in self._selectors(position, clock, places)]
-        queries = [query("clock", Q.DUTY, timed, DETAIL_LABELS)]
+        queries = [query("clock", Q.DUTY, timed, DETAIL_LABELS)] if timed else []
         for quantity in quantities:
             if selectors := self._selectors(position, quantity, places):
                 queries.append(query("value", quantity, selectors))

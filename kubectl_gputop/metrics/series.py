@@ -91,7 +91,7 @@ def to_readings(found: Iterable[Series]) -> tuple[list[Reading], set[tuple[int, 
     by_exporter: dict[tuple[int, str | None], list[Series]] = defaultdict(list)
     for series in found:
         if series.sampled_at is not None:
-            by_exporter[series.dialect, first(series.labels, ("instance", *dialects.NODE_LABELS))].append(series)
+            by_exporter[series.dialect, first(series.labels, (*dialects.NODE_LABELS, "instance"))].append(series)
     readings, styles = [], set()
     for (position, _), group in by_exporter.items():
         dialect = DIALECTS[position]

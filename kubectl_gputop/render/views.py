@@ -3,13 +3,17 @@
 from collections.abc import Callable, Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.jobs import Job, KindName
+from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.reports import Report
 from kubectl_gputop.render import documents
+from kubectl_gputop.render.devices import device_blocks
 from kubectl_gputop.render.documents import Document, device_item, envelope, flatten, job_item, job_totals
 from kubectl_gputop.render.jobs import detail_blocks, instance_rows, job_blocks
+from kubectl_gputop.render.nodes import node_blocks, node_detail_blocks
 from kubectl_gputop.render.tables import Block, Style, format_blocks
 from kubectl_gputop.render.text import printable
 
@@ -78,4 +82,31 @@ JOB_DETAIL = View(
     JOBS.names,
     lambda: {"namespace": None, "job": None, "instance": None, **device_item(Device())},
     records=_instance_records,
+)
+
+
+def _node_list(report: Report, with_devices: bool = False) -> Document:
+    items = [documents.node_item(node, with_devices) for node in report.nodes]
+    return envelope("NodeList", report, items, models=[documents.model_item(total) for total in report.models])
+
+
+NODES = View(
+    node_blocks,
+    _node_list,
+    lambda report: (f"node/{node.name}" for node in report.nodes),
+    lambda: documents.node_item(Node("")),
+    "No GPU nodes found",
+)
+NODE_DETAIL = replace(
+    NODES,
+    blocks=node_detail_blocks,
+    document=lambda report: _node_list(report, with_devices=True),
+    records=lambda report: [documents.node_item(node) for node in report.nodes],
+)
+DEVICES = View(
+    device_blocks,
+    lambda report: envelope("DeviceList", report, [device_item(device) for device in report.devices]),
+    lambda report: (f"{device.node}/{device.label}" for device in report.devices if device.index is not None),
+    lambda: device_item(Device()),
+    "No GPUs found",
 )

@@ -59,7 +59,9 @@ def _named(jobs: Sequence[Job], name: str, question: Question) -> Job:
         return name if job.namespace == question.namespace else f"{name} -n {job.namespace}"
 
     if found:
-        raise UsageError(f'"{name}" fits several jobs: {some((spelled(job, job.full_name) for job in found), 10)}')
+        raise UsageError(
+            f'"{name}" fits several jobs: {some(sorted(spelled(job, job.full_name) for job in found), 10)}'
+        )
     where = f"namespace {question.namespace}" if question.namespace else "any namespace"
     problem = f'no {kind or "job"} "{name}" in {where}.'
     for job in jobs:

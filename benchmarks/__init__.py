@@ -1,0 +1,1 @@
+"""Times commands in turn with their baselines, on real servers."""

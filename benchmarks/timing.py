@@ -1,0 +1,47 @@
+"""Runs commands in turn, so that a slow minute of the machine hits all of them alike."""
+
+import shlex
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass
+
+# A child inherits its parent's peak memory, so a small process stands between.
+_MEASURE = """
+import os, sys, time
+started = time.perf_counter()
+quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet), 0)
+print(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e6, os.waitstatus_to_exitcode(status))
+"""
+
+
+@dataclass
+class Timing:
+    seconds: float
+    megabytes: float
+
+
+def measure(commands: list[str], env: dict[str, str], rounds: int) -> dict[str, Timing]:
+    """The median time and the highest memory of each, after one round of warming up."""
+    runs: dict[str, list[Timing]] = {command: [] for command in commands}
+    for _ in range(rounds + 1):
+        for command in runs:
+            launcher = [sys.executable, "-S", "-c", _MEASURE, *shlex.split(command)]
+            done = subprocess.run(launcher, env=env, capture_output=True, text=True, check=True)
+            seconds, megabytes, code = map(float, done.stdout.split())
+            if done.stderr or code not in ((0, 1) if " check" in command else (0,)):
+                raise RuntimeError(f"{command} did not answer in full (exit {code:g}): {done.stderr}")
+            runs[command].append(Timing(seconds, megabytes))
+    return {
+        command: Timing(statistics.median(run.seconds for run in its[1:]), max(run.megabytes for run in its[1:]))
+        for command, its in runs.items()
+    }
+
+
+def report(title: str, timings: dict[str, Timing], baselines: dict[str, str]) -> None:
+    print(f"\n{title}\n\n| Command | Time | Memory | Against its baseline |\n|---|---|---|---|")
+    for command, timing in timings.items():
+        baseline = baselines.get(command)
+        ratio = f"{timing.seconds / timings[baseline].seconds:.2f} of `{baseline}`" if baseline else ""
+        print(f"| `{command}` | {timing.seconds:.2f} s | {timing.megabytes:.0f} MB | {ratio} |", flush=True)

@@ -1,0 +1,31 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from lab.tools import UnavailableError
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_home(tmp_path, monkeypatch):
+    """No test sees the user's kubeconfig, ssh config, cache, proxy or settings."""
+    for name in list(os.environ):
+        unwanted = ("GPUTOP_", "PROMETHEUS_", "KUBE", "XDG_", "SSH_", "NO_COLOR", "COLUMNS", "LINES")
+        if name != "GPUTOP_CONFORMANCE_DATA" and (name.startswith(unwanted) or name.upper().endswith("_PROXY")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A missing program skips the test with the reason. In CI it fails."""
+    report = yield
+    if call.excinfo and call.excinfo.errisinstance(UnavailableError) and not os.environ.get("CI"):
+        report.outcome = "skipped"
+        report.longrepr = (str(item.path), item.location[1] or 0, str(call.excinfo.value))
+    return report

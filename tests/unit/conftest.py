@@ -1,0 +1,31 @@
+import pytest
+
+from kubectl_gputop.cli.main import run
+from kubectl_gputop.cli.session import Session
+from kubectl_gputop.demo.cluster import SimulatedApi
+from kubectl_gputop.kube.cluster import Cluster
+from tests.running import Result
+
+
+@pytest.fixture
+def cli(capsys):
+    """The command line, in this process."""
+
+    def invoke(line, *more, code=0):
+        result = Result(run([*line.split(), *map(str, more)]), *capsys.readouterr())
+        assert code is None or result.code == code, result
+        return result
+
+    return invoke
+
+
+@pytest.fixture
+def over(cli, monkeypatch):
+    """The command line on a cluster of the given objects, without metrics."""
+
+    def invoke(objects, line="job -A -o json", code=0):
+        cluster = Cluster(SimulatedApi(lambda: objects), "test", "default")
+        monkeypatch.setattr(Session, "cluster", cluster)
+        return cli(line, "--source=none", code=code)
+
+    return invoke

@@ -1,0 +1,61 @@
+import msgspec
+import pytest
+
+from kubectl_gputop.metrics import promql
+from kubectl_gputop.metrics.candidates import Service, parse_service, rank
+from kubectl_gputop.metrics.dialects import DIALECTS
+from kubectl_gputop.model.errors import UsageError
+
+
+def service(name, ports, **labels):
+    spec = {"ports": [{"name": key, "port": port} for key, port in ports.items()]}
+    return msgspec.convert({"metadata": {"name": name, "namespace": "m", "labels": labels}, "spec": spec}, Service)
+
+
+def test_ranking():
+    web = {"reloader-web": 8080, "grpc": 10901, "http-web": 9090}
+    look_alikes = (
+        "alertmanager",
+        "prometheus-node-exporter",
+        "operator",
+        "coredns",
+        "kube-etcd",
+        "thanos-discovery",
+        "grafana",
+    )
+    services = [
+        service("x-mimir-gateway", {"http-metrics": 80}),
+        service("vmselect-main", {"http": 8481}),
+        service("prometheus-operator-prometheus", web),
+        service("obs-kube-prometheus-stack-prometheus", web, app="kube-prometheus-stack-prometheus"),
+        service("prometheus-agent-operated", web),
+        service("postgres", {"sql": 5432}),
+        *(service(f"kube-prometheus-stack-{name}", web) for name in look_alikes),
+    ]
+    assert list(map(str, rank(services))) == [
+        "m/obs-kube-prometheus-stack-prometheus:9090",
+        "m/prometheus-operator-prometheus:9090",
+        "m/vmselect-main:8481/select/0/prometheus",
+        "m/x-mimir-gateway:80/prometheus",
+    ]
+
+
+def test_a_given_service_becomes_a_proxy_path():
+    assert parse_service("m/https:thanos:web/a/b/").path == "/api/v1/namespaces/m/services/https:thanos:web/proxy/a/b"
+    for text in ("thanos", "m/x/../../../secrets", "m/x?y", "m/x:1:2:3"):
+        with pytest.raises(UsageError):
+            parse_service(text)
+
+
+def test_a_selector_is_matchers_and_nothing_else():
+    assert promql.parse_matchers("""{cluster="a,b", zone=~'eu.*', env=prod}""") == (
+        'cluster="a,b"',
+        'zone=~"eu.*"',
+        'env="prod"',
+    )
+    with pytest.raises(UsageError):
+        promql.parse_matchers('a="b"} or up{a="')
+
+
+def test_the_query_that_looks_for_every_dialect_fits_a_url():
+    assert len(promql.presence(range(len(DIALECTS)), ('cluster="production-east"',))) < promql.MAX_QUERY_LENGTH
