@@ -86,16 +86,19 @@ def _gpus(units: int, now: float) -> dict[str, list[Gpu]]:
 
 def _monitor(plane: ControlPlane, units: int, stack: contextlib.ExitStack) -> Store:
     began = time.time()
-    gpus, backfilled = _gpus(units, began), set()
+    gpus, offered_at, backfilled = _gpus(units, began), {}, set()
 
     def content(path: str) -> str:
+        """History must arrive before anything newer, and a scrape may be lost, so it is offered until it is there."""
         node, now = path.strip("/"), time.time()
-        lines, history = lines_of(gpus[node], now), ""
-        if node not in backfilled:
-            backfilled.add(node)
-            long = [line for line in lines if line.metric.endswith(_WITH_HISTORY)]
-            history = past(long, now, HISTORY_SECONDS, SCRAPE_SECONDS)
-        return history + page(lines)
+        lines = lines_of(gpus[node], now)
+        if node in backfilled:
+            return page(lines)
+        if now - offered_at.get(node, 0) < 1.5 * SCRAPE_SECONDS:
+            return ""
+        offered_at[node] = now
+        long = [line for line in lines if line.metric.endswith(_WITH_HISTORY)]
+        return past(long, now, HISTORY_SECONDS, SCRAPE_SECONDS) + page(lines)
 
     target = f"127.0.0.1:{serve_pages(content, stack)}"
     configs = [
@@ -111,10 +114,12 @@ def _monitor(plane: ControlPlane, units: int, stack: contextlib.ExitStack) -> St
 
     def loaded() -> bool:
         time.sleep(3)
-        found = store.query("count(DCGM_FI_DEV_GPU_UTIL offset 1h and timestamp(DCGM_FI_DEV_GPU_UTIL) > time() - 40)")
-        return bool(found) and int(found[0]["value"][1]) == units * 800
+        arrived = store.query("count by(Hostname)(DCGM_FI_DEV_GPU_UTIL offset 1h)")
+        backfilled.update(result["metric"]["Hostname"] for result in arrived)
+        fresh = store.query("count(timestamp(DCGM_FI_DEV_FB_USED) > time() - 35)")
+        return len(backfilled) == len(gpus) and bool(fresh) and int(fresh[0]["value"][1]) == units * 800
 
-    wait_for(loaded, "two hours of history", 600)
+    wait_for(loaded, "two hours of history", 900)
     for kind in ("pods/prometheus-server-0", "services/prometheus-server", "endpoints/prometheus-server"):
         plane.api.delete(f"/api/v1/namespaces/monitoring/{kind}")
     expose(plane, "monitoring/prometheus-server", store.port)
