@@ -2,6 +2,7 @@
 
 import os
 import time
+from datetime import datetime
 from pathlib import Path
 
 from kubectl_gputop.demo import objects
@@ -18,6 +19,10 @@ TEMP, XID, ENGINE = PREFIX + "GPU_TEMP", PREFIX + "XID_ERRORS", "DCGM_FI_PROF_GR
 
 def ago(seconds):
     return time.time() - seconds
+
+
+def seconds_since(stamp):
+    return time.time() - datetime.fromisoformat(stamp).timestamp()
 
 
 def pod(path, gpus, node="n1", age=DAY, **more):

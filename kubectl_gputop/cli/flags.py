@@ -1,5 +1,6 @@
 """The flags that several commands have."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
@@ -27,6 +28,15 @@ class Duration(click.ParamType[float]):
         if seconds < (parse_duration(self._at_least) or 0):
             self.fail(f"it must be at least {self._at_least}.", param, ctx)
         return seconds
+
+
+class Percent(click.ParamType[float]):
+    name = "percent"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        if not re.fullmatch(r"\d+(\.\d+)?%?", str(value)) or (percent := float(str(value).rstrip("%"))) > 100:
+            self.fail(f"{value!r} is not a percentage from 0 to 100.", param, ctx)
+        return percent
 
 
 class Flag(click.Option):
@@ -136,6 +146,14 @@ def scope(command: F) -> F:
         "Options",
         _flag("-n", "--namespace", metavar="NAME", help="Look in this namespace, not the context's."),
         _flag("-A", "--all-namespaces", is_flag=True, help="Look in all namespaces."),
+    )(command)
+
+
+def idleness(command: F) -> F:
+    return _group(
+        "Options",
+        _flag("--for", "idle_seconds", type=Duration("1s"), default="30m", help="Idle means idle this long (30m)."),
+        _flag("--below", type=Percent(), default="5", help="Idle means at or below this duty cycle (5)."),
     )(command)
 
 

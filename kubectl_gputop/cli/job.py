@@ -6,6 +6,7 @@ import click
 
 from kubectl_gputop.cli import flags
 from kubectl_gputop.model.errors import UsageError
+from kubectl_gputop.model.findings import Criteria
 from kubectl_gputop.model.reports import Question
 from kubectl_gputop.model.selectors import parse_selector
 
@@ -33,6 +34,7 @@ def split_name(target: str | None, kind: str | None = None) -> tuple[str | None,
     help="Largest first.",
 )
 @click.option("-i", "--instance", metavar="POD", help="With NAME: only this instance.")
+@click.option("--since", type=flags.Duration("1m"), help="With NAME: each instance's history over this long.")
 @flags.output(*flags.FORMATS)
 @flags.refresh
 @flags.cluster
@@ -44,13 +46,15 @@ def job(target: str | None, **given: Any) -> None:
       kubectl gputop job -A --sort-by duty
       kubectl gputop job pytorchjob/llama -n nlp
       kubectl gputop job llama -n nlp -i llama-worker-5 --refresh
+      kubectl gputop job llama -n nlp --since 6h
     """
     from kubectl_gputop.cli.session import Session
     from kubectl_gputop.render import views
 
     kind, name = split_name(target, given["kind"])
-    if not name and given["instance"]:
-        raise UsageError("--instance needs a job: kubectl gputop job NAME -i POD")
+    for flag, example in (("instance", "-i POD"), ("since", "--since 6h")):
+        if not name and given[flag]:
+            raise UsageError(f"--{flag} needs a job: kubectl gputop job NAME {example}")
     if name and given["selector"]:
         raise UsageError("give a job's name or -l, not both")
     selector = parse_selector(given["selector"])
@@ -64,5 +68,7 @@ def job(target: str | None, **given: Any) -> None:
         given["everything"],
         given["sort_by"],
         temperatures=bool(name),
+        criteria=Criteria(),
+        since_seconds=given["since"],
     )
-    session.present(question, views.JOB_DETAIL if name else views.JOBS)
+    session.present(question, views.JOB_PERIOD if given["since"] else views.JOB_DETAIL if name else views.JOBS)

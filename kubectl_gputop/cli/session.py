@@ -17,7 +17,7 @@ from kubectl_gputop.kube.kubeconfig import ConnectionFlags
 from kubectl_gputop.metrics.access import PrometheusAccess, PrometheusFlags
 from kubectl_gputop.metrics.source import MetricsSource, NoSource
 from kubectl_gputop.model.errors import UsageError
-from kubectl_gputop.model.reports import Question
+from kubectl_gputop.model.reports import Question, Report
 from kubectl_gputop.render.views import View
 
 # kubectl's 0 means no limit, and here every wait has one.
@@ -87,16 +87,21 @@ class Session:
             return DemoSource()
         return PrometheusAccess(self.cluster, self.prometheus_flags)
 
-    def collector(self, question: Question, live: bool = False) -> Collector:
-        return Collector(self.cluster, self.source(live), question, GpuResources(self.flags["gpu_resource"]), live)
+    @property
+    def resources(self) -> GpuResources:
+        return GpuResources(self.flags["gpu_resource"])
 
-    def present(self, question: Question, view: View) -> None:
+    def collector(self, question: Question, live: bool = False) -> Collector:
+        return Collector(self.cluster, self.source(live), question, self.resources, live)
+
+    def present(self, question: Question, view: View) -> Report | None:
+        """Gives the report, unless it was a live view."""
         printer, live = Printer(view, self.flags), self.flags["refresh"]
         collector = self.collector(question, live)
-        if live:
-            printer.stream(collector.report, self.flags["interval"])
-        else:
-            printer.once(collector.report)
+        if not live:
+            return printer.once(collector.report)
+        printer.stream(collector.report, self.flags["interval"])
+        return None
 
 
 def _set_up_logging(verbosity: int) -> None:

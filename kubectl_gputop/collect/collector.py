@@ -1,22 +1,34 @@
-"""Asks Kubernetes and the metrics source at once, and joins their answers."""
+"""Asks Kubernetes and the metrics source at once, joins their answers, and applies the rules."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
 from kubectl_gputop.collect.inventory import Inventory
+from kubectl_gputop.collect.latest import Latest
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.kube.cluster import Cluster
-from kubectl_gputop.metrics.source import MetricsSource, Scope
+from kubectl_gputop.metrics.source import MetricsSource, NoSource, Scope
 from kubectl_gputop.model.devices import Metrics
-from kubectl_gputop.model.errors import GputopError, Notice, UsageError
+from kubectl_gputop.model.errors import GputopError, Notice
+from kubectl_gputop.model.jobs import Job, Period
 from kubectl_gputop.model.pods import Pod
-from kubectl_gputop.model.reports import Question, Report
+from kubectl_gputop.model.reports import Purpose, Question, Report
 from kubectl_gputop.report.answer import answer
+from kubectl_gputop.report.evidence import Evidence
+from kubectl_gputop.report.idleness import idle_report
 from kubectl_gputop.report.join import Join
+from kubectl_gputop.report.periods import periods, with_periods
+from kubectl_gputop.report.rules import Outcome, apply, wanted_rules
 from kubectl_gputop.report.samples import Samples
 from kubectl_gputop.report.selection import only_instance
-from kubectl_gputop.threads import spawn
+from kubectl_gputop.report.verdict import with_findings, with_verdict
+from kubectl_gputop.threads import gather
+
+_READS_PER_HISTORY = 3
+# Someone is waiting for `check --wait`, so it looks more often than a view does.
+_WAITING_SECONDS = 3
 
 
 class Collector:
@@ -28,31 +40,106 @@ class Collector:
         resources: GpuResources,
         live: bool = False,
     ) -> None:
-        self._cluster, self._source, self._question = cluster, source, question
+        self._cluster, self._question = cluster, question
+        self._rules = wanted_rules(question.criteria) if question.criteria else []
+        self._checking = question.purpose is Purpose.CHECK
+        unneeded = self._checking and not any(rule.reads_samples for rule in self._rules)
+        self._source = NoSource() if unneeded else source
         self._inventory = Inventory(cluster, question, resources, live)
+        self._samples: Latest[Samples] = Latest()
+        self._slow_outcomes: Latest[list[Outcome]] = Latest()
+        self._slow_answer: Latest[Report] = Latest()
+        self._periods: tuple[object, Latest[dict[str | None, Period]]] = None, Latest()
+        self._seen: Evidence | None = None
 
     def close(self) -> None:
         self._inventory.close()
 
+    @property
+    def _read_seconds(self) -> float:
+        return _WAITING_SECONDS if self._checking else self._source.refresh_seconds
+
+    @property
+    def _history_seconds(self) -> float:
+        return 0 if self._checking else _READS_PER_HISTORY * self._read_seconds
+
     def report(self) -> Report:
-        reading = spawn(self._read)
-        world = self._inventory.world()
-        metrics = reading.result()
-        now = self._cluster.transport.now()
-        join = Join(Samples(metrics, now), world.nodes or (), world.pods)
-        report = answer(self._question, world.jobs, join, world.notices, self._cluster.context, now)
-        if self._question.instance:
-            return replace(report, jobs=(only_instance(report.jobs[0], self._question.instance),))
+        question = self._question
+        seen = self._seen = self.evidence()
+        if question.purpose is Purpose.IDLE:
+            return self._idle(seen)
+        report = seen.report
+        if question.criteria:
+            outcomes = self._outcomes(seen)
+            report = with_findings(seen, outcomes)
+            if self._checking:
+                return with_verdict(report, outcomes, seen)
+        if question.instance:
+            report = replace(report, jobs=(only_instance(report.jobs[0], question.instance),))
+        if question.since_seconds:
+            try:
+                report = replace(report, jobs=(self.with_history(report.jobs[0], question.since_seconds),))
+            except GputopError as error:
+                report = replace(report, notices=(*report.notices, Notice("no-history", str(error))))
         return report
 
-    def _read(self) -> Metrics:
+    def evidence(self) -> Evidence:
+        self._samples.start(self._read, self._read_seconds)
+        world = self._inventory.world()
+        samples = self._samples.get(self._read, self._read_seconds, patient=self._checking)
+        now, notices = self._cluster.transport.now(), world.notices
+        if error := self._samples.error:
+            if samples:
+                notices += (Notice("metrics-stale", f"showing the last samples: {error}", stale=True),)
+            else:
+                samples = Samples(Metrics(notices=(Notice("no-metrics", f"GPU usage is unknown: {error}"),)), now)
+        assert samples
+        join = Join(samples, world.nodes or (), world.pods)
+        report = answer(self._question, world.jobs, join, notices, self._cluster.context, now)
+        return Evidence(self._question, report, join, self._source.history)
+
+    def with_history(self, job: Job, seconds: float) -> Job:
+        """The job with what it did in the last `seconds`."""
+        seen = self._seen
+        assert seen
+        if not seen.metrics.history_seconds:
+            raise GputopError(f"history needs Prometheus, and the source is {seen.metrics.source}.")
+        subject = job.key, seconds, len(job.instances)
+        if self._periods[0] != subject:
+            self._periods = subject, Latest()
+        latest = self._periods[1]
+        found = latest.get(partial(periods, seen, job, seconds), self._history_seconds)
+        if found is None:
+            raise GputopError(f"the history is unknown: {latest.error}")
+        return with_periods(job, found)
+
+    def _outcomes(self, seen: Evidence) -> list[Outcome]:
+        def slow() -> list[Outcome]:
+            return gather(partial(apply, seen), [rule for rule in self._rules if rule.reads_history])
+
+        # While the source is down, its last findings stay beside its last samples.
+        if self._samples.error is None or self._slow_outcomes.value is None or self._checking:
+            self._slow_outcomes.start(slow, self._history_seconds)
+            quick = [apply(seen, rule) for rule in self._rules if not rule.reads_history]
+            return quick + (self._slow_outcomes.get(slow, self._history_seconds, patient=self._checking) or [])
+        return [apply(seen, rule) for rule in self._rules if not rule.reads_history] + self._slow_outcomes.value
+
+    def _idle(self, seen: Evidence) -> Report:
+        found = self._slow_answer.get(partial(idle_report, seen), self._history_seconds)
+        if found is None:
+            raise GputopError(f"cannot tell which jobs are idle: {self._slow_answer.error}")
+        return found
+
+    def _read(self) -> Samples:
         question = self._question
-        try:
-            return self._source.read(Scope(question.namespace, question.temperatures, pods=self._gpu_pods))
-        except UsageError:
-            raise
-        except GputopError as error:
-            return Metrics(notices=(Notice("no-metrics", f"GPU usage is unknown: {error}"),))
+        scope = Scope(
+            question.namespace,
+            question.temperatures,
+            health=question.criteria is not None,
+            presence=self._checking,
+            pods=self._gpu_pods,
+        )
+        return Samples(self._source.read(scope), self._cluster.transport.now())
 
     def _gpu_pods(self) -> Sequence[Pod]:
         return [pod for pod in self._inventory.pods() if pod.ask and pod.holding]

@@ -32,7 +32,7 @@ from kubectl_gputop.threads import spawn
 GroupKind = tuple[str, str]
 
 # Every server has these, so their lists need not wait for discovery.
-_BUILT_IN = {
+BUILT_IN = {
     **{key: Resource(row.name) for key, row in KINDS.items() if key[0] in ("apps", "batch")},
     ("apps", "ReplicaSet"): Resource(KindName("apps", "ReplicaSet", "replicasets", ("rs",))),
     ("", "ReplicationController"): Resource(KindName("", "ReplicationController", "replicationcontrollers", ("rc",))),
@@ -60,8 +60,11 @@ class Inventory:
         self._discovery = spawn(Catalog, cluster.transport)
         self._catalog: Catalog | None = None
         self._catalog_error: GputopError | None = None
-        self._nodes = None if question.namespace else self._open_nodes()
-        self._open_owners(key for key in _BUILT_IN if key[0])
+        self._needs_nodes = bool(
+            question.hardware or question.node_selector.terms or (question.criteria and question.criteria.min_gpus)
+        )
+        self._nodes = self._open_nodes() if self._needs_nodes or not question.namespace else None
+        self._open_owners(key for key in BUILT_IN if key[0])
 
     def close(self) -> None:
         self._stop.set()
@@ -85,7 +88,7 @@ class Inventory:
 
     def _find(self, key: GroupKind) -> Resource | None:
         try:
-            return _BUILT_IN.get(key) or (self._catalog.find(*key) if self._catalog else None)
+            return BUILT_IN.get(key) or (self._catalog.find(*key) if self._catalog else None)
         except GputopError as error:
             self._catalog_error = error
             return None
@@ -149,7 +152,7 @@ class Inventory:
         jobs = [builder.build(namespace, tree) for namespace, tree in trees]
         self._check_kind(jobs)
         nodes = self._nodes.items() if self._nodes else []
-        if nodes is None and self._nodes and self._question.hardware:
+        if nodes is None and self._nodes and self._needs_nodes:
             raise fatal(self._nodes, self._cluster.context)
         if nodes is not None:
             nodes = occupy(nodes, pods, slices, objects.claims)

@@ -2,12 +2,12 @@
 
 import time
 
-from kubectl_gputop.demo.gpus import COLLECTION_SECONDS
+from kubectl_gputop.demo.gpus import COLLECTION_SECONDS, Gpu
 from kubectl_gputop.demo.scenario import Scenario
 from kubectl_gputop.metrics.dialects import DIALECTS
 from kubectl_gputop.metrics.series import HEALTH, Series, identify, to_readings
 from kubectl_gputop.metrics.source import Scope
-from kubectl_gputop.model.devices import HistoryQuery, Metrics, Quantity, Trace
+from kubectl_gputop.model.devices import HistoryQuery, Metrics, Quantity, Reducer, Trace
 
 _DCGM = DIALECTS[0]
 
@@ -27,7 +27,9 @@ class DemoSource:
             found.append(series)
             for quantity in series.values.keys() & HEALTH:
                 health.setdefault(quantity, {})[gpu.uuid] = series.values[quantity]
-        return Metrics("demo", "simulated GPUs", tuple(to_readings(found)[0]), health, (_DCGM.name,), ("pod",), True)
+        return Metrics(
+            "demo", "simulated GPUs", tuple(to_readings(found)[0]), health, (_DCGM.name,), ("pod",), float("inf")
+        )
 
     def history(self, query: HistoryQuery) -> list[Trace]:
         end = query.end or time.time()
@@ -37,6 +39,12 @@ class DemoSource:
         for gpu in Scenario.at(int(time.time())).gpus:
             device = identify(_DCGM, gpu.labels())
             if device and (gpu.pod in query.pods or gpu.uuid in query.cards):
-                points = [(at, gpu.sample(at).get(query.quantity, 0) * scale) for at in times if at >= gpu.since]
+                points = [(at, _reduced(gpu, query, at) * scale) for at in times if at >= gpu.since]
                 traces.append(Trace(device, gpu.pod, query.step_seconds, points))
         return traces
+
+
+def _reduced(gpu: Gpu, query: HistoryQuery, end: float) -> float:
+    """The step's last sample stands for it, or the highest of a few."""
+    probes = range(4 if query.reducer is Reducer.MAX and query.step_seconds > 60 else 1)
+    return max(gpu.sample(end - query.step_seconds * part / 4).get(query.quantity, 0) for part in probes)

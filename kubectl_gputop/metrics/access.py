@@ -53,7 +53,7 @@ class PrometheusAccess:
         self._cluster, self._flags = cluster, flags
         self._matchers = parse_matchers(flags.selector or "")
         self._headers = dict(map(_parse_header, flags.headers))
-        self._service = parse_service(flags.service) if flags.service else None
+        self.service = parse_service(flags.service) if flags.service else None
         self._source: Prometheus | None = None
         self._choice: Choice | None = None
         if flags.url:
@@ -63,7 +63,7 @@ class PrometheusAccess:
 
     @property
     def configured(self) -> bool:
-        return bool(self._flags.url or self._service)
+        return bool(self._flags.url or self.service)
 
     @cached_property
     def finder(self) -> Finder:
@@ -107,14 +107,14 @@ class PrometheusAccess:
 
     def _read_configured(self, scope: Scope) -> Metrics:
         if self._source is None:
-            assert self._service
-            self._service = self.finder.with_port(self._service)
-            self._source = Prometheus(self.finder.client(self._service), self._matchers)
+            assert self.service
+            self.service = self.finder.with_port(self.service)
+            self._source = Prometheus(self.finder.client(self.service), self._matchers)
         try:
             return self._source.read(scope)
         except GputopError as error:
-            if self._service and not self._flags.url:
-                raise GputopError(explain(self._service, error)) from error
+            if self.service and not self._flags.url:
+                raise GputopError(explain(self.service, error)) from error
             advice = " Pass --prometheus-token-file, -token-command or -header." if has_status(error, 401, 403) else ""
             raise GputopError(f"Prometheus failed: {str(error).rstrip('.')}.{advice}") from error
 

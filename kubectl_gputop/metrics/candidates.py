@@ -42,9 +42,13 @@ class Candidate(Struct, frozen=True):
         return f"{self.namespace}/{self.name}" + (f":{self.port}" if self.port else "") + self.prefix
 
     @property
+    def target(self) -> str:
+        """Its name for the service proxy, and so for RBAC."""
+        return ":".join(filter(None, ["https" if self.https else "", self.name, self.port]))
+
+    @property
     def path(self) -> str:
-        target = ":".join(filter(None, ["https" if self.https else "", self.name, self.port]))
-        return f"/api/v1/namespaces/{segment(self.namespace)}/services/{segment(target)}/proxy{self.prefix}"
+        return f"/api/v1/namespaces/{segment(self.namespace)}/services/{segment(self.target)}/proxy{self.prefix}"
 
 
 class _Stack(Struct, frozen=True):

@@ -19,6 +19,7 @@ class Dialect(Struct, frozen=True):
     per_pod: frozenset[Q] = frozenset()
     required: str = ""
     """A matcher that tells its metrics from others of the same name."""
+    covers_free_gpus: bool = True
 
 
 _DCGM_PODS = (("namespace", "pod"), ("pod_namespace", "pod_name"))
@@ -103,6 +104,7 @@ DIALECTS = (
             Q.TEMPERATURE: "nvidia_gpu_temperature_celsius",
         },
         pod_labels=(("namespace_name", "pod_name"),),
+        covers_free_gpus=False,
         uuid_labels=("uuid",),
     ),
     Dialect(
@@ -110,6 +112,7 @@ DIALECTS = (
         {Q.DUTY: "duty_cycle", Q.MEMORY_USED: "memory_used", Q.MEMORY_TOTAL: "memory_total"},
         uuid_labels=("accelerator_id",),
         required='accelerator_id!=""',
+        covers_free_gpus=False,
     ),
     _amd(""),
     _amd("amd_"),
@@ -121,6 +124,7 @@ DIALECTS = (
             Q.MEMORY_TOTAL: "hami_vgpu_memory_limit_bytes",
         },
         uuid_labels=("device_uuid",),
+        covers_free_gpus=False,
         per_pod=_ALL_PER_POD,
     ),
     Dialect(
@@ -132,6 +136,7 @@ DIALECTS = (
         },
         pod_labels=(("podnamespace", "podname"),),
         uuid_labels=("deviceuuid",),
+        covers_free_gpus=False,
         per_pod=_ALL_PER_POD,
     ),
     Dialect(

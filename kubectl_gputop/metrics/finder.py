@@ -94,7 +94,7 @@ class Finder:
     def search(self, exhaustive: bool = False) -> Search:
         candidates, listing_error = self._candidates()
         probes = []
-        for running in [spawn(self._probe, candidate) for candidate in candidates[:_MAX_CANDIDATES]]:
+        for running in [spawn(self.probe, candidate) for candidate in candidates[:_MAX_CANDIDATES]]:
             probes.append(running.result())
             if probes[-1].dialects and not exhaustive:
                 break
@@ -117,7 +117,7 @@ class Finder:
             found = gather(if_allowed, {*USUAL_NAMESPACES, self._cluster.namespace})
             return rank(service for services in found for service in services) or list(GUESSES), error
 
-    def _probe(self, candidate: Candidate) -> Probe:
+    def probe(self, candidate: Candidate) -> Probe:
         client = self.client(candidate, min(_PROBE_SECONDS, self._cluster.transport.timeout))
         try:
             results = client.instant(promql.presence(range(len(DIALECTS)), self._matchers), client.now())

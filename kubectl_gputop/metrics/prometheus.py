@@ -43,9 +43,9 @@ class _Gathered:
         elif query.purpose == "health":
             for result in results:
                 quantity = Q(result.metric.get(promql.TAG, Q.XID))
-                if (value := clean(quantity, result.value[1], 1)) is not None:
-                    card = card_of(DIALECTS[query.dialect], result.metric)[0]
-                    self.health.setdefault(quantity, {})[card] = value
+                values, uuid = self.health.setdefault(quantity, {}), card_of(DIALECTS[query.dialect], result.metric)[1]
+                if uuid and (value := clean(quantity, result.value[1], 1)) is not None:
+                    values[uuid] = value
         else:
             self._add_samples(query, results)
 
@@ -102,7 +102,8 @@ class Prometheus:
             found.health,
             tuple(sorted({DIALECTS[position].name for position, _ in styles})),
             tuple(sorted({label for _, label in styles if label})),
-            has_history=True,
+            history_seconds=float("inf"),
+            covers_free_gpus=all(DIALECTS[position].covers_free_gpus for position, _ in styles),
             notices=tuple(notices),
         )
 
@@ -142,7 +143,7 @@ class Prometheus:
                 # A slice may export nothing but its engine activity.
                 slices = [",".join(filter(None, (place, 'GPU_I_ID!=""'))) for place in places]
                 queries += self._samples(position, slices, [Q.ENGINE], [], False)
-                queries += self._health(position, places, scope.all_health) if scope.health else ()
+                queries += self._health(position, places, scope.presence) if scope.health else ()
         return queries
 
     def _second_round(self, found: _Gathered, scope: Scope) -> list[_Query]:
@@ -205,16 +206,16 @@ class Prometheus:
                     queries.append(query("recent", quantity, (f"avg_over_time({one}[10m])" for one in selectors)))
         return queries
 
-    def _health(self, position: int, places: Sequence[str], healthy_too: bool) -> list[_Query]:
+    def _health(self, position: int, places: Sequence[str], presence: bool) -> list[_Query]:
         dialect = DIALECTS[position]
         terms = []
         for quantity in HEALTH:
             selectors = self._selectors(position, quantity, places)
+            if selectors and presence:
+                terms.append(promql.tagged(f"count({' or '.join(selectors)})", quantity))
             if quantity is Q.XID:  # An application's XID often follows the hardware's, and replaces it.
                 selectors = [f"max_over_time({one}[1h])" for one in selectors]
-            bounds = f"<={raw_limit(dialect, quantity):.0f}"
-            if not healthy_too:
-                bounds = f">={HOT_CELSIUS if quantity is Q.TEMPERATURE else 1}{bounds}"
+            bounds = f">={HOT_CELSIUS if quantity is Q.TEMPERATURE else 1}<={raw_limit(dialect, quantity):.0f}"
             if selectors:
                 worst = f"max by({','.join(dialect.uuid_labels)})(({' or '.join(selectors)}){bounds})"
                 terms.append(promql.tagged(worst, quantity))

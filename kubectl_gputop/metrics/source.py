@@ -15,8 +15,8 @@ class Scope(Struct, frozen=True):
     namespace: str | None = None
     temperatures: bool = False
     health: bool = False
-    all_health: bool = False
-    """Healthy values too, which show that a metric is exported."""
+    presence: bool = False
+    """Tell a health metric that is all fine from one that is not exported."""
     pods: Callable[[], Sequence[Pod]] = tuple
     """The GPU pods in question. It waits for Kubernetes, so a source calls it only if it must."""
     exporters: Callable[[], Sequence[Pod]] = tuple

@@ -122,7 +122,10 @@ class Metrics(Struct, frozen=True):
     """Values by card. A quantity that nothing exports is absent."""
     dialects: tuple[str, ...] = ()
     pod_labels: tuple[str, ...] = ()
-    has_history: bool = False
+    history_seconds: float = 0
+    """How far back the source could have samples."""
+    covers_free_gpus: bool = True
+    """Whether a GPU has series also while no pod holds it."""
     notices: tuple[Notice, ...] = ()
 
 

@@ -1,6 +1,6 @@
 """What is wrong, and what was looked at."""
 
-from enum import StrEnum
+from enum import Enum, StrEnum
 
 from msgspec import Struct
 
@@ -69,6 +69,14 @@ class Check(Struct, frozen=True):
     reason: str | None = None
 
 
+class Verdict(Enum):
+    """Each value is the exit code."""
+
+    PASSED = 0
+    FAILED = 1
+    UNKNOWN = 3
+
+
 class Criteria(Struct, frozen=True):
     """The part of the rules that the user may set."""
 
@@ -78,6 +86,8 @@ class Criteria(Struct, frozen=True):
     min_duty_percent: float | None = None
     only: frozenset[str] = frozenset()
     skip: frozenset[str] = frozenset()
+    fail_on: Severity = Severity.ERROR
+    allow_empty: bool = False
 
     def wants(self, rule_id: str) -> bool:
         return rule_id not in self.skip and (not self.only or rule_id in self.only)

@@ -61,18 +61,22 @@ class Period(Struct, frozen=True):
     """What an instance or a job did over a stretch of time."""
 
     seconds: float
+    start: float = 0
+    end: float = 0
     duty_percent: tuple[float | None, ...] = ()
-    """Evenly spaced over the period, for plots."""
+    """Evenly spaced from `start` to `end`, the part of the period in which the job ran."""
     memory_percent: tuple[float | None, ...] = ()
     mean_duty_percent: float | None = None
     mean_tensor_percent: float | None = None
     peak_memory_used_bytes: int | None = None
     gpu_hours: float | None = None
+    held_seconds: float = 0
     coverage_percent: float | None = None
 
 
 class Idleness(Struct, frozen=True):
     gpus: int
+    shares: int
     seconds: float
     gpu_hours: float
     at_least: bool

@@ -1,14 +1,31 @@
 """The question that a command asks, and its answer."""
 
+from enum import Enum, auto
+
 from msgspec import Struct
 
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.errors import Notice
-from kubectl_gputop.model.findings import Check, Criteria, Finding
+from kubectl_gputop.model.findings import Check, Criteria, Finding, Severity, Verdict
 from kubectl_gputop.model.jobs import Job, Usage
 from kubectl_gputop.model.nodes import ModelTotal, Node
 from kubectl_gputop.model.pods import NOTHING, Amount
 from kubectl_gputop.model.selectors import Selector
+
+
+class Purpose(Enum):
+    VIEW = auto()
+    CHECK = auto()
+    IDLE = auto()
+
+
+class Step(Struct, frozen=True):
+    """One of doctor's probes. `ok` is None for a step that was not reached."""
+
+    step: str
+    ok: bool | None
+    detail: str
+    fix: str | None = None
 
 
 class Question(Struct, frozen=True):
@@ -27,9 +44,7 @@ class Question(Struct, frozen=True):
     temperatures: bool = False
     criteria: Criteria | None = None
     """None when no findings are wanted."""
-    account_for_rules: bool = False
-    """Tell a rule that passed from one whose metric is not exported."""
-    long_idleness: bool = False
+    purpose: Purpose = Purpose.VIEW
     since_seconds: float | None = None
 
 
@@ -49,6 +64,11 @@ class Report(Struct, frozen=True):
     devices: tuple[Device, ...] = ()
     findings: tuple[Finding, ...] = ()
     checks: tuple[Check, ...] = ()
+    verdict: Verdict = Verdict.UNKNOWN
+    failing: tuple[Severity, ...] = ()
+    doubts: tuple[str, ...] = ()
+    """Why `check` or `idle` could not see everything."""
+    steps: tuple[Step, ...] = ()
     unknown_jobs: tuple[Job, ...] = ()
     """Jobs that hold GPUs, with too few samples to say whether those are idle."""
 
@@ -59,12 +79,3 @@ class Report(Struct, frozen=True):
     @property
     def stale(self) -> bool:
         return any(notice.stale for notice in self.notices)
-
-
-class Step(Struct, frozen=True):
-    """One of doctor's probes. `ok` is None for a step that was not reached or is not needed."""
-
-    step: str
-    ok: bool | None
-    detail: str
-    fix: str | None = None

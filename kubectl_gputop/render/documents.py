@@ -90,6 +90,7 @@ def job_item(job: Job, with_instances: bool = False) -> Document:
     }
     if idle := job.idleness:
         item["idleGpus"] = idle.gpus
+        item["idleShares"] = idle.shares
         item["idleSeconds"] = round(idle.seconds)
         item["idleGpuHours"] = rounded(idle.gpu_hours)
         item["idleAtLeast"] = idle.at_least
@@ -107,6 +108,7 @@ def _history(period: Period | None) -> Document:
         "meanTensorActivePercent": rounded(period.mean_tensor_percent),
         "peakMemoryUsedBytes": period.peak_memory_used_bytes,
         "gpuHours": rounded(period.gpu_hours),
+        "heldSeconds": round(period.held_seconds),
         "coveragePercent": rounded(period.coverage_percent, 1),
     }
     return {"history": history}

@@ -67,7 +67,7 @@ def _table_lines(table: Table[Any], style: Style) -> list[str]:
 
     columns = table.visible()
     cells = [[column.cell(row) for column in columns] for row in table.rows]
-    if style.headers:
+    if style.headers and any(column.header for column in columns):
         cells.insert(0, [Cell(column.header, Tone.STRONG) for column in columns])
     texts = [[printable(cell.text) for cell in row] for row in cells]
     if table.trims_last and style.width and not style.wide:

@@ -1,6 +1,7 @@
 """Values as text. Unknown is N/A."""
 
 from enum import Enum
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -98,3 +99,12 @@ def age(now: float, since: float | None) -> Cell:
 def sparkline(percents: tuple[float | None, ...]) -> str:
     """A dot is a stretch without samples."""
     return "".join("·" if value is None else _SPARKS[min(7, int(value / 12.5))] for value in percents)
+
+
+def resampled(values: tuple[float | None, ...], width: int) -> tuple[float | None, ...]:
+    """A plot's points, thinned by their means or repeated, to fill exactly this width."""
+    if not values:
+        return ()
+    edges = [at * len(values) // width for at in range(width + 1)]
+    parts = ([one for one in values[a : max(a + 1, b)] if one is not None] for a, b in pairwise(edges))
+    return tuple(sum(part) / len(part) if part else None for part in parts)

@@ -6,12 +6,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import Device
-from kubectl_gputop.model.jobs import Job, KindName
+from kubectl_gputop.model.jobs import Idleness, Job, KindName
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.reports import Report
 from kubectl_gputop.render import documents
 from kubectl_gputop.render.devices import device_blocks
 from kubectl_gputop.render.documents import Document, device_item, envelope, flatten, job_item, job_totals
+from kubectl_gputop.render.history import idle_blocks, period_blocks
 from kubectl_gputop.render.jobs import detail_blocks, instance_rows, job_blocks
 from kubectl_gputop.render.nodes import node_blocks, node_detail_blocks
 from kubectl_gputop.render.tables import Block, Style, format_blocks
@@ -82,6 +83,15 @@ JOB_DETAIL = View(
     JOBS.names,
     lambda: {"namespace": None, "job": None, "instance": None, **device_item(Device())},
     records=_instance_records,
+)
+
+JOB_PERIOD = replace(JOB_DETAIL, blocks=period_blocks)
+IDLE = replace(
+    JOBS,
+    blocks=idle_blocks,
+    document=lambda report: JOBS.document(report) | {"unknown": [job_item(job) for job in report.unknown_jobs]},
+    blank=lambda: job_item(Job("", "", KindName("", ""), idleness=Idleness(0, 0, 0, 0, False, None))),
+    nothing="No idle GPUs found",
 )
 
 

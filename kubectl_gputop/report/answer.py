@@ -29,9 +29,9 @@ def answer(
     if question.hardware:
         nodes, strays = equip(join, select_nodes(list(join.nodes.values()), question), jobs)
         nodes = [node for node in nodes if node.has_gpus or node.devices or node.name in question.node_names]
-        if question.node_names or question.node_selector.terms:
-            chosen, strays = {node.name for node in nodes}, []
-            jobs = [job for job in jobs if any(one.pod.node in chosen and one.allocated for one in job.instances)]
+    if question.node_names or question.node_selector.terms:
+        chosen, strays = {node.name for node in select_nodes(list(join.nodes.values()), question)}, []
+        jobs = [job for job in jobs if any(one.pod.node in chosen and one.allocated for one in job.instances)]
     devices = (*(device for node in nodes for device in node.devices), *strays)
     held = [device for job in jobs for instance in job.instances for device in instance.devices]
     oldest = min((device.sampled_at for device in devices or held if device.sampled_at), default=None)

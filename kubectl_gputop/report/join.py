@@ -84,7 +84,7 @@ class Join:
     def _silence(self, pods: list[Pod]) -> Notice:
         readings = self.samples.metrics.readings
         subject = f"no samples for {count(len(pods), 'running pod')} ({some(pod.name for pod in pods)})"
-        named = any(one.pod in self._tenants or (one.pod and not _is_exporter(one.pod[1])) for one in readings)
+        named = any(one.pod in self._tenants or (one.pod and not is_exporter(one.pod[1])) for one in readings)
         if not named:
             return Notice(
                 "no-pod-labels",
@@ -93,5 +93,5 @@ class Join:
         return Notice("pods-without-samples", f"{subject}. Does the exporter run on their nodes?")
 
 
-def _is_exporter(pod_name: str) -> bool:
+def is_exporter(pod_name: str) -> bool:
     return "exporter" in pod_name or "dcgm" in pod_name

@@ -1,0 +1,51 @@
+"""A slow answer that a live view must not wait for."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import Generic, TypeVar
+
+from kubectl_gputop.model.errors import GputopError, UsageError
+from kubectl_gputop.threads import spawn
+
+T = TypeVar("T")
+_GRACE_SECONDS = 0.2
+_STALL_SECONDS = 10
+_MAX_PAUSE_SECONDS = 15
+
+
+class Latest(Generic[T]):
+    """The first fetch is waited for. Later ones run in the background, and the last good value outlives a failure."""
+
+    def __init__(self) -> None:
+        self.value: T | None = None
+        self.error: GputopError | None = None
+        self._running: Future[T] | None = None
+        self._started_at = self._due_at = float("-inf")
+        self._failures = 0
+
+    def start(self, fetch: Callable[[], T], every: float) -> None:
+        if self._running is None and time.monotonic() >= self._due_at:
+            self._started_at = time.monotonic()
+            self._running, self._due_at = spawn(fetch), self._started_at + every
+
+    def get(self, fetch: Callable[[], T], every: float, patient: bool = False) -> T | None:
+        self.start(fetch, every)
+        if self._running is None:
+            return self.value
+        first = self.value is None and self.error is None
+        if wait([self._running], None if first or patient else _GRACE_SECONDS).done:
+            self._take(self._running)
+        elif time.monotonic() - self._started_at > _STALL_SECONDS and self.error is None:
+            self.error = GputopError("the metrics source has stopped answering.")
+        return self.value
+
+    def _take(self, done: Future[T]) -> None:
+        self._running = None
+        try:
+            self.value, self.error, self._failures = done.result(), None, 0
+        except UsageError:
+            raise
+        except GputopError as error:
+            self.error, self._failures = error, self._failures + 1
+            self._due_at = time.monotonic() + min(_MAX_PAUSE_SECONDS, 2 ** min(self._failures, 8))

@@ -1,0 +1,84 @@
+"""`--min-duty`: has the job shown that it really uses all of its GPUs?"""
+
+from collections.abc import Iterator, Sequence
+
+from kubectl_gputop.model.devices import FRESH_SECONDS, Point, Quantity
+from kubectl_gputop.model.findings import Finding, Severity
+from kubectl_gputop.model.jobs import Instance, Job, Status
+from kubectl_gputop.model.units import DAY, MINUTE, count
+from kubectl_gputop.report.evidence import Evidence, NotApplicableError, job_finding, workers
+from kubectl_gputop.report.traces import FINE_STEP_SECONDS
+
+_HOLD_SECONDS = MINUTE
+_LOOKBACK_SECONDS = 10 * MINUTE
+
+
+def low_duty(seen: Evidence) -> Iterator[Finding]:
+    wanted = seen.criteria.min_duty_percent
+    if wanted is None:
+        raise NotApplicableError("it needs --min-duty")
+    for job in seen.report.jobs:
+        ran = [one for one in workers(job) if one.pod.started_at and (job.finished or one.pod.phase != "Failed")]
+        if not job.uses_gpus:
+            yield _failure(job, "no GPUs", "asks for no GPUs.")
+        elif not ran or not (job.finished or job.status is Status.RUNNING):
+            state = f"{job.status}, with {job.allocated.gpus} of {count(job.requested.gpus, 'GPU')}"
+            gone = job.finished and not job.instances
+            message = "has finished, and its pods are gone." if gone else f"is {state}. {job.reason or ''}".strip()
+            yield _failure(job, "not on its GPUs", message, severity=Severity.UNKNOWN if gone else Severity.ERROR)
+        elif finding := _judge(seen, job, ran, wanted):
+            yield finding
+
+
+def _failure(
+    job: Job, note: str, message: str, culprit: Instance | None = None, severity: Severity = Severity.ERROR
+) -> Finding:
+    return job_finding("job-low-duty", job, note, message, None, culprit, severity, allocatedGpus=job.allocated.gpus)
+
+
+def _judge(seen: Evidence, job: Job, instances: list[Instance], wanted: float) -> Finding | None:
+    end = max(one.pod.ended_at or seen.now for one in instances)
+    seconds = _LOOKBACK_SECONDS
+    if any(one.pod.finished for one in instances):
+        seconds = int(min(7 * DAY, max(seconds, end - min(one.pod.started_at or end for one in instances))))
+    step = max(10, seconds // 720)
+    traces = seen.pod_traces((one.pod for one in instances), Quantity.DUTY, seconds, step, end=end)
+    unseen = None
+    for instance in instances:
+        pod, found = instance.pod, traces.of(instance.pod)
+        labels = {device.key: f"GPU {device.label}" for device in instance.devices}
+        for key, points in found.items():
+            if _has_held(points, step, wanted):
+                continue
+            if seen.metrics.history_seconds < _HOLD_SECONDS + FINE_STEP_SECONDS:
+                unseen = instance
+                continue
+            message = (
+                f"did not hold {wanted:g}% for a minute on every GPU: {labels.get(key, key[0])} of {pod.name} on "
+                f"{pod.node} was last at {points[-1][1]:.0f}%, and at most at {max(v for _, v in points):.0f}%."
+            )
+            return _failure(job, f"duty below {wanted:g}%", message, instance)
+        if pod.phase == "Pending" or pod.crashing:
+            return _failure(job, "not on its GPUs", f"is not running: {pod.name} is {pod.status}.", instance)
+        if len(found) < (1 if seen.join.is_sharing(instance) else max(1, instance.requested.gpus)):
+            unseen = instance
+    if unseen is None:
+        return None
+    advice = "" if seen.metrics.history_seconds > DAY else " This source has no history: add --wait 2m."
+    message = f"cannot be judged: there are too few samples of the GPUs of {unseen.pod.name}.{advice}"
+    return _failure(job, "duty unknown", message, unseen, Severity.UNKNOWN)
+
+
+def _has_held(points: Sequence[Point], step: float, wanted: float) -> bool:
+    # A short step's point is one sample, and a long one's is a mean that speaks for the whole step.
+    own_length = step if step > FINE_STEP_SECONDS else 0
+    began = previous = None
+    for moment, value in points:
+        if value < wanted:
+            began = None
+        elif began is None or moment - (previous or 0) > max(step, FRESH_SECONDS) + 1:
+            began = moment
+        if began is not None and moment - began + own_length >= _HOLD_SECONDS:
+            return True
+        previous = moment
+    return False

@@ -1,0 +1,216 @@
+"""Findings on jobs that look busy and are not getting on: hung ones, and those with a straggler."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import fmean, median
+from typing import NamedTuple
+
+from kubectl_gputop.model.devices import Device, Point, Quantity, Reducer
+from kubectl_gputop.model.findings import Finding
+from kubectl_gputop.model.jobs import Instance, Job
+from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.units import DAY, HOUR, MINUTE, duration
+from kubectl_gputop.report.evidence import Evidence, Held, NotApplicableError, held_by, job_finding, workers
+from kubectl_gputop.report.traces import FINE_STEP_SECONDS, DeviceKey, PodTraces, bucket_means, percentile, window
+
+_WINDOW_SECONDS = 10 * MINUTE
+_SPINNING_PERCENT = 95
+_HUNG_POWER_SHARE = 0.4
+_BASELINE_SECONDS = 5 * MINUTE
+_POWER_LOOKBACKS = ((2 * HOUR, MINUTE), (DAY, 10 * MINUTE))
+_LAG_POINTS = 30
+_AT_MOST_750_WATTS = re.compile(r"Tesla|RTX|\b([AHV][1-8]00|H20|[ALT]\d\d?[GS]?)\b")
+
+
+class _Drop(NamedTuple):
+    onset: float
+    watts: float
+    earlier_watts: float
+
+
+def _pods(gpus: Sequence[Held]) -> list[Pod]:
+    return list({held.instance.pod.key: held.instance.pod for held in gpus}.values())
+
+
+def _points(traces: PodTraces, gpus: Sequence[Held]) -> dict[DeviceKey, list[Point]]:
+    return defaultdict(list, {key: its for pod in _pods(gpus) for key, its in traces.of(pod).items()})
+
+
+def _own_gpus(seen: Evidence, instances: Sequence[Instance]) -> list[Held]:
+    """A shared device's values are not one job's."""
+    old = (one for one in instances if one.devices and seen.has_lived(one, _WINDOW_SECONDS))
+    return [held for held in held_by(old) if not held.device.shared and held.device.duty_percent is not None]
+
+
+def _may_be_spinning(device: Device) -> bool:
+    ceiling = 750 if _AT_MOST_750_WATTS.search(device.model or "") else 1500
+    return (
+        (device.duty_percent or 0) >= _SPINNING_PERCENT
+        and device.mig_instance is None
+        and device.power_watts is not None
+        and device.power_watts < _HUNG_POWER_SHARE * ceiling
+    )
+
+
+def _most(job: Job, gpus: Sequence[object]) -> bool:
+    return bool(gpus) and 2 * len(gpus) > sum(one.usage.expected for one in workers(job))
+
+
+def hung(seen: Evidence) -> Iterator[Finding]:
+    """A collective that waits for a lost rank keeps the GPU at 100%, and draws hardly any power."""
+    seen.need_history(_WINDOW_SECONDS + _BASELINE_SECONDS)
+    if all(reading.device.power_watts is None for reading in seen.metrics.readings):
+        raise NotApplicableError("power is not exported")
+    suspects = [
+        (job, [held for held in _own_gpus(seen, workers(job)) if _may_be_spinning(held.device)])
+        for job in seen.report.jobs
+        if any(_may_be_spinning(device) for one in job.instances for device in one.devices)
+    ]
+    gpus = [held for job, its in suspects if _most(job, its) for held in its]
+    drops = _drops(seen, _still_spinning(seen, _once_drew_more(seen, gpus)))
+    for job, its in suspects:
+        if _most(job, stuck := [held for held in its if held.device.key in drops]):
+            yield _hung_finding(seen, job, stuck, [drops[held.device.key] for held in stuck])
+
+
+def _once_drew_more(seen: Evidence, gpus: list[Held]) -> list[Held]:
+    """One number for each GPU clears the jobs that always draw little."""
+    peaks = {
+        card: max((value for trace in traces for _, value in trace.points), default=None)
+        for card, traces in seen.card_traces(
+            (held.device.card for held in gpus), Quantity.POWER, DAY, DAY, Reducer.MAX
+        ).items()
+    }
+    return [
+        held
+        for held in gpus
+        if (peak := peaks.get(held.device.card)) is None or (held.device.power_watts or 0) < _HUNG_POWER_SHARE * peak
+    ]
+
+
+def _still_spinning(seen: Evidence, gpus: list[Held]) -> list[Held]:
+    points = _points(seen.pod_traces(_pods(gpus), Quantity.DUTY, _WINDOW_SECONDS, FINE_STEP_SECONDS), gpus)
+    return [
+        held
+        for held in gpus
+        if (values := window(points[held.device.key], FINE_STEP_SECONDS, seen.now, _WINDOW_SECONDS))
+        and percentile(values, 0.1) >= _SPINNING_PERCENT
+    ]
+
+
+def _drops(seen: Evidence, gpus: list[Held]) -> dict[DeviceKey, _Drop]:
+    drops: dict[DeviceKey, _Drop] = {}
+    levels: dict[DeviceKey, float] = {}
+    for seconds, step in _POWER_LOOKBACKS:
+        points = _points(seen.pod_traces(_pods(gpus), Quantity.POWER, seconds, step), gpus)
+        undecided = []
+        for held in gpus:
+            key = held.device.key
+            if key not in levels:
+                if not (recent := window(points[key], step, seen.now, _WINDOW_SECONDS)):
+                    continue
+                levels[key] = percentile(recent, 0.9)
+            earlier = _before_plateau(points[key], levels[key])
+            if not earlier or earlier[-1][0] - earlier[0][0] + step < _BASELINE_SECONDS:
+                undecided += [held] if seen.has_lived(held.instance, seconds) else []
+            elif levels[key] < _HUNG_POWER_SHARE * (baseline := percentile([watts for _, watts in earlier], 0.9)):
+                drops[key] = _Drop(earlier[-1][0], levels[key], baseline)
+        gpus = undecided
+    return drops
+
+
+def _before_plateau(points: Sequence[Point], level: float) -> Sequence[Point]:
+    """The points up to the last two in a row that are well above today's level."""
+    for at in range(len(points) - 1, 0, -1):
+        if min(points[at][1], points[at - 1][1]) > 1.5 * level:
+            return points[: at + 1]
+    return ()
+
+
+def _hung_finding(seen: Evidence, job: Job, stuck: list[Held], drops: list[_Drop]) -> Finding:
+    onset, watts, earlier = (median(values) for values in zip(*drops, strict=True))
+    everyone = _own_gpus(seen, workers(job))
+    odd = [held for held in everyone if (held.device.duty_percent or 0) < 50]
+    culprit = min(odd, key=lambda held: held.device.duty_percent or 0, default=stuck[0])
+    rank = "" if culprit.instance.rank is None else f" (node rank {culprit.instance.rank})"
+    lead = (
+        f"Look first at {culprit}{rank}, which is at {culprit.device.duty_percent:.0f}%: the others may wait for it."
+        if odd
+        else f"No GPU stands out; start with {culprit}{rank}."
+    )
+    length = duration(seen.now - onset)
+    return job_finding(
+        "job-hung",
+        job,
+        f"probably hung {length}",
+        f"is probably hung: for {length}, {len(stuck)} of {len(everyone)} GPUs have been at {_SPINNING_PERCENT}% or "
+        f"more while drawing {watts:.0f}W each, down from {earlier:.0f}W. {lead}",
+        onset,
+        culprit,
+        stuckGpus=len(stuck),
+        powerWatts=round(watts),
+        earlierPowerWatts=round(earlier),
+        outliers=[held.evidence(dutyCyclePercent=held.device.duty_percent) for held in odd],
+    )
+
+
+def _recent(device: Device) -> float:
+    """The ten-minute mean. Where a garbage sample has spoiled it, the latest value stands in."""
+    mean = device.recent_duty_percent
+    return mean if mean is not None and 0 <= mean <= 100 else device.duty_percent or 0
+
+
+def _peer_groups(seen: Evidence, job: Job) -> Iterator[tuple[list[Held], list[Held]]]:
+    """The GPUs of each role, and those that they are compared with."""
+    by_role: dict[str, list[Held]] = defaultdict(list)
+    for held in _own_gpus(seen, job.instances):
+        by_role[(held.instance.role or "").lower()].append(held)
+    for role, gpus in by_role.items():
+        few_workers = role == "worker" and len(gpus) < 3  # Then the chief, which trains too, makes up a majority.
+        yield gpus, [*gpus, *by_role.get("master", ()), *by_role.get("chief", ())] if few_workers else gpus
+
+
+def straggler(seen: Evidence) -> Iterator[Finding]:
+    seen.need_history(_WINDOW_SECONDS)
+    suspects = []
+    for job in seen.report.jobs:
+        means = [_recent(device) for one in job.instances for device in one.devices]
+        if len(means) < 3 or max(means) - min(means) < _LAG_POINTS - 5:
+            continue
+        for gpus, peers in _peer_groups(seen, job):
+            typical = median(_recent(held.device) for held in peers)
+            behind = [held for held in gpus if _recent(held.device) <= typical - _LAG_POINTS + 5]
+            if behind and 2 * len(behind) < len(peers):
+                suspects.append((job, behind, typical))
+    gpus = [held for _, behind, _ in suspects for held in behind]
+    points = _points(seen.pod_traces(_pods(gpus), Quantity.DUTY, _WINDOW_SECONDS, FINE_STEP_SECONDS), gpus)
+    for job, behind, typical in suspects:
+        means_behind = ((_lagging_mean(points[held.device.key], typical, seen.now), held) for held in behind)
+        lagging = sorted(((mean, held) for mean, held in means_behind if mean is not None), key=lambda one: one[0])
+        if lagging:
+            yield _straggler_finding(job, lagging, typical)
+
+
+def _lagging_mean(points: list[Point], typical: float, now: float) -> float | None:
+    values = window(points, FINE_STEP_SECONDS, now, _WINDOW_SECONDS)
+    if not values or fmean(values) > typical - _LAG_POINTS:
+        return None
+    # A rank that pauses to write a checkpoint has a low mean too, but it keeps up the rest of the time.
+    slices = bucket_means(points, now - _WINDOW_SECONDS, now, 5)
+    keeping_up = sum(mean is not None and mean > typical - _LAG_POINTS / 2 for mean in slices)
+    return fmean(values) if keeping_up <= 1 else None
+
+
+def _straggler_finding(job: Job, lagging: list[tuple[float, Held]], typical: float) -> Finding:
+    mean, worst = lagging[0]
+    others = f" {len(lagging) - 1} more lag too." if len(lagging) > 1 else ""
+    return job_finding(
+        "job-straggler",
+        job,
+        f"straggler: {worst.instance.pod.name.removeprefix(f'{job.name}-')} GPU {worst.device.label}",
+        f"has a straggler: {worst} averaged {mean:.0f}% over 10m, and its peers {typical:.0f}%.{others}",
+        culprit=worst,
+        medianDutyCyclePercent=round(typical, 1),
+        devices=[held.evidence(meanDutyCyclePercent=round(its, 1)) for its, held in lagging],
+    )

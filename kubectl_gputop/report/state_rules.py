@@ -1,0 +1,92 @@
+"""Findings that a job's Kubernetes objects show by themselves."""
+
+from collections.abc import Iterator
+
+from kubectl_gputop.model.findings import Finding, Severity
+from kubectl_gputop.model.jobs import Job, Status
+from kubectl_gputop.model.pods import Amount
+from kubectl_gputop.model.units import MINUTE, count, duration
+from kubectl_gputop.report.evidence import Evidence, job_finding
+
+_PATIENCE_SECONDS = 10 * MINUTE
+_WAITING = (Status.PENDING, Status.PARTIAL, Status.SUSPENDED)
+
+
+def _words(amount: Amount) -> str:
+    return count(amount.gpus, "GPU") if amount.gpus else count(amount.shares, "share") if amount.shares else "GPUs"
+
+
+def crash_loop(seen: Evidence) -> Iterator[Finding]:
+    for job in seen.report.jobs:
+        crashing = [one for one in job.instances if one.pod.crashing and not one.pod.finished]
+        if crashing and job.allocated:
+            pod = crashing[0].pod
+            others = f" ({len(crashing) - 1} more pods too)" if len(crashing) > 1 else ""
+            yield job_finding(
+                "job-crash-loop",
+                job,
+                (pod.reason or pod.status).partition(":")[0],
+                f"holds {_words(job.allocated)} while {pod.name} on {pod.node} cannot run{others}: {pod.reason}",
+                culprit=crashing[0],
+                pods=[one.pod.name for one in crashing],
+                restarts=pod.restarts,
+                reason=pod.reason,
+            )
+
+
+def finished_holding(seen: Evidence) -> Iterator[Finding]:
+    for job in seen.report.jobs:
+        if not (job.finished and job.allocated):
+            continue
+        holding = [instance for instance in job.instances if instance.allocated]
+        elapsed = seen.now - job.finished_at if job.finished_at else None
+        if all(one.pod.terminating for one in holding) and (elapsed or 0) < _PATIENCE_SECONDS:
+            continue
+        pod = holding[0].pod
+        yield job_finding(
+            "job-finished-holding",
+            job,
+            f"finished, holds {_words(job.allocated)}",
+            f"{job.status.lower()}{f' {duration(elapsed)} ago' if elapsed else ''}, and its pods still hold "
+            f"{_words(job.allocated)}, such as {pod.name} on {pod.node}.",
+            job.finished_at,
+            holding[0],
+            pods=[one.pod.name for one in holding],
+            allocatedGpus=job.allocated.gpus,
+        )
+
+
+def waiting(seen: Evidence) -> Iterator[Finding]:
+    for job in seen.report.jobs:
+        if job.status in _WAITING and job.requested and (finding := _waiting(job, seen.now)):
+            yield finding
+
+
+def _waiting(job: Job, now: float) -> Finding | None:
+    waited = now - (job.waiting_since or now)
+    on_hold = job.queued or job.status is Status.SUSPENDED
+    if not on_hold and waited < _PATIENCE_SECONDS:
+        return None
+    wanted = _words(
+        Amount(max(0, job.requested.gpus - job.allocated.gpus), max(0, job.requested.shares - job.allocated.shares))
+    )
+    because = f": {job.reason}" if job.reason else "."
+    if not on_hold:
+        holding = f", holding {_words(job.allocated)}" if job.allocated else ""
+        note, message = f"waiting for {wanted}", f"has waited {duration(waited)} for {wanted}{holding}{because}"
+    else:
+        state = (f"queued in {job.queue}" if job.queue else "queued") if job.queued else "suspended"
+        note = state + (f": {job.reason}" if job.queued and job.reason else "")
+        message = f"is {state}{because}"
+    return job_finding(
+        "job-partial" if job.status is Status.PARTIAL else "job-pending",
+        job,
+        note,
+        message,
+        job.waiting_since,
+        next((one for one in job.instances if one.requested and not (one.pod.node or one.pod.finished)), None),
+        Severity.INFO if on_hold else Severity.WARNING,
+        requestedGpus=job.requested.gpus,
+        allocatedGpus=job.allocated.gpus,
+        reason=job.reason,
+    )

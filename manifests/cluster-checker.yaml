@@ -1,0 +1,105 @@
+# A service account for `check -A` and every other view of the whole cluster. Change the namespace of Prometheus (monitoring).
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: gputop
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gputop
+  namespace: gputop
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gputop-checker
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods, replicationcontrollers]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets, statefulsets, daemonsets]
+    verbs: [list, watch]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [list, watch]
+  # Kinds that your cluster lacks may stay. Add any other kind that owns GPU pods.
+  - apiGroups: [kubeflow.org]
+    resources: [pytorchjobs, tfjobs, xgboostjobs, paddlejobs, jaxjobs, mxjobs, mpijobs, notebooks]
+    verbs: [list, watch]
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs, trainingruntimes, clustertrainingruntimes]
+    verbs: [list, watch]
+  - apiGroups: [jobset.x-k8s.io]
+    resources: [jobsets]
+    verbs: [list, watch]
+  - apiGroups: [batch.volcano.sh]
+    resources: [jobs]
+    verbs: [list, watch]
+  - apiGroups: [ray.io]
+    resources: [rayclusters, rayjobs]
+    verbs: [list, watch]
+  - apiGroups: [leaderworkerset.x-k8s.io]
+    resources: [leaderworkersets]
+    verbs: [list, watch]
+  - apiGroups: [workload.codeflare.dev]
+    resources: [appwrappers]
+    verbs: [list, watch]
+  - apiGroups: [argoproj.io]
+    resources: [workflows]
+    verbs: [list, watch]
+  - apiGroups: [sparkoperator.k8s.io]
+    resources: [sparkapplications]
+    verbs: [list, watch]
+  - apiGroups: [kai.alibabacloud.com]
+    resources: [trainingjobs]
+    verbs: [list, watch]
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [workloads]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaimtemplates, resourceslices]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gputop-checker
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gputop-checker}
+subjects:
+  - {kind: ServiceAccount, name: gputop, namespace: gputop}
+---
+# Reaches Prometheus through the API server. It lets its holder read every series there, not only one namespace's.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gputop-checker-prometheus
+  namespace: monitoring
+rules:
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [services/proxy]
+    verbs: [get]
+    # NAME:PORT of your Prometheus. `kubectl gputop doctor` prints it.
+    resourceNames:
+      - kube-prometheus-stack-prometheus:9090
+      - prometheus-k8s:9090
+      - prometheus-operated:9090
+      - prometheus-server:80
+      - prometheus-server:9090
+      - prometheus:9090
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gputop-checker-prometheus
+  namespace: monitoring
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gputop-checker-prometheus}
+subjects:
+  - {kind: ServiceAccount, name: gputop, namespace: gputop}

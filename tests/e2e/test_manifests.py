@@ -1,0 +1,59 @@
+"""The shipped RBAC, on the real API server."""
+
+import subprocess
+
+import pytest
+import yaml
+
+from kubectl_gputop.discovery.kinds import KINDS
+from lab.tools import program
+from tests.support import HOUR, ROOT, gpus, node, pytorch
+
+
+def manifest(name):
+    return list(yaml.safe_load_all((ROOT / "manifests" / name).read_text()))
+
+
+@pytest.fixture
+def training(api, prometheus):
+    api.create(node(gpus=2), *pytorch("research/train", 2, ["n1"]))
+    prometheus.publish(gpus("research/train-master-0", 2, duty=77), history=HOUR)
+
+
+@pytest.mark.parametrize("name", ["namespace-user.yaml", "cluster-checker.yaml"])
+def test_the_roles_only_read_and_cover_every_kind(name):
+    rules = [rule for made in manifest(name) for rule in made.get("rules", ())]
+    granted = {(group, resource) for rule in rules for group in rule["apiGroups"] for resource in rule["resources"]}
+    assert {(row.name.group, row.name.plural) for row in KINDS.values()} <= granted
+    assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list", "watch"}
+
+
+def test_a_namespace_user_gets_every_job_view(plane, api, training, gputop):
+    api.create(*manifest("namespace-user.yaml"))
+    alice = {"KUBECONFIG": plane.write_kubeconfig("alice", "research")}
+    for line in ("job", "job train", "job train --since 1h", "idle", "check", "check train --min-duty 50", "doctor"):
+        assert gputop.json(line, **alice).warnings == [], line
+    assert gputop.json("job", **alice).items[0]["dutyCyclePercent"] == 77
+    assert "list pods in all namespaces" in gputop("-A", code=3, **alice).err
+
+
+def test_the_cronjobs_command_passes_under_its_account(plane, api, training, gputop):
+    (cronjob,) = api.create(*manifest("cluster-checker.yaml"), *manifest("cronjob.yaml"))[-1:]
+    spec = cronjob["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    path = f"/api/v1/namespaces/gputop/serviceaccounts/{spec['serviceAccountName']}/token"
+    token = api.call("POST", path, {"spec": {}})["status"]["token"]
+    for line in (" ".join(spec["containers"][0]["args"]), "node", "device", "idle -A", "doctor -A"):
+        assert gputop.json(line, "--token", token).warnings == [], line
+
+
+def test_doctors_fixes_work_as_printed(plane, api, training, gputop, cleanup):
+    bob = {"KUBECONFIG": plane.write_kubeconfig("bob", "research")}
+    line = "doctor --prometheus-service monitoring/prometheus-server:80"
+    fixes = [step["fix"] for step in gputop.json(line, code=1, **bob).items if step["ok"] is False]
+    for command in (words.split() for fix in fixes for words in fix.splitlines()[1:]):
+        subprocess.run([program("kubectl"), *command[1:]], env=gputop.environment({}), check=True)
+        cleanup.callback(
+            api.delete, f"/apis/rbac.authorization.k8s.io/v1/namespaces/{command[5]}/{command[2]}s/{command[3]}"
+        )
+    assert len(fixes) == 3
+    gputop(line, **bob)
