@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint lab bench
+.PHONY: demo test lint lab bench picture
 
 demo: $(READY) ## The job table of a simulated cluster
 	@$(BIN)/kubectl-gputop job -A --demo
@@ -22,6 +22,9 @@ lab: $(READY) ## A real control plane and Prometheus with simulated GPUs, until 
 
 bench: $(READY) ## Timings on a cluster of 1,000 nodes
 	$(BIN)/python -m benchmarks $(ARGS)
+
+picture: $(READY) ## Redraws the README's pictures from the live screen
+	$(BIN)/python -m lab.picture
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

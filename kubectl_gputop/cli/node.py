@@ -32,6 +32,6 @@ def node(names: tuple[str, ...], **given: Any) -> None:
         node_names=tuple(name.removeprefix("node/") for name in names),
         node_selector=parse_selector(given["selector"]),
         hardware=True,
-        temperatures=bool(names) or given["refresh"],
+        temperatures=bool(names),
     )
     Session(given).present(question, views.NODE_DETAIL if names else views.NODES)

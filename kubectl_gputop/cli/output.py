@@ -14,6 +14,7 @@ import click
 from msgspec.structs import replace
 
 from kubectl_gputop.model.errors import GputopError
+from kubectl_gputop.model.jobs import JobKey
 from kubectl_gputop.model.reports import Report
 from kubectl_gputop.render.tables import Style, paint
 from kubectl_gputop.render.text import Tone, printable
@@ -62,6 +63,9 @@ class Printer:
         self._output: str | None = flags["output"]
         self._warned: set[str] = set()
         self.tabular = self._output in (None, "wide")
+        self.live: bool = flags.get("refresh", False)
+        self.interactive = self.tabular and not flags["no_headers"] and all(map(is_terminal, (sys.stdin, sys.stdout)))
+        self._interval: float = flags.get("interval", 0)
         self.style = Style(
             wide=self._output == "wide",
             headers=not flags["no_headers"],
@@ -88,16 +92,21 @@ class Printer:
             click.echo(printable(f"{self._view.nothing}{where}."), err=True)
         return write(text + ("\n" if streaming and self.tabular else ""))
 
-    def stream(self, produce: Callable[[], Report], interval: float) -> None:
-        """Plain frames until Ctrl-C, or until the reader goes."""
+    def follow(self, frames: Callable[[JobKey | None], Report], instance: str | None = None) -> None:
+        """The live screen or plain frames, until Ctrl-C or until the reader goes."""
         with contextlib.suppress(KeyboardInterrupt):
+            if self.interactive:
+                from kubectl_gputop.cli import top
+
+                top.show(self._view, frames, self._interval, self.style.wide, instance)
+                return
             while True:
                 started = time.monotonic()
-                if not self.show(produce(), streaming=True):
+                if not self.show(frames(None), streaming=True):
                     return
                 if self._output == "csv":
                     self.style = replace(self.style, headers=False)
-                if _reader_leaves_within(interval - (time.monotonic() - started)):
+                if _reader_leaves_within(self._interval - (time.monotonic() - started)):
                     return
 
 

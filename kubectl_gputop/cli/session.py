@@ -8,9 +8,11 @@ from typing import Any
 
 import click
 from click.core import ParameterSource
+from msgspec.structs import replace
 
 from kubectl_gputop.cli.output import Printer
 from kubectl_gputop.collect.collector import Collector
+from kubectl_gputop.collect.live import Live
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.kube.cluster import Cluster, connect
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags
@@ -96,11 +98,13 @@ class Session:
 
     def present(self, question: Question, view: View) -> Report | None:
         """Gives the report, unless it was a live view."""
-        printer, live = Printer(view, self.flags), self.flags["refresh"]
-        collector = self.collector(question, live)
-        if not live:
-            return printer.once(collector.report)
-        printer.stream(collector.report, self.flags["interval"])
+        printer = Printer(view, self.flags)
+        if not printer.live:
+            return printer.once(self.collector(question).report)
+        instance = question.instance
+        if printer.interactive and not question.since_seconds:  # The user may go anywhere from there.
+            question = replace(question, instance=None, temperatures=True)
+        printer.follow(Live(self.collector(question, live=True)).frame, instance)
         return None
 
 

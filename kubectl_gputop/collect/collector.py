@@ -12,6 +12,7 @@ from kubectl_gputop.kube.cluster import Cluster
 from kubectl_gputop.metrics.source import MetricsSource, NoSource, Scope
 from kubectl_gputop.model.devices import Metrics
 from kubectl_gputop.model.errors import GputopError, Notice
+from kubectl_gputop.model.findings import CheckStatus
 from kubectl_gputop.model.jobs import Job, Period
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.reports import Purpose, Question, Report
@@ -43,6 +44,7 @@ class Collector:
         self._cluster, self._question = cluster, question
         self._rules = wanted_rules(question.criteria) if question.criteria else []
         self._checking = question.purpose is Purpose.CHECK
+        self._patient = self._checking or None
         unneeded = self._checking and not any(rule.reads_samples for rule in self._rules)
         self._source = NoSource() if unneeded else source
         self._inventory = Inventory(cluster, question, resources, live)
@@ -51,6 +53,8 @@ class Collector:
         self._slow_answer: Latest[Report] = Latest()
         self._periods: tuple[object, Latest[dict[str | None, Period]]] = None, Latest()
         self._seen: Evidence | None = None
+        self.every_job: Sequence[Job] = ()
+        self.now = cluster.transport.now
 
     def close(self) -> None:
         self._inventory.close()
@@ -86,20 +90,21 @@ class Collector:
     def evidence(self) -> Evidence:
         self._samples.start(self._read, self._read_seconds)
         world = self._inventory.world()
-        samples = self._samples.get(self._read, self._read_seconds, patient=self._checking)
-        now, notices = self._cluster.transport.now(), world.notices
+        samples = self._samples.get(self._read, self._read_seconds, self._patient)
+        now, notices = self.now(), (*world.notices, *self._inventory.silence())
         if error := self._samples.error:
             if samples:
                 notices += (Notice("metrics-stale", f"showing the last samples: {error}", stale=True),)
             else:
                 samples = Samples(Metrics(notices=(Notice("no-metrics", f"GPU usage is unknown: {error}"),)), now)
         assert samples
-        join = Join(samples, world.nodes or (), world.pods)
+        self.every_job = world.jobs
+        join = Join(samples, world.nodes or (), world.pods, self._seen.join if self._seen else None)
         report = answer(self._question, world.jobs, join, notices, self._cluster.context, now)
         return Evidence(self._question, report, join, self._source.history)
 
-    def with_history(self, job: Job, seconds: float) -> Job:
-        """The job with what it did in the last `seconds`."""
+    def with_history(self, job: Job, seconds: float, wait: bool = True) -> Job:
+        """The job with what it did in the last `seconds`; unchanged if that has yet to arrive."""
         seen = self._seen
         assert seen
         if not seen.metrics.history_seconds:
@@ -108,21 +113,23 @@ class Collector:
         if self._periods[0] != subject:
             self._periods = subject, Latest()
         latest = self._periods[1]
-        found = latest.get(partial(periods, seen, job, seconds), self._history_seconds)
-        if found is None:
+        found = latest.get(partial(periods, seen, job, seconds), self._history_seconds, None if wait else False)
+        if latest.error and found is None:
             raise GputopError(f"the history is unknown: {latest.error}")
-        return with_periods(job, found)
+        return with_periods(job, found or {})
 
     def _outcomes(self, seen: Evidence) -> list[Outcome]:
         def slow() -> list[Outcome]:
             return gather(partial(apply, seen), [rule for rule in self._rules if rule.reads_history])
 
-        # While the source is down, its last findings stay beside its last samples.
-        if self._samples.error is None or self._slow_outcomes.value is None or self._checking:
-            self._slow_outcomes.start(slow, self._history_seconds)
-            quick = [apply(seen, rule) for rule in self._rules if not rule.reads_history]
-            return quick + (self._slow_outcomes.get(slow, self._history_seconds, patient=self._checking) or [])
-        return [apply(seen, rule) for rule in self._rules if not rule.reads_history] + self._slow_outcomes.value
+        quick = [apply(seen, rule) for rule in self._rules if not rule.reads_history]
+        known = self._slow_outcomes.value
+        if self._samples.error and known and not self._checking:
+            return quick + known  # The last findings stay beside the last samples.
+        # Findings that could not be had are tried again with the next samples.
+        failed = any(outcome.status is CheckStatus.UNKNOWN for outcome in known or ())
+        every = min(self._history_seconds, self._read_seconds) if failed else self._history_seconds
+        return quick + (self._slow_outcomes.get(slow, every, self._patient) or [])
 
     def _idle(self, seen: Evidence) -> Report:
         found = self._slow_answer.get(partial(idle_report, seen), self._history_seconds)
@@ -139,7 +146,7 @@ class Collector:
             presence=self._checking,
             pods=self._gpu_pods,
         )
-        return Samples(self._source.read(scope), self._cluster.transport.now())
+        return Samples(self._source.read(scope), self.now())
 
     def _gpu_pods(self) -> Sequence[Pod]:
         return [pod for pod in self._inventory.pods() if pod.ask and pod.holding]

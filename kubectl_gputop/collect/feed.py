@@ -10,12 +10,14 @@ from typing import Any, Generic, Protocol, TypeVar
 from kubectl_gputop.discovery.workloads import UNREADABLE
 from kubectl_gputop.kube.catalog import Resource
 from kubectl_gputop.kube.cluster import Cluster
+from kubectl_gputop.kube.http import Transport
 from kubectl_gputop.model.errors import GputopError, has_status
 from kubectl_gputop.threads import spawn
 
 log = logging.getLogger(__name__)
 _MAX_PAUSE_SECONDS = 8
 _DENIED_PAUSE_SECONDS = 60
+_HEARTBEAT_SECONDS = 5
 
 
 class _HasUid(Protocol):
@@ -126,3 +128,19 @@ class Feed(Generic[R]):
                 self._version = None
             else:
                 self._set_error(error)
+
+
+class Heartbeat:
+    """Asks the server for its version now and then, and keeps the failure of the last try."""
+
+    def __init__(self, transport: Transport, stop: threading.Event) -> None:
+        self.error: GputopError | None = None
+        spawn(self._beat, transport, stop)
+
+    def _beat(self, transport: Transport, stop: threading.Event) -> None:
+        while not stop.wait(_HEARTBEAT_SECONDS):
+            try:
+                transport.request("/version", timeout=min(_HEARTBEAT_SECONDS, transport.timeout))
+                self.error = None
+            except GputopError as error:
+                self.error = None if has_status(error, 403, 404) else error

@@ -8,12 +8,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kubectl_gputop.collect.feed import Feed
-from kubectl_gputop.collect.problems import fatal, feed_notices
+from kubectl_gputop.collect.feed import Feed, Heartbeat
+from kubectl_gputop.collect.problems import fatal, feed_notices, stale_notice
 from kubectl_gputop.discovery.claims import Claims, read_claim, read_slice
 from kubectl_gputop.discovery.jobs import JobBuilder, Objects, find_trees
 from kubectl_gputop.discovery.kinds import KINDS
 from kubectl_gputop.discovery.nodes import NodeObject, occupy, read_node
+from kubectl_gputop.discovery.owners import Member, Tree
 from kubectl_gputop.discovery.pods import PodObject, read_pod
 from kubectl_gputop.discovery.queues import KUEUE_LABEL, QueueObject, read_queue_entry
 from kubectl_gputop.discovery.resources import GpuResources
@@ -55,6 +56,9 @@ class Inventory:
         self._stop = threading.Event()
         self._feeds: dict[GroupKind, Feed[Any]] = {}
         self._owners: list[Feed[Workload]] = []
+        self._companion_feeds: list[Feed[Any]] = []
+        self._last_jobs: tuple[int, dict[tuple[str, str, str], tuple[list[Member], Job]]] = 0, {}
+        self._heartbeat = Heartbeat(cluster.transport, self._stop) if live else None
         self._built: tuple[int, World] | None = None
         self._pods: Feed[Pod] = self._open(PODS, PodObject, partial(read_pod, resources))
         self._discovery = spawn(Catalog, cluster.transport)
@@ -68,6 +72,12 @@ class Inventory:
 
     def close(self) -> None:
         self._stop.set()
+
+    def silence(self) -> tuple[Notice, ...]:
+        """A stalled server's watches look like those of a quiet cluster."""
+        error = self._heartbeat.error if self._heartbeat else None
+        known = self._built and any(notice.stale for notice in self._built[1].notices)
+        return (stale_notice(error),) if error and not known else ()
 
     def _open(
         self,
@@ -110,7 +120,7 @@ class Inventory:
     ) -> Callable[[], list[Any] | None]:
         """Starts a list that only some clusters need. The result waits for it, and gives None if it failed."""
         if wanted and key not in self._feeds and (resource := self._find(key)):
-            self._open(resource, item_type, read)
+            self._companion_feeds.append(self._open(resource, item_type, read))
         return self._feeds[key].items if key in self._feeds else list
 
     def _discover(self) -> None:
@@ -147,9 +157,9 @@ class Inventory:
         members = [member for _, tree in trees for member in tree]
         if self._nodes is None:
             self._nodes = self._open_own_nodes(pods)
+        changes = sum(feed.changes for feed in self._companion_feeds)
         objects, slices = self._companions(pods, workloads, any(KUEUE_LABEL in one.labels for one in members))
-        builder = JobBuilder(objects, self._resources)
-        jobs = [builder.build(namespace, tree) for namespace, tree in trees]
+        jobs = self._jobs(trees, objects, changes)
         self._check_kind(jobs)
         nodes = self._nodes.items() if self._nodes else []
         if nodes is None and self._nodes and self._needs_nodes:
@@ -157,6 +167,18 @@ class Inventory:
         if nodes is not None:
             nodes = occupy(nodes, pods, slices, objects.claims)
         return World(jobs, pods, nodes, tuple(self._notices(workloads)))
+
+    def _jobs(self, trees: list[tuple[str, Tree]], objects: Objects, changes: int) -> list[Job]:
+        """A job is built again only if one of its objects, or a claim, runtime or queue entry, has changed."""
+        builder = JobBuilder(objects, self._resources)
+        before = self._last_jobs[1] if self._last_jobs[0] == changes else {}
+        built = {}
+        for namespace, tree in trees:
+            members, key = list(tree), (namespace, tree.member.uid, tree.member.name)
+            known = before.get(key)
+            built[key] = known if known and known[0] == members else (members, builder.build(namespace, tree))
+        self._last_jobs = changes, built
+        return [job for _, job in built.values()]
 
     def _open_own_nodes(self, pods: list[Pod]) -> Feed[Node] | None:
         """One namespace needs only the nodes of its GPU pods, and can do without even those."""

@@ -21,20 +21,22 @@ class Latest(Generic[T]):
         self.value: T | None = None
         self.error: GputopError | None = None
         self._running: Future[T] | None = None
-        self._started_at = self._due_at = float("-inf")
+        self._started_at = self._retry_at = float("-inf")
         self._failures = 0
 
     def start(self, fetch: Callable[[], T], every: float) -> None:
-        if self._running is None and time.monotonic() >= self._due_at:
-            self._started_at = time.monotonic()
-            self._running, self._due_at = spawn(fetch), self._started_at + every
+        now = time.monotonic()
+        if self._running is None and (now >= self._retry_at if self.error else now - self._started_at >= every):
+            self._started_at, self._running = now, spawn(fetch)
 
-    def get(self, fetch: Callable[[], T], every: float, patient: bool = False) -> T | None:
+    def get(self, fetch: Callable[[], T], every: float, patient: bool | None = None) -> T | None:
+        """`patient` says whether to wait for a fetch that is under way."""
         self.start(fetch, every)
         if self._running is None:
             return self.value
-        first = self.value is None and self.error is None
-        if wait([self._running], None if first or patient else _GRACE_SECONDS).done:
+        if patient is None:
+            patient = self.value is None and self.error is None
+        if wait([self._running], None if patient else _GRACE_SECONDS).done:
             self._take(self._running)
         elif time.monotonic() - self._started_at > _STALL_SECONDS and self.error is None:
             self.error = GputopError("the metrics source has stopped answering.")
@@ -48,4 +50,4 @@ class Latest(Generic[T]):
             raise
         except GputopError as error:
             self.error, self._failures = error, self._failures + 1
-            self._due_at = time.monotonic() + min(_MAX_PAUSE_SECONDS, 2 ** min(self._failures, 8))
+            self._retry_at = time.monotonic() + min(_MAX_PAUSE_SECONDS, 2 ** min(self._failures, 8))

@@ -28,6 +28,10 @@ def fatal(feed: Feed[Any], context: str) -> GputopError:
     return feed.error or GputopError(f"cannot list {feed.resource}")
 
 
+def stale_notice(error: GputopError) -> Notice:
+    return Notice("cluster-stale", f"showing the last known jobs: {error}", stale=True)
+
+
 def feed_notices(feeds: Iterable[Feed[Any]]) -> list[Notice]:
     denied: dict[str, list[str]] = defaultdict(list)
     failed: dict[str, list[str]] = defaultdict(list)
@@ -40,7 +44,7 @@ def feed_notices(feeds: Iterable[Feed[Any]]) -> list[Notice]:
         if feed.error is None or has_status(feed.error, 404):
             continue
         if feed.listed:
-            notices.setdefault("", Notice("cluster-stale", f"showing the last known jobs: {feed.error}", stale=True))
+            notices.setdefault("", stale_notice(feed.error))
         elif has_status(feed.error, 403):
             denied[_where(feed)].append(resource)
         else:

@@ -19,6 +19,7 @@ class Status(StrEnum):
 
 
 FINISHED = frozenset({Status.SUCCEEDED, Status.FAILED})
+JobKey = tuple[str, str]
 
 
 class KindName(Struct, frozen=True, gc=False):
@@ -123,7 +124,7 @@ class Job(Struct, frozen=True):
     idleness: Idleness | None = None
 
     @property
-    def key(self) -> tuple[str, str]:
+    def key(self) -> JobKey:
         return self.namespace, self.uid or self.full_name
 
     @property
@@ -133,3 +134,15 @@ class Job(Struct, frozen=True):
     @property
     def finished(self) -> bool:
         return self.status in FINISHED
+
+
+class Departure(Struct, frozen=True):
+    """A job that a live view listed until it finished or was deleted."""
+
+    job: Job
+    at: float
+    deleted: bool
+
+    @property
+    def status(self) -> str:
+        return "Deleted" if self.deleted else self.job.status.value

@@ -7,7 +7,7 @@ from msgspec import Struct
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.errors import Notice
 from kubectl_gputop.model.findings import Check, Criteria, Finding, Severity, Verdict
-from kubectl_gputop.model.jobs import Job, Usage
+from kubectl_gputop.model.jobs import Departure, Job, Usage
 from kubectl_gputop.model.nodes import ModelTotal, Node
 from kubectl_gputop.model.pods import NOTHING, Amount
 from kubectl_gputop.model.selectors import Selector
@@ -69,6 +69,7 @@ class Report(Struct, frozen=True):
     doubts: tuple[str, ...] = ()
     """Why `check` or `idle` could not see everything."""
     steps: tuple[Step, ...] = ()
+    departed: tuple[Departure, ...] = ()
     unknown_jobs: tuple[Job, ...] = ()
     """Jobs that hold GPUs, with too few samples to say whether those are idle."""
 

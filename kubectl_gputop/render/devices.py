@@ -1,8 +1,9 @@
 """Tables of devices."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from kubectl_gputop.model.devices import HOT_CELSIUS, Device
+from kubectl_gputop.model.devices import HOT_CELSIUS, Device, Process
 from kubectl_gputop.model.reports import Report
 from kubectl_gputop.model.units import count, duration, some
 from kubectl_gputop.render import text
@@ -55,6 +56,35 @@ def device_table(devices: Sequence[Device], wide: bool, identities: bool = True)
         Column("NOTE", lambda d: Cell(d.error or "", Tone.WARN), any(d.error for d in devices), 3),
     ]
     return Table(columns, devices)
+
+
+class ProcessRow(NamedTuple):
+    device: Device
+    process: Process
+
+
+def _rank(row: ProcessRow) -> Cell:
+    rank, size = row.process.rank, row.process.world_size
+    return Cell("-", Tone.FAINT) if rank is None else Cell(str(rank) if size is None else f"{rank}/{size}")
+
+
+def process_table(devices: Sequence[Device]) -> Table[ProcessRow]:
+    rows = [ProcessRow(device, process) for device in devices for process in device.processes or ()]
+    columns: list[Column[ProcessRow]] = [
+        Column("NODE", lambda row: text.known(row.device.node), priority=2),
+        Column("GPU", lambda row: gpu_cell(row.device), priority=1),
+        Column("PID", lambda row: text.known(row.process.pid)),
+        Column("USER", lambda row: text.known(row.process.user)),
+        Column(
+            "MEMORY",
+            lambda row: Cell(text.mebibytes(row.process.memory_used_bytes)),
+            order=lambda row: row.process.memory_used_bytes,
+        ),
+        Column("RANK", _rank, any(row.process.rank is not None for row in rows)),
+        Column("JOB", lambda row: Cell(row.process.job_id or "-"), any(row.process.job_id for row in rows)),
+        Column("COMMAND", lambda row: text.known(row.process.command)),
+    ]
+    return Table(columns, rows, trims_last=True)
 
 
 def sample_age(report: Report) -> str:

@@ -12,7 +12,7 @@ import msgspec
 
 from kubectl_gputop.model.devices import Device, Process
 from kubectl_gputop.model.findings import Finding
-from kubectl_gputop.model.jobs import Instance, Job, Period
+from kubectl_gputop.model.jobs import Departure, Instance, Job, Period
 from kubectl_gputop.model.nodes import ModelTotal, Node
 from kubectl_gputop.model.pods import Amount
 from kubectl_gputop.model.reports import Report
@@ -98,6 +98,17 @@ def job_item(job: Job, with_instances: bool = False) -> Document:
     if with_instances:
         item["instances"] = [instance_item(instance) for instance in job.instances]
     return item
+
+
+def departure_item(departure: Departure) -> Document:
+    job = departure.job
+    return {
+        "namespace": job.namespace,
+        "name": job.name,
+        "kind": job.kind.kind,
+        "status": departure.status,
+        "at": timestamp(departure.at),
+    }
 
 
 def _history(period: Period | None) -> Document:

@@ -81,6 +81,8 @@ def _period_table(instances: Sequence[Instance]) -> Table[Instance]:
 
 
 def period_blocks(report: Report, wide: bool) -> list[Block]:
+    if not report.jobs:
+        return []
     job = report.jobs[0]
     blocks: list[Block] = [*heading, Cell("")] if (heading := remarks(job)) else []
     blocks += [_period_table(job.instances) if job.instances else Cell("It has no pods."), Cell("")]

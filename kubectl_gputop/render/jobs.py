@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding, Severity
-from kubectl_gputop.model.jobs import Instance, Job, Status
+from kubectl_gputop.model.jobs import Departure, Instance, Job, Status
 from kubectl_gputop.model.pods import Amount
 from kubectl_gputop.model.reports import Report
-from kubectl_gputop.model.units import count, number
+from kubectl_gputop.model.units import count, duration, number
 from kubectl_gputop.render import text
 from kubectl_gputop.render.devices import gpu_cell, measure_columns, sample_age
 from kubectl_gputop.render.tables import Block, Column, Table
@@ -94,11 +94,20 @@ def totals(allocated: Amount, requested: Amount) -> str:
     return line
 
 
+def departure_line(departure: Departure, now: float) -> str:
+    job, fate = departure.job, "was deleted" if departure.deleted else departure.status.lower()
+    return f"{job.kind.kind} {job.namespace}/{job.name} {fate} {duration(now - departure.at)} ago."
+
+
+def _departures(report: Report) -> list[Block]:
+    return [Cell(departure_line(departure, report.now), Tone.FAINT) for departure in report.departed[-5:]]
+
+
 def job_blocks(report: Report, wide: bool) -> list[Block]:
     if not report.jobs:
-        return []
+        return _departures(report)
     summary = f"Total: {totals(report.allocated, report.requested)}.{sample_age(report)}"
-    return [job_table(report, wide), Cell(""), Cell(summary)]
+    return [job_table(report, wide), Cell(""), *_departures(report), Cell(summary)]
 
 
 def instance_rows(instances: Sequence[Instance]) -> list[InstanceRow]:
@@ -179,7 +188,7 @@ def remarks(job: Job) -> list[Cell]:
 
 
 def detail_blocks(report: Report, wide: bool) -> list[Block]:
-    blocks: list[Block] = []
+    blocks = _departures(report)
     for job in report.jobs:
         if heading := remarks(job):
             blocks += [*heading, Cell("")]

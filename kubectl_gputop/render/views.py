@@ -70,16 +70,22 @@ def _instance_records(report: Report) -> list[Document]:
     return records
 
 
+def _job_list(report: Report, with_instances: bool = False) -> Document:
+    items = [job_item(job, with_instances) for job in report.jobs]
+    departed = [documents.departure_item(departure) for departure in report.departed]
+    return envelope("JobList", report, items, totals=job_totals(report)) | ({"departed": departed} if departed else {})
+
+
 JOBS = View(
     job_blocks,
-    lambda report: envelope("JobList", report, [job_item(job) for job in report.jobs], totals=job_totals(report)),
+    _job_list,
     lambda report: (job.full_name for job in report.jobs),
     blank_job,
     "No GPU jobs found",
 )
 JOB_DETAIL = View(
     detail_blocks,
-    lambda report: envelope("JobList", report, [job_item(job, True) for job in report.jobs], totals=job_totals(report)),
+    lambda report: _job_list(report, with_instances=True),
     JOBS.names,
     lambda: {"namespace": None, "job": None, "instance": None, **device_item(Device())},
     records=_instance_records,

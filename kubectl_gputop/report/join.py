@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import FRESH_SECONDS, Holder, PodKey
 from kubectl_gputop.model.errors import Notice
-from kubectl_gputop.model.jobs import Instance, Job
+from kubectl_gputop.model.jobs import Instance, Job, JobKey
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.units import count, duration, some
@@ -15,13 +15,23 @@ from kubectl_gputop.report.usage import silent_devices, summarize
 
 
 class Join:
-    def __init__(self, samples: Samples, nodes: Sequence[Node], pods: Sequence[Pod]) -> None:
+    def __init__(
+        self, samples: Samples, nodes: Sequence[Node], pods: Sequence[Pod], earlier: "Join | None" = None
+    ) -> None:
         self.samples = samples
+        # A live view's next frame has mostly the same jobs and samples.
+        self._before = earlier._joined if earlier and earlier.samples is samples else {}
+        self._joined: dict[JobKey, tuple[Job, Job]] = {}
         self.names = NodeNames(nodes, pods)
         self.nodes = {node.name: node for node in nodes}
         self._tenants: Mapping[PodKey, Pod] = {pod.key: pod for pod in pods if pod.ask and pod.holding}
 
     def job(self, job: Job) -> Job:
+        before = self._before.get(job.key)
+        self._joined[job.key] = before if before and before[0] is job else (job, self._job(job))
+        return self._joined[job.key][1]
+
+    def _job(self, job: Job) -> Job:
         instances = tuple(self._instance(job, one) if one.allocated else one for one in job.instances)
         # Pods that share a DRA claim miss the same devices.
         silent = sum(

@@ -1,0 +1,43 @@
+"""Lines of the live screen, as styled pieces of text."""
+
+from collections.abc import Sequence
+
+from rich.cells import cell_len, chop_cells, set_cell_size
+
+from kubectl_gputop.render.text import Cell, printable
+
+Span = tuple[str, str]
+"""Text and its rich style. The text is never read as markup."""
+Line = list[Span]
+
+
+def line_of(cell: Cell) -> Line:
+    return [(printable(cell.text), cell.tone.value)]
+
+
+def fitted(text: str, width: int) -> str:
+    """Padded or cut to exactly this many cells."""
+    return set_cell_size(text, width) if cell_len(text) <= width else set_cell_size(text, max(0, width - 1)) + "…"
+
+
+def wrapped(cell: Cell, width: int, most: int) -> list[Line]:
+    lines = [""]
+    for word in printable(cell.text).split(" "):
+        if lines[-1] and cell_len(lines[-1]) + 1 + cell_len(word) > width:
+            lines += chop_cells(word, max(2, width)) or [""]
+        else:
+            lines[-1] += f" {word}" if lines[-1] else word
+    if len(lines) > most:
+        lines[most - 1 :] = [fitted(" ".join(lines[most - 1 :]), width)]
+    return [[(line, cell.tone.value)] for line in lines]
+
+
+def bar(percent: float | None, width: int, style: str) -> Line:
+    if percent is None:
+        return [(" " * width, "")]
+    filled = min(width, round(percent / 100 * width))
+    return [("━" * filled, style), ("─" * (width - filled), "dim")]
+
+
+def plain(line: Sequence[Span]) -> str:
+    return "".join(text for text, _ in line)

@@ -1,0 +1,33 @@
+"""`make picture`: the live screen on the demo's cluster, as the README shows it."""
+
+import asyncio
+import re
+from pathlib import Path
+
+from kubectl_gputop.collect.collector import Collector
+from kubectl_gputop.collect.live import Live
+from kubectl_gputop.demo.cluster import demo_cluster
+from kubectl_gputop.demo.metrics import DemoSource
+from kubectl_gputop.discovery.resources import GpuResources
+from kubectl_gputop.model.findings import Criteria
+from kubectl_gputop.model.reports import Question
+from kubectl_gputop.render.board import Board
+from kubectl_gputop.render.pages import JobsPage
+from kubectl_gputop.render.screen import Top
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+
+
+async def draw(name: str, size: tuple[int, int], *keys: str) -> None:
+    live = Live(Collector(demo_cluster(), DemoSource(), Question(criteria=Criteria()), GpuResources(())))
+    app = Top(Board(live.frame(), [JobsPage()]), live.frame, 0.5)
+    async with app.run_test(size=size) as pilot:
+        await pilot.press(*keys)
+        await pilot.pause(3)
+        picture = app.export_screenshot(title="kubectl gputop -A --refresh --demo", simplify=True)
+    # The export would fetch its font from the web.
+    (DOCS / name).write_text(re.sub(r"@font-face \{.*?\}|<!--.*?-->", "", picture, flags=re.DOTALL))
+
+
+asyncio.run(draw("jobs.svg", (126, 15)))
+asyncio.run(draw("job.svg", (126, 21), "enter", *["down"] * 6))

@@ -1,0 +1,56 @@
+"""`--refresh` on the cluster's good and bad days."""
+
+import signal
+
+from kubectl_gputop.demo import objects
+from tests.support import ago, gpu, pod
+
+
+def duty(frame):
+    return frame.items[0]["dutyCyclePercent"]
+
+
+def test_changes_arrive_by_watch_and_departures_are_told(plane, api, prometheus, gputop):
+    def asked(prefix):
+        return sum(request.startswith(prefix) for request in plane.requests())
+
+    first, second = api.create(pod("default/first", 1), pod("default/second", 1))
+    prometheus.publish(gpu("default/first"))
+    with gputop.live("-A") as frames, gputop.live("job second") as one:
+        frames.until(lambda frame: len(frame.items) == 2)
+        one.until(lambda frame: frame.items)
+        lists = asked("list /api/v1/pods")
+        api.create(pod("default/third", 4))
+        frames.until(lambda frame: frame.json["totals"]["allocatedGpus"] == 6)
+        api.set_status(first, objects.finish(first, ago(0))["status"])
+        api.delete(second)
+        frame = frames.until(lambda frame: list(frame.named) == ["third"])
+        assert {job["name"]: job["status"] for job in frame.json["departed"]} == {
+            "first": "Succeeded",
+            "second": "Deleted",
+        }
+        assert one.until(lambda frame: not frame.items).warnings == ["gone"]
+        api.create(pod("default/second", 2))
+        assert one.until(lambda frame: frame.items).items[0]["allocatedGpus"] == 2
+        assert asked("list /api/v1/pods") == lists
+
+
+def test_the_view_outlives_a_stall_and_restarts_of_both_servers(plane, api, prometheus, gputop, cleanup):
+    api.create(pod("default/train", 2))
+    prometheus.publish(gpu("default/train", duty=42))
+    with gputop.live("-A --request-timeout 3s --prometheus-url", prometheus.url) as frames:
+        frames.until(lambda frame: duty(frame) == 42 and not frame.json["stale"])
+        prometheus.server.stop()
+        try:
+            plane.apiserver.process.send_signal(signal.SIGSTOP)
+            assert "did not answer" in str(frames.until(lambda frame: "cluster-stale" in frame.warnings).json)
+            plane.apiserver.stop()
+            frame = frames.until(lambda frame: {"cluster-stale", "metrics-stale"} <= {*frame.warnings})
+            assert (duty(frame), frame.items[0]["allocatedGpus"], frame.json["stale"]) == (42, 2, True)
+        finally:
+            plane.apiserver.stop()
+            plane.apiserver.start()
+            prometheus.server.start()
+        api.create(pod("default/later", 1, age=0))
+        prometheus.publish(gpu("default/train", duty=77))
+        frames.until(lambda frame: (len(frame.items), duty(frame), frame.json["stale"]) == (2, 77, False))
