@@ -11,7 +11,8 @@ from kubectl_gputop.model.reports import Question
 @click.command(cls=flags.Command)
 @click.option("--node", "nodes", metavar="NAME", multiple=True, help="Only this node's; repeatable.")
 @flags.unused_scope
-@flags.output(*flags.FORMATS)
+@flags.log
+@flags.output(*flags.FORMATS, "pci-map")
 @flags.refresh
 @flags.cluster
 def device(nodes: tuple[str, ...], **given: Any) -> None:
@@ -20,9 +21,13 @@ def device(nodes: tuple[str, ...], **given: Any) -> None:
     \b
     Examples:
       kubectl gputop device --node gpu-07
+      kubectl gputop device -o pci-map
+      kubectl gputop device --refresh --log gpus.csv
     """
+    from kubectl_gputop.cli.log import Log
     from kubectl_gputop.cli.session import Session
     from kubectl_gputop.render import views
 
     names = tuple(name for listed in nodes for name in listed.split(","))
-    Session(given).present(Question(node_names=names, hardware=True, temperatures=True), views.DEVICES)
+    question = Question(node_names=names, hardware=True, temperatures=True)
+    Session(given).present(question, views.DEVICES, Log(given["log"]).record if given["log"] else lambda report: report)

@@ -149,6 +149,10 @@ def scope(command: F) -> F:
     )(command)
 
 
+def log(command: F) -> F:
+    return _group("Output", _flag("--log", metavar="FILE", help="Append a CSV line for each GPU and sample."))(command)
+
+
 def idleness(command: F) -> F:
     return _group(
         "Options",

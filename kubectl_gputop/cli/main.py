@@ -17,7 +17,7 @@ from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.render.text import printable
 
 PROGRAM = "kubectl gputop"
-COMMANDS = ("job", "node", "device", "idle", "check", "doctor")
+COMMANDS = ("job", "node", "device", "host", "idle", "check", "doctor")
 PLURALS = {"jobs": "job", "nodes": "node", "devices": "device", "hosts": "host"}
 
 

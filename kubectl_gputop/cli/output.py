@@ -1,6 +1,7 @@
 """Prints a report once, or again and again."""
 
 import contextlib
+import logging
 import os
 import select
 import shutil
@@ -21,6 +22,19 @@ from kubectl_gputop.render.text import Tone, printable
 from kubectl_gputop.render.views import View, render
 
 _SPINNER_DELAY_SECONDS = 1
+
+
+def start_logging(flags: dict[str, Any]) -> None:
+    """Only our own log: the libraries' may quote headers."""
+    logging.getLogger().addHandler(logging.NullHandler())
+    if flags["verbosity"] > 0:
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(relativeCreated)6.0fms %(message)s"))
+        log = logging.getLogger("kubectl_gputop")
+        log.handlers = [handler]
+        log.setLevel(logging.INFO if flags["verbosity"] == 1 else logging.DEBUG)
+    if flags["demo"]:
+        click.echo("This is a simulated cluster (--demo): no number here was measured.", err=True)
 
 
 def is_terminal(stream: TextIO | None) -> bool:

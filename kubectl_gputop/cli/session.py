@@ -1,8 +1,9 @@
 """From flags to a cluster and a metrics source."""
 
-import logging
 import os
 import re
+import shlex
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -10,13 +11,17 @@ import click
 from click.core import ParameterSource
 from msgspec.structs import replace
 
-from kubectl_gputop.cli.output import Printer
+from kubectl_gputop.cli.output import Printer, start_logging
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.live import Live
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.kube.cluster import Cluster, connect
+from kubectl_gputop.kube.http import HttpTransport
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags
 from kubectl_gputop.metrics.access import PrometheusAccess, PrometheusFlags
+from kubectl_gputop.metrics.exporters import Exporters
+from kubectl_gputop.metrics.fallback import Fallback
+from kubectl_gputop.metrics.recorder import Recorder
 from kubectl_gputop.metrics.source import MetricsSource, NoSource
 from kubectl_gputop.model.errors import UsageError
 from kubectl_gputop.model.reports import Question, Report
@@ -24,6 +29,7 @@ from kubectl_gputop.render.views import View
 
 # kubectl's 0 means no limit, and here every wait has one.
 _LONGEST_TIMEOUT_SECONDS = 3600
+_MOST_FALLBACK_NODES = 50
 
 
 class Session:
@@ -31,9 +37,7 @@ class Session:
         self.flags = flags
         self.timeout: float = flags["request_timeout"] or _LONGEST_TIMEOUT_SECONDS
         self._context = click.get_current_context()
-        _set_up_logging(flags["verbosity"])
-        if flags["demo"]:
-            click.echo("This is a simulated cluster (--demo): no number here was measured.", err=True)
+        start_logging(flags)
 
     @cached_property
     def cluster(self) -> Cluster:
@@ -87,7 +91,32 @@ class Session:
             from kubectl_gputop.demo.metrics import DemoSource
 
             return DemoSource()
-        return PrometheusAccess(self.cluster, self.prometheus_flags)
+        if self.flags["source"] in ("exec", "exporter"):
+            return self._direct_source(live)
+        prometheus = PrometheusAccess(self.cluster, self.prometheus_flags)
+        exporters = self._direct_source(live, _MOST_FALLBACK_NODES) if self.flags["source"] == "auto" else None
+        return Fallback(prometheus, exporters, self._alternative())
+
+    def _direct_source(self, live: bool, most_nodes: int | None = None) -> MetricsSource:
+        transport = self.cluster.transport
+        source: MetricsSource = Exporters(transport, most_nodes)
+        if self.flags["source"] == "exec" and isinstance(transport, HttpTransport):
+            from kubectl_gputop.metrics.containers import Containers
+
+            source = Containers(transport)
+        return Recorder(source, transport.now) if live else source
+
+    def _alternative(self) -> str:
+        """This command with a source that needs no Prometheus. It is rebuilt, as the typed one may hold a token."""
+        command, params = self._context.command.name or "job", self._context.params
+        words = [command, *filter(None, [params.get("target"), *params.get("names", ())])]
+        if command in ("node", "device") or not (namespace := self.namespace):
+            words += ["-A"] * (command not in ("node", "device")) + ["--source", "exporter"]
+        else:
+            words += ["-n", namespace, "--source", "exec"]
+        for name in ("context", "kubeconfig"):
+            words += [f"--{name}", self.flags[name]] if self.flags[name] else []
+        return f"kubectl gputop {shlex.join(words)}"
 
     @property
     def resources(self) -> GpuResources:
@@ -96,24 +125,17 @@ class Session:
     def collector(self, question: Question, live: bool = False) -> Collector:
         return Collector(self.cluster, self.source(live), question, self.resources, live)
 
-    def present(self, question: Question, view: View) -> Report | None:
+    def present(
+        self, question: Question, view: View, observe: Callable[[Report], Report] = lambda report: report
+    ) -> Report | None:
         """Gives the report, unless it was a live view."""
         printer = Printer(view, self.flags)
         if not printer.live:
-            return printer.once(self.collector(question).report)
+            collector = self.collector(question)
+            return printer.once(lambda: observe(collector.report()))
         instance = question.instance
         if printer.interactive and not question.since_seconds:  # The user may go anywhere from there.
             question = replace(question, instance=None, temperatures=True)
-        printer.follow(Live(self.collector(question, live=True)).frame, instance)
+        live = Live(self.collector(question, live=True))
+        printer.follow(lambda focus: observe(live.frame(focus)), instance)
         return None
-
-
-def _set_up_logging(verbosity: int) -> None:
-    """Only our own log: the libraries' may quote headers."""
-    logging.getLogger().addHandler(logging.NullHandler())
-    if verbosity > 0:
-        handler = logging.StreamHandler()
-        handler.setFormatter(logging.Formatter("%(relativeCreated)6.0fms %(message)s"))
-        log = logging.getLogger("kubectl_gputop")
-        log.handlers = [handler]
-        log.setLevel(logging.INFO if verbosity == 1 else logging.DEBUG)

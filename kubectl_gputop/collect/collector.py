@@ -14,9 +14,10 @@ from kubectl_gputop.model.devices import Metrics
 from kubectl_gputop.model.errors import GputopError, Notice
 from kubectl_gputop.model.findings import CheckStatus
 from kubectl_gputop.model.jobs import Job, Period
+from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.reports import Purpose, Question, Report
-from kubectl_gputop.report.answer import answer
+from kubectl_gputop.report.answer import answer, touched
 from kubectl_gputop.report.evidence import Evidence
 from kubectl_gputop.report.idleness import idle_report
 from kubectl_gputop.report.join import Join
@@ -144,9 +145,22 @@ class Collector:
             question.temperatures,
             health=question.criteria is not None,
             presence=self._checking,
+            hardware=question.hardware,
             pods=self._gpu_pods,
+            exporters=self._exporters,
         )
         return Samples(self._source.read(scope), self.now())
 
     def _gpu_pods(self) -> Sequence[Pod]:
-        return [pod for pod in self._inventory.pods() if pod.ask and pod.holding]
+        return touched(self._question, *self._jobs_and_nodes())[0]
+
+    def _jobs_and_nodes(self) -> tuple[Sequence[Job], Sequence[Node]]:
+        world = self._inventory.world()
+        return world.jobs, world.nodes or ()
+
+    def _exporters(self) -> Sequence[Pod]:
+        nodes = touched(self._question, *self._jobs_and_nodes())[1]
+        exporters = self._inventory.exporters() if nodes else []
+        if nodes and not exporters:
+            raise GputopError("no running pod looks like a GPU exporter.")
+        return [pod for pod in exporters if pod.node in nodes]

@@ -14,6 +14,7 @@ from kubectl_gputop.kube.access import Permission, get_json, user_name
 from kubectl_gputop.kube.catalog import Catalog
 from kubectl_gputop.kube.cluster import Cluster
 from kubectl_gputop.metrics.access import PrometheusAccess, explain, is_proxy_denied
+from kubectl_gputop.metrics.fallback import Fallback
 from kubectl_gputop.metrics.finder import Probe
 from kubectl_gputop.metrics.source import MetricsSource
 from kubectl_gputop.model.devices import FRESH_SECONDS
@@ -59,8 +60,8 @@ def examine(cluster: Cluster, namespace: str | None, source: MetricsSource, reso
         return replace(report, steps=(*steps, Step("api-server", False, str(error), fix)))
     custom = some(sorted({resource.name.kind for resource in served}), 30)
     steps.append(Step("job kinds", True, f"{custom}, and the built-in ones" if custom else "only the built-in ones"))
-    if isinstance(source, PrometheusAccess):
-        steps += _search_steps(cluster, source, user)
+    if isinstance(source, Fallback):
+        steps += _search_steps(cluster, source.prometheus, user)
     cannot_list = {step.step for step in steps if step.ok is False}
     question = Question(namespace, hardware=not namespace and "list nodes" not in cannot_list)
     try:
@@ -71,6 +72,8 @@ def examine(cluster: Cluster, namespace: str | None, source: MetricsSource, reso
         steps.append(Step("samples", None if "list pods" in cannot_list else False, str(error), "Try again."))
     else:
         report = replace(report, source=seen.report.source, sample_age_seconds=seen.report.sample_age_seconds)
+        if seen.metrics.source == "exporter" and not seen.metrics.notices:  # There is no Prometheus to mend.
+            steps = [replace(step, ok=True) if step.step == "prometheus" else step for step in steps]
         steps += _sample_steps(seen, explained="prometheus" in cannot_list)
     return replace(report, steps=tuple(steps))
 

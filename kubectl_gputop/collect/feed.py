@@ -105,7 +105,13 @@ class Feed(Generic[R]):
     def _watch(self, version: str, stop: threading.Event) -> None:
         try:
             for change in self._cluster.watch(
-                self.resource, self.namespace, self._item_type, self._read, version, self._metadata_only
+                self.resource,
+                self.namespace,
+                self._item_type,
+                self._read,
+                version,
+                self._metadata_only,
+                **self._filters,
             ):
                 self._version = change.version
                 self._set_error(None)

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.collect.feed import Feed, Heartbeat
 from kubectl_gputop.collect.problems import fatal, feed_notices, stale_notice
+from kubectl_gputop.collect.targets import ExporterPods, is_exporter
 from kubectl_gputop.discovery.claims import Claims, read_claim, read_slice
 from kubectl_gputop.discovery.jobs import JobBuilder, Objects, find_trees
 from kubectl_gputop.discovery.kinds import KINDS
@@ -53,7 +54,8 @@ class World(Struct, frozen=True):
 class Inventory:
     def __init__(self, cluster: Cluster, question: Question, resources: GpuResources, live: bool = False) -> None:
         self._cluster, self._question, self._resources, self._live = cluster, question, resources, live
-        self._stop = threading.Event()
+        self._stop, self._lock = threading.Event(), threading.Lock()
+        self._exporters = ExporterPods(self._open_pods, question.namespace) if question.namespace else None
         self._feeds: dict[GroupKind, Feed[Any]] = {}
         self._owners: list[Feed[Workload]] = []
         self._companion_feeds: list[Feed[Any]] = []
@@ -89,6 +91,9 @@ class Inventory:
     ) -> Feed[Any]:
         feed = Feed(self._cluster, resource, self._question.namespace, item_type, read, bare, **filters)
         self._feeds[resource.name.group, resource.name.kind] = feed
+        return self._followed(feed)
+
+    def _followed(self, feed: Feed[Any]) -> Feed[Any]:
         if self._live:
             spawn(feed.follow, self._stop)
         return feed
@@ -140,12 +145,20 @@ class Inventory:
             raise fatal(self._pods, self._cluster.context)
         return pods
 
+    def exporters(self) -> list[Pod]:
+        return self._exporters.find() if self._exporters else list(filter(is_exporter, self.pods()))
+
+    def _open_pods(self, namespace: str | None, selector: str) -> Feed[Pod]:
+        read = partial(read_pod, self._resources)
+        return self._followed(Feed(self._cluster, PODS, namespace, PodObject, read, labelSelector=selector))
+
     def world(self) -> World:
-        self._discover()
-        changes = sum(feed.changes for feed in self._feeds.values())
-        if self._built is None or self._built[0] != changes:
-            self._built = changes, self._build()
-        return self._built[1]
+        with self._lock:  # A source of samples may ask too, from its own thread.
+            self._discover()
+            changes = sum(feed.changes for feed in self._feeds.values())
+            if self._built is None or self._built[0] != changes:
+                self._built = changes, self._build()
+            return self._built[1]
 
     def _build(self) -> World:
         pods = self.pods()

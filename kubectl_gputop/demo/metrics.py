@@ -2,12 +2,14 @@
 
 import time
 
+from msgspec.structs import replace
+
 from kubectl_gputop.demo.gpus import COLLECTION_SECONDS, Gpu
 from kubectl_gputop.demo.scenario import Scenario
 from kubectl_gputop.metrics.dialects import DIALECTS
 from kubectl_gputop.metrics.series import HEALTH, Series, identify, to_readings
 from kubectl_gputop.metrics.source import Scope
-from kubectl_gputop.model.devices import HistoryQuery, Metrics, Quantity, Reducer, Trace
+from kubectl_gputop.model.devices import Device, HistoryQuery, Metrics, Quantity, Reducer, Trace
 
 _DCGM = DIALECTS[0]
 
@@ -48,3 +50,10 @@ def _reduced(gpu: Gpu, query: HistoryQuery, end: float) -> float:
     """The step's last sample stands for it, or the highest of a few."""
     probes = range(4 if query.reducer is Reducer.MAX and query.step_seconds > 60 else 1)
     return max(gpu.sample(end - query.step_seconds * part / 4).get(query.quantity, 0) for part in probes)
+
+
+def demo_host(name: str | None) -> list[Device]:
+    """The GPUs of one of the demo's nodes, as if it were a machine by itself."""
+    devices = [reading.device for reading in DemoSource().read(Scope()).readings]
+    node = name if any(device.node == name for device in devices) else "gpu-10"
+    return [replace(device, node=name or node) for device in devices if device.node == node]

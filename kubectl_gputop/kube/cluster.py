@@ -143,9 +143,11 @@ class Cluster:
         read: Callable[[T], R],
         version: str,
         metadata_only: bool = False,
+        **filters: str,
     ) -> Iterator[Change[R]]:
         """Changes after `version`, until the server ends the watch. Status 410 means: list again."""
         params = {
+            **filters,
             "watch": "true",
             "resourceVersion": version,
             "allowWatchBookmarks": "true",

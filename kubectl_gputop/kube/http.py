@@ -3,13 +3,14 @@
 import contextlib
 import logging
 import re
+import socket
 import threading
 import time
 import zlib
 from collections.abc import Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from http.client import HTTPException
-from typing import Protocol
+from typing import Any, Protocol, cast
 from urllib.parse import urlencode, urlsplit
 
 import msgspec
@@ -26,7 +27,7 @@ MAX_REPLY_BYTES = 256 * MIB
 MAX_EVENT_BYTES = 16 * MIB
 _RETRY_PAUSES = (0.1, 0.4)
 _RETRY_STATUSES = (429, 500, 502, 503, 504)
-_NETWORK_ERRORS = (urllib3.exceptions.HTTPError, HTTPException, OSError, zlib.error)
+NETWORK_ERRORS = (urllib3.exceptions.HTTPError, HTTPException, OSError, zlib.error)
 # The Date header has whole seconds and arrives late, so smaller differences are noise.
 _SKEW_NOISE_SECONDS = 10
 
@@ -103,7 +104,7 @@ class HttpTransport:
             try:
                 reply, content = self._exchange(target, sent, body, credential, deadline, max_bytes)
             except TimeoutError:
-                raise self._timed_out(limit) from None
+                raise self.timed_out(limit) from None
             except _BrokenConnectionError as error:
                 failure = error
             else:
@@ -148,19 +149,33 @@ class HttpTransport:
                 with contextlib.suppress(OSError, ValueError, RuntimeError):
                     reply.shutdown()
             raise
-        except _NETWORK_ERRORS as error:
-            raise self._network_failure(error) from error
+        except NETWORK_ERRORS as error:
+            raise self.network_failure(error) from error
         shown = target if log.isEnabledFor(logging.DEBUG) else target.partition("?")[0]
         log.info("%s %s, %d bytes in %.3fs", shown, opened[0].status, len(content), time.monotonic() - started)
         return opened[0], content
 
-    def _open(
-        self, target: str, headers: Pairs, body: bytes | None, credential: Credential, timeout: float
-    ) -> urllib3.BaseHTTPResponse:
+    def _pool_for(self, credential: Credential) -> urllib3.HTTPConnectionPool:
         with self._lock:
             if self._pool is None or self._pool[0] != credential.certificate_pem:
                 self._pool = credential.certificate_pem, open_pool(self.route, credential.certificate_pem)
-            pool = self._pool[1]
+            return self._pool[1]
+
+    def open_socket(self, credential: Credential) -> socket.socket:
+        """A connection for another protocol. urllib3 has no public way to lend one."""
+        pool = self._pool_for(credential)
+        connection: Any = pool._new_conn()
+        connection.timeout = self.timeout
+        if pool.proxy and self.address.startswith("https:"):
+            pool._prepare_proxy(connection)
+        else:
+            connection.connect()
+        return cast(socket.socket, connection.sock)
+
+    def _open(
+        self, target: str, headers: Pairs, body: bytes | None, credential: Credential, timeout: float
+    ) -> urllib3.BaseHTTPResponse:
+        pool = self._pool_for(credential)
         sent = urllib3.HTTPHeaderDict(self.headers)
         sent.update(headers)
         if credential.authorization:
@@ -218,15 +233,15 @@ class HttpTransport:
                     yield from whole
                     if len(unfinished) > MAX_EVENT_BYTES:
                         raise GputopError(f"{self.address} sent an event of more than {MAX_EVENT_BYTES // MIB} MiB")
-        except _NETWORK_ERRORS as error:
-            raise self._network_failure(error) from error
+        except NETWORK_ERRORS as error:
+            raise self.network_failure(error) from error
 
-    def _timed_out(self, limit: float) -> GputopError:
+    def timed_out(self, limit: float) -> GputopError:
         return TimedOutError(
             f"{self.address} did not answer in {limit:g}s. Check the network, or raise --request-timeout."
         )
 
-    def _network_failure(self, error: Exception) -> GputopError:
+    def network_failure(self, error: Exception) -> GputopError:
         cause: BaseException = error
         while deeper := cause.__cause__ or next((a for a in cause.args if isinstance(a, Exception)), None):
             cause = deeper
@@ -246,11 +261,11 @@ class HttpTransport:
             elsewhere = re.sub(r"//[^/]*@|[?#].*", "", reply.headers.get("Location", "another address"))
             said = f"a redirect to {elsewhere}, which is not followed. Is a login page in the way?"
         else:
-            said = _explanation(content) or reply.reason or ""
+            said = explanation(content) or reply.reason or ""
         return HttpError(reply.status, f"{self.address} answered {reply.status}: {said}")
 
 
-def _explanation(content: bytes) -> str:
+def explanation(content: bytes) -> str:
     """The message in an error reply of Kubernetes or Prometheus."""
     try:
         document = msgspec.json.decode(content)

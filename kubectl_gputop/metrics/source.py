@@ -1,12 +1,18 @@
 """What every source of samples offers."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
 from kubectl_gputop.model.devices import HistoryQuery, Metrics, Trace
+from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.threads import gather
+
+T = TypeVar("T")
+R = TypeVar("R")
+_AT_ONCE = 64
 
 
 class Scope(Struct, frozen=True):
@@ -14,6 +20,7 @@ class Scope(Struct, frozen=True):
 
     namespace: str | None = None
     temperatures: bool = False
+    hardware: bool = False
     health: bool = False
     presence: bool = False
     """Tell a health metric that is all fine from one that is not exported."""
@@ -24,8 +31,9 @@ class Scope(Struct, frozen=True):
 
 
 class MetricsSource(Protocol):
-    refresh_seconds: float
-    """How soon a new read can bring anything new."""
+    @property
+    def refresh_seconds(self) -> float:
+        """How soon a new read can bring anything new."""
 
     def read(self, scope: Scope) -> Metrics: ...
 
@@ -40,3 +48,19 @@ class NoSource:
 
     def history(self, query: HistoryQuery) -> list[Trace]:
         return []
+
+
+def ask_each(ask: Callable[[T], R], targets: Sequence[T]) -> tuple[list[R], list[tuple[T, GputopError]]]:
+    """The answers of those that gave one, and the errors of the others."""
+
+    def attempt(target: T) -> R | GputopError:
+        try:
+            return ask(target)
+        except GputopError as error:
+            return error
+
+    outcomes = list(zip(targets, gather(attempt, targets, _AT_ONCE), strict=True))
+    return (
+        [outcome for _, outcome in outcomes if not isinstance(outcome, GputopError)],
+        [(target, outcome) for target, outcome in outcomes if isinstance(outcome, GputopError)],
+    )

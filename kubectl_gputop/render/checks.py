@@ -105,7 +105,7 @@ CHECK = View(
     _finding_list,
     lambda report: (finding.id for finding in report.findings),
     lambda: finding_item(Finding("", Severity.INFO, "", "")),
-    formats={"junit": _junit},
+    formats={"junit": lambda report, _: _junit(report)},
 )
 DOCTOR = View(
     _doctor_blocks,

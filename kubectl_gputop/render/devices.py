@@ -12,6 +12,8 @@ from kubectl_gputop.render.text import Cell, Tone
 
 
 def gpu_cell(device: Device) -> Cell:
+    if device.scheduler_id:
+        return Cell(device.scheduler_id)
     if device.index is None and device.mig_instance is None:
         return Cell(text.NA, Tone.FAINT) if not device.shared else Cell("shared")
     remarks = [remark for remark in (device.mig_profile, "shared" if device.shared else None) if remark]
@@ -49,7 +51,7 @@ def device_table(devices: Sequence[Device], wide: bool, identities: bool = True)
         Column("GPU", gpu_cell),
         Column("MODEL", lambda d: text.known(d.model), priority=4),
         *measure_columns(),
-        Column("FAN", lambda d: text.known(d.fan_percent, "%"), wide, 7),
+        Column("FAN", lambda d: text.known(d.fan_percent, "%"), wide or any(d.fan_percent for d in devices), 7),
         Column("UUID", lambda d: text.known(d.uuid), wide or (identities and any(d.uuid for d in devices)), 6),
         Column("PCI-BUS-ID", lambda d: text.known(d.pci_bus_id), wide or identities, 5),
         Column("HOLDER", _holder, held, 1),
@@ -99,3 +101,18 @@ def device_blocks(report: Report, wide: bool) -> list[Block]:
     summary = f"Total: {count(len(report.devices), 'device')}, {held} held, {free} free"
     summary += f", {unknown} unknown." if unknown else "."
     return [device_table(report.devices, wide), Cell(""), Cell(summary + sample_age(report))]
+
+
+def host_blocks(report: Report, wide: bool) -> list[Block]:
+    if not (devices := report.devices):
+        return []
+    blocks: list[Block] = [device_table(devices, wide)]
+    if any(device.processes is not None for device in devices):
+        processes = process_table(devices)
+        blocks += [Cell(""), processes if processes.rows else Cell("nvidia-smi lists no processes.")]
+    found = [device for device in devices if device.card]
+    slices = sum(device.mig_instance is not None for device in found)
+    summary = count(len(found) - slices, "GPU") + (f" and {count(slices, 'MIG slice')}" if slices else "")
+    summary += f" on {count(len({device.node for device in found}), 'machine')}"
+    summary += f"; {len(devices) - len(found)} gave no answer" if len(found) < len(devices) else ""
+    return [*blocks, Cell(""), Cell(f"Total: {summary}.{sample_age(report)}")]

@@ -164,9 +164,21 @@ def device_item(device: Device) -> Document:
         "fanPercent": rounded(device.fan_percent),
         "holders": [{"namespace": h.namespace, "pod": h.pod, "job": h.job, "user": h.user} for h in device.holders],
     }
+    if device.scheduler_id:
+        item["condorId"] = device.scheduler_id
     if device.processes is not None:
         item["processes"] = [process_item(process) for process in device.processes]
     return item
+
+
+def pci_map(devices: Iterable[Device]) -> Document:
+    """nvidia-smi's plain table has no UUID, so there the index stands in."""
+    machines: Document = {}
+    for device in devices:
+        name = device.scheduler_id or device.uuid or device.index
+        if device.pci_bus_id and name is not None:
+            machines.setdefault(device.node or "unknown", {})[str(name)] = device.pci_bus_id
+    return machines
 
 
 def process_item(process: Process) -> Document:

@@ -40,7 +40,7 @@ class Sheet:
             self._entries.sort(key=lambda entry: natural_order(entry[1][at].text), reverse=self._reverse)
 
     def _lay_out(self, width: int, ends_in_prose: bool) -> None:
-        """Gives up, in this order: long bars, minor columns, all bars but the first, the ends of names, more columns."""
+        """Gives up, in this order: long bars, minor columns, all bars but the first, the ends of names, the rest."""
         self._measured: list[int] = []
         self._widths = widths = dict[int, int]()
         for at in range(len(self.columns)):

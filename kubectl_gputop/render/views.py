@@ -10,7 +10,7 @@ from kubectl_gputop.model.jobs import Idleness, Job, KindName
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.reports import Report
 from kubectl_gputop.render import documents
-from kubectl_gputop.render.devices import device_blocks
+from kubectl_gputop.render.devices import device_blocks, host_blocks
 from kubectl_gputop.render.documents import Document, device_item, envelope, flatten, job_item, job_totals
 from kubectl_gputop.render.history import idle_blocks, period_blocks
 from kubectl_gputop.render.jobs import detail_blocks, instance_rows, job_blocks
@@ -29,12 +29,13 @@ class View(Struct, frozen=True):
     """Said on stderr in place of an empty table."""
     records: Callable[[Report], list[Document]] | None = None
     """CSV records, where they are not the document's items."""
-    formats: dict[str, Callable[[Report], str]] = {}
+    formats: dict[str, Callable[[Report, bool], str]] = {}
+    """Its own formats, given the report and whether it is one of a stream."""
 
 
 def render(view: View, report: Report, output: str | None, style: Style, streaming: bool = False) -> str:
     if output in view.formats:
-        return view.formats[output or ""](report)
+        return view.formats[output or ""](report, streaming)
     if output == "json":
         return documents.to_json(view.document(report), one_line=streaming)
     if output == "yaml":
@@ -45,7 +46,7 @@ def render(view: View, report: Report, output: str | None, style: Style, streami
         items = view.records(report) if view.records else view.document(report)["items"]
         stamp = {"generatedAt": documents.timestamp(report.now)} if streaming else {}
         records = [stamp | flatten(item) for item in items]
-        header = list(records[0] if records else stamp | flatten(view.blank()))
+        header = list({key: None for record in records or [stamp | flatten(view.blank())] for key in record})
         rows = [[record.get(key) for key in header] for record in records]
         return documents.csv_lines([header, *rows] if style.headers else rows)
     return format_blocks(view.blocks(report, style.wide), style)
@@ -125,4 +126,6 @@ DEVICES = View(
     lambda report: (f"{device.node}/{device.label}" for device in report.devices if device.index is not None),
     lambda: device_item(Device()),
     "No GPUs found",
+    formats={"pci-map": lambda report, streaming: documents.to_json(documents.pci_map(report.devices), streaming)},
 )
+HOSTS = replace(DEVICES, blocks=host_blocks)

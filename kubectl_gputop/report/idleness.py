@@ -113,9 +113,12 @@ def _date(seen: Evidence, idle: Sequence[_Idle], lookbacks: int) -> dict[DeviceK
         for instance, device in unresolved:
             pod = instance.pod
             own, since = points[pod.key].get(device.key, ()), dates[device.key].time
-            dates[device.key] = _walk_back(own, step, since, pod.started_at or 0, seen.criteria.idle_below_percent)
-        edge = _Since(seen.now - seconds + 2 * step, False)
-        unresolved = [one for one in unresolved if not (date := dates[one.device.key]).exact and date <= edge]
+            date = _walk_back(own, step, since, pod.started_at or 0, seen.criteria.idle_below_percent)
+            if not date.exact and date.time > seen.now - seconds + 1:  # The samples begin somewhere in that step.
+                date = _Since(min(since, date.time + step), False)
+            dates[device.key] = date
+        edge = seen.now - seconds + 3 * step
+        unresolved = [one for one in unresolved if not (its := dates[one.device.key]).exact and its.time <= edge]
     # The window itself has been judged already, gaps and all.
     judged = seen.now - seen.criteria.idle_seconds
     return {key: date if date.exact else _Since(min(date.time, judged), False) for key, date in dates.items()}

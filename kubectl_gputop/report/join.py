@@ -70,7 +70,7 @@ class Join:
         settled = pod.running_since is not None and now - pod.running_since >= FRESH_SECONDS and not pod.terminating
         return bool(instance.allocated) and settled and not instance.usage.reporting and not self.is_sharing(instance)
 
-    def notices(self, jobs: Iterable[Job], now: float) -> list[Notice]:
+    def notices(self, instances: Iterable[Instance], now: float) -> list[Notice]:
         """Why some numbers are unknown."""
         samples, notices = self.samples, []
         if len(samples.clusters) > 1:
@@ -79,7 +79,7 @@ class Join:
                 f"""were left out. Narrow it, as in --prometheus-selector 'cluster="{samples.clusters[0]}"'."""
             )
             notices.append(Notice("several-clusters", message))
-        silent = [one.pod for job in jobs for one in job.instances if not one.devices and self.is_silent(one, now)]
+        silent = [one.pod for one in instances if not one.devices and self.is_silent(one, now)]
         keys = {pod.key for pod in silent}
         if expired := [one.device.sampled_at or 0 for one in samples.expired if one.pod in keys or not samples.by_card]:
             message = (
@@ -87,7 +87,7 @@ class Join:
                 f"{duration(now - max(expired))} old, so they are not shown. Are the exporters being scraped?"
             )
             notices.append(Notice("metrics-stale", message, stale=True))
-        elif silent and samples.metrics.readings and not notices:
+        elif silent and samples.metrics.readings and not (notices or samples.metrics.notices):
             notices.append(self._silence(silent))
         return notices
 

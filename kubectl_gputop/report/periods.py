@@ -52,7 +52,8 @@ def periods(seen: Evidence, job: Job, seconds: float) -> dict[str | None, Period
     traces = [seen.pod_traces(pods, quantity, length, step, reducer, end) for quantity, reducer in _QUERIES]
     records = [_Record(*life, *(list(one.of(life[0].pod).values()) for one in traces)) for life in lives]
     # No plot has more points than there can be samples, or it would show gaps.
-    buckets = max(1, min(_PLOT_POINTS, int((end - start) // max(step, 2 * FINE_STEP_SECONDS))))
+    sample_seconds = 60 if math.isinf(seen.metrics.history_seconds) else 20
+    buckets = max(1, min(_PLOT_POINTS, int((end - start) // max(step, sample_seconds))))
 
     def period(of: Sequence[_Record]) -> Period:
         duty = [point for record in of for points in record.duty for point in points]

@@ -1,0 +1,172 @@
+"""The GPUs in HTCondor's machine ads: `condor_status -json` or `-long`, or condor_gpu_discovery's attributes."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from kubectl_gputop.hosts.values import Capture, UnreadableError, Warn, check_size
+from kubectl_gputop.model.devices import Device, Holder, gpu_uuid, pci_bus_id
+from kubectl_gputop.model.units import MIB
+
+COMMAND = ("condor_status", "-json")
+Ad = dict[str, Any]
+"""Names are in lower case, as HTCondor ignores theirs."""
+
+_MAX_AD_BYTES = 4 * MIB
+_MAX_POOL_GPUS = 200_000
+_ATTRIBUTE = re.compile(r'\s*(\w+)\s*=\s*("(?:[^"\\]|\\.)*"|\[.*\]|[^;]*)')
+_REFERENCE = re.compile(r"/Expr\((?:GPUs_)?(.*)\)/|GPUs_(.*)")
+
+
+def _lowered(ad: Ad) -> Ad:
+    return {name.lower(): value for name, value in ad.items()}
+
+
+def read_json(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
+    yield _pool(_json_ads(lines))
+
+
+def read_attributes(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
+    yield _pool(_text_ads(lines))
+
+
+def _json_ads(lines: Iterable[tuple[int, str]]) -> Iterator[Ad]:
+    """One ad at a time, so that a large pool's reply is never in memory whole."""
+    decoder, pending, begun = json.JSONDecoder(object_hook=_lowered), "", False
+    for number, line in lines:
+        if not begun and not (begun := line.lstrip().startswith(("[", "{")) and "@" not in line.partition("{")[0]):
+            continue
+        pending += line
+        while pending := pending.lstrip("[, \t\r\n") if "}" in line or "]" in line else pending:
+            if pending[0] == "]":
+                return
+            try:
+                ad, end = decoder.raw_decode(pending) if "}" in line else (None, 0)
+            except (ValueError, RecursionError):
+                ad, end = None, 0
+            if not isinstance(ad, dict):
+                break
+            pending = pending[end:]
+            yield ad
+        if len(pending) > _MAX_AD_BYTES:
+            raise UnreadableError(f"line {number}: this is not the JSON of a machine ad")
+    if begun:
+        raise UnreadableError("its JSON is damaged or cut short")
+
+
+def _value(text: str) -> Any:
+    text = text.strip()
+    if text.startswith("["):
+        return {name.lower(): _value(value) for name, value in _ATTRIBUTE.findall(text.strip("[]").replace("[", ""))}
+    if text.startswith("{"):
+        return re.findall(r"[\w/-]+", text)
+    try:
+        return None if text == "undefined" else json.loads(text)
+    except ValueError:
+        return text
+
+
+def _text_ads(lines: Iterable[tuple[int, str]]) -> Iterator[Ad]:
+    ad: Ad = {}
+    for _, line in lines:
+        found = _ATTRIBUTE.match(line)
+        if (not line.strip() and "machine" in ad) or (found and found[1].lower() in ad):
+            yield ad
+            ad = {}
+        if found and len(ad) < 10_000:
+            ad[found[1].lower()] = _value(found[2])
+    yield ad
+
+
+def _ids(listed: Any, ad: Ad) -> list[str]:
+    """From a string of ids, or a list of references to nested ads. A machine without GPUs has the number 0."""
+    if isinstance(listed, str):
+        return listed.replace(",", " ").split()
+    ids = []
+    for item in listed if isinstance(listed, list) else ():
+        if isinstance(item, str) and (found := _REFERENCE.fullmatch(item)):
+            name = found[1] or found[2] or ""
+            item = ad.get(f"gpus_{name.lower()}") or name.replace("_", "-")
+        ids.append(item.get("id") if isinstance(item, dict) else item)
+    return [one for one in ids if isinstance(one, str) and one]
+
+
+def _property(ad: Ad, gpu_id: str, name: str, common: bool = False) -> Any:
+    stem = re.sub(r"\W", "_", gpu_id.lower())
+    nests = [ad.get(f"gpus_{stem}"), ad.get(stem), ad.get("common") if common else None]
+    found = [*(nest.get(name) for nest in nests if isinstance(nest, dict)), ad.get(stem + name)]
+    found += [ad.get(f"gpus_{name}"), ad.get(f"cuda{name}")] if common else []
+    return next((value for value in found if value is not None and not str(value).startswith("/Expr(")), None)
+
+
+def _text(value: Any) -> str | None:
+    return value if isinstance(value, str) and value else None
+
+
+def _number(value: Any, limit: float, scale: float = 1) -> float | None:
+    return value * scale if type(value) in (int, float) and 0 <= value <= limit else None
+
+
+def _described(device: Device, ad: Ad, alone: bool) -> Device:
+    """The device with its gaps filled. A value for "the GPUs" of a slot is an identity only if there is one GPU."""
+    name = device.card
+    own = not name.startswith(("MIG-", "GPU-MIG-"))
+    uuid = _text(_property(ad, name, "deviceuuid", alone)) or (name if len(name) >= 40 else None)
+    size = _number(_property(ad, name, "globalmemorymb", own or alone), 2**21, MIB)
+    found: dict[str, Any] = {
+        "uuid": uuid and gpu_uuid(uuid),
+        "pci_bus_id": pci_bus_id(_text(_property(ad, name, "devicepcibusid", alone))),
+        "model": _text(_property(ad, name, "devicename", True)),
+        "memory_total_bytes": int(size) if size else None,
+        "temperature_celsius": _number(_property(ad, name, "dietempc"), 200),
+        "power_watts": _number(_property(ad, name, "powerusage_mw"), 5e6, 0.001),
+    }
+    return replace(device, **{field: value for field, value in found.items() if getattr(device, field) is None})
+
+
+def _pool(ads: Iterable[Ad]) -> Capture:
+    machines: dict[str | None, dict[str, Device]] = {}
+    count = 0
+    for ad in ads:
+        detected, assigned = _ids(ad.get("detectedgpus"), ad), _ids(ad.get("assignedgpus"), ad)
+        if not (detected or assigned):
+            continue
+        machine = _text(ad.get("machine")) or _text(str(ad.get("name") or "").rpartition("@")[2])
+        gpus, offline = machines.setdefault(machine, {}), _ids(ad.get("offlinegpus"), ad)
+        # A partitionable slot keeps listing the GPUs that it has handed to its dynamic slots.
+        parent = ad.get("slottype") == "Partitionable" or ad.get("partitionableslot") is True
+        holder = Holder(job=_text(ad.get("jobid")), user=_text(ad.get("remoteowner")))
+        for name in dict.fromkeys([*detected, *assigned]):
+            if name not in gpus:
+                gpus[name], count = _blank(name, machine, gpus.values()), count + 1
+                check_size(len(gpus))
+            device = gpus[name]
+            if name in assigned or not assigned:
+                device = _described(device, ad, alone=len({*(assigned or detected)}) == 1)
+            else:  # The slot's common values speak of its own GPUs.
+                device = _described(
+                    device, {k: v for k, v in ad.items() if k.count("_") != 1 or k[:5] != "gpus_"}, False
+                )
+            if name in assigned and not parent and (holder.user or holder.job):
+                holders = tuple(dict.fromkeys((*device.holders, holder)))
+                device = replace(device, holders=holders, free=False, shared=len(holders) > 1)
+            elif name in offline:
+                device = replace(device, error="offline")
+            elif name in assigned and not device.holders:
+                device = replace(device, free=True)
+            gpus[name] = device
+        if count > _MAX_POOL_GPUS:
+            raise UnreadableError(f"it lists more than {_MAX_POOL_GPUS} GPUs")
+    return [device for gpus in machines.values() for device in gpus.values()]
+
+
+def _blank(name: str, machine: str | None, earlier: Iterable[Device]) -> Device:
+    """The ads have no index and no MIG instance, so each is a place in the machine's list."""
+    sliced = name.startswith(("MIG-", "GPU-MIG-"))
+    place = sum((device.mig_instance is not None) == sliced for device in earlier)
+    if numbered := re.fullmatch(r"(?:CUDA|OCL)(\d{1,4})", name):
+        place = int(numbered[1])
+    return Device(name, place if sliced else None, node=machine, index=None if sliced else place, scheduler_id=name)

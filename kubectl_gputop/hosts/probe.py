@@ -1,0 +1,68 @@
+"""Asks one machine for its GPUs, or for its HTCondor pool's."""
+
+import time
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from kubectl_gputop.hosts import condor, ranks, smi_xml, values
+from kubectl_gputop.hosts.saved import lines_of, read_captures
+from kubectl_gputop.hosts.shell import Done, Shell
+from kubectl_gputop.hosts.values import UnreadableError
+from kubectl_gputop.model.devices import Device
+from kubectl_gputop.model.errors import GputopError
+
+_NOT_FOUND = 127
+
+
+def why_no_gpus(program: str, code: int, printed: str, complaint: str) -> str:
+    """nvidia-smi explains its failures on stdout."""
+    if failure := values.failure(f"{printed}\n{complaint}"):
+        return failure
+    if code == _NOT_FOUND:
+        return f"{program} is not installed, or not on the PATH"
+    if not code:
+        return f"{program} lists no GPU"
+    said = complaint or ("" if printed.lstrip().startswith("<") else " ".join(printed.split())[:200])
+    return said or f"{program} failed with exit code {code}"
+
+
+def _failed(program: str, done: Done) -> GputopError:
+    done.output.seek(0)
+    return GputopError(why_no_gpus(program, done.code, done.output.read(4096).decode(errors="replace"), done.complaint))
+
+
+def read_gpus(shell: Shell, host: str | None, processes: bool) -> list[Device]:
+    facts: list[str] = []
+    with shell.run(host, ["sh"] if processes else smi_xml.COMMAND, ranks.SCRIPT if processes else "") as done:
+
+        def xml_lines() -> Iterator[tuple[int, str]]:
+            for number, line in lines_of(done.output):
+                if ranks.is_fact(line):
+                    facts.append(line)
+                else:
+                    yield number, line
+
+        try:  # Some exit codes come with a whole answer, such as that for a corrupt infoROM.
+            devices = [one for capture in smi_xml.read_xml(xml_lines(), lambda _: None) for one in capture]
+        except UnreadableError as error:
+            raise GputopError(f"cannot read nvidia-smi's answer: {error}") from error
+        if not devices:
+            raise _failed("nvidia-smi", done)
+    now = time.time()  # The host's own timestamp has no zone.
+    return [replace(one, sampled_at=None if one.index is None else now) for one in ranks.with_owners(devices, facts)]
+
+
+def read_pool(shell: Shell, host: str | None) -> list[Device]:
+    with shell.run(host, condor.COMMAND) as done:
+        if done.code:
+            raise _failed("condor_status", done)
+        if not done.output.read(4096).strip():
+            return []
+        done.output.seek(0)
+        try:
+            devices = [one for capture in read_captures(done.output, lambda _: None, pool=True) for one in capture]
+        except UnreadableError as error:
+            raise GputopError(f"cannot read condor_status's answer: {error}") from error
+    now = time.time()
+    return [replace(device, sampled_at=now) for device in devices]

@@ -1,0 +1,124 @@
+"""Saved output: its encoding and format are told from its content, and it is read a line at a time."""
+
+import codecs
+import io
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import BinaryIO
+
+from msgspec.structs import replace
+
+from kubectl_gputop.hosts import condor, smi_csv, smi_table, smi_xml, values
+from kubectl_gputop.hosts.values import Capture, UnreadableError, Warn
+from kubectl_gputop.model.devices import Device
+
+MAX_INPUT_BYTES = 256_000_000
+TOO_LARGE = f"it is over {MAX_INPUT_BYTES // 10**6} MB, which is the limit"
+_CHUNK_BYTES = 1 << 16
+_MAX_LINE = 1 << 20
+_PREAMBLE_LINES, _PREAMBLE_CHARACTERS = 2000, 1 << 21
+_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\ufeff")
+_BOMS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
+
+Lines = Iterable[tuple[int, str]]
+Reader = Callable[[Lines, Warn], Iterator[Capture]]
+
+
+def _encoding(start: bytes) -> str:
+    if found := next((name for bom, name in _BOMS if start.startswith(bom)), None):
+        return found
+    even, odd = start[:200:2].count(0), start[1:200:2].count(0)
+    return "utf-8" if max(even, odd) < len(start[:200]) / 3 else "utf-16-le" if odd > even else "utf-16-be"
+
+
+def lines_of(stream: BinaryIO) -> Iterator[tuple[int, str]]:
+    """Numbered lines with their newline. An overlong one comes in pieces."""
+    chunk, size, number, rest = stream.read(_CHUNK_BYTES), 0, 1, ""
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(_encoding(chunk))("replace"), translate=True)
+    while True:
+        if (size := size + len(chunk)) > MAX_INPUT_BYTES:
+            raise UnreadableError(TOO_LARGE)
+        *whole, rest = _ESCAPES.sub("", rest + decoder.decode(chunk, final=not chunk)).replace("\xa0", " ").split("\n")
+        yield from enumerate((f"{line}\n" for line in whole), number)
+        number += len(whole)
+        if rest and (not chunk or len(rest) > _MAX_LINE):
+            yield number, rest
+            rest = ""
+        if not chunk:
+            return
+        chunk = stream.read(_CHUNK_BYTES)
+
+
+def _reader_of(line: str) -> Reader | None:
+    start = line.strip()[:20_000]
+    if smi_xml.OPENING in line:
+        return smi_xml.read_xml
+    if re.match(r"\[\s*(\{|\]?$)", start):
+        return condor.read_json
+    if re.match(r"(?i)(Detected|Assigned)GPUs\s*=", start):
+        return condor.read_attributes
+    cells = smi_table.cells_of(start[:1000])
+    if cells and (cells[0].startswith("NVIDIA-SMI") or smi_table.is_gpu_row(cells)):
+        return smi_table.read_tables
+    return smi_csv.read_csv if smi_csv.Header.of(start) else None
+
+
+def _why_not(text: str) -> str:
+    if not text.strip():
+        return "it is empty"
+    if failure := values.failure(text):
+        return f"it holds only nvidia-smi's error: {failure}"
+    if "NVSMI LOG" in text:
+        return "it is the text of `nvidia-smi -q`; save `nvidia-smi -q -x` instead"
+    if re.search(r"\d (MiB|%|W)\b|GPU-[0-9a-f]{8}-.*,|^[\d.]+, [^,]+", text[:5000], re.MULTILINE):
+        return "it has no header, so its columns are ambiguous; save it without `noheader`"
+    return "it is not the table, CSV or XML of nvidia-smi, nor the output of condor_status"
+
+
+def read_captures(stream: BinaryIO, warn: Warn, pool: bool = False) -> Iterator[Capture]:
+    """`pool` insists on HTCondor's output, of which none is a pool without machines."""
+    lines, preamble, size, reader = lines_of(stream), [], 0, None
+    for numbered in lines:
+        preamble.append(numbered)
+        size += len(numbered[1])
+        if (reader := _reader_of(numbered[1])) or len(preamble) > _PREAMBLE_LINES or size > _PREAMBLE_CHARACTERS:
+            break
+    text = "".join(line for _, line in preamble)
+    of_pool = reader in (condor.read_json, condor.read_attributes)
+    if pool and not of_pool:
+        raise UnreadableError("it is not the output of condor_status" if text.strip() else "it is empty")
+    if reader is None:
+        if not (lost := list(filter(None, map(values.lost_gpu, text.splitlines())))):
+            raise UnreadableError(_why_not(text))
+        yield lost
+        return
+    problems: list[str] = []
+
+    def note(message: str) -> None:
+        problems[:] = [message]
+        warn(message)
+
+    captures = filter(None, reader(itertools.chain(preamble, lines), note))
+    if first := next(captures, None):
+        yield from itertools.chain([first], captures)
+    elif not (pool and of_pool):
+        raise UnreadableError(problems[0] if problems else "it lists no GPU")
+
+
+def latest(captures: Iterable[Capture], warn: Warn) -> list[Device]:
+    """Each device as it was last seen."""
+    devices: dict[object, Device] = {}
+    cards: dict[object, str] = {}
+    last: Capture = []
+    for number, capture in enumerate(captures):
+        last = capture
+        for device in capture:
+            if device.index is not None and cards.setdefault((device.node, device.index), device.card) != device.card:
+                raise UnreadableError(f"GPU {device.index} is two different cards; does it mix several machines?")
+            devices[device.node, device.key] = device
+        values.check_size(len(devices) if number else 0)
+    current = {(device.node, device.key) for device in last}
+    if len(current) < len(devices):
+        warn("some GPUs are not in the last capture, and show their earlier values")
+    return [one if key in current else replace(one, error="not in the last capture") for key, one in devices.items()]

@@ -1,0 +1,131 @@
+"""What every format of nvidia-smi's output has in common."""
+
+import contextlib
+import re
+import time
+from collections.abc import Callable
+from functools import lru_cache
+
+from kubectl_gputop.model.devices import Device, pci_bus_id
+from kubectl_gputop.model.errors import UsageError
+from kubectl_gputop.model.units import MIB
+
+Capture = list[Device]
+"""The devices of one run of nvidia-smi."""
+Warn = Callable[[str], None]
+MAX_DEVICES = 1024
+MAX_PROCESSES = 10_000
+
+_UNAVAILABLE = re.compile(
+    r"|-|\[.*\]|#?n/?a|err!|none|null|nan|not .*|unknown error|insufficient .*|gpu .*|.*deprecated"
+)
+_NUMBER = re.compile(r"(-?\d[\d.,' ]{0,20}?) ?([a-z%°]*)")
+_GROUPED = re.compile(r"\d{1,3}([.,' ])\d{3}(\1\d{3})*")
+_LOST = re.compile(r"Unable to determine the device handle for GPU ?(?:\d+: )?([0-9A-Fa-f:.]+\.\d): (.*)")
+_FAILURE = re.compile(r"Failed to initialize NVML.*|NVIDIA-SMI has failed because.*?driver|No devices were found")
+_TIME_FORMATS = ("%a %b %d %H:%M:%S %Y", "%Y/%m/%d %H:%M:%S", "%Y-%m-%d %H:%M:%S")
+
+
+class UnreadableError(UsageError):
+    """The text is not what it should be. The message says where and why."""
+
+
+def is_unavailable(text: str | None) -> bool:
+    return text is None or bool(_UNAVAILABLE.fullmatch(text.strip().lower()))
+
+
+def words(text: str | None) -> str | None:
+    return None if text is None or is_unavailable(text) else text.strip()
+
+
+@lru_cache(maxsize=4096)
+def _measure(text: str | None, units: tuple[str, ...], limit: float, whole: bool) -> float | None:
+    """None for the many ways to say "not available", and for what no GPU could measure."""
+    if text is None or is_unavailable(text):
+        return None
+    found = _NUMBER.fullmatch(" ".join(text.lower().split()))
+    if not found or found[2] not in ("", *units):
+        raise UnreadableError(f"{text.strip()[:40]!r} is not a number" + (f" of {units[0]}" if units else ""))
+    digits = found[1].strip()
+    if grouped := _GROUPED.fullmatch(digits):  # A spreadsheet's thousands, unless this value may have decimals.
+        if whole or grouped[1] in "' ":
+            digits = digits.replace(grouped[1], "")
+        elif grouped[1] == ",":
+            raise UnreadableError(f"{digits!r} may have decimals or thousands; save it without separators")
+    elif len(marks := re.findall(r"[.,' ]", digits)) > 1:
+        digits = digits.replace(marks[0], "") if marks[0] != marks[-1] else "?"
+    try:
+        value = float(digits.replace(",", "."))
+    except ValueError:
+        raise UnreadableError(f"{text.strip()[:40]!r} is not a number") from None
+    if whole and value != int(value):
+        raise UnreadableError(f"{text.strip()[:40]!r} should be a whole number")
+    return value if 0 <= value <= limit else None
+
+
+def integer(text: str | None) -> int | None:
+    value = _measure(text, (), 2**32, True)
+    return None if value is None else int(value)
+
+
+def percent(text: str | None, limit: float = 100) -> float | None:
+    return _measure(text, ("%",), limit, True)
+
+
+def fan(text: str | None) -> float | None:
+    return percent(text, 200)
+
+
+def celsius(text: str | None) -> float | None:
+    return _measure(text, ("c", "°c"), 200, True)
+
+
+def watts(text: str | None) -> float | None:
+    return _measure(text, ("w",), 5000, False)
+
+
+def memory_bytes(text: str | None) -> int | None:
+    value = _measure(text, ("mib", "mb"), 2**21, True)  # Drivers before 331 wrote MB for the same unit.
+    return None if value is None else int(value) * MIB
+
+
+@lru_cache(maxsize=64)
+def moment(text: str) -> float | None:
+    """nvidia-smi writes local time without a zone, so it is read as this machine's."""
+    whole, _, fraction = " ".join(text.split()).partition(".")
+    for layout in _TIME_FORMATS:
+        with contextlib.suppress(ValueError, OverflowError):
+            return time.mktime(time.strptime(whole, layout)) + float(f"0.{fraction or 0}")
+    return None
+
+
+def lost_gpu(line: str) -> Device | None:
+    if "Unable" in line and (found := _LOST.search(line)) and (bus := pci_bus_id(found[1])):
+        return Device(card=bus, pci_bus_id=bus, error=found[2].strip().partition(". ")[0] or "lost")
+    return None
+
+
+def failure(text: str) -> str | None:
+    """What nvidia-smi says in place of any output."""
+    found = _FAILURE.search(text)
+    return found[0].strip() if found else None
+
+
+def check_size(devices: int, processes: int = 0) -> None:
+    if devices > MAX_DEVICES or processes > MAX_PROCESSES:
+        raise UnreadableError(f"one machine cannot have over {MAX_DEVICES} devices or {MAX_PROCESSES} processes")
+
+
+def slice_of(card: Device, instance: int, used: str | None, total: str | None) -> Device:
+    """Power and temperature are the card's alone, and nvidia-smi has no duty cycle for a slice."""
+    return Device(
+        card.card,
+        instance,
+        index=card.index,
+        uuid=card.uuid,
+        pci_bus_id=card.pci_bus_id,
+        model=card.model,
+        sampled_at=card.sampled_at,
+        memory_used_bytes=memory_bytes(used),
+        memory_total_bytes=memory_bytes(total),
+    )

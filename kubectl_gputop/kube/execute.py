@@ -1,0 +1,99 @@
+"""Runs a command in a container, over a WebSocket that takes the same way as every other request."""
+
+import contextlib
+import json
+import socket
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+import websocket
+
+from kubectl_gputop.kube.catalog import PODS, segment
+from kubectl_gputop.kube.credentials import Credential
+from kubectl_gputop.kube.http import NETWORK_ERRORS, HttpTransport, explanation
+from kubectl_gputop.model.devices import PodKey
+from kubectl_gputop.model.errors import GputopError, HttpError
+from kubectl_gputop.model.units import MIB
+from kubectl_gputop.threads import spawn
+
+# Offered v5 as well, the API server would talk SPDY to the kubelet. v5 adds only a way to close stdin.
+_PROTOCOL = "v4.channel.k8s.io"
+_STDOUT, _STDERR, _STATUS = 1, 2, 3
+_MAX_OUTPUT_BYTES = 16 * MIB
+
+
+class Executed(NamedTuple):
+    code: int
+    stdout: bytes
+    complaint: str
+
+
+def execute(transport: HttpTransport, pod: PodKey, container: str | None, command: Sequence[str]) -> Executed:
+    params = [*(("command", word) for word in command), ("stdout", "true"), ("stderr", "true")]
+    params += [("container", container)] if container else []
+    url = f"ws{transport.address.removeprefix('http')}{PODS.path(pod[0])}/{segment(pod[1])}/exec?{urlencode(params)}"
+    credential = transport.credentials.current()
+    opened: list[socket.socket] = []
+
+    def attempt(credential: Credential) -> Executed:
+        opened.append(transport.open_socket(credential))
+        return _talk(transport, opened[-1], url, credential)
+
+    def talk() -> Executed:
+        try:
+            return attempt(credential)
+        except HttpError as error:
+            if error.status != 401 or not transport.credentials.renew(credential):
+                raise
+            return attempt(transport.credentials.current())
+
+    try:
+        return spawn(talk).result(transport.timeout)
+    except (TimeoutError, websocket.WebSocketTimeoutException):
+        raise transport.timed_out(transport.timeout) from None
+    except (*NETWORK_ERRORS, websocket.WebSocketException) as error:
+        raise transport.network_failure(error) from error
+    finally:
+        for one in opened:
+            with contextlib.suppress(OSError):
+                one.close()
+
+
+def _talk(transport: HttpTransport, connected: socket.socket, url: str, credential: Credential) -> Executed:
+    headers = [f"{name}: {value.encode('latin-1').decode()}" for name, value in transport.headers]
+    headers += [f"Authorization: {credential.authorization}"] if credential.authorization else []
+    deadline = time.monotonic() + transport.timeout
+    try:
+        stream = websocket.create_connection(
+            url,
+            transport.timeout,
+            socket=connected,
+            header=headers,
+            subprotocols=[_PROTOCOL],
+            suppress_origin=True,
+            redirect_limit=0,
+        )
+    except websocket.WebSocketBadStatusException as error:
+        raise HttpError(
+            error.status_code, explanation(error.resp_body or b"") or f"status {error.status_code}"
+        ) from None
+    channels = {_STDOUT: bytearray(), _STDERR: bytearray(), _STATUS: bytearray()}
+    with contextlib.suppress(websocket.WebSocketConnectionClosedException):
+        while not channels[_STATUS] and (frame := stream.recv_data())[0] != websocket.ABNF.OPCODE_CLOSE:
+            if frame[1] and frame[1][0] in channels:
+                channels[frame[1][0]] += frame[1][1:]
+            if sum(map(len, channels.values())) > _MAX_OUTPUT_BYTES or time.monotonic() > deadline:
+                raise GputopError("its output does not end")
+    return _outcome(bytes(channels[_STDOUT]), channels[_STDERR].decode(errors="replace").strip(), channels[_STATUS])
+
+
+def _outcome(stdout: bytes, stderr: str, reported: bytearray) -> Executed:
+    try:
+        status = json.loads(reported)
+        causes = {cause.get("reason"): cause.get("message") for cause in status.get("details", {}).get("causes", ())}
+        code = 0 if status["status"] == "Success" else int(causes.get("ExitCode") or 1)
+        return Executed(code, stdout, (stderr or (str(status.get("message", "")) if code else ""))[-300:])
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise GputopError("the connection ended before the command did") from None

@@ -1,0 +1,56 @@
+"""Prometheus, and what to do without it."""
+
+from msgspec.structs import replace
+
+from kubectl_gputop.metrics.access import NoPrometheusError, PrometheusAccess
+from kubectl_gputop.metrics.source import MetricsSource, Scope
+from kubectl_gputop.model.devices import HistoryQuery, Metrics, Trace
+from kubectl_gputop.model.errors import GputopError, Notice, UsageError
+
+
+class Fallback:
+    def __init__(self, prometheus: PrometheusAccess, exporters: MetricsSource | None, alternative: str) -> None:
+        """`alternative` is a command for the user to try when neither works."""
+        self.prometheus, self._exporters, self._alternative = prometheus, exporters, alternative
+        self._chosen: MetricsSource | None = None
+        self._notices: tuple[Notice, ...] = ()
+
+    @property
+    def refresh_seconds(self) -> float:
+        return (self._chosen or self.prometheus).refresh_seconds
+
+    def history(self, query: HistoryQuery) -> list[Trace]:
+        return self._chosen.history(query) if self._chosen else []
+
+    def read(self, scope: Scope) -> Metrics:
+        """The source that works first is kept, so that a live view's history is of one piece."""
+        metrics = self._chosen.read(scope) if self._chosen else self._choose(scope)
+        return replace(metrics, notices=(*self._notices, *metrics.notices))
+
+    def _choose(self, scope: Scope) -> Metrics:
+        try:
+            metrics = self.prometheus.read(scope)
+        except UsageError:
+            raise
+        except GputopError as error:
+            if isinstance(error, NoPrometheusError) and (scraped := self._scrape(scope, error)):
+                return scraped
+            raise GputopError(f"{error} Without Prometheus, try `{self._alternative}`.") from error
+        self._chosen = self.prometheus
+        return metrics
+
+    def _scrape(self, scope: Scope, absence: NoPrometheusError) -> Metrics | None:
+        try:
+            metrics = self._exporters.read(scope) if self._exporters else Metrics()
+        except GputopError as error:
+            if "--source exporter" in str(error):
+                raise GputopError(f"{absence} And {error}") from error
+            return None
+        if not metrics.readings:
+            return None
+        self._chosen = self._exporters
+        if absence.exists:
+            self._notices = (
+                Notice("prometheus-failed", f"{absence} The exporters are read instead, without history."),
+            )
+        return metrics
