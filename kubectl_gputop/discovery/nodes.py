@@ -106,7 +106,7 @@ def occupy(nodes: Iterable[Node], pods: Iterable[Pod], slices: Iterable[Slice], 
     """The nodes with their DRA devices and their allocation."""
     tenants: dict[str | None, list[Pod]] = defaultdict(list)
     for pod in pods:
-        if (pod.ask or pod.ask.slots) and pod.holding:
+        if (pod.ask.slots or pod.ask) and pod.holding:
             tenants[pod.node].append(pod)
     offered = _current_slices(slices)
     occupied = []

@@ -73,8 +73,8 @@ def describe(process: Process, facts: dict[str, str]) -> Process:
 
     present = [launcher for launcher in _LAUNCHERS if number(launcher.rank) is not None]
     rank = number(present[0].rank) if present else None
-    # An outer launcher's size is this world's only if it ranks the same processes.
-    sizes = (number(one.size) for one in present if one is present[0] or not present[0].size)
+    # PMIx has no size of its own, and only passes on the ranks of the launcher around it.
+    sizes = (number(one.size) for one in present if one is present[0] or present[0].rank == "PMIX_RANK")
     # Slurm's id is the one to look up or cancel, and torchrun's is "none" unless it was given.
     ids = (facts.get(name) for name in ("SLURM_JOB_ID", *(launcher.job for launcher in _LAUNCHERS)))
     return replace(

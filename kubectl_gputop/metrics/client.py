@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -19,7 +20,8 @@ _PLACEHOLDER = "http://prometheus"
 
 
 class Result(Struct, gc=False):
-    metric: dict[str, str]
+    spelled: msgspec.Raw = msgspec.field(name="metric")
+    """The labels, undecoded. Those of one series are spelled alike in every reply, which spares most decoding."""
     value: Point = (0, float("nan"))
     values: list[Point] = []
 
@@ -46,6 +48,8 @@ class _RawEnvelope(_Envelope):
 
 # Prometheus sends numbers as strings, which the lax mode converts.
 _ENVELOPE = msgspec.json.Decoder(_Envelope, strict=False)
+_LABELS = msgspec.json.Decoder(dict[str, str])
+_MALFORMED = "a malformed series was left out"
 _RESULT = msgspec.json.Decoder(Result, strict=False)
 
 
@@ -90,7 +94,7 @@ class _Session(requests.Session):
                 # An infinity is spelled `+Inf`, which the decoder does not take.
                 results.append(_RESULT.decode(bytes(item).replace(b'"+Inf"]', b'"Inf"]')))
             except (msgspec.DecodeError, ValueError):
-                self.warnings.add("a malformed series was left out")
+                self.warnings.add(_MALFORMED)
         return _Envelope(raw.status, _Data(results), raw.error, raw.warnings, raw.is_partial)
 
 
@@ -125,6 +129,15 @@ class Client:
             {"nocache": "1"},
         )
         return results
+
+    def labelled(self, results: Iterable[Result]) -> Iterator[tuple[dict[str, str], Result]]:
+        for result in results:
+            try:
+                labels = _LABELS.decode(result.spelled)
+            except (msgspec.DecodeError, ValueError):
+                self._session.warnings.add(_MALFORMED)
+            else:
+                yield labels, result
 
     def take_warnings(self) -> list[str]:
         with self.lock:

@@ -123,4 +123,4 @@ class Finder:
             results = client.instant(promql.presence(range(len(DIALECTS)), self._matchers), client.now())
         except GputopError as error:
             return Probe(candidate, error=error)
-        return Probe(candidate, {int(result.metric[promql.TAG]) for result in results if promql.TAG in result.metric})
+        return Probe(candidate, promql.tags(labels for labels, _ in client.labelled(results)))

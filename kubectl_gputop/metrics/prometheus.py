@@ -3,6 +3,7 @@
 Only the dialects seen before are queried, beside one cheap query that notices any other.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
@@ -32,37 +33,42 @@ class _Query(Struct, frozen=True):
 
 
 class _Gathered:
-    def __init__(self) -> None:
+    def __init__(self, client: Client) -> None:
         self.series: dict[tuple[int, frozenset[tuple[str, str]]], Series] = {}
         self.health: dict[Q, dict[str, float]] = {}
         self.dialects: set[int] = set()
+        self._labelled = client.labelled
+        self._by_spelling: dict[int, dict[bytes, Series]] = defaultdict(dict)
 
     def add(self, query: _Query, results: list[Result]) -> None:
         if query.purpose == "presence":
-            self.dialects.update(int(result.metric[promql.TAG]) for result in results if promql.TAG in result.metric)
+            self.dialects |= promql.tags(labels for labels, _ in self._labelled(results))
         elif query.purpose == "health":
-            for result in results:
-                quantity = Q(result.metric.get(promql.TAG, Q.XID))
-                values, uuid = self.health.setdefault(quantity, {}), card_of(DIALECTS[query.dialect], result.metric)[1]
+            for labels, result in self._labelled(results):
+                quantity = Q(labels.get(promql.TAG, Q.XID))
+                values, uuid = self.health.setdefault(quantity, {}), card_of(DIALECTS[query.dialect], labels)[1]
                 if uuid and (value := clean(quantity, result.value[1], 1)) is not None:
                     values[uuid] = value
-        else:
-            self._add_samples(query, results)
-
-    def _add_samples(self, query: _Query, results: list[Result]) -> None:
-        dialect, purpose, quantity = query.dialect, query.purpose, query.quantity
-        for result in results:
-            labels, details = result.metric, None
-            if purpose == "clock":
+        elif query.purpose == "clock":
+            for labels, result in self._labelled(results):
                 details = {name: labels.pop(name) for name in DETAIL_LABELS if name in labels}
-            key = dialect, frozenset(labels.items())
-            if (series := self.series.get(key)) is None:
-                series = self.series[key] = Series(dialect, labels)
-            if details is not None:
+                series = self._series(query.dialect, labels)
                 series.labels.update(details)
                 series.sampled_at = result.value[1]
-            else:
-                (series.values if purpose == "value" else series.recent)[quantity] = result.value[1]
+        else:
+            self._add_values(query, results)
+
+    def _series(self, dialect: int, labels: dict[str, str]) -> Series:
+        key = dialect, frozenset(labels.items())
+        return self.series.get(key) or self.series.setdefault(key, Series(dialect, labels))
+
+    def _add_values(self, query: _Query, results: list[Result]) -> None:
+        known, quantity, recent = self._by_spelling[query.dialect], query.quantity, query.purpose == "recent"
+        for labels, result in self._labelled([one for one in results if bytes(one.spelled) not in known]):
+            known[bytes(result.spelled)] = self._series(query.dialect, labels)
+        for result in results:
+            if series := known.get(bytes(result.spelled)):
+                (series.recent if recent else series.values)[quantity] = result.value[1]
 
 
 class Prometheus:
@@ -108,7 +114,7 @@ class Prometheus:
         )
 
     def _gather(self, scope: Scope, at: float) -> _Gathered:
-        found = _Gathered()
+        found = _Gathered(self._client)
 
         def run(queries: Sequence[_Query]) -> None:
             def fetch(query: _Query) -> None:

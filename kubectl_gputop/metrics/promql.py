@@ -50,6 +50,11 @@ def tagged(expression: str, tag: object) -> str:
     return f'label_replace({expression},"{TAG}","{tag}","","")'
 
 
+def tags(results: Iterable[dict[str, str]]) -> set[int]:
+    """The dialects in the answer to a `presence` query, given each result's labels."""
+    return {int(labels[TAG]) for labels in results if labels.get(TAG, "").isdecimal()} & {*range(len(DIALECTS))}
+
+
 def grouping(dialect: Dialect) -> list[str]:
     """The labels that identify a series of this dialect. Any others would only be bulk."""
     pods = [label for pair in dialect.pod_labels for name in pair for label in (name, f"exported_{name}")]

@@ -42,12 +42,12 @@ class Ranges:
         def run(request: tuple[Dialect, Q, str]) -> list[Trace]:
             dialect, quantity, text = request
             traces = []
-            for result in self._client.range(text, start, end, query.step_seconds):
-                device = identify(dialect, result.metric)
-                if device and not (quantity is Q.DUTY and "GPU_I_ID" in result.metric):
+            for labels, result in self._client.labelled(self._client.range(text, start, end, query.step_seconds)):
+                device = identify(dialect, labels)
+                if device and not (quantity is Q.DUTY and "GPU_I_ID" in labels):
                     scale = scale_of(dialect, quantity, (value for _, value in result.values))
                     points = [(t, v) for t, raw in result.values if (v := clean(quantity, raw, scale)) is not None]
-                    pod, cluster = pod_of(dialect, result.metric)[0], first(result.metric, CLUSTER_LABELS)
+                    pod, cluster = pod_of(dialect, labels)[0], first(labels, CLUSTER_LABELS)
                     traces.append(Trace(device, pod, query.step_seconds, points, cluster))
             return traces
 

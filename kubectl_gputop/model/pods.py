@@ -56,7 +56,8 @@ class Ask(Struct, frozen=True, gc=False):
     containers: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.amount or self.claims)
+        amount = self.amount  # Asked of every pod in every frame, so it spares a call.
+        return bool(amount.gpus or amount.shares or not amount.known or self.claims)
 
 
 class Owner(Struct, frozen=True, gc=False):

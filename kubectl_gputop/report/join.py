@@ -1,6 +1,7 @@
 """Puts each job's devices into it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -22,9 +23,16 @@ class Join:
         # A live view's next frame has mostly the same jobs and samples.
         self._before = earlier._joined if earlier and earlier.samples is samples else {}
         self._joined: dict[JobKey, tuple[Job, Job]] = {}
-        self.names = NodeNames(nodes, pods)
+        self._pods = pods
         self.nodes = {node.name: node for node in nodes}
-        self._tenants: Mapping[PodKey, Pod] = {pod.key: pod for pod in pods if pod.ask and pod.holding}
+
+    @cached_property
+    def names(self) -> NodeNames:
+        return NodeNames(self.nodes.values(), self._pods)
+
+    @cached_property
+    def _tenants(self) -> Mapping[PodKey, Pod]:
+        return {pod.key: pod for pod in self._pods if pod.ask and pod.holding}
 
     def job(self, job: Job) -> Job:
         before = self._before.get(job.key)

@@ -1,7 +1,8 @@
 """Which samples count, and for whom. Kubernetes decides who holds a GPU; a series only says which one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -29,14 +30,18 @@ _FILLED = (
 class NodeNames:
     """An exporter names its node by node name, host name, or its own pod's name."""
 
-    def __init__(self, nodes: Iterable[Node], pods: Iterable[Pod]) -> None:
-        self._known = {alias: node.name for node in nodes for alias in (*node.aliases, node.name)}
-        self._pods: dict[str | None, str | None] = {}
-        for pod in pods:
-            if pod.node:
-                self._known[pod.node] = pod.node
-                if not pod.ask:
-                    self._pods[pod.name] = pod.node
+    def __init__(self, nodes: Collection[Node], pods: Collection[Pod]) -> None:
+        self._nodes, self._every_pod = nodes, pods
+
+    # Most series name their pod's node exactly, and then neither of these is needed.
+    @cached_property
+    def _known(self) -> dict[str, str]:
+        aliases = {alias: node.name for node in self._nodes for alias in (*node.aliases, node.name)}
+        return aliases | {pod.node: pod.node for pod in self._every_pod if pod.node}
+
+    @cached_property
+    def _pods(self) -> dict[str | None, str | None]:
+        return {pod.name: pod.node for pod in self._every_pod if pod.node and not pod.ask}
 
     def resolve(self, label: str | None, exporter: str | None = None) -> str | None:
         return self._known.get(label or "") or self._pods.get(label) or self._pods.get(exporter)

@@ -1,0 +1,34 @@
+"""A stand-in for the kubelet's exec endpoint, which the real API server dials."""
+
+import contextlib
+import json
+import ssl
+import threading
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from websockets.sync.server import ServerConnection, serve
+
+from kubectl_gputop.demo.objects import node_address
+from lab.control_plane import ControlPlane
+
+
+def serve_exec(
+    plane: ControlPlane, node: str, run: Callable[[str], tuple[int, str]], stack: contextlib.ExitStack
+) -> None:
+    """`run` gives the exit code and output for `NAMESPACE/POD/CONTAINER`."""
+
+    def handle(connection: ServerConnection) -> None:
+        code, output = run(urlsplit(connection.request.path).path.removeprefix("/exec/"))
+        connection.send(b"\x01")
+        for start in range(0, len(output), 500):
+            connection.send(b"\x01" + output[start : start + 500].encode())
+        failure = {"status": "Failure", "details": {"causes": [{"reason": "ExitCode", "message": str(code)}]}}
+        connection.send(b"\x03" + json.dumps(failure if code else {"status": "Success"}).encode())
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*plane.serving_pair)
+    server = serve(handle, "127.0.0.1", 0, ssl=context, subprotocols=["v4.channel.k8s.io"], close_timeout=1)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    stack.callback(server.shutdown)
+    plane.routes[f"{node_address(node)}:10250"] = server.socket.getsockname()[1]
