@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint lab bench picture
+.PHONY: demo test lint lab bench picture dist
 
 demo: $(READY) ## The job table of a simulated cluster
 	@$(BIN)/kubectl-gputop job -A --demo
@@ -25,6 +25,9 @@ bench: $(READY) ## Timings on a cluster of 1,000 nodes
 
 picture: $(READY) ## Redraws the README's pictures from the live screen
 	$(BIN)/python -m lab.picture
+
+dist: $(READY) ## The wheel, the krew archive and its manifest; URL is where the archive will be published
+	$(BIN)/python -m release --url "$(URL)"
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

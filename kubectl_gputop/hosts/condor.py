@@ -107,6 +107,7 @@ def _text(value: Any) -> str | None:
 
 
 def _number(value: Any, limit: float, scale: float = 1) -> float | None:
+    value = int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 20 else value
     return value * scale if type(value) in (int, float) and 0 <= value <= limit else None
 
 

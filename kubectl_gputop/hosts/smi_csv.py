@@ -29,6 +29,7 @@ _FIELDS: dict[str, tuple[Callable[[str], Any], tuple[str, ...]]] = {
     "process_memory": (values.memory_bytes, ("used_gpu_memory", "used_memory")),
 }
 _KNOWN = {name for _, names in _FIELDS.values() for name in names}
+_SPELLINGS = {re.sub(r"[._]", "", name): name for name in _KNOWN}
 _GENERIC = {"index", "name", "timestamp", "pid"}
 _MOST_UNNAMED_GPUS = 16
 _ONE_RUN_SECONDS = 0.2
@@ -40,6 +41,12 @@ def _split(line: str, delimiter: str) -> list[str]:
     except csv.Error:
         return [line]
     return [cell.strip() for cell in cells]
+
+
+def _name(cell: str) -> str:
+    """Without its unit. Tools that save a table again may respell the dots."""
+    name = re.sub(r" *[\[(].*", "", cell.lower())
+    return _SPELLINGS.get(re.sub(r"[._ ]", "", name), name)
 
 
 class Header:
@@ -58,7 +65,7 @@ class Header:
             return None
         # Two delimiters: a spreadsheet that expects the first has kept each whole line in one cell.
         for delimiters in (",", ";", "\t", ";,", "\t,"):
-            names = [re.sub(r" *\[.*", "", cell.lower()) for cell in cls([], delimiters).cells(line)]
+            names = [_name(cell) for cell in cls([], delimiters).cells(line)]
             known = _KNOWN.intersection(names)
             if (known - _GENERIC or (len(known) > 1 and known == {*names})) and not re.search("[,;\t]", "".join(names)):
                 return cls(names, delimiters)

@@ -147,3 +147,20 @@ def test_instance_status_is_the_one_that_kubectl_shows(plane, api, gputop):
     ]
     assert len(set(theirs)) == 8
     assert [one["status"] for one in gputop.json("job states -n lab --source none").items[0]["instances"]] == theirs
+
+
+def test_healthy_jobs_cost_no_requests_of_their_own(plane, api, prometheus, gputop):
+    def requests_for(jobs):
+        api.create(
+            *(made for n in jobs for made in pytorch(f"a/job-{n}", 1, [f"n{n}"])), *(node(f"n{n}", 1) for n in jobs)
+        )
+        prometheus.publish([line for n in range(jobs.stop) for line in gpu(f"a/job-{n}-master-0", host=f"n{n}")])
+        gputop("-A")
+        counts = []
+        for line in ("-A", "job job-0 -n a", "check -A", "node", "idle -A"):
+            before = len(plane.requests())
+            gputop(line)
+            counts.append(len(plane.requests()) - before)
+        return counts
+
+    assert requests_for(range(6)) == requests_for(range(6, 60))
