@@ -7,31 +7,56 @@ import sys
 from pathlib import Path
 
 from benchmarks.cluster import large_cluster
+from benchmarks.hosts import time_hosts
+from benchmarks.latency import delayed
+from benchmarks.live import watch_top
 from benchmarks.timing import measure, report
+from lab.control_plane import ControlPlane
 from lab.tools import program
 
+PARTS = ("commands", "latency", "live", "small", "hosts")
 ALL_PODS = "kubectl get pods -A"
 BASELINES = {
-    "kubectl gputop job -A": ALL_PODS,
+    **{f"kubectl gputop {line}": ALL_PODS for line in ("job -A", "job -A --source none", "node", "device", "check -A")},
     "kubectl gputop job train-0-20 -n team-0": "kubectl get pods -n team-0",
 }
+COMMANDS = [*dict.fromkeys(BASELINES.values()), "kubectl get --raw /api/v1/pods", *BASELINES]
+
+
+def time_with_latency(plane: ControlPlane, env: dict[str, str], rounds: int) -> None:
+    slow = plane.folder / "slow.kubeconfig"
+    slow.write_text(
+        plane.kubeconfig.read_text().replace(f":{plane.port}", f":{delayed(plane.port, 0.05, plane.stack)}")
+    )
+    pairs = {command: baseline for command, baseline in BASELINES.items() if command.endswith(("job -A", "team-0"))}
+    timings = measure([*pairs.values(), *pairs], env | {"KUBECONFIG": str(slow)}, rounds)
+    report("1,000 nodes, 50 ms away", timings, pairs)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks")
-    parser.add_argument("parts", nargs="*", help="commands; or hold, to leave the cluster up")
+    parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)}; or hold, to leave the large cluster up")
     parser.add_argument("--rounds", type=int, default=7)
-    arguments = parser.parse_args()
-    parts = arguments.parts or ["commands"]
+    given = parser.parse_args()
+    parts = set(given.parts or PARTS)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{Path(program('kubectl')).parent}:{os.environ['PATH']}"
-    commands = [*dict.fromkeys(BASELINES.values()), "kubectl get --raw /api/v1/pods", *BASELINES]
-    with large_cluster(10) as (_, env):
-        if "commands" in parts:
-            report("1,000 nodes", measure(commands, env, arguments.rounds), BASELINES)
-        if "hold" in parts:
-            print(f"export KUBECONFIG={env['KUBECONFIG']}", flush=True)
-            signal.pause()
+    if "hosts" in parts:
+        time_hosts(given.rounds)
+    if "small" in parts:
+        with large_cluster(1) as (_, env):
+            report("100 nodes", measure(COMMANDS, env, given.rounds), BASELINES)
+    if parts - {"hosts", "small"}:
+        with large_cluster(10) as (plane, env):
+            if "commands" in parts:
+                report("1,000 nodes", measure(COMMANDS, env, given.rounds), BASELINES)
+            if "latency" in parts:
+                time_with_latency(plane, env, given.rounds)
+            if "live" in parts:
+                watch_top(plane, env, units=10, minutes=10)
+            if "hold" in parts:
+                print(f"export KUBECONFIG={env['KUBECONFIG']}", flush=True)
+                signal.pause()
 
 
 main()

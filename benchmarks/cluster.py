@@ -1,6 +1,8 @@
 """The large cluster. One unit is 100 nodes, a namespace of 60 PyTorchJobs with 300 pods, and 700 other pods."""
 
 import contextlib
+import functools
+import itertools
 import os
 import random
 import shutil
@@ -88,15 +90,20 @@ def _monitor(plane: ControlPlane, units: int, stack: contextlib.ExitStack) -> St
     began = time.time()
     gpus, offered_at, backfilled = _gpus(units, began), {}, set()
 
+    @functools.cache
+    def current_page(node: str, variant: int) -> str:
+        """A few pages in turn. Real exporters would not take their time from the machine that is measured."""
+        return page(lines_of(gpus[node], began + variant * SCRAPE_SECONDS))
+
     def content(path: str) -> str:
         """History must arrive before anything newer, and a scrape may be lost, so it is offered until it is there."""
         node, now = path.strip("/"), time.time()
-        lines = lines_of(gpus[node], now)
         if node in backfilled:
-            return page(lines)
+            return current_page(node, int(now // SCRAPE_SECONDS) % 3)
         if now - offered_at.get(node, 0) < 1.5 * SCRAPE_SECONDS:
             return ""
         offered_at[node] = now
+        lines = lines_of(gpus[node], now)
         long = [line for line in lines if line.metric.endswith(_WITH_HISTORY)]
         return past(long, now, HISTORY_SECONDS, SCRAPE_SECONDS) + page(lines)
 
@@ -120,6 +127,8 @@ def _monitor(plane: ControlPlane, units: int, stack: contextlib.ExitStack) -> St
         return len(backfilled) == len(gpus) and bool(fresh) and int(fresh[0]["value"][1]) == units * 800
 
     wait_for(loaded, "two hours of history", 900)
+    for node, variant in itertools.product(gpus, range(3)):
+        current_page(node, variant)
     for kind in ("pods/prometheus-server-0", "services/prometheus-server", "endpoints/prometheus-server"):
         plane.api.delete(f"/api/v1/namespaces/monitoring/{kind}")
     expose(plane, "monitoring/prometheus-server", store.port)

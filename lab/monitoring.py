@@ -112,7 +112,8 @@ class Monitoring(Store):
         if target not in self._lines:
             return ""
         ago = self._published_at - time.time() if self.advancing else 0
-        return self._past.get(target, "") + page([*self._lines[target], Line("lab_scene", {}, 1)], ago, scene=scene)
+        earlier = self._past.get(target, "")
+        return earlier + page([*self._lines[target], Line("lab_scene", {}, int(not earlier))], ago, scene=scene)
 
     def publish(
         self, renamed: Sequence[Line] = (), plain: Sequence[Line] = (), history: float = 0, step: float = 30
@@ -125,14 +126,16 @@ class Monitoring(Store):
         self._past = {name: past(its, now, history, step, scene=str(self._scene)) for name, its in lines.items()}
         self._lines = lines
 
-        def arrived() -> bool:
+        def arrived(at_least: int) -> bool:
             if self.victoria:
                 self.call("/internal/force_flush")
             # VictoriaMetrics remembers for ten seconds that a selector matched nothing.
-            return len(self.query(f'lab_scene{{scene="{self._scene}",try!="{time.time()}"}}')) == len(lines)
+            return len(self.query(f'lab_scene{{scene="{self._scene}",try!="{time.time()}"}}>={at_least}')) == len(lines)
 
-        wait_for(arrived, "the scrape")
+        wait_for(lambda: arrived(0), "the scrape")
         self._past = {}
+        # Another scrape of the long page may be under way, and if it times out, all series are marked stale.
+        wait_for(lambda: arrived(1), "a scrape without the past")
         if self.victoria:
             self.call("/internal/force_flush")
         else:  # A scrape of the last scene may have been under way.

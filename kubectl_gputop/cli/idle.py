@@ -30,6 +30,6 @@ def idle(**given: Any) -> int:
 
     selector, session = parse_selector(given["selector"]), Session(given)
     criteria = Criteria(given["idle_seconds"], given["below"])
-    question = Question(session.namespace, selector=selector, criteria=criteria, purpose=Purpose.IDLE)
+    question = Question(session.namespace, selector=selector, power=False, criteria=criteria, purpose=Purpose.IDLE)
     report = session.present(question, views.IDLE)
     return 3 if report and report.doubts else 0

@@ -68,6 +68,7 @@ def job(target: str | None, **given: Any) -> None:
         given["everything"],
         given["sort_by"],
         temperatures=bool(name),
+        power=bool(name) or given["output"] == "wide",
         criteria=Criteria(),
         since_seconds=given["since"],
     )

@@ -1,7 +1,6 @@
 """The entry point: finds the command word, and turns errors into exit codes."""
 
 import contextlib
-import gc
 import logging
 import os
 import sys
@@ -13,6 +12,7 @@ import click
 
 from kubectl_gputop import __version__
 from kubectl_gputop.cli import flags
+from kubectl_gputop.cli.tuning import tune
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.render.text import printable
 
@@ -115,8 +115,7 @@ def _say(message: str) -> None:
 
 
 def main() -> NoReturn:
-    # A snapshot is a million small objects without cycles; collecting among them takes a fifth of the time.
-    gc.set_threshold(200_000, 50, 100)
+    tune()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")

@@ -33,5 +33,6 @@ def node(names: tuple[str, ...], **given: Any) -> None:
         node_selector=parse_selector(given["selector"]),
         hardware=True,
         temperatures=bool(names),
+        power=bool(names) or given["output"] == "wide",
     )
     Session(given).present(question, views.NODE_DETAIL if names else views.NODES)

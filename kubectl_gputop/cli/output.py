@@ -108,7 +108,6 @@ class Printer:
 
     def follow(self, frames: Callable[[JobKey | None], Report], instance: str | None = None) -> None:
         """The live screen or plain frames, until Ctrl-C or until the reader goes."""
-        frames = _trimming(frames)
         with contextlib.suppress(KeyboardInterrupt):
             if self.interactive:
                 from kubectl_gputop.cli import top
@@ -123,21 +122,6 @@ class Printer:
                     self.style = replace(self.style, headers=False)
                 if _reader_leaves_within(self._interval - (time.monotonic() - started)):
                     return
-
-
-def _trimming(frames: Callable[[JobKey | None], Report]) -> Callable[[JobKey | None], Report]:
-    """glibc keeps what each fetching thread has freed, and a view that runs for hours would seem to grow."""
-    import ctypes
-
-    trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
-
-    def frame(focus: JobKey | None) -> Report:
-        report = frames(focus)
-        if trim:
-            trim(0)
-        return report
-
-    return frame
 
 
 def write(text: str) -> bool:

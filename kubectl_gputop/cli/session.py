@@ -135,7 +135,7 @@ class Session:
             return printer.once(lambda: observe(collector.report()))
         instance = question.instance
         if printer.interactive and not question.since_seconds:  # The user may go anywhere from there.
-            question = replace(question, instance=None, temperatures=True)
+            question = replace(question, instance=None, temperatures=True, power=True)
         live = Live(self.collector(question, live=True))
         printer.follow(lambda focus: observe(live.frame(focus)), instance)
         return None

@@ -143,7 +143,9 @@ class Collector:
         scope = Scope(
             question.namespace,
             question.temperatures,
-            health=question.criteria is not None,
+            question.power,
+            health=question.criteria is not None and question.purpose is not Purpose.IDLE,
+            means=question.criteria is not None,
             presence=self._checking,
             hardware=question.hardware,
             pods=self._gpu_pods,

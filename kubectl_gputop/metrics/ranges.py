@@ -13,8 +13,8 @@ from kubectl_gputop.metrics.dialects import (
     raw_limit,
     scale_of,
 )
-from kubectl_gputop.metrics.series import first, identify, pod_of
-from kubectl_gputop.model.devices import HistoryQuery, PodKey, Reading, Reducer, Trace
+from kubectl_gputop.metrics.series import Styles, first, identify, pod_of
+from kubectl_gputop.model.devices import HistoryQuery, Reducer, Trace
 from kubectl_gputop.model.devices import Quantity as Q
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.threads import gather
@@ -27,13 +27,12 @@ class Ranges:
     def __init__(self, client: Client, matchers: tuple[str, ...]) -> None:
         self._client = client
         self._matchers = matchers
-        self._current_pods: set[PodKey | None] = set()
-        self._styles: set[tuple[int, str | None]] = set()
+        self._styles: Styles = {}
         self._engines = False
 
-    def learn(self, readings: Iterable[Reading], styles: set[tuple[int, str | None]], engines: bool) -> None:
+    def learn(self, styles: Styles, engines: bool) -> None:
         """The latest read shows which labels and metrics are in use, which spares querying the others."""
-        self._current_pods, self._styles, self._engines = {one.pod for one in readings}, styles, engines
+        self._styles, self._engines = styles, engines
 
     def fetch(self, query: HistoryQuery, dialects: Iterable[int]) -> list[Trace]:
         end = query.end or self._client.now()
@@ -61,7 +60,7 @@ class Ranges:
 
     def _requests(self, position: int, query: HistoryQuery) -> Iterator[tuple[Dialect, Q, str]]:
         dialect = DIALECTS[position]
-        familiar = query.pods <= self._current_pods
+        familiar = not query.pods.difference(*self._styles.values())
         quantities = [query.quantity]
         if query.quantity is Q.DUTY and (self._engines or not familiar):
             quantities.append(Q.ENGINE)
@@ -70,7 +69,9 @@ class Ranges:
             values = {card if dialect.pod_labels else card.removeprefix("GPU-") for card in query.cards}
         else:
             labels = [prefix + label for _, label in dialect.pod_labels for prefix in ("", "exported_")]
-            labels = [label for label in labels if not familiar or (position, label) in self._styles]
+            labels = [
+                label for label in labels if not familiar or query.pods & self._styles.get((position, label), set())
+            ]
             values = {name for _, name in query.pods}
         grouping = ",".join(label for label in promql.grouping(dialect) if label not in COPY_LABELS)
         for quantity in (one for one in quantities if one in dialect.metrics):

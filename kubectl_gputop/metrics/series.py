@@ -11,6 +11,8 @@ from kubectl_gputop.model.devices import Device, PodKey, Reading, gpu_uuid, pci_
 from kubectl_gputop.model.devices import Quantity as Q
 
 Labels = Mapping[str, str]
+Styles = dict[tuple[int, str | None], set[PodKey | None]]
+"""By dialect and pod label, the pods that are named that way."""
 HEALTH = (Q.XID, Q.REMAP_FAILED, Q.UNCORRECTABLE_ROWS, Q.UNCORRECTABLE_ECC, Q.TEMPERATURE)
 _OWN_MEMORY = frozenset({Q.MEMORY_USED})
 
@@ -86,13 +88,14 @@ def identify(dialect: Dialect, labels: Labels) -> Device | None:
     )
 
 
-def to_readings(found: Iterable[Series]) -> tuple[list[Reading], set[tuple[int, str | None]]]:
+def to_readings(found: Iterable[Series]) -> tuple[list[Reading], Styles]:
     """One reading for each series, and the dialects and pod labels that they came in."""
     by_exporter: dict[tuple[int, str | None], list[Series]] = defaultdict(list)
     for series in found:
         if series.sampled_at is not None:
             by_exporter[series.dialect, first(series.labels, (*dialects.NODE_LABELS, "instance"))].append(series)
-    readings, styles = [], set()
+    readings: list[Reading] = []
+    styles: Styles = defaultdict(set)
     for (position, _), group in by_exporter.items():
         dialect = DIALECTS[position]
         scales = {
@@ -104,7 +107,7 @@ def to_readings(found: Iterable[Series]) -> tuple[list[Reading], set[tuple[int, 
         for series in group:
             if device := identify(dialect, series.labels):
                 pod, label = pod_of(dialect, series.labels)
-                styles.add((position, label))
+                styles[position, label].add(pod)
                 readings.append(_reading(series, device, pod, scales))
     return _without_whole_partitions(readings), styles
 

@@ -20,8 +20,10 @@ class Scope(Struct, frozen=True):
 
     namespace: str | None = None
     temperatures: bool = False
+    power: bool = True
     hardware: bool = False
     health: bool = False
+    means: bool = False
     presence: bool = False
     """Tell a health metric that is all fine from one that is not exported."""
     pods: Callable[[], Sequence[Pod]] = tuple

@@ -10,6 +10,10 @@ from kubectl_gputop.model.errors import Notice
 
 FRESH_SECONDS = 120
 HOT_CELSIUS = 87
+# A hung GPU draws under 40% of its earlier power, so one that draws 40% of the most that its model can is not hung.
+OLDER_MODELS = r"Tesla|RTX|\b([AHV][1-8]00|H20|[ALT]\d\d?[GS]?)\b"
+NOT_HUNG_WATTS_OF_OLDER_MODELS = 300
+NOT_HUNG_WATTS = 600
 
 PodKey = tuple[str, str]
 """Namespace and name."""

@@ -42,6 +42,8 @@ class Question(Struct, frozen=True):
     hardware: bool = False
     """Nodes and their devices are part of the answer."""
     temperatures: bool = False
+    power: bool = True
+    """If false, power is not shown, and only the hang rule may need some."""
     criteria: Criteria | None = None
     """None when no findings are wanted."""
     purpose: Purpose = Purpose.VIEW

@@ -6,7 +6,15 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
-from kubectl_gputop.model.devices import Device, Point, Quantity, Reducer
+from kubectl_gputop.model.devices import (
+    NOT_HUNG_WATTS,
+    NOT_HUNG_WATTS_OF_OLDER_MODELS,
+    OLDER_MODELS,
+    Device,
+    Point,
+    Quantity,
+    Reducer,
+)
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.jobs import Instance, Job
 from kubectl_gputop.model.pods import Pod
@@ -20,7 +28,6 @@ _HUNG_POWER_SHARE = 0.4
 _BASELINE_SECONDS = 5 * MINUTE
 _POWER_LOOKBACKS = ((2 * HOUR, MINUTE), (DAY, 10 * MINUTE))
 _LAG_POINTS = 30
-_AT_MOST_750_WATTS = re.compile(r"Tesla|RTX|\b([AHV][1-8]00|H20|[ALT]\d\d?[GS]?)\b")
 
 
 class _Drop(NamedTuple):
@@ -44,12 +51,12 @@ def _own_gpus(seen: Evidence, instances: Sequence[Instance]) -> list[Held]:
 
 
 def _may_be_spinning(device: Device) -> bool:
-    ceiling = 750 if _AT_MOST_750_WATTS.search(device.model or "") else 1500
     return (
-        (device.duty_percent or 0) >= _SPINNING_PERCENT
+        device.power_watts is not None
+        and (device.duty_percent or 0) >= _SPINNING_PERCENT
         and device.mig_instance is None
-        and device.power_watts is not None
-        and device.power_watts < _HUNG_POWER_SHARE * ceiling
+        and device.power_watts
+        < (NOT_HUNG_WATTS_OF_OLDER_MODELS if re.search(OLDER_MODELS, device.model or "") else NOT_HUNG_WATTS)
     )
 
 

@@ -73,7 +73,8 @@ def _waiting(job: Job, now: float) -> Finding | None:
     because = f": {job.reason}" if job.reason else "."
     if not on_hold:
         holding = f", holding {_words(job.allocated)}" if job.allocated else ""
-        note, message = f"waiting for {wanted}", f"has waited {duration(waited)} for {wanted}{holding}{because}"
+        note = f"waiting for {wanted}" + (f": {job.reason}" if job.reason else "")
+        message = f"has waited {duration(waited)} for {wanted}{holding}{because}"
     else:
         state = (f"queued in {job.queue}" if job.queue else "queued") if job.queued else "suspended"
         note = state + (f": {job.reason}" if job.queued and job.reason else "")

@@ -12,7 +12,7 @@ LASTING = {
     "stall": (faults.stall, "did not answer in 2s"),
     "drip": (faults.drip, "did not answer in 2s"),
     "reset": (faults.reset, "broke"),
-    "throttled": (faults.status(429, Retry_After="3600"), "429"),
+    "throttled": (faults.status(429, Retry_After="3600"), "injected 429"),
     "500": (faults.status(500), "injected 500"),
     "login": (faults.login_page, "login page"),
     "endless": (faults.endless, "more than 256 MiB"),

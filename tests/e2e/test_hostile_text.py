@@ -12,7 +12,9 @@ TEXT = '=cmd|"q" \\ [bold red]x[/] <a>&amp;\x1b[2J\x1b]0;t\x07\x9b\u202e\r\nnext
 
 def test_text_from_outside_stays_text_in_every_output_and_query(api, store, gputop):
     owner = custom("example.org/v1", "Experiment", "a/x")
-    owner["metadata"]["name"] = TEXT.replace("/", "")  # Only the reference exists, and a reference's name is not validated.
+    owner["metadata"]["name"] = TEXT.replace(
+        "/", ""
+    )  # Only the reference exists, and a reference's name is not validated.
     api.create(node(gpus=1), pod("a/hel.d", 1, owner=owner), pod("a/stuck", 1, None, unschedulable=TEXT))
     store.publish(
         gpu("a/hel.d", duty=0, modelName=TEXT, UUID=TEXT, extra={XID: until(300, 0, 79)}), history=HOUR, step=60
@@ -25,7 +27,8 @@ def test_text_from_outside_stays_text_in_every_output_and_query(api, store, gput
     rows = list(csv.DictReader(io.StringIO(gputop("-A -o csv").out)))
     assert len(rows) == 2 and rows[0]["name"].startswith("'=cmd")
     assert (
-        "[bold red]x[] <a>&amp;" in ElementTree.fromstring(gputop("check -A -o junit", code=1).out).find(".//failure").text
+        "[bold red]x[] <a>&amp;"
+        in ElementTree.fromstring(gputop("check -A -o junit", code=1).out).find(".//failure").text
     )
     for line in ("-A", "-A -o name", "device -o wide", "device -o pci-map", "idle -A", "check -A", "job stuck -n a"):
         result = gputop(line, code=None)

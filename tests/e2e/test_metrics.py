@@ -245,3 +245,12 @@ def test_samples_older_than_two_minutes_are_not_shown(api, prometheus, gputop):
     prometheus.publish([Line(UTIL, labels_of("a/train"), until(150, 77, None))], history=600)
     result = gputop.json("-A")
     assert (duties(result), result.warnings, result.json["stale"]) == ({"train": None}, ["metrics-stale"], True)
+
+
+def test_total_memory_includes_each_models_own_reserve(api, store, gputop):
+    reserved = "DCGM_FI_DEV_FB_RESERVED"
+    api.create(pod("a/same", 2), pod("a/other", 1))
+    lines = gpus("a/same", 2, used=10, free=80, extra={reserved: 10})
+    store.publish(lines + gpu("a/other", 2, used=10, free=30, extra={reserved: 5}, modelName="NVIDIA L4"))
+    for scope in ("-A", "-n a"):
+        assert [job["memoryTotalBytes"] for job in gputop.json(scope).items] == [200 * MIB, 45 * MIB]
