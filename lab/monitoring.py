@@ -62,6 +62,8 @@ class Store:
                 f"-storageDataPath={self.data}",
                 f"-promscrape.config={config}",
                 "-promscrape.maxScrapeSize=1GB",
+                # Or it would take the end of the backfill for the end of the series.
+                "-promscrape.noStaleMarkers",
             ]
         else:
             command = [
