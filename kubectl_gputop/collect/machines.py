@@ -46,8 +46,8 @@ class Machines:
         for host in self._hosts:
             if host not in self._asked:
                 self._asked[host] = time.monotonic(), spawn(self._read, host)
-        recent = [future for since, future in self._asked.values() if time.monotonic() - since < _GRACE_SECONDS]
-        wait(recent, _GRACE_SECONDS) if self._answers else wait([future for _, future in self._asked.values()])
+        grace = _GRACE_SECONDS if self._answers else None
+        wait([future for since, future in self._asked.values() if not grace or time.monotonic() - since < grace], grace)
         for host, (_, future) in list(self._asked.items()):
             if future.done():
                 del self._asked[host]

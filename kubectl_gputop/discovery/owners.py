@@ -28,9 +28,6 @@ class Tree:
     def pods(self) -> list[Pod]:
         return [member for member in self if isinstance(member, Pod)]
 
-    def workloads(self) -> list[Workload]:
-        return [member for member in self if isinstance(member, Workload)]
-
 
 class Forest:
     def __init__(self, pods: Iterable[Pod], workloads: Iterable[Workload]) -> None:

@@ -100,4 +100,6 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
     """It is not waited for: an nvidia-smi that hangs in the driver cannot be killed."""
     if process.poll() is None:
         with contextlib.suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL) if hasattr(os, "killpg") else process.kill()
+            if hasattr(os, "killpg"):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.kill()

@@ -24,6 +24,10 @@ _METRICS = {
 _NAME = re.compile(r"\w*")
 
 
+class TooManyNodesError(GputopError):
+    pass
+
+
 class Exporters:
     refresh_seconds = 5.0
 
@@ -37,7 +41,7 @@ class Exporters:
         pods = scope.exporters()
         nodes = len({pod.node for pod in pods})
         if self._most_nodes and nodes > self._most_nodes:
-            raise GputopError(f"the exporters of {nodes} nodes are read only with --source exporter.")
+            raise TooManyNodesError(f"the exporters of {nodes} nodes are read only with --source exporter.")
         self.refresh_seconds = 5 if nodes <= 16 else 15
         malformed: set[str] = set()
         pages, failures = ask_each(lambda pod: self._page(pod, malformed), pods)

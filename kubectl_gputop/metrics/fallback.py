@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from kubectl_gputop.metrics.access import NoPrometheusError, PrometheusAccess
+from kubectl_gputop.metrics.exporters import TooManyNodesError
 from kubectl_gputop.metrics.source import MetricsSource, Scope
 from kubectl_gputop.model.devices import HistoryQuery, Metrics, Trace
 from kubectl_gputop.model.errors import GputopError, Notice, UsageError
@@ -42,9 +43,9 @@ class Fallback:
     def _scrape(self, scope: Scope, absence: NoPrometheusError) -> Metrics | None:
         try:
             metrics = self._exporters.read(scope) if self._exporters else Metrics()
-        except GputopError as error:
-            if "--source exporter" in str(error):
-                raise GputopError(f"{absence} And {error}") from error
+        except TooManyNodesError as error:
+            raise GputopError(f"{absence} And {error}") from error
+        except GputopError:
             return None
         if not metrics.readings:
             return None

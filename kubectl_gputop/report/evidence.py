@@ -56,7 +56,7 @@ class Evidence:
 
     def need_history(self, seconds: float) -> None:
         if not self.metrics.history_seconds:
-            raise NotApplicableError(f"the {self.metrics.source} source has no history")
+            raise NotApplicableError(f"there is no history (the source is {self.metrics.source})")
         if self.metrics.history_seconds < seconds:
             raise NotApplicableError(f"it needs {duration(seconds)} of samples, and fewer have been seen")
 

@@ -11,7 +11,7 @@ from kubectl_gputop.model.jobs import Instance, Job, JobKey
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.units import count, duration, some
-from kubectl_gputop.report.samples import NodeNames, Samples
+from kubectl_gputop.report.samples import NodeNames, Samples, names_an_exporter
 from kubectl_gputop.report.usage import silent_devices, summarize
 
 
@@ -102,14 +102,10 @@ class Join:
     def _silence(self, pods: list[Pod]) -> Notice:
         readings = self.samples.metrics.readings
         subject = f"no samples for {count(len(pods), 'running pod')} ({some(pod.name for pod in pods)})"
-        named = any(one.pod in self._tenants or (one.pod and not is_exporter(one.pod[1])) for one in readings)
+        named = any(one.pod in self._tenants or (one.pod and not names_an_exporter(one.pod[1])) for one in readings)
         if not named:
             return Notice(
                 "no-pod-labels",
                 f"{subject}: the GPU series have no pod labels. Set DCGM_EXPORTER_KUBERNETES=true on the exporter.",
             )
         return Notice("pods-without-samples", f"{subject}. Does the exporter run on their nodes?")
-
-
-def is_exporter(pod_name: str) -> bool:
-    return "exporter" in pod_name or "dcgm" in pod_name

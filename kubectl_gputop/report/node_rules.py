@@ -8,7 +8,7 @@ from kubectl_gputop.model.jobs import Instance, Job
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.units import MIB, count, duration, some
 from kubectl_gputop.report.evidence import Evidence, NotApplicableError, job_finding, refs
-from kubectl_gputop.report.join import is_exporter
+from kubectl_gputop.report.samples import names_an_exporter
 
 _MOST_CARDS_IN_A_NODE = 16
 _IN_USE_PERCENT = 10
@@ -120,7 +120,7 @@ def unclaimed(seen: Evidence) -> Iterator[Finding]:
             if not device.free or (duty < _IN_USE_PERCENT and used < _IN_USE_BYTES):
                 continue
             # A series outlives its pod by a scrape or two.
-            if any(one.pod and not is_exporter(one.pod[1]) for one in seen.join.samples.by_card[device.card]):
+            if any(one.pod and not names_an_exporter(one.pod[1]) for one in seen.join.samples.by_card[device.card]):
                 continue
             use = f"{duty:.0f}% duty" if duty >= _IN_USE_PERCENT else f"{used // MIB}MiB of memory"
             yield Finding(

@@ -66,8 +66,12 @@ class NodeNames:
         return bool(label) and (node.startswith(f"{label}.") or f"{label}".startswith(f"{node}."))
 
 
+def names_an_exporter(label: str) -> bool:
+    return "exporter" in label or "dcgm" in label
+
+
 def _names_no_node(label: str | None) -> bool:
-    return not label or "exporter" in label or "dcgm" in label
+    return not label or names_an_exporter(label)
 
 
 def newest(devices: Sequence[Device]) -> Device:
