@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from kubectl_gputop.collect.collector import Collector
+from kubectl_gputop.collect.inventory import Inventory
 from kubectl_gputop.collect.live import Live
 from kubectl_gputop.demo.cluster import demo_cluster
 from kubectl_gputop.demo.metrics import DemoSource
@@ -19,7 +20,7 @@ DOCS = Path(__file__).resolve().parent.parent / "docs"
 
 
 async def draw(name: str, size: tuple[int, int], *keys: str) -> None:
-    live = Live(Collector(demo_cluster(), DemoSource(), Question(criteria=Criteria()), GpuResources(())))
+    live = Live(Collector(Inventory(demo_cluster(), Question(criteria=Criteria()), GpuResources(())), DemoSource()))
     app = Top(Board(live.frame(), [JobsPage()]), live.frame, 0.5)
     async with app.run_test(size=size) as pilot:
         await pilot.press(*keys)

@@ -7,8 +7,6 @@ from msgspec.structs import replace
 
 from kubectl_gputop.collect.inventory import Inventory
 from kubectl_gputop.collect.latest import Latest
-from kubectl_gputop.discovery.resources import GpuResources
-from kubectl_gputop.kube.cluster import Cluster
 from kubectl_gputop.metrics.source import MetricsSource, NoSource, Scope
 from kubectl_gputop.model.devices import Metrics
 from kubectl_gputop.model.errors import GputopError, Notice
@@ -16,7 +14,7 @@ from kubectl_gputop.model.findings import CheckStatus
 from kubectl_gputop.model.jobs import Job, Period
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod
-from kubectl_gputop.model.reports import Purpose, Question, Report
+from kubectl_gputop.model.reports import Purpose, Report
 from kubectl_gputop.report.answer import answer, touched
 from kubectl_gputop.report.evidence import Evidence
 from kubectl_gputop.report.idleness import idle_report
@@ -34,21 +32,14 @@ _WAITING_SECONDS = 3
 
 
 class Collector:
-    def __init__(
-        self,
-        cluster: Cluster,
-        source: MetricsSource,
-        question: Question,
-        resources: GpuResources,
-        live: bool = False,
-    ) -> None:
-        self._cluster, self._question = cluster, question
+    def __init__(self, inventory: Inventory, source: MetricsSource) -> None:
+        cluster, question = inventory.cluster, inventory.question
+        self._inventory, self._cluster, self._question = inventory, cluster, question
         self._rules = wanted_rules(question.criteria) if question.criteria else []
         self._checking = question.purpose is Purpose.CHECK
         self._patient = self._checking or None
         unneeded = self._checking and not any(rule.reads_samples for rule in self._rules)
         self._source = NoSource() if unneeded else source
-        self._inventory = Inventory(cluster, question, resources, live)
         self._samples: Latest[Samples] = Latest()
         self._slow_outcomes: Latest[list[Outcome]] = Latest()
         self._slow_answer: Latest[Report] = Latest()
@@ -56,9 +47,6 @@ class Collector:
         self._seen: Evidence | None = None
         self.every_job: Sequence[Job] = ()
         self.now = cluster.transport.now
-
-    def close(self) -> None:
-        self._inventory.close()
 
     @property
     def _read_seconds(self) -> float:

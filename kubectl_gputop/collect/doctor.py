@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from kubectl_gputop.collect.collector import Collector
-from kubectl_gputop.collect.inventory import BUILT_IN
+from kubectl_gputop.collect.inventory import BUILT_IN, Inventory
 from kubectl_gputop.collect.permissions import grant, permission_steps
 from kubectl_gputop.discovery.kinds import KINDS
 from kubectl_gputop.discovery.resources import GpuResources
@@ -65,7 +65,7 @@ def examine(cluster: Cluster, namespace: str | None, source: MetricsSource, reso
     cannot_list = {step.step for step in steps if step.ok is False}
     question = Question(namespace, hardware=not namespace and "list nodes" not in cannot_list)
     try:
-        seen = Collector(cluster, source, question, resources).evidence()
+        seen = Collector(Inventory(cluster, question, resources), source).evidence()
     except UsageError:
         raise
     except GputopError as error:

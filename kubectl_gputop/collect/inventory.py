@@ -53,7 +53,7 @@ class World(Struct, frozen=True):
 
 class Inventory:
     def __init__(self, cluster: Cluster, question: Question, resources: GpuResources, live: bool = False) -> None:
-        self._cluster, self._question, self._resources, self._live = cluster, question, resources, live
+        self.cluster, self.question, self._resources, self._live = cluster, question, resources, live
         self._stop, self._lock = threading.Event(), threading.Lock()
         self._exporters = ExporterPods(self._open_pods, question.namespace) if question.namespace else None
         self._feeds: dict[GroupKind, Feed[Any]] = {}
@@ -89,7 +89,7 @@ class Inventory:
         bare: bool = False,
         **filters: str,
     ) -> Feed[Any]:
-        feed = Feed(self._cluster, resource, self._question.namespace, item_type, read, bare, **filters)
+        feed = Feed(self.cluster, resource, self.question.namespace, item_type, read, bare, **filters)
         self._feeds[resource.name.group, resource.name.kind] = feed
         return self._followed(feed)
 
@@ -136,13 +136,13 @@ class Inventory:
         except GputopError as error:
             self._catalog_error = error
             if self._live:
-                self._discovery = spawn(Catalog, self._cluster.transport)
+                self._discovery = spawn(Catalog, self.cluster.transport)
         self._open_owners(KINDS)
 
     def pods(self) -> list[Pod]:
         pods = self._pods.items()
         if pods is None:
-            raise fatal(self._pods, self._cluster.context)
+            raise fatal(self._pods, self.cluster.context)
         return pods
 
     def exporters(self) -> list[Pod]:
@@ -150,7 +150,7 @@ class Inventory:
 
     def _open_pods(self, namespace: str | None, selector: str) -> Feed[Pod]:
         read = partial(read_pod, self._resources)
-        return self._followed(Feed(self._cluster, PODS, namespace, PodObject, read, labelSelector=selector))
+        return self._followed(Feed(self.cluster, PODS, namespace, PodObject, read, labelSelector=selector))
 
     def world(self) -> World:
         with self._lock:  # A source of samples may ask too, from its own thread.
@@ -164,7 +164,7 @@ class Inventory:
         pods = self.pods()
         while True:
             workloads = [workload for feed in self._owners for workload in feed.items() or ()]
-            trees, missing_kinds = find_trees(pods, workloads, self._question.job_name)
+            trees, missing_kinds = find_trees(pods, workloads, self.question.job_name)
             if not self._open_owners(missing_kinds):
                 break
         members = [member for _, tree in trees for member in tree]
@@ -176,7 +176,7 @@ class Inventory:
         self._check_kind(jobs)
         nodes = self._nodes.items() if self._nodes else []
         if nodes is None and self._nodes and self._needs_nodes:
-            raise fatal(self._nodes, self._cluster.context)
+            raise fatal(self._nodes, self.cluster.context)
         if nodes is not None:
             nodes = occupy(nodes, pods, slices, objects.claims)
         return World(jobs, pods, nodes, tuple(self._notices(workloads)))
@@ -195,7 +195,7 @@ class Inventory:
 
     def _open_own_nodes(self, pods: list[Pod]) -> Feed[Node] | None:
         """One namespace needs only the nodes of its GPU pods, and can do without even those."""
-        name = self._question.job_name
+        name = self.question.job_name
         names = {pod.node for pod in pods if pod.ask and pod.node and pod.holding}
         if name:
             names = {pod.node for pod in pods if pod.node in names and pod.node and name in pod.name} or names
@@ -215,7 +215,7 @@ class Inventory:
         trainer = "trainer.kubeflow.org"
         claims = self._companion((_DRA, "ResourceClaim"), read_claim, claiming)
         templates = self._companion((_DRA, "ResourceClaimTemplate"), read_claim, claiming)
-        slices = self._companion((_DRA, "ResourceSlice"), read_slice, self._question.hardware)
+        slices = self._companion((_DRA, "ResourceSlice"), read_slice, self.question.hardware)
         runtimes = self._companion((trainer, "TrainingRuntime"), read_runtime, local)
         cluster_runtimes = self._companion((trainer, "ClusterTrainingRuntime"), read_runtime, training)
         entries = self._companion(("kueue.x-k8s.io", "Workload"), read_queue_entry, queued, QueueObject)
@@ -223,14 +223,14 @@ class Inventory:
         return Objects(Claims(claims(), templates()), all_runtimes, entries() or ()), slices() or []
 
     def _check_kind(self, jobs: list[Job]) -> None:
-        kind = self._question.kind
+        kind = self.question.kind
         known = (PODS.name, *(row.name for row in KINDS.values()), *(job.kind for job in jobs))
         if kind and not any(name.matches(kind) for name in known) and self._catalog and not self._catalog.knows(kind):
             served = sorted({"pod", *(feed.resource.name.kind.lower() for feed in self._owners)})
             raise UsageError(f'the server has no kind "{kind}". Its job kinds are {some(served, 30)}.')
 
     def _notices(self, workloads: list[Workload]) -> list[Notice]:
-        feeds = [feed for feed in self._feeds.values() if feed is not self._nodes or not self._question.namespace]
+        feeds = [feed for feed in self._feeds.values() if feed is not self._nodes or not self.question.namespace]
         notices = feed_notices(feeds)
         if odd := [f"{one.kind}/{one.name}" for one in workloads if one.malformed]:
             notices.append(Notice("malformed", f"cannot read the spec of {some(odd)}; only its pods are counted."))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from kubectl_gputop.demo.scenario import Scenario
 from kubectl_gputop.discovery.wire import Json
 from kubectl_gputop.kube.cluster import Cluster
-from kubectl_gputop.kube.http import MAX_REPLY_BYTES, Pairs
+from kubectl_gputop.kube.http import MAX_REPLY_BYTES, Pairs, Peek
 from kubectl_gputop.model.errors import HttpError
 
 
@@ -34,6 +34,7 @@ class SimulatedApi:
         body: bytes | None = None,
         timeout: float | None = None,
         max_bytes: int = MAX_REPLY_BYTES,
+        peek: Peek | None = None,
     ) -> bytes:
         if path == "/apis":
             reply = self._discovery()

@@ -1,6 +1,8 @@
 """Lists and watches. Objects are decoded straight into the caller's types, which name only the fields used."""
 
+import queue
 import re
+import threading
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
@@ -10,7 +12,7 @@ from msgspec import Raw, Struct
 
 from kubectl_gputop.kube.catalog import Resource
 from kubectl_gputop.kube.credentials import Credentials
-from kubectl_gputop.kube.http import HttpTransport, Transport, unexpected_reply
+from kubectl_gputop.kube.http import HttpTransport, Peek, Transport, unexpected_reply
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags, resolve_context
 from kubectl_gputop.kube.login import log_in
 from kubectl_gputop.model.errors import GputopError, HttpError
@@ -72,6 +74,28 @@ def _page_decoder(item_type: Any) -> "msgspec.json.Decoder[_Page[Any]]":
     return msgspec.json.Decoder(_Page[item_type])
 
 
+_Fetch = Callable[[dict[str, str], Peek], bytes]
+
+
+class _Download:
+    """One page. The next one's token heads it, so the server can start on that while it still sends this one."""
+
+    def __init__(self, fetch: _Fetch, token: str = "") -> None:
+        self.token, self._fetch = token, fetch
+        self._heads = heads = queue.SimpleQueue[bytes]()
+        self._lock = threading.Lock()
+        self._following: list[_Download | None] = []
+        self.content = spawn(fetch, {"continue": token} if token else {}, self._heads.put)
+        self.content.add_done_callback(lambda _: heads.put(b""))
+
+    def following(self) -> "_Download | None":
+        with self._lock:
+            if not self._following:
+                found = _CONTINUE.search(self._heads.get())
+                self._following.append(_Download(self._fetch, found[1].decode()) if found else None)
+            return self._following[0]
+
+
 class Cluster:
     def __init__(self, transport: Transport, context: str, namespace: str) -> None:
         self.transport = transport
@@ -89,33 +113,36 @@ class Cluster:
     ) -> Listing[R]:
         headers = {"Accept": _METADATA_ONLY.format("List") if metadata_only else "application/json"}
 
-        def fetch(**paging: str) -> bytes:
-            return self.transport.request(resource.path(namespace), {**filters, **paging}, headers)
+        def fetch(paging: dict[str, str], peek: Peek, limit: dict[str, str]) -> bytes:
+            return self.transport.request(resource.path(namespace), {**filters, **limit, **paging}, headers, peek=peek)
 
         try:
-            return self._read_pages(partial(fetch, limit=str(PAGE_SIZE)), item_type, read)
+            return self._read_pages(partial(fetch, limit={"limit": str(PAGE_SIZE)}), item_type, read)
         except HttpError as error:
             if error.status != 410:
                 raise
-            return self._read_pages(fetch, item_type, read)  # The continue token expired: take it in one piece.
+            # The continue token expired: take it in one piece.
+            return self._read_pages(partial(fetch, limit={}), item_type, read)
 
-    def _read_pages(self, fetch: Callable[..., bytes], item_type: type[T], read: Callable[[T], R]) -> Listing[R]:
+    def _read_pages(self, fetch: _Fetch, item_type: type[T], read: Callable[[T], R]) -> Listing[R]:
         listing: Listing[R] = Listing()
-        content = fetch()
+        page = _Download(fetch)
         tokens: set[str] = set()
         while True:
-            # The token heads the page, so the server can work on the next one while we decode this one.
-            early = _CONTINUE.search(content, 0, 4096)
-            following = spawn(partial(fetch, **{"continue": early[1].decode()})) if early else None
-            meta = self._decode(content, item_type, read, listing)
+            if following := page.following():
+                spawn(following.following)
+            meta = self._decode(page.content.result(), item_type, read, listing)
             listing.version = meta.resource_version
             if not meta.continue_token:
                 return listing
             if meta.continue_token in tokens or len(tokens) >= _MAX_PAGES:
                 raise GputopError(f"{self.transport.address} sent a list that does not end")
             tokens.add(meta.continue_token)
-            del content, early
-            content = following.result() if following else fetch(**{"continue": meta.continue_token})
+            page = (
+                following
+                if following and following.token == meta.continue_token
+                else _Download(fetch, meta.continue_token)
+            )
 
     def _decode(self, content: bytes, item_type: type[T], read: Callable[[T], R], into: Listing[R]) -> _Meta:
         try:

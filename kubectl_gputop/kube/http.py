@@ -7,7 +7,7 @@ import socket
 import threading
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from http.client import HTTPException
 from typing import Any, Protocol, cast
@@ -33,6 +33,9 @@ _SKEW_NOISE_SECONDS = 10
 
 log = logging.getLogger(__name__)
 Pairs = Mapping[str, str]
+Peek = Callable[[bytes], None]
+"""Gets the beginning of a successful reply while the rest is still on its way."""
+_PEEK_BYTES = 4096
 
 
 class Transport(Protocol):
@@ -51,6 +54,7 @@ class Transport(Protocol):
         body: bytes | None = None,
         timeout: float | None = None,
         max_bytes: int = MAX_REPLY_BYTES,
+        peek: Peek | None = None,
     ) -> bytes:
         """The body of a 2xx reply to a GET, or to a POST if there is a body to send."""
 
@@ -91,6 +95,7 @@ class HttpTransport:
         body: bytes | None = None,
         timeout: float | None = None,
         max_bytes: int = MAX_REPLY_BYTES,
+        peek: Peek | None = None,
     ) -> bytes:
         target = f"{path}?{urlencode(params)}" if params else path
         sent = {**({"Accept-Encoding": "gzip"} if self.route.compress else {}), **(headers or {})}
@@ -102,7 +107,7 @@ class HttpTransport:
             failure: GputopError
             asked_pause = 0.0
             try:
-                reply, content = self._exchange(target, sent, body, credential, deadline, max_bytes)
+                reply, content = self._exchange(target, sent, body, credential, deadline, max_bytes, peek)
             except TimeoutError:
                 raise self.timed_out(limit) from None
             except _BrokenConnectionError as error:
@@ -131,6 +136,7 @@ class HttpTransport:
         credential: Credential,
         deadline: float,
         limit: int,
+        peek: Peek | None,
     ) -> tuple[urllib3.BaseHTTPResponse, bytes]:
         """One try. It runs on its own thread, as socket timeouts bound neither DNS nor a slow drip."""
         started = time.monotonic()
@@ -140,7 +146,7 @@ class HttpTransport:
             # A second more, so that the deadline below is what reports a stall.
             reply = self._open(target, headers, body, credential, max(0, deadline - started) + 1)
             opened.append(reply)
-            return self._read(reply, limit, deadline)
+            return self._read(reply, limit, deadline, peek if reply.status == 200 else None)
 
         try:
             content = spawn(talk).result(deadline - started)
@@ -198,14 +204,17 @@ class HttpTransport:
             self._skew = skew if abs(skew) > _SKEW_NOISE_SECONDS else 0
         return reply
 
-    def _read(self, reply: urllib3.BaseHTTPResponse, limit: int, deadline: float) -> bytes:
-        packed = bytearray()
+    def _read(self, reply: urllib3.BaseHTTPResponse, limit: int, deadline: float, peek: Peek | None) -> bytes:
+        zipped = reply.headers.get("Content-Encoding") == "gzip"
+        packed = bytearray(reply.read(_PEEK_BYTES, decode_content=False))
+        if peek:
+            peek(zlib.decompressobj(wbits=31).decompress(packed, _PEEK_BYTES) if zipped else bytes(packed))
         while len(packed) <= limit and (chunk := reply.read(MIB, decode_content=False)):
             packed += chunk
             if time.monotonic() > deadline:
                 reply.close()
                 raise TimeoutError
-        if len(packed) <= limit and reply.headers.get("Content-Encoding") == "gzip":
+        if len(packed) <= limit and zipped:
             inflater = zlib.decompressobj(wbits=31)
             content = inflater.decompress(packed, limit + 1)
             if len(content) <= limit and not inflater.eof:

@@ -45,7 +45,8 @@ class Ranges:
                 device = identify(dialect, labels)
                 if device and not (quantity is Q.DUTY and "GPU_I_ID" in labels):
                     scale = scale_of(dialect, quantity, (value for _, value in result.values))
-                    points = [(t, v) for t, raw in result.values if (v := clean(quantity, raw, scale)) is not None]
+                    cleaned = {raw: clean(quantity, raw, scale) for raw in {raw for _, raw in result.values}}
+                    points = [(at, value) for at, raw in result.values if (value := cleaned[raw]) is not None]
                     pod, cluster = pod_of(dialect, labels)[0], first(labels, CLUSTER_LABELS)
                     traces.append(Trace(device, pod, query.step_seconds, points, cluster))
             return traces

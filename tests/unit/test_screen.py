@@ -11,6 +11,7 @@ from rich.cells import cell_len
 
 from kubectl_gputop.cli.top import first_pages
 from kubectl_gputop.collect.collector import Collector
+from kubectl_gputop.collect.inventory import Inventory
 from kubectl_gputop.collect.live import Live
 from kubectl_gputop.demo.cluster import demo_cluster
 from kubectl_gputop.demo.metrics import DemoSource
@@ -28,7 +29,7 @@ from kubectl_gputop.render.spans import plain
 
 def demo():
     question = Question(criteria=Criteria(), hardware=True)
-    return Live(Collector(demo_cluster(), DemoSource(), question, GpuResources(())))
+    return Live(Collector(Inventory(demo_cluster(), question, GpuResources(())), DemoSource()))
 
 
 @pytest.fixture(scope="module")
