@@ -42,12 +42,14 @@ def _rule_ids(ctx: click.Context, param: click.Parameter, values: tuple[str, ...
 @flags.output("wide", "json", "yaml", "csv", "name", "junit")
 @flags.cluster
 def check(target: str | None, **given: Any) -> int:
-    """Findings, and an exit code for CI: 0 fine, 1 not, 3 could not tell.
+    """Findings, and an exit code for CI.
+
+    It exits 0 if all is well, 1 if not, and 3 if it could not tell.
 
     \b
     Examples:
       kubectl gputop check -A --fail-on warning -o junit
-      kubectl gputop check llama -n nlp --min-duty 50 --wait 10m
+      kubectl gputop check whisper -n speech --min-duty 50 --wait 10m
     """
     from kubectl_gputop.cli.output import Printer, write
     from kubectl_gputop.cli.session import Session
@@ -72,7 +74,8 @@ def check(target: str | None, **given: Any) -> int:
         collector = session.collector(question, live=given["wait"] > 0)
         return printer.once(lambda: _until_known(collector.report, criteria, given["wait"])).verdict.value
     except GputopError as error:
-        if error.exit_code == Verdict.UNKNOWN.value and not printer.tabular:  # CI still gets its report.
+        # CI still gets its report.
+        if given["output"] == "junit" or (error.exit_code == Verdict.UNKNOWN.value and not printer.tabular):
             blind = Report(time.time(), notices=(Notice("no-cluster", str(error)),), doubts=(str(error),))
             write(render(CHECK, blind, given["output"], printer.style))
         raise

@@ -124,7 +124,13 @@ class Collector:
         found = self._slow_answer.get(partial(idle_report, seen), self._history_seconds)
         if found is None:
             raise GputopError(f"cannot tell which jobs are idle: {self._slow_answer.error}")
-        return found
+        notices = {notice.code: notice for notice in (*found.notices, *seen.report.notices)}
+        if error := self._slow_answer.error:
+            notices.setdefault(
+                "metrics-stale", Notice("metrics-stale", f"showing the last answer: {error}", stale=True)
+            )
+        age = found.sample_age_seconds and found.sample_age_seconds + seen.now - found.now
+        return replace(found, now=seen.now, sample_age_seconds=age, notices=tuple(notices.values()))
 
     def _read(self) -> Samples:
         question = self._question

@@ -23,7 +23,7 @@ from kubectl_gputop.discovery.wire import Bare, Custom
 from kubectl_gputop.discovery.workloads import Workload, read_owner, read_runtime, read_workload
 from kubectl_gputop.kube.catalog import NODES, PODS, Catalog, Resource
 from kubectl_gputop.kube.cluster import Cluster
-from kubectl_gputop.model.errors import GputopError, Notice, UsageError
+from kubectl_gputop.model.errors import GputopError, Notice, UsageError, has_status
 from kubectl_gputop.model.jobs import Job, KindName
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod
@@ -230,7 +230,9 @@ class Inventory:
             raise UsageError(f'the server has no kind "{kind}". Its job kinds are {some(served, 30)}.')
 
     def _notices(self, workloads: list[Workload]) -> list[Notice]:
-        feeds = [feed for feed in self._feeds.values() if feed is not self._nodes or not self.question.namespace]
+        # A user of one namespace is not expected to see nodes.
+        optional = self._nodes if self.question.namespace else None
+        feeds = [feed for feed in self._feeds.values() if not (feed is optional and has_status(feed.error, 403))]
         notices = feed_notices(feeds)
         if odd := [f"{one.kind}/{one.name}" for one in workloads if one.malformed]:
             notices.append(Notice("malformed", f"cannot read the spec of {some(odd)}; only its pods are counted."))

@@ -50,7 +50,9 @@ def read_gpus(shell: Shell, host: str | None, processes: bool) -> list[Device]:
         if not devices:
             raise _failed("nvidia-smi", done)
     now = time.time()  # The host's own timestamp has no zone.
-    return [replace(one, sampled_at=None if one.index is None else now) for one in ranks.with_owners(devices, facts)]
+    return [
+        replace(one, sampled_at=now if one.uuid or one.model else None) for one in ranks.with_owners(devices, facts)
+    ]
 
 
 def read_pool(shell: Shell, host: str | None) -> list[Device]:

@@ -109,16 +109,20 @@ def read_captures(stream: BinaryIO, warn: Warn, pool: bool = False) -> Iterator[
 def latest(captures: Iterable[Capture], warn: Warn) -> list[Device]:
     """Each device as it was last seen."""
     devices: dict[object, Device] = {}
-    cards: dict[object, str] = {}
+    cards: dict[object, object] = {}
     last: Capture = []
     for number, capture in enumerate(captures):
         last = capture
         for device in capture:
-            if device.index is not None and cards.setdefault((device.node, device.index), device.card) != device.card:
+            card = device.card, device.uuid
+            if device.index is not None and cards.setdefault((device.node, device.index), card) != card:
                 raise UnreadableError(f"GPU {device.index} is two different cards; does it mix several machines?")
             devices[device.node, device.key] = device
         values.check_size(len(devices) if number else 0)
     current = {(device.node, device.key) for device in last}
     if len(current) < len(devices):
         warn("some GPUs are not in the last capture, and show their earlier values")
-    return [one if key in current else replace(one, error="not in the last capture") for key, one in devices.items()]
+    return [
+        one if key in current else replace(one, error=one.error or "not in the last capture")
+        for key, one in devices.items()
+    ]

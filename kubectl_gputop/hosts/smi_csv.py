@@ -13,6 +13,7 @@ from kubectl_gputop.model.devices import Device, Process, pci_bus_id
 
 # Each field: its reader, and the columns that may hold it, best first.
 _FIELDS: dict[str, tuple[Callable[[str], Any], tuple[str, ...]]] = {
+    "node": (values.words, ("hostname", "host", "node")),
     "index": (values.integer, ("index",)),
     "uuid": (values.words, ("uuid", "gpu_uuid")),
     "pci_bus_id": (pci_bus_id, ("pci.bus_id", "gpu_bus_id")),
@@ -30,7 +31,8 @@ _FIELDS: dict[str, tuple[Callable[[str], Any], tuple[str, ...]]] = {
 }
 _KNOWN = {name for _, names in _FIELDS.values() for name in names}
 _SPELLINGS = {re.sub(r"[._]", "", name): name for name in _KNOWN}
-_GENERIC = {"index", "name", "timestamp", "pid"}
+_GENERIC = {"index", "name", "timestamp", "pid", "hostname", "host", "node"}
+_ODD_UNIT = re.compile(r"(?:used_(?:gpu_)?memory|memory\.used|memory\.total) *\[(?!Mi?B)(\w+)\]", re.IGNORECASE)
 _MOST_UNNAMED_GPUS = 16
 _ONE_RUN_SECONDS = 0.2
 
@@ -95,6 +97,7 @@ class Header:
         process = Process(found.pop("pid", None), found.pop("command", None), found.pop("process_memory", None))
         card = found.get("pci_bus_id") or found.get("uuid") or found.get("index")
         lists_processes = "pid" in self.names or "process_name" in self.names
+        found["error"] = next((cell.strip("[]") for cell in cells if cell.startswith("[GPU ")), None)
         return Device("" if card is None else str(card), **found, processes=(process,) if lists_processes else None)
 
 
@@ -106,6 +109,8 @@ def _rows(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Device | Non
         if lost := values.lost_gpu(line):
             yield lost
         elif not any(cell[:1].isdigit() for cell in cells) and (new := Header.of(line)):
+            if odd := _ODD_UNIT.search(line):
+                raise UnreadableError(f"line {number}: nvidia-smi writes memory in MiB, not {odd[1]}")
             header, torn = new, None
             yield None
         elif header and any(cells) and not _is_remark(cells, header):
@@ -135,7 +140,8 @@ def _is_remark(cells: list[str], header: Header) -> bool:
 
 def read_csv(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
     """A device that comes again begins the next capture."""
-    capture: dict[str, Device] = {}
+    capture: dict[tuple[str | None, str], Device] = {}
+    unnamed = 0
     for device in _rows(lines, warn):
         if device is None or _is_next_run(device, capture):
             yield list(capture.values())
@@ -144,27 +150,28 @@ def read_csv(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
             continue
         if not device.card and device.processes is None:
             device = replace(device, card=f"row {len(capture)}")
-            _doubt_identity(len(capture), warn)
-        if (known := capture.get(device.card)) and known.processes and device.processes:
+            _doubt_identity(len(capture), unnamed, warn)
+            unnamed += 1
+        if (known := capture.get((device.node, device.card))) and known.processes and device.processes:
             device = replace(device, processes=known.processes + device.processes)
-        capture[device.card] = device
+        capture[device.node, device.card] = device
         values.check_size(len(capture), len(device.processes or ()))
     yield list(capture.values())
 
 
-def _is_next_run(device: Device, capture: dict[str, Device]) -> bool:
+def _is_next_run(device: Device, capture: dict[tuple[str | None, str], Device]) -> bool:
     if device.card and device.processes is None:
-        return device.card in capture
+        return (device.node, device.card) in capture
     last = next(reversed(capture.values()), None)
     if last and last.sampled_at and device.sampled_at:
         return device.sampled_at - last.sampled_at > _ONE_RUN_SECONDS
-    known = capture.get(device.card, Device()).processes or ()
+    known = capture.get((device.node, device.card), Device()).processes or ()
     return any(old.pid == new.pid for old in known for new in device.processes or () if new.pid)
 
 
-def _doubt_identity(earlier_rows: int, warn: Warn) -> None:
+def _doubt_identity(rows_of_this_run: int, earlier_rows: int, warn: Warn) -> None:
     problem = "no column names the GPU (index, uuid or pci.bus_id)"
-    if earlier_rows >= _MOST_UNNAMED_GPUS:
+    if rows_of_this_run >= _MOST_UNNAMED_GPUS:
         raise UnreadableError(f"{problem}, so its rows may be different GPUs or different times")
     if earlier_rows:
-        warn(f"{problem}, so each row is taken for another GPU")
+        warn(f"{problem}, so rows are taken for different GPUs unless their times differ")

@@ -10,7 +10,7 @@ from kubectl_gputop.hosts import values
 from kubectl_gputop.hosts.values import Capture, UnreadableError, Warn
 from kubectl_gputop.model.devices import Device, Process, pci_bus_id
 
-_NAME_CELL = re.compile(r"(\d{1,4}) +(.*?)(?: +(?:On|Off|N/A|WDDM|TCC|MCDM|ERR!))?")
+_NAME_CELL = re.compile(r"(\d{1,4})\.? +(.*?)(?: +(?:On|Off|N/A|WDDM|TCC|MCDM|ERR!))?")
 _PROCESS = re.compile(
     r"(\d{1,4}) +(?:(\d{1,4}|N/A) +(?:\d+|N/A) +)?(\d{1,10}) +(?:[CGM+]{1,5} +)?(.*?) +(\d+ ?Mi?B|N/A)"
 )
@@ -66,10 +66,10 @@ class _Table:
             raise UnreadableError("these values belong to no GPU: the line above them is missing")
 
     def _add_measures(self, device: Device, cells: list[str]) -> None:
-        state = cells[0].split(maxsplit=3)
+        state = cells[0].replace(" C ", "C ").split(maxsplit=3)
         if len(cells) != 3 or len(state) != 4 or not re.fullmatch(r"P\d+|N/A|ERR!", state[2]):
             raise UnreadableError(f"the line with the values of GPU {device.index} is missing or damaged")
-        used, total = _pair(cells[1].rpartition("  ")[2] if "%" in cells[1] else cells[1])
+        used, total = _pair(cells[1].rpartition("%")[2].strip())
         self.opened = None
         self.devices[device.index, None] = replace(
             device,
@@ -116,7 +116,7 @@ def read_tables(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Captur
                 warn(f"nvidia-smi says: {line.strip().removeprefix('WARNING:').strip()}")
             continue
         cells = cells_of(line)
-        again = is_gpu_row(cells) and (int(cells[0].split()[0]), None) in table.devices
+        again = is_gpu_row(cells) and (int(cells[0].split()[0].rstrip(".")), None) in table.devices
         if (again or cells[0].startswith("NVIDIA-SMI")) and (table.devices or table.opened):
             yield table.capture()
             table = _Table(None)

@@ -48,18 +48,22 @@ def read_xml(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
             if (size := size + len(inside)) > MAX_DOCUMENT_BYTES:
                 raise UnreadableError(f"line {first}: the XML document is over {MAX_DOCUMENT_BYTES // MIB} MiB")
             if closed:
-                yield [*_devices("".join(parts), first), *lost.values()]
+                devices = _devices("".join(parts), first, warn)
+                # A GPU's number is its place in the document, which a lost one has shifted.
+                yield [*(replace(one, index=None) if lost else one for one in devices), *lost.values()]
                 parts, lost = [], {}
     if parts:
         warn(f"the XML document that begins on line {first} is cut short")
     yield list(lost.values())
 
 
-def _devices(text: str, first_line: int) -> Capture:
+def _devices(text: str, first_line: int, warn: Warn) -> Capture:
     text = _PROCESS_NAME.sub(lambda name: name[0].replace("<", "&lt;"), _CLOCK_TABLE.sub("", text))
     try:
         root = ElementTree.fromstring(_NOT_XML.sub(lambda odd: "&amp;" if odd[0] == "&" else "?", text))
         sampled_at, gpus = values.moment(root.findtext("timestamp") or ""), root.findall("gpu")
+        if gpus and len(gpus) < (attached := values.integer(root.findtext("attached_gpus")) or 0):
+            warn(f"nvidia-smi lists {len(gpus)} of {attached} GPUs, so the numbers shown may not be the machine's")
         return [device for index, gpu in enumerate(gpus) for device in _gpu(gpu, index, sampled_at)]
     except (ElementTree.ParseError, UnreadableError) as error:
         cause = str(error).partition(": line")[0]

@@ -54,6 +54,8 @@ class Finding(Struct, frozen=True):
     node: str | None = None
     uuid: str | None = None
     exempted_by: str | None = None
+    concerned: frozenset[str] = frozenset()
+    """The names of all the pods that it is about, if more than `pod`."""
 
 
 class CheckStatus(StrEnum):

@@ -97,6 +97,8 @@ def xid(seen: Evidence) -> Iterator[Finding]:
             finding = _xid_finding(card, code, onset, seen.now)
             if finding.jobs or seen.whole_cluster:
                 yield finding
+    if flagged:
+        seen.need_history(1)
 
 
 def _onsets(points: Sequence[Point], seen: Evidence) -> dict[int, float | None]:
@@ -120,7 +122,11 @@ def _xid_finding(card: _Card, code: int, onset: float | None, now: float) -> Fin
         new = onset is not None and onset > now - HOUR
         severity = Severity.ERROR if new and code in _HARDWARE_XIDS else Severity.WARNING
         meaning = f" ({_HARDWARE_XIDS[code]})" if code in _HARDWARE_XIDS else ""
-    what = f"had XID {code}{meaning} {duration(now - onset)} ago" if onset else f"has an earlier XID {code}{meaning}"
+    what = (
+        f"had XID {code}{meaning} {duration(now - onset)} ago"
+        if onset
+        else f"has XID {code}{meaning}, which was set before the samples begin"
+    )
     return card.finding("gpu-xid", severity, f"XID {code}", what, onset, xid=code)
 
 
@@ -131,6 +137,8 @@ def memory_error(seen: Evidence) -> Iterator[Finding]:
         what = "failed to remap a memory row, and needs repair"
         yield card.finding("gpu-memory-error", Severity.ERROR, "row remap failed", what, None, remapFailed=True)
     for quantity, noun in _COUNTERS.items():
+        if _at_least(seen, quantity, 1):
+            seen.need_history(1)
         traces = seen.card_traces(_at_least(seen, quantity, 1), quantity, HOUR + MINUTE, MINUTE, Reducer.MAX)
         for name, card in _locate(seen, traces, traces).items():
             points = merged(traces[name])

@@ -18,7 +18,8 @@ def low_duty(seen: Evidence) -> Iterator[Finding]:
     if wanted is None:
         raise NotApplicableError("it needs --min-duty")
     for job in seen.report.jobs:
-        ran = [one for one in workers(job) if one.pod.started_at and (job.finished or one.pod.phase != "Failed")]
+        failed = job.status is Status.FAILED  # Otherwise a failed pod is an attempt that another has replaced.
+        ran = [one for one in workers(job) if one.pod.started_at and (failed or one.pod.phase != "Failed")]
         if not job.uses_gpus:
             yield _failure(job, "no GPUs", "asks for no GPUs.")
         elif not ran or not (job.finished or job.status is Status.RUNNING):
@@ -50,7 +51,9 @@ def _judge(seen: Evidence, job: Job, instances: list[Instance], wanted: float) -
         for key, points in found.items():
             if _has_held(points, step, wanted):
                 continue
-            if seen.metrics.history_seconds < _HOLD_SECONDS + FINE_STEP_SECONDS:
+            had_time = (pod.ended_at or seen.now) - (pod.started_at or 0) > _HOLD_SECONDS + FRESH_SECONDS
+            never_low = all(value >= wanted for _, value in points)
+            if (had_time and never_low) or seen.metrics.history_seconds < _HOLD_SECONDS + FINE_STEP_SECONDS:
                 unseen = instance
                 continue
             message = (

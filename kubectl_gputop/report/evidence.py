@@ -106,6 +106,7 @@ def job_finding(
     since: float | None = None,
     culprit: Held | Instance | None = None,
     severity: Severity = Severity.WARNING,
+    concerned: Iterable[Instance] = (),
     **evidence: object,
 ) -> Finding:
     instance, device = culprit if isinstance(culprit, Held) else (culprit, None)
@@ -120,4 +121,5 @@ def job_finding(
         instance.pod.name if instance else None,
         instance.pod.node if instance else None,
         device.uuid if device else None,
+        concerned=frozenset(one.pod.name for one in concerned),
     )

@@ -32,12 +32,20 @@ def soften(findings: Iterable[Finding], seen: Evidence) -> list[Finding]:
 def _exempter(finding: Finding, jobs: Sequence[Job], nodes: Mapping[str, Node]) -> str | None:
     if jobs and all(finding.id in job.ignored for job in jobs):
         return f"job {jobs[0].namespace}/{jobs[0].name}"
-    for job in jobs:
-        for instance in job.instances:
-            if finding.id in instance.pod.ignored and finding.pod in (None, instance.pod.name) and len(jobs) == 1:
-                return f"pod {job.namespace}/{instance.pod.name}"
-    node = nodes.get(finding.node or "")
-    return f"node {node.name}" if node and finding.id in node.ignored else None
+
+    def by_node(name: str | None) -> str | None:
+        return f"node {name}" if name and name in nodes and finding.id in nodes[name].ignored else None
+
+    pods = [
+        one.pod
+        for job in jobs
+        for one in job.instances
+        if one.pod.name in finding.concerned or one.pod.name == finding.pod or (not finding.pod and one.requested)
+    ]
+    each = [f"pod {pod.namespace}/{pod.name}" if finding.id in pod.ignored else by_node(pod.node) for pod in pods]
+    if each and all(each):
+        return each[0]
+    return None if finding.concerned else by_node(finding.node)
 
 
 def _excuse(node: Node, now: float) -> str | None:

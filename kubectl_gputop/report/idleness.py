@@ -11,13 +11,14 @@ from kubectl_gputop.model.findings import Criteria, Finding
 from kubectl_gputop.model.jobs import Idleness, Job
 from kubectl_gputop.model.pods import total
 from kubectl_gputop.model.reports import Report
-from kubectl_gputop.model.units import DAY, HOUR, MIB, MINUTE, count, duration
+from kubectl_gputop.model.units import DAY, HOUR, MIB, MINUTE, count, duration, some
 from kubectl_gputop.report.evidence import Evidence, Held, NotApplicableError, held_by, job_finding, workers
 from kubectl_gputop.report.exemptions import soften
 from kubectl_gputop.report.traces import FINE_STEP_SECONDS, DeviceKey, window
 from kubectl_gputop.report.usage import summarize
 
 _QUIET_SHARE = 0.95
+_RECENT_WORK_SECONDS = 30 * MINUTE
 # Length and step. A week of every GPU is more than Prometheus will load, so each is asked only for what is left open.
 _LOOKBACKS = ((2 * HOUR, 2 * MINUTE), (DAY, 10 * MINUTE), (7 * DAY, 30 * MINUTE))
 _BRIDGED_GAP_SECONDS = 10 * MINUTE
@@ -157,6 +158,7 @@ def _finding(idle: _Idle, measured: Idleness, seen: Evidence) -> Finding:
         message,
         seen.now - measured.seconds,
         first,
+        concerned=(held.instance for held in idle.gpus),
         idleGpus=idle_count,
         idleSeconds=measured.seconds,
         atLeast=measured.at_least,
@@ -165,10 +167,20 @@ def _finding(idle: _Idle, measured: Idleness, seen: Evidence) -> Finding:
     )
 
 
+def _measured(seen: Evidence, idle: Sequence[_Idle], lookbacks: int) -> Iterator[tuple[Job, Idleness, Finding]]:
+    dates = _date(seen, idle, lookbacks)
+    for one in idle:
+        measured = _measure(one, dates, seen.now)
+        # The busy samples that a long window allows may be an hour of work that has only just paused.
+        if not seen.criteria.idle_seconds > _RECENT_WORK_SECONDS > measured.seconds:
+            yield one.job, measured, _finding(one, measured, seen)
+
+
 def idle_rule(seen: Evidence) -> Iterator[Finding]:
-    idle, _ = _find_idle(seen)
-    dates = _date(seen, idle, lookbacks=1)
-    return (_finding(one, _measure(one, dates, seen.now), seen) for one in idle)
+    idle, unsure = _find_idle(seen)
+    yield from (finding for _, _, finding in _measured(seen, idle, lookbacks=1))
+    if unsure:
+        raise NotApplicableError(f"{some(job.name for job in unsure)} may be idle, but with too few samples to tell")
 
 
 def idle_report(seen: Evidence) -> Report:
@@ -181,12 +193,10 @@ def idle_report(seen: Evidence) -> Report:
     except NotApplicableError as why:
         notices = report.notices if doubts else (*report.notices, Notice("no-history", f"idleness is unknown: {why}."))
         return replace(report, jobs=(), unknown_jobs=holding, notices=notices, doubts=(*doubts, str(why)))
-    dates = _date(seen, idle, len(_LOOKBACKS))
-    jobs = []
-    for one in idle:
-        measured = _measure(one, dates, seen.now)
-        findings = soften([_finding(one, measured, seen)], seen)
-        jobs.append(replace(one.job, idleness=measured, findings=tuple(findings)))
+    jobs = [
+        replace(job, idleness=measured, findings=tuple(soften([finding], seen)))
+        for job, measured, finding in _measured(seen, idle, len(_LOOKBACKS))
+    ]
     jobs.sort(key=lambda job: -job.idleness.gpu_hours if job.idleness else 0)
     decided, doubted = {job.key for job in jobs}, {job.key for job in unsure}
     unknown = [

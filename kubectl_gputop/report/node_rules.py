@@ -159,7 +159,9 @@ def metrics_missing(seen: Evidence) -> Iterator[Finding]:
         if instances := [one for one in instances if one.pod.node not in dark]:
             names = some(f"{one.pod.name} on {one.pod.node}" for one in instances)
             message = f"has no fresh sample for {names}."
-            yield job_finding("metrics-missing", job, "no samples", message, None, instances[0], Severity.UNKNOWN)
+            yield job_finding(
+                "metrics-missing", job, "no samples", message, None, instances[0], Severity.UNKNOWN, instances
+            )
     for job, one in _short_instances(seen):
         if seen.whole_cluster or one.pod.node not in join.nodes:
             host = next((node for node in seen.report.nodes if node.name == one.pod.node), None)

@@ -1,17 +1,17 @@
 """`--since`: what each instance did over a stretch of time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kubectl_gputop.model.devices import Point, Quantity, Reducer
+from kubectl_gputop.model.devices import FRESH_SECONDS, Point, Quantity, Reducer
 from kubectl_gputop.model.jobs import Instance, Job, Period
 from kubectl_gputop.model.units import HOUR
 from kubectl_gputop.report.evidence import Evidence
-from kubectl_gputop.report.traces import FINE_STEP_SECONDS, bucket_means, covered_seconds
+from kubectl_gputop.report.traces import FINE_STEP_SECONDS, bridged, bucket_means, covered_seconds
 
 _PLOT_POINTS = 120
 _QUERIES = ((Quantity.DUTY, Reducer.MEAN), (Quantity.TENSOR, Reducer.MEAN), (Quantity.MEMORY_USED, Reducer.MAX))
@@ -51,9 +51,10 @@ def periods(seen: Evidence, job: Job, seconds: float) -> dict[str | None, Period
     pods = [life[0].pod for life in lives]
     traces = [seen.pod_traces(pods, quantity, length, step, reducer, end) for quantity, reducer in _QUERIES]
     records = [_Record(*life, *(list(one.of(life[0].pod).values()) for one in traces)) for life in lives]
-    # No plot has more points than there can be samples, or it would show gaps.
-    sample_seconds = 60 if math.isinf(seen.metrics.history_seconds) else 20
-    buckets = max(1, min(_PLOT_POINTS, int((end - start) // max(step, sample_seconds))))
+    buckets = max(1, min(_PLOT_POINTS, int((end - start) // step)))
+
+    def plot(points: Iterable[Point]) -> tuple[float | None, ...]:
+        return bridged(bucket_means(points, start, end, buckets), int(FRESH_SECONDS * buckets / (end - start)))
 
     def period(of: Sequence[_Record]) -> Period:
         duty = [point for record in of for points in record.duty for point in points]
@@ -65,8 +66,8 @@ def periods(seen: Evidence, job: Job, seconds: float) -> dict[str | None, Period
             seconds,
             start,
             end,
-            bucket_means(duty, start, end, buckets),
-            bucket_means(((at, 100 * used / size) for at, used in memory), start, end, buckets) if size else (),
+            plot(duty),
+            plot((at, 100 * used / size) for at, used in memory) if size else (),
             fmean(value for _, value in duty) if duty else None,
             fmean(tensor) if tensor else None,
             int(max(used for _, used in memory)) if memory else None,

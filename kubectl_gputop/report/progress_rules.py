@@ -26,7 +26,7 @@ _WINDOW_SECONDS = 10 * MINUTE
 _SPINNING_PERCENT = 95
 _HUNG_POWER_SHARE = 0.4
 _BASELINE_SECONDS = 5 * MINUTE
-_POWER_LOOKBACKS = ((HOUR, MINUTE), (DAY, 10 * MINUTE))
+_POWER_LOOKBACKS = ((HOUR, MINUTE), (6 * HOUR, 2 * MINUTE), (DAY, 10 * MINUTE))
 _LAG_POINTS = 30
 
 
@@ -155,6 +155,7 @@ def _hung_finding(seen: Evidence, job: Job, stuck: list[Held], drops: list[_Drop
         f"more while drawing {watts:.0f}W each, down from {earlier:.0f}W. {lead}",
         onset,
         culprit,
+        concerned=(held.instance for held in stuck),
         stuckGpus=len(stuck),
         powerWatts=round(watts),
         earlierPowerWatts=round(earlier),
@@ -218,6 +219,7 @@ def _straggler_finding(job: Job, lagging: list[tuple[float, Held]], typical: flo
         f"straggler: {worst.instance.pod.name.removeprefix(f'{job.name}-')} GPU {worst.device.label}",
         f"has a straggler: {worst} averaged {mean:.0f}% over 10m, and its peers {typical:.0f}%.{others}",
         culprit=worst,
+        concerned=(held.instance for _, held in lagging),
         medianDutyCyclePercent=round(typical, 1),
         devices=[held.evidence(meanDutyCyclePercent=round(its, 1)) for its, held in lagging],
     )

@@ -57,9 +57,12 @@ def apply(seen: Evidence, rule: Rule) -> Outcome:
     if rule.needs_samples and not seen.join.samples.by_card:
         expected = seen.metrics.notices or seen.join.samples.expired
         return Outcome(rule.ids, (), CheckStatus.UNKNOWN if expected else CheckStatus.SKIPPED, "there are no samples")
+    found: list[Finding] = []
     try:
-        return Outcome(rule.ids, tuple(one for one in rule.find(seen) if seen.criteria.wants(one.id)))
+        for finding in rule.find(seen):  # What a rule finds before it gives up still counts.
+            found += [finding] if seen.criteria.wants(finding.id) else []
     except NotApplicableError as why:
-        return Outcome(rule.ids, (), CheckStatus.SKIPPED, str(why))
+        return Outcome(rule.ids, tuple(found), CheckStatus.SKIPPED, str(why))
     except GputopError as error:
-        return Outcome(rule.ids, (), CheckStatus.UNKNOWN, str(error), failed_query=True)
+        return Outcome(rule.ids, tuple(found), CheckStatus.UNKNOWN, str(error), failed_query=True)
+    return Outcome(rule.ids, tuple(found))

@@ -28,6 +28,7 @@ def crash_loop(seen: Evidence) -> Iterator[Finding]:
                 (pod.reason or pod.status).partition(":")[0],
                 f"holds {_words(job.allocated)} while {pod.name} on {pod.node} cannot run{others}: {pod.reason}",
                 culprit=crashing[0],
+                concerned=crashing,
                 pods=[one.pod.name for one in crashing],
                 restarts=pod.restarts,
                 reason=pod.reason,
@@ -51,6 +52,7 @@ def finished_holding(seen: Evidence) -> Iterator[Finding]:
             f"{_words(job.allocated)}, such as {pod.name} on {pod.node}.",
             job.finished_at,
             holding[0],
+            concerned=holding,
             pods=[one.pod.name for one in holding],
             allocatedGpus=job.allocated.gpus,
         )

@@ -81,3 +81,12 @@ def bucket_means(points: Iterable[Point], start: float, end: float, count: int) 
         if moment > start:
             buckets[min(count - 1, int((moment - start - 0.5) // width))].append(value)
     return tuple(fmean(bucket) if bucket else None for bucket in buckets)
+
+
+def bridged(values: Sequence[float | None], most: int) -> tuple[float | None, ...]:
+    """Each value also stands for up to `most` unknown ones after it, as a sample does while it is fresh."""
+    filled, last, age = [], None, 0
+    for value in values:
+        last, age = (last, age + 1) if value is None else (value, 0)
+        filled.append(last if age <= most else None)
+    return tuple(filled)

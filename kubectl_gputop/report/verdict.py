@@ -43,7 +43,11 @@ def with_verdict(report: Report, outcomes: Sequence[Outcome], seen: Evidence) ->
     by_id = {rule_id: outcome for outcome in outcomes for rule_id in outcome.ids}
     checks = tuple(_check(rule_id, by_id.get(rule_id), report.findings, criteria) for rule_id in RULE_IDS)
     failing = (Severity.ERROR, criteria.fail_on)
-    doubts = _doubts(report, checks, seen)
+    doubts = _doubts(report, checks, seen) + [
+        f"--only names {rule_id}, but {outcome.reason}"
+        for rule_id, outcome in by_id.items()
+        if rule_id in criteria.only and outcome.status is CheckStatus.SKIPPED and (report.jobs or report.nodes)
+    ]
     if any(finding.severity in failing for finding in report.findings):
         verdict = Verdict.FAILED
     else:
@@ -75,8 +79,4 @@ def _doubts(report: Report, checks: Sequence[Check], seen: Evidence) -> list[str
     doubts = [notice.message for notice in notices]
     if not doubts and (unknown := [check.id for check in checks if check.status is CheckStatus.UNKNOWN]):
         doubts.append(f"samples are missing ({some(unknown)})")
-    return doubts + [
-        f"--only names {check.id}, but {check.reason}"
-        for check in checks
-        if check.id in criteria.only and check.status is CheckStatus.SKIPPED
-    ]
+    return doubts

@@ -11,7 +11,7 @@ from kubectl_gputop.demo import objects
 from lab.monitoring import expose, serve_pages
 from lab.processes import free_port, wait_for
 from lab.series import Line
-from tests.support import HOUR, MINUTE, ago, gpu, gpus, node, pick, pod, until
+from tests.support import HOUR, MINUTE, ago, gpu, gpus, node, pick, pod, pytorch, until
 
 
 def statuses(result):
@@ -144,3 +144,25 @@ def test_doctor_on_openshift_gives_the_whole_command(plane, api, gputop):
 def test_doctor_reports_a_cluster_that_it_cannot_reach(gputop):
     assert list(failed_steps(gputop.json("doctor", KUBECONFIG=None, code=1))) == ["kubeconfig"]
     assert list(failed_steps(gputop.json("doctor --token wrong", code=1))) == ["api-server"]
+
+
+def test_min_duty_passes_over_a_failed_attempt_and_does_not_blame_a_job_for_missing_samples(api, prometheus, gputop):
+    job = objects.batch_job("default/retried", 1, ago(HOUR))
+    (made,) = api.create(job)
+    api.create(objects.finish(pod("default/try-1", 1, age=HOUR, owner=job), ago(55 * MINUTE), exit_code=1))
+    api.create(objects.finish(pod("default/try-2", 1, age=50 * MINUTE, owner=job), ago(MINUTE)), pod("default/new", 1))
+    ending = [objects.condition(name, ago(MINUTE)) for name in ("SuccessCriteriaMet", "Complete")]
+    times = {"startTime": objects.stamp(ago(HOUR)), "completionTime": objects.stamp(ago(MINUTE))}
+    api.set_status(made, {"conditions": ending, **times})
+    lines = gpu("default/try-1", duty=0) + gpu("default/try-2", 1) + gpu("default/new", 2, duty=until(1, None, 90))
+    prometheus.publish(lines, history=HOUR)
+    gputop("check retried --min-duty 50")
+    assert "too few samples" in gputop("check new --min-duty 50", code=3).out
+
+
+def test_one_exempted_node_does_not_excuse_a_jobs_other_pods(api, prometheus, gputop):
+    excused = node("n1", 1)
+    excused["metadata"]["annotations"] = {"gputop/ignore": "metrics-missing"}
+    api.create(excused, node("n2", 1), *pytorch("default/both", 1, ["n1", "n2"]), pod("default/only", 1))
+    prometheus.publish(gpu("other/pod", host="n3"))
+    assert [gputop(f"check {name}", code=None).code for name in ("both", "only")] == [3, 0]

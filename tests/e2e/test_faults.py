@@ -100,3 +100,9 @@ def test_case_24_a_tenant_header_and_a_token_reach_prometheus(behind):
     assert result.items[0]["dutyCyclePercent"] == 42
     assert {pick(one, "X-Scope-OrgID", "Authorization") for one in metrics.seen} == {("ml", "Bearer s3cret")}
     assert "s3cret" not in result.err and "admin-token" not in result.err
+
+
+def test_a_namespaces_check_does_not_pass_when_the_nodes_fail_to_list(behind):
+    kube, _, run = behind
+    kube.choose = on("/nodes", faults.status(500))
+    assert "cannot list nodes" in run("check", code=3).err

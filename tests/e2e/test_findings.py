@@ -84,16 +84,19 @@ def test_idle_jobs_and_their_look_alikes(api, store, gputop):
     assert result.named["case-17"]["idleSeconds"] == pytest.approx(2.5 * HOUR, abs=660)
     assert result.named["case-17"]["idleAtLeast"]
     assert [job["name"] for job in result.json["unknown"]] == ["gap", "slot-1"]
+    assert "too few samples" in gputop("check gap -n a --only job-idle", code=3).out
     assert set(gputop.json("idle -n a --for 1h").named) == {"case-17", "half"}
     assert {"paused", "young", "heir"} <= set(gputop.json("idle -n a --for 2m").named)
 
 
 def test_idleness_is_traced_back_for_days(api, prometheus, gputop):
-    api.create(pod("a/old", 1, age=20 * DAY), pod("a/never", 1, age=30 * HOUR))
+    api.create(pod("a/old", 1, age=20 * DAY), pod("a/never", 1, age=30 * HOUR), pod("a/back", 1, age=20 * DAY))
     lines = gpu("a/old", duty=until(3 * DAY, 80, 0), used=None, free=None, power=None, temp=None)
     lines += gpu("a/never", 1, duty=0, used=None, free=None, power=None, temp=None)
+    lines += gpu("a/back", 2, duty=between(HOUR, 5 * MINUTE, 90, 0), used=None, free=None, power=None, temp=None)
     prometheus.publish(lines, history=4 * DAY, step=60)
-    found = gputop.json("idle -n a").named
+    found = gputop.json("idle -n a --for 1d").named
+    assert set(found) == {"old", "never"}
     assert found["old"]["idleSeconds"] == pytest.approx(3 * DAY, abs=31 * MINUTE)
     assert found["never"]["idleSeconds"] == pytest.approx(30 * HOUR, abs=60)
     assert not found["old"]["idleAtLeast"] and not found["never"]["idleAtLeast"]
@@ -115,11 +118,15 @@ def test_hung_jobs_stragglers_and_their_look_alikes(api, store, gputop):
     }
     api.create(*(pod(f"a/{name}", 8, name) for name in cases), pod("a/reborn", 8, "reborn", age=18 * MINUTE))
     lines = gpus("a/reborn", 8, "reborn", duty=100, power=until(20 * MINUTE, 600, 100))
+    api.create(pod("a/early", 1, "early", age=100 * MINUTE))
+    lines += gpu("a/early", host="early", duty=100, power=until(88 * MINUTE, 600, 100))
     wanted = [line for its in (*cases.values(), lines) for line in its if line.metric.endswith(("UTIL", "USAGE"))]
     store.publish(wanted, history=4 * HOUR, step=60)
 
     result = gputop.json("-n a")
-    assert by_job(result) == {"case-20": ["job-hung"], "overnight": ["job-hung"], "case-21": ["job-straggler"]}
+    assert by_job(result) == {"case-21": ["job-straggler"]} | {
+        name: ["job-hung"] for name in ("case-20", "overnight", "early")
+    }
     hang, long_hang, lag = (result.named[name]["findings"][0] for name in ("case-20", "overnight", "case-21"))
     assert seconds_since(hang["since"]) == pytest.approx(20 * MINUTE, abs=90)
     assert seconds_since(long_hang["since"]) == pytest.approx(3 * HOUR, abs=11 * MINUTE)

@@ -45,6 +45,7 @@ def test_exporters_are_the_fallback_and_only_the_touched_nodes_are_read(api, exp
     check = gputop.json("check -A")
     assert [pick(finding, "id", "severity") for finding in check.items] == [("gpu-xid", "warning")]
     assert {one["id"]: one["status"] for one in check.json["checks"]}["job-idle"] == "skipped"
+    gputop("check -A --only gpu-xid", code=3)
     gputop("idle -A", code=3)
     gputop("doctor -A")
 
@@ -71,6 +72,8 @@ def test_what_a_live_view_has_seen_is_its_history(api, exporter, gputop):
     with gputop.live("idle -n a --for 4s --source exporter") as frames:
         assert frames.until(lambda frame: True).items == []
         assert 4 <= frames.until(lambda frame: frame.items).items[0]["idleSeconds"] < 100
+        api.delete("/api/v1/namespaces/gpu-operator/pods/dcgm-n1")
+        assert frames.until(lambda frame: frame.json["stale"]).items
 
 
 def test_case_23_a_user_of_one_namespace_is_pointed_to_exec_and_it_works(

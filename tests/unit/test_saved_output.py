@@ -108,12 +108,28 @@ def test_of_several_captures_the_last_is_shown_and_all_are_logged(read, write, t
         ('index,power.draw [W]\n0,"1,024"\n', "decimals or thousands"),
         ("utilization.gpu [%]\n" + "5 %\n" * 40, "different GPUs or different times"),
         (as_xml(CARDS)[:300], "cut short"),
+        ("index, memory.used [GiB]\n0, 40\n", "not GiB"),
+        ("index, uuid, pci.bus_id\n0, GPU-a, 0:1:0.0\n0, GPU-b, 0:1:0.0\n", "several machines"),
         ('<!DOCTYPE x [<!ENTITY a "1">]>\n' + as_xml(CARDS).replace("87 %", "&a;"), "not a number"),
         (as_table(CARDS) + as_table(CARDS).replace("1A:00", "2A:00"), "several machines"),
     ],
 )
 def test_what_is_ambiguous_or_something_else_exits_2_with_the_cause(read, content, cause):
     assert cause in read(content, code=2).err
+
+
+def test_a_table_of_an_old_driver(read):
+    content = "| 0.  Tesla C2050  | 0000:02:00.0  Off | 0  0 |\n"
+    content += "| 30%  52 C  P0  N/A / N/A | 98% 2699MB / 2799MB | 77%  Default |\n"
+    assert measures(read(content)) == [(77, 2699 * MIB, 2799 * MIB, 52, None)]
+
+
+def test_a_csv_keeps_hosts_apart_and_names_a_lost_gpu(read):
+    devices = read("host, index, utilization.gpu [%]\na, 0, 9 %\nb, 0, [GPU is lost]\n").items
+    assert [pick(one, "node", "dutyCyclePercent", "error") for one in devices] == [
+        ("a", 9, None),
+        ("b", None, "GPU is lost"),
+    ]
 
 
 def test_a_huge_file_is_refused_and_a_long_one_needs_no_more_memory(cli, tmp_path):
