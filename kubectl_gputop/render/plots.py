@@ -10,7 +10,7 @@ from kubectl_gputop.render.spans import Line, Span
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _LABEL_WIDTH = 13
 _GRID_LEGEND: Line = [
-    ("▇", "green"),
+    ("■", "green"),
     (" 70%+  ", "dim"),
     ("▄", "yellow"),
     (" 20%+  ", "dim"),
@@ -49,7 +49,7 @@ def _duties(instance: Instance) -> list[float | None]:
 def _glyph(duty: float | None) -> Span:
     if duty is None:
         return "·", "dim"
-    return ("▇", "green") if duty >= 70 else ("▄", "yellow") if duty >= 20 else ("▁", "bold red")
+    return ("■", "green") if duty >= 70 else ("▄", "yellow") if duty >= 20 else ("▁", "bold red")
 
 
 def _coldest(duties: Sequence[float | None]) -> float | None:

@@ -7,6 +7,10 @@ import subprocess
 import yaml
 
 from kubectl_gputop.demo import objects
+from kubectl_gputop.discovery.wire import Bare
+from kubectl_gputop.kube import cluster
+from kubectl_gputop.kube.catalog import PODS
+from kubectl_gputop.kube.kubeconfig import ConnectionFlags
 from lab.processes import wait_for
 from lab.tools import program
 from tests.support import MIB, ago, custom, gpu, gpus, node, pick, pod, pytorch, waiting
@@ -164,3 +168,13 @@ def test_healthy_jobs_cost_no_requests_of_their_own(plane, api, prometheus, gput
         return counts
 
     assert requests_for(range(6)) == requests_for(range(6, 60))
+
+
+def test_a_list_of_many_pages_is_whole_and_asks_for_each_page_once(plane, api, monkeypatch):
+    api.create(*(pod(f"a/pod-{n}", 1) for n in range(11)))
+    monkeypatch.setattr(cluster, "PAGE_SIZE", 2)
+    before = len(plane.requests())
+    connected = cluster.connect(ConnectionFlags(kubeconfig=str(plane.kubeconfig)), 30)
+    names = connected.list(PODS, "a", Bare, lambda one: one.metadata.name).items
+    assert names == sorted(f"pod-{n}" for n in range(11))
+    assert len(plane.requests()) - before == 6

@@ -140,7 +140,7 @@ def test_one_cold_gpu_among_512_shows_at_80x24(report):
         line for line in text_of(Board(replace(report, jobs=(job,)), [JobPage(job)])).splitlines() if line[:3] == "   "
     ]
     marks = "".join(grid[:-1])
-    assert (marks.count("▇"), marks.count("▁")) == (511, 1)
+    assert (marks.count("■"), marks.count("▁")) == (511, 1)
 
 
 def test_a_deleted_job_and_stale_data_say_so(report):
