@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from kubectl_gputop import __version__
-from kubectl_gputop.model.units import parse_duration
+from kubectl_gputop.model.units import HOUR, parse_duration
 
 F = TypeVar("F", bound=Callable[..., Any])
 VERSION_MESSAGE = "kubectl gputop %(version)s"
@@ -118,6 +118,8 @@ def output(*formats: str) -> Callable[[F], F]:
             "--request-timeout",
             type=Duration(),
             default="30s",
+            # kubectl's 0 means no limit, and here every wait has one.
+            callback=lambda ctx, param, seconds: seconds or HOUR,
             help="Limit for one request, retries included (30s).",
         ),
         _flag("--demo", is_flag=True, help="Use a simulated cluster."),

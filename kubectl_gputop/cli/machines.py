@@ -29,8 +29,9 @@ def reports(hosts: Sequence[str], flags: dict[str, Any]) -> Iterator[Callable[[]
     if flags["saved"]:
         yield lambda: _read_saved(flags["saved"], hosts[0] if hosts else None, flags, log)
         return
-    timeout = flags["request_timeout"] or 3600
-    shell = Shell(timeout, flags["ssh_config"], flags["interval"] + 60 if flags["refresh"] and hosts else 0)
+    shell = Shell(
+        flags["request_timeout"], flags["ssh_config"], flags["interval"] + 60 if flags["refresh"] and hosts else 0
+    )
 
     def read(host: str | None) -> list[Device]:
         if flags["demo"]:

@@ -21,14 +21,11 @@ from kubectl_gputop.render.views import View
 if TYPE_CHECKING:
     from kubectl_gputop.collect.collector import Collector
 
-# kubectl's 0 means no limit, and here every wait has one.
-_LONGEST_TIMEOUT_SECONDS = 3600
-
 
 class Session:
     def __init__(self, flags: dict[str, Any]) -> None:
         self.flags = flags
-        self.timeout: float = flags["request_timeout"] or _LONGEST_TIMEOUT_SECONDS
+        self.timeout: float = flags["request_timeout"]
         self.context = click.get_current_context()
         start_logging(flags)
 

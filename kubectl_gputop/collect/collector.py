@@ -129,8 +129,7 @@ class Collector:
             notices.setdefault(
                 "metrics-stale", Notice("metrics-stale", f"showing the last answer: {error}", stale=True)
             )
-        age = found.sample_age_seconds and found.sample_age_seconds + seen.now - found.now
-        return replace(found, now=seen.now, sample_age_seconds=age, notices=tuple(notices.values()))
+        return found.kept_until(seen.now, notices.values())
 
     def _read(self) -> Samples:
         question = self._question

@@ -61,7 +61,7 @@ def examine(cluster: Cluster, namespace: str | None, source: MetricsSource, reso
     custom = some(sorted({resource.name.kind for resource in served}), 30)
     steps.append(Step("job kinds", True, f"{custom}, and the built-in ones" if custom else "only the built-in ones"))
     if isinstance(source, Fallback):
-        steps += _search_steps(cluster, source.prometheus, user)
+        steps += _search_steps(cluster, catalog, source.prometheus, user)
     cannot_list = {step.step for step in steps if step.ok is False}
     question = Question(namespace, hardware=not namespace and "list nodes" not in cannot_list)
     try:
@@ -78,7 +78,7 @@ def examine(cluster: Cluster, namespace: str | None, source: MetricsSource, reso
     return replace(report, steps=tuple(steps))
 
 
-def _search_steps(cluster: Cluster, access: PrometheusAccess, user: str | None) -> Iterator[Step]:
+def _search_steps(cluster: Cluster, catalog: Catalog, access: PrometheusAccess, user: str | None) -> Iterator[Step]:
     if access.configured:
         if access.service:
             probe = access.finder.probe(access.finder.with_port(access.service))
@@ -97,7 +97,7 @@ def _search_steps(cluster: Cluster, access: PrometheusAccess, user: str | None) 
     elif probes:
         first = next((probe for probe in probes if probe.error is None), probes[0])
         yield Step("prometheus", False, f"no candidate works. {_outcome(first)}", _fix(cluster, first, user))
-    elif _is_openshift(cluster):
+    elif catalog.has_group("route.openshift.io"):
         yield Step("prometheus", False, "this is OpenShift, and no Route was given", _openshift_fix(cluster))
     else:
         denied = " that you may list" if search.listing_error else ""
@@ -127,10 +127,6 @@ def _fix(cluster: Cluster, probe: Probe, user: str | None) -> str:
         f"See that it has a ready pod (kubectl get pods -n {candidate.namespace}), and that no NetworkPolicy keeps\n"
         "the API server from it. Or give its address with --prometheus-url."
     )
-
-
-def _is_openshift(cluster: Cluster) -> bool:
-    return Catalog(cluster.transport).has_group("route.openshift.io")
 
 
 def _openshift_fix(cluster: Cluster) -> str:

@@ -2,7 +2,6 @@
 
 import logging
 import random
-import threading
 import time
 from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
@@ -84,25 +83,26 @@ class Feed(Generic[R]):
             self.changes += 1
         self.error = error
 
-    def follow(self, stop: threading.Event) -> None:
+    def follow(self) -> None:
+        """Runs until the program ends."""
         self._first_list.result()
         failures = 0
-        while not stop.is_set():
+        while True:
             started = time.monotonic()
             if self._version is None:
                 if failures or self.listed:
                     self._list()
             else:
-                self._watch(self._version, stop)
+                self._watch(self._version)
             if self._version is not None and self.error is None and time.monotonic() - started > 1:
                 failures = 0
                 continue
             failures += 1
             denied = has_status(self.error, 403, 404) and not self.listed
             pause = _DENIED_PAUSE_SECONDS if denied else min(_MAX_PAUSE_SECONDS, 0.125 * 2 ** min(failures, 8))
-            stop.wait(pause * random.uniform(0.5, 1))
+            time.sleep(pause * random.uniform(0.5, 1))
 
-    def _watch(self, version: str, stop: threading.Event) -> None:
+    def _watch(self, version: str) -> None:
         try:
             for change in self._cluster.watch(
                 self.resource,
@@ -122,15 +122,13 @@ class Feed(Generic[R]):
                 if change.malformed:
                     self.malformed = self.malformed | {change.malformed}
                 self.changes += bool(change.uid)
-                if stop.is_set():
-                    return
         except GputopError as error:
             log.info("watch of %s: %s", self.resource, error)
             # 504 is how a restored or lagging server says that our version is ahead of its own.
             if has_status(error, 410, 504):
                 self._version = None
             elif has_status(error, 403, 405):  # Allowed to list but not to watch, so poll.
-                stop.wait(_MAX_PAUSE_SECONDS)
+                time.sleep(_MAX_PAUSE_SECONDS)
                 self._version = None
             else:
                 self._set_error(error)
@@ -139,12 +137,13 @@ class Feed(Generic[R]):
 class Heartbeat:
     """Asks the server for its version now and then, and keeps the failure of the last try."""
 
-    def __init__(self, transport: Transport, stop: threading.Event) -> None:
+    def __init__(self, transport: Transport) -> None:
         self.error: GputopError | None = None
-        spawn(self._beat, transport, stop)
+        spawn(self._beat, transport)
 
-    def _beat(self, transport: Transport, stop: threading.Event) -> None:
-        while not stop.wait(_HEARTBEAT_SECONDS):
+    def _beat(self, transport: Transport) -> None:
+        while True:
+            time.sleep(_HEARTBEAT_SECONDS)
             try:
                 transport.request("/version", timeout=min(_HEARTBEAT_SECONDS, transport.timeout))
                 self.error = None

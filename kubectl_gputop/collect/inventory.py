@@ -54,13 +54,13 @@ class World(Struct, frozen=True):
 class Inventory:
     def __init__(self, cluster: Cluster, question: Question, resources: GpuResources, live: bool = False) -> None:
         self.cluster, self.question, self._resources, self._live = cluster, question, resources, live
-        self._stop, self._lock = threading.Event(), threading.Lock()
+        self._lock = threading.Lock()
         self._exporters = ExporterPods(self._open_pods, question.namespace) if question.namespace else None
         self._feeds: dict[GroupKind, Feed[Any]] = {}
         self._owners: list[Feed[Workload]] = []
         self._companion_feeds: list[Feed[Any]] = []
         self._last_jobs: tuple[int, dict[tuple[str, str, str], tuple[list[Member], Job]]] = 0, {}
-        self._heartbeat = Heartbeat(cluster.transport, self._stop) if live else None
+        self._heartbeat = Heartbeat(cluster.transport) if live else None
         self._built: tuple[int, World] | None = None
         self._pods: Feed[Pod] = self._open(PODS, PodObject, partial(read_pod, resources))
         self._discovery = spawn(Catalog, cluster.transport)
@@ -71,9 +71,6 @@ class Inventory:
         )
         self._nodes = self._open_nodes() if self._needs_nodes or not question.namespace else None
         self._open_owners(key for key in BUILT_IN if key[0])
-
-    def close(self) -> None:
-        self._stop.set()
 
     def silence(self) -> tuple[Notice, ...]:
         """A stalled server's watches look like those of a quiet cluster."""
@@ -95,7 +92,7 @@ class Inventory:
 
     def _followed(self, feed: Feed[Any]) -> Feed[Any]:
         if self._live:
-            spawn(feed.follow, self._stop)
+            spawn(feed.follow)
         return feed
 
     def _open_nodes(self, **filters: str) -> Feed[Node]:

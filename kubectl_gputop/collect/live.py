@@ -38,10 +38,9 @@ class Live:
         if isinstance(error, NotFoundError | UsageError):
             notice = Notice("gone", f"what was shown is gone: {error}", partial=False)
             return Report(now, last.context, last.namespace, last.source, notices=(notice,))
-        age = last.sample_age_seconds and last.sample_age_seconds + now - last.now
         notice = Notice("stale", f"showing the last answer: {error}", stale=True)
         notices = (*(one for one in last.notices if one.code != notice.code), notice)
-        return replace(last, now=now, sample_age_seconds=age, notices=notices)
+        return last.kept_until(now, notices)
 
     def _departures(self, last: Report, report: Report) -> Iterator[Departure]:
         shown = {job.key for job in report.jobs}

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from kubectl_gputop.kube.catalog import PODS, segment
 from kubectl_gputop.kube.http import Transport
 from kubectl_gputop.metrics import promql
 from kubectl_gputop.metrics.dialects import DETAIL_LABELS, DIALECTS, clean
-from kubectl_gputop.metrics.series import HEALTH, Series, card_of, to_readings
+from kubectl_gputop.metrics.series import HEALTH, Series, as_metrics, card_of, to_readings
 from kubectl_gputop.metrics.source import Scope, ask_each
 from kubectl_gputop.model.devices import HistoryQuery, Metrics, Quantity, Trace
 from kubectl_gputop.model.errors import GputopError, Notice, has_status
@@ -21,6 +23,7 @@ _METRICS = {
     for position, dialect in enumerate(DIALECTS)
     for quantity, metric in dialect.metrics.items()
 }
+_IDENTIFYING_LABELS = [promql.grouping(dialect) for dialect in DIALECTS]
 _NAME = re.compile(r"\w*")
 
 
@@ -57,16 +60,8 @@ class Exporters:
             notices.append(Notice("exporters-failed", f"no samples from {dark}: {_cause(*failures[0])}"))
         if malformed:
             notices.append(Notice("metrics-partial", f"malformed series were left out on {some(sorted(malformed))}."))
-        return Metrics(
-            "exporter",
-            count(len(pages), "exporter pod"),
-            tuple(readings),
-            _health(found),
-            tuple(sorted({DIALECTS[position].name for position, _ in styles})),
-            tuple(sorted({label for _, label in styles if label})),
-            covers_free_gpus=all(DIALECTS[position].covers_free_gpus for position, _ in styles),
-            notices=tuple(notices),
-        )
+        metrics = as_metrics("exporter", count(len(pages), "exporter pod"), readings, styles, _health(found))
+        return replace(metrics, notices=tuple(notices))
 
     def _page(self, pod: Pod, malformed: set[str]) -> list[Series]:
         target = segment(f"{pod.name}:{pod.metrics_port or _DEFAULT_PORT}")
@@ -78,7 +73,7 @@ class Exporters:
             try:
                 for position, quantity, labels, value in _samples(line):
                     labels["Hostname"] = pod.node or ""  # Whatever the page calls its node, it is this one.
-                    kept = {name: labels[name] for name in promql.grouping(DIALECTS[position]) if labels.get(name)}
+                    kept = {name: labels[name] for name in _IDENTIFYING_LABELS[position] if labels.get(name)}
                     series = found.setdefault((position, frozenset(kept.items())), Series(position, kept, now))
                     series.labels.update({name: labels[name] for name in DETAIL_LABELS if labels.get(name)})
                     series.values[quantity] = max(value, series.values.get(quantity, value))

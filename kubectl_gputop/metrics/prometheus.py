@@ -12,7 +12,7 @@ from kubectl_gputop.metrics.client import Client
 from kubectl_gputop.metrics.dialects import DETAIL_LABELS, DIALECTS, raw_limit
 from kubectl_gputop.metrics.gathered import KIND_LABELS, Gathered, Query
 from kubectl_gputop.metrics.ranges import Ranges
-from kubectl_gputop.metrics.series import HEALTH, first, to_readings
+from kubectl_gputop.metrics.series import HEALTH, as_metrics, first, to_readings
 from kubectl_gputop.metrics.source import Scope
 from kubectl_gputop.model.devices import (
     HOT_CELSIUS,
@@ -61,17 +61,8 @@ class Prometheus:
             narrowed = f" that match {','.join(self._matchers)}" if self._matchers else ""
             message = f"{self._client.name} answers, but has no GPU series{narrowed}. Does it scrape dcgm-exporter?"
             notices.append(Notice("no-gpu-series", message))
-        return Metrics(
-            "prometheus",
-            self._client.name,
-            tuple(readings),
-            found.health,
-            tuple(sorted({DIALECTS[position].name for position, _ in styles})),
-            tuple(sorted({label for _, label in styles if label})),
-            history_seconds=float("inf"),
-            covers_free_gpus=all(DIALECTS[position].covers_free_gpus for position, _ in styles),
-            notices=tuple(notices),
-        )
+        metrics = as_metrics("prometheus", self._client.name, readings, styles, found.health)
+        return replace(metrics, history_seconds=float("inf"), notices=tuple(notices))
 
     def _gather(self, scope: Scope, at: float) -> Gathered:
         found = Gathered(self._client)

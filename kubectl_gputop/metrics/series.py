@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.metrics import dialects
 from kubectl_gputop.metrics.dialects import DIALECTS, Dialect, clean, scale_of
-from kubectl_gputop.model.devices import Device, PodKey, Reading, gpu_uuid, pci_bus_id
+from kubectl_gputop.model.devices import Device, Metrics, PodKey, Reading, gpu_uuid, pci_bus_id
 from kubectl_gputop.model.devices import Quantity as Q
 
 Labels = Mapping[str, str]
@@ -172,3 +172,18 @@ def _without_whole_partitions(readings: list[Reading]) -> list[Reading]:
         else one
         for one in readings
     ]
+
+
+def as_metrics(
+    source: str, address: str, readings: Iterable[Reading], styles: Styles, health: dict[Q, dict[str, float]]
+) -> Metrics:
+    used = [DIALECTS[position] for position, _ in styles]
+    return Metrics(
+        source,
+        address,
+        tuple(readings),
+        health,
+        tuple(sorted({dialect.name for dialect in used})),
+        tuple(sorted({label for _, label in styles if label})),
+        covers_free_gpus=all(dialect.covers_free_gpus for dialect in used),
+    )

@@ -1,8 +1,10 @@
 """The question that a command asks, and its answer."""
 
+from collections.abc import Iterable
 from enum import Enum, auto
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.errors import Notice
@@ -74,6 +76,11 @@ class Report(Struct, frozen=True):
     departed: tuple[Departure, ...] = ()
     unknown_jobs: tuple[Job, ...] = ()
     """Jobs that hold GPUs, with too few samples to say whether those are idle."""
+
+    def kept_until(self, now: float, notices: Iterable[Notice]) -> "Report":
+        """The same answer at a later time, when its samples are that much older."""
+        age = self.sample_age_seconds and self.sample_age_seconds + now - self.now
+        return replace(self, now=now, sample_age_seconds=age, notices=tuple(notices))
 
     @property
     def complete(self) -> bool:

@@ -37,6 +37,10 @@ def number(value: float) -> str:
     return f"{value:.2f}".rstrip("0").rstrip(".")
 
 
+def gibibytes(size: int) -> str:
+    return f"{size / 1024 / MIB:.1f}GiB"
+
+
 def count(value: float, noun: str) -> str:
     return f"{number(value)} {noun}" + ("" if value == 1 else "s")
 

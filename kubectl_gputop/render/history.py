@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from kubectl_gputop.model.jobs import Idleness, Instance, Job, Period
 from kubectl_gputop.model.reports import Report
-from kubectl_gputop.model.units import count, duration
+from kubectl_gputop.model.units import count, duration, gibibytes
 from kubectl_gputop.render import text
 from kubectl_gputop.render.devices import sample_age
 from kubectl_gputop.render.jobs import identity_columns, instance_status, job_summary, rank_cell, remarks
@@ -33,7 +33,10 @@ def idle_blocks(report: Report, wide: bool) -> list[Block]:
         ),
         _idle_column("IDLE-FOR", lambda _, idle: _bound(idle) + duration(idle.seconds)),
         _idle_column("GPU-HOURS", lambda _, idle: f"{_bound(idle)}{idle.gpu_hours:.1f}" if idle.gpus else "-"),
-        _idle_column("MEMORY-HELD", lambda _, idle: text.gibibytes(idle.memory_used_bytes)),
+        _idle_column(
+            "MEMORY-HELD",
+            lambda _, idle: text.NA if idle.memory_used_bytes is None else gibibytes(idle.memory_used_bytes),
+        ),
         Column("STATUS", lambda job: Cell(job.status)),
         Column("NODE", lambda job: text.optional(job.findings[0].node)),
         Column("POD", lambda job: text.optional(job.findings[0].pod), wide),

@@ -79,10 +79,6 @@ def mebibytes(size: int | None) -> str:
     return NA if size is None else f"{round(size / MIB)}MiB"
 
 
-def gibibytes(size: int | None) -> str:
-    return NA if size is None else f"{size / 1024 / MIB:.1f}GiB"
-
-
 def memory(used: int | None, total: int | None) -> Cell:
     if used is None and total is None:
         return known(None)

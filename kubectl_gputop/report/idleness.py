@@ -11,7 +11,7 @@ from kubectl_gputop.model.findings import Criteria, Finding
 from kubectl_gputop.model.jobs import Idleness, Job
 from kubectl_gputop.model.pods import total
 from kubectl_gputop.model.reports import Report
-from kubectl_gputop.model.units import DAY, HOUR, MIB, MINUTE, count, duration, some
+from kubectl_gputop.model.units import DAY, HOUR, MINUTE, count, duration, gibibytes, some
 from kubectl_gputop.report.evidence import Evidence, Held, NotApplicableError, held_by, job_finding, workers
 from kubectl_gputop.report.exemptions import soften
 from kubectl_gputop.report.traces import FINE_STEP_SECONDS, DeviceKey, window
@@ -143,7 +143,7 @@ def _finding(idle: _Idle, measured: Idleness, seen: Evidence) -> Finding:
     job, first, criteria = idle.job, idle.gpus[0], seen.criteria
     length = (">" if measured.at_least else "") + duration(measured.seconds)
     idle_count, memory = measured.gpus + measured.shares, measured.memory_used_bytes
-    holding = f", holding {memory / 1024 / MIB:.1f}GiB" if memory else ""
+    holding = f", holding {gibibytes(memory)}" if memory else ""
     level = f"at or below {criteria.idle_below_percent:g}% for {length}{holding}"
     if idle.wholly:
         rule_id, note = "job-idle", f"idle {length}"
