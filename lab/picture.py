@@ -10,18 +10,18 @@ from kubectl_gputop.collect.live import Live
 from kubectl_gputop.demo.cluster import demo_cluster
 from kubectl_gputop.demo.metrics import DemoSource
 from kubectl_gputop.discovery.resources import GpuResources
-from kubectl_gputop.model.findings import Criteria
+from kubectl_gputop.model.findings import RuleOptions
 from kubectl_gputop.model.reports import Question
-from kubectl_gputop.render.board import Board
-from kubectl_gputop.render.pages import JobsPage
-from kubectl_gputop.render.screen import Top
+from kubectl_gputop.tui.app import Top
+from kubectl_gputop.tui.pages import JobsPage
+from kubectl_gputop.tui.state import ScreenState
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 
 
 async def draw(name: str, size: tuple[int, int], *keys: str) -> None:
-    live = Live(Collector(Inventory(demo_cluster(), Question(criteria=Criteria()), GpuResources(())), DemoSource()))
-    app = Top(Board(live.frame(), [JobsPage()]), live.frame, 0.5)
+    live = Live(Collector(Inventory(demo_cluster(), Question(criteria=RuleOptions()), GpuResources(())), DemoSource()))
+    app = Top(ScreenState(live.frame(), [JobsPage()]), live.frame, 0.5)
     async with app.run_test(size=size) as pilot:
         await pilot.press(*keys)
         await pilot.pause(3)

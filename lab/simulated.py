@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from kubectl_gputop.demo.gpus import Gpu
-from kubectl_gputop.metrics.dialects import DIALECTS
+from kubectl_gputop.metrics.exporters import EXPORTERS
 from lab.series import Line
 
 
@@ -17,5 +17,5 @@ def lines_of(gpus: Iterable[Gpu], now: float) -> list[Line]:
             def value(ago: float, gpu=gpu, sample=sample, quantity=quantity) -> float | None:
                 return sample(now - ago)[quantity] if now - ago >= gpu.since else None
 
-            lines.append(Line(DIALECTS[0].metrics[quantity], gpu.labels(), value))
+            lines.append(Line(EXPORTERS[0].metrics[quantity], gpu.labels(), value))
     return lines

@@ -8,8 +8,8 @@ import click
 
 from kubectl_gputop.cli import flags
 from kubectl_gputop.cli.job import split_name
-from kubectl_gputop.model.errors import GputopError, Notice, UsageError
-from kubectl_gputop.model.findings import RULE_IDS, Criteria, Severity, Verdict
+from kubectl_gputop.model.errors import GputopError, ReportWarning, UsageError
+from kubectl_gputop.model.findings import RULE_IDS, RuleOptions, Severity, Verdict
 from kubectl_gputop.model.reports import Purpose, Question, Report
 from kubectl_gputop.model.selectors import parse_selector
 
@@ -76,12 +76,12 @@ def check(target: str | None, **given: Any) -> int:
     except GputopError as error:
         # CI still gets its report.
         if given["output"] == "junit" or (error.exit_code == Verdict.UNKNOWN.value and not printer.tabular):
-            blind = Report(time.time(), notices=(Notice("no-cluster", str(error)),), doubts=(str(error),))
+            blind = Report(time.time(), warnings=(ReportWarning("no-cluster", str(error)),), doubts=(str(error),))
             write(render(CHECK, blind, given["output"], printer.style))
         raise
 
 
-def _criteria(given: dict[str, Any], name: str | None) -> Criteria:
+def _criteria(given: dict[str, Any], name: str | None) -> RuleOptions:
     if given["min_duty"] is not None and not name:
         raise UsageError("--min-duty needs a job: kubectl gputop check NAME --min-duty PCT")
     # A threshold that was given is meant to be checked.
@@ -90,7 +90,7 @@ def _criteria(given: dict[str, Any], name: str | None) -> Criteria:
     only = given["only"] and given["only"] | asked
     if both := sorted(given["skip"] & (only | asked)):
         raise UsageError(f"--skip names {both[0]}, which another flag asks for")
-    return Criteria(
+    return RuleOptions(
         given["idle_seconds"],
         given["below"],
         given["min_gpus"],
@@ -102,14 +102,14 @@ def _criteria(given: dict[str, Any], name: str | None) -> Criteria:
     )
 
 
-def _until_known(produce: Callable[[], Report], criteria: Criteria, seconds: float) -> Report:
+def _until_known(produce: Callable[[], Report], criteria: RuleOptions, seconds: float) -> Report:
     deadline = time.monotonic() + seconds
     while not _is_final(report := produce(), criteria) and (left := deadline - time.monotonic()) > 0:
         time.sleep(min(_POLL_SECONDS, left))
     return report
 
 
-def _is_final(report: Report, criteria: Criteria) -> bool:
+def _is_final(report: Report, criteria: RuleOptions) -> bool:
     if report.verdict is Verdict.PASSED:
         return True
     if any(one.id in _LASTING and one.severity in report.failing for one in report.findings):

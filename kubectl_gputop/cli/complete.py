@@ -56,9 +56,9 @@ def complete(words: Sequence[str]) -> list[str]:
 def _look_up(command: click.Command, args: list[str], wanted: str, partial: str) -> list[str]:
     from kubectl_gputop.cli.job import split_name
     from kubectl_gputop.cli.session import Session
+    from kubectl_gputop.discovery.api_types import PartialObjectMetadata
     from kubectl_gputop.discovery.kinds import KINDS
-    from kubectl_gputop.discovery.wire import Bare
-    from kubectl_gputop.kube.catalog import NAMESPACES, NODES
+    from kubectl_gputop.kube.api_discovery import NAMESPACES, NODES
     from kubectl_gputop.kube.kubeconfig import load_kubeconfig
     from kubectl_gputop.kube.login import terminal_taken
 
@@ -68,9 +68,13 @@ def _look_up(command: click.Command, args: list[str], wanted: str, partial: str)
         if wanted in ("context", "cluster", "user"):
             return load_kubeconfig(given["kubeconfig"]).names(wanted)
         if wanted == "kind":
-            return ["pod", *(row.name.kind.lower() for row in KINDS.values())]
+            return ["pod", *(adapter.name.kind.lower() for adapter in KINDS.values())]
         if resource := {"namespace": NAMESPACES, "node": NODES, "nodes": NODES}.get(wanted):
-            return Session(given).cluster.list(resource, None, Bare, lambda one: one.metadata.name, True).items
+            return (
+                Session(given)
+                .cluster.list(resource, None, PartialObjectMetadata, lambda one: one.metadata.name, True)
+                .items
+            )
         name = split_name(given.get("target"))[1]
         if wanted in ("job", "check") and not name:
             jobs = _jobs(Session(given))

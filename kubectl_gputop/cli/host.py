@@ -41,4 +41,4 @@ def host(hosts: tuple[str, ...], **given: Any) -> int:
         if printer.live:
             printer.follow(lambda focus: produce())
             return 0
-        return 3 if any(notice.code == "host-failed" for notice in printer.once(produce).notices) else 0
+        return 3 if any(warning.code == "host-failed" for warning in printer.once(produce).warnings) else 0

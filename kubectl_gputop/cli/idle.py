@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from kubectl_gputop.cli import flags
-from kubectl_gputop.model.findings import Criteria
+from kubectl_gputop.model.findings import RuleOptions
 from kubectl_gputop.model.reports import Purpose, Question
 from kubectl_gputop.model.selectors import parse_selector
 
@@ -29,7 +29,7 @@ def idle(**given: Any) -> int:
     from kubectl_gputop.render import views
 
     selector, session = parse_selector(given["selector"]), Session(given)
-    criteria = Criteria(given["idle_seconds"], given["below"])
+    criteria = RuleOptions(given["idle_seconds"], given["below"])
     question = Question(session.namespace, selector=selector, power=False, criteria=criteria, purpose=Purpose.IDLE)
     report = session.present(question, views.IDLE)
     return 3 if report and report.doubts else 0

@@ -6,7 +6,7 @@ import click
 
 from kubectl_gputop.cli import flags
 from kubectl_gputop.model.errors import UsageError
-from kubectl_gputop.model.findings import Criteria
+from kubectl_gputop.model.findings import RuleOptions
 from kubectl_gputop.model.reports import Question
 from kubectl_gputop.model.selectors import parse_selector
 
@@ -69,7 +69,7 @@ def job(target: str | None, **given: Any) -> None:
         given["sort_by"],
         temperatures=bool(name),
         power=bool(name) or given["output"] == "wide",
-        criteria=Criteria(),
+        criteria=RuleOptions(),
         since_seconds=given["since"],
     )
     session.present(question, views.JOB_PERIOD if given["since"] else views.JOB_DETAIL if name else views.JOBS)

@@ -54,7 +54,7 @@ class Log:
         lines = csv_lines([item["sampledAt"], *(item[key] for key in _FROM_JSON), holder] for item, holder in items)
         try:
             with self._locked():
-                unwritten = self._mending() + lines.encode(errors="replace")
+                unwritten = self._repair_prefix() + lines.encode(errors="replace")
                 while unwritten:
                     unwritten = unwritten[self._file.write(unwritten) :]
         except OSError as error:
@@ -62,7 +62,7 @@ class Log:
                 f"cannot write to the log {self._path}: {error.strerror}. Its earlier lines are kept."
             ) from error
 
-    def _mending(self) -> bytes:
+    def _repair_prefix(self) -> bytes:
         """What has to come before a new line: the header, or the end of a line that a crash has torn."""
         size = os.fstat(self._file.fileno()).st_size
         if not size:

@@ -13,10 +13,10 @@ from kubectl_gputop.cli.log import Log
 from kubectl_gputop.collect.machines import Machines, machine_report
 from kubectl_gputop.hosts import probe, saved
 from kubectl_gputop.hosts.shell import Shell, check_destination
-from kubectl_gputop.hosts.values import Capture, UnreadableError
 from kubectl_gputop.model.devices import Device
-from kubectl_gputop.model.errors import Notice, UsageError
+from kubectl_gputop.model.errors import ReportWarning, UsageError
 from kubectl_gputop.model.reports import Report
+from kubectl_gputop.nvidia_smi.values import Capture, UnreadableError
 
 _MAX_WARNINGS = 5
 
@@ -58,11 +58,11 @@ def _shown(devices: Iterable[Device], flags: dict[str, Any]) -> list[Device]:
 
 
 def _read_saved(path: str, name: str | None, flags: dict[str, Any], log: Log | None) -> Report:
-    warnings: dict[str, None] = {}
+    messages: dict[str, None] = {}
 
     def warn(message: str) -> None:
-        if len(warnings) < _MAX_WARNINGS:
-            warnings[message] = None
+        if len(messages) < _MAX_WARNINGS:
+            messages[message] = None
 
     def named(captures: Iterable[Capture]) -> Iterator[Capture]:
         for capture in captures:
@@ -79,6 +79,8 @@ def _read_saved(path: str, name: str | None, flags: dict[str, Any], log: Log | N
             devices = saved.latest(named(saved.read_captures(stream, warn, flags["condor"])), warn)
     except (OSError, UnreadableError) as error:
         raise UsageError(f"cannot read {title}: {getattr(error, 'strerror', error)}.") from error
-    notices = [Notice("input", f"{message}.", partial=not message.startswith("nvidia-smi")) for message in warnings]
+    warnings = [
+        ReportWarning("input", f"{message}.", partial=not message.startswith("nvidia-smi")) for message in messages
+    ]
     only_processes = all(one.processes and one.memory_total_bytes is None and one.index is None for one in devices)
-    return machine_report(devices if only_processes else _shown(devices, flags), "input", title, notices)
+    return machine_report(devices if only_processes else _shown(devices, flags), "input", title, warnings)

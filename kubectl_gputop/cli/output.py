@@ -18,7 +18,7 @@ from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.jobs import JobKey
 from kubectl_gputop.model.reports import Report
 from kubectl_gputop.render.tables import Style, paint
-from kubectl_gputop.render.text import Tone, printable
+from kubectl_gputop.render.text import Color, printable
 from kubectl_gputop.render.views import View, render
 
 _SPINNER_DELAY_SECONDS = 1
@@ -95,11 +95,11 @@ class Printer:
 
     def show(self, report: Report, streaming: bool = False) -> bool:
         """False if nobody reads stdout any more."""
-        for notice in report.notices:
-            if notice.code not in self._warned:
-                line = f"warning: {printable(notice.message)}"
-                click.echo(paint(line, Tone.WARN) if _has_color(sys.stderr) else line, err=True)
-        self._warned = {notice.code for notice in report.notices}
+        for warning in report.warnings:
+            if warning.code not in self._warned:
+                line = f"warning: {printable(warning.message)}"
+                click.echo(paint(line, Color.WARN) if _has_color(sys.stderr) else line, err=True)
+        self._warned = {warning.code for warning in report.warnings}
         text = render(self._view, report, self._output, self.style, streaming)
         if not text and self.tabular and self._view.nothing:
             where = f" in namespace {report.namespace}. Try -A for all namespaces" if report.namespace else ""

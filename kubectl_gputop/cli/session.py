@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from kubectl_gputop.cli.output import Printer, start_logging
 from kubectl_gputop.collect.inventory import Inventory
 from kubectl_gputop.discovery.resources import GpuResources
-from kubectl_gputop.kube.cluster import Cluster, connect
+from kubectl_gputop.kube.client import KubeClient, connect
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags
 from kubectl_gputop.metrics.source import MetricsSource
 from kubectl_gputop.model.errors import UsageError
@@ -30,7 +30,7 @@ class Session:
         start_logging(flags)
 
     @cached_property
-    def cluster(self) -> Cluster:
+    def cluster(self) -> KubeClient:
         if self.flags["demo"]:
             from kubectl_gputop.demo.cluster import demo_cluster
 

@@ -6,11 +6,11 @@ import shlex
 from click.core import ParameterSource
 
 from kubectl_gputop.cli.session import Session
-from kubectl_gputop.kube.http import HttpTransport
-from kubectl_gputop.metrics.access import PrometheusAccess, PrometheusFlags
-from kubectl_gputop.metrics.exporters import Exporters
-from kubectl_gputop.metrics.fallback import Fallback
+from kubectl_gputop.http.transport import HttpTransport
+from kubectl_gputop.metrics.fallback import AutoSource
+from kubectl_gputop.metrics.prometheus.connection import PrometheusConnection, PrometheusFlags
 from kubectl_gputop.metrics.recorder import Recorder
+from kubectl_gputop.metrics.scrape_source import ScrapeSource
 from kubectl_gputop.metrics.source import MetricsSource, NoSource
 from kubectl_gputop.model.errors import UsageError
 
@@ -28,16 +28,18 @@ def choose_source(session: Session, live: bool) -> MetricsSource:
     if chosen in ("exec", "exporter"):
         return _direct_source(session, live)
     exporters = _direct_source(session, live, _MOST_FALLBACK_NODES) if chosen == "auto" else None
-    return Fallback(PrometheusAccess(session.cluster, _prometheus_flags(session)), exporters, _alternative(session))
+    return AutoSource(
+        PrometheusConnection(session.cluster, _prometheus_flags(session)), exporters, _alternative(session)
+    )
 
 
 def _direct_source(session: Session, live: bool, most_nodes: int | None = None) -> MetricsSource:
     transport = session.cluster.transport
-    source: MetricsSource = Exporters(transport, most_nodes)
+    source: MetricsSource = ScrapeSource(transport, most_nodes)
     if session.flags["source"] == "exec" and isinstance(transport, HttpTransport):
-        from kubectl_gputop.metrics.containers import Containers
+        from kubectl_gputop.metrics.exec_source import ExecSource
 
-        source = Containers(transport)
+        source = ExecSource(transport)
     return Recorder(source, transport.now) if live else source
 
 

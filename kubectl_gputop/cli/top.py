@@ -6,10 +6,11 @@ import signal
 from kubectl_gputop.cli.output import spinner
 from kubectl_gputop.kube.login import terminal_taken
 from kubectl_gputop.model.reports import Report
-from kubectl_gputop.render import pages, views
-from kubectl_gputop.render.board import Board
-from kubectl_gputop.render.screen import Frames, Top
+from kubectl_gputop.render import views
 from kubectl_gputop.report.selection import only_instance
+from kubectl_gputop.tui import pages
+from kubectl_gputop.tui.app import Frames, Top
+from kubectl_gputop.tui.state import ScreenState
 
 
 def first_pages(view: views.View, report: Report, instance: str | None) -> list[pages.Page]:
@@ -29,7 +30,7 @@ def first_pages(view: views.View, report: Report, instance: str | None) -> list[
 def show(view: views.View, frames: Frames, interval: float, wide: bool, instance: str | None = None) -> None:
     with spinner("Waiting for the first frame"):
         report = frames(None)
-    app = Top(Board(report, first_pages(view, report, instance), wide), frames, interval)
+    app = Top(ScreenState(report, first_pages(view, report, instance), wide), frames, interval)
 
     async def run() -> Exception | None:
         if hasattr(signal, "SIGHUP"):  # Being killed must leave the terminal as it was, too.

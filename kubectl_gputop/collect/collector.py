@@ -6,17 +6,17 @@ from functools import partial
 from msgspec.structs import replace
 
 from kubectl_gputop.collect.inventory import Inventory
-from kubectl_gputop.collect.latest import Latest
-from kubectl_gputop.metrics.source import MetricsSource, NoSource, Scope
+from kubectl_gputop.collect.latest import BackgroundCache
+from kubectl_gputop.metrics.source import MetricsRequest, MetricsSource, NoSource
 from kubectl_gputop.model.devices import Metrics
-from kubectl_gputop.model.errors import GputopError, Notice
+from kubectl_gputop.model.errors import GputopError, ReportWarning
 from kubectl_gputop.model.findings import CheckStatus
 from kubectl_gputop.model.jobs import Job, Period
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.reports import Purpose, Report
 from kubectl_gputop.report.answer import answer, touched
-from kubectl_gputop.report.evidence import Evidence
+from kubectl_gputop.report.evidence import RuleContext
 from kubectl_gputop.report.idleness import idle_report
 from kubectl_gputop.report.join import Join
 from kubectl_gputop.report.periods import periods, with_periods
@@ -40,11 +40,11 @@ class Collector:
         self._patient = self._checking or None
         unneeded = self._checking and not any(rule.reads_samples for rule in self._rules)
         self._source = NoSource() if unneeded else source
-        self._samples: Latest[Samples] = Latest()
-        self._slow_outcomes: Latest[list[Outcome]] = Latest()
-        self._slow_answer: Latest[Report] = Latest()
-        self._periods: tuple[object, Latest[dict[str | None, Period]]] = None, Latest()
-        self._seen: Evidence | None = None
+        self._samples: BackgroundCache[Samples] = BackgroundCache()
+        self._slow_outcomes: BackgroundCache[list[Outcome]] = BackgroundCache()
+        self._slow_answer: BackgroundCache[Report] = BackgroundCache()
+        self._periods: tuple[object, BackgroundCache[dict[str | None, Period]]] = None, BackgroundCache()
+        self._seen: RuleContext | None = None
         self.every_job: Sequence[Job] = ()
         self.now = cluster.transport.now
 
@@ -73,24 +73,26 @@ class Collector:
             try:
                 report = replace(report, jobs=(self.with_history(report.jobs[0], question.since_seconds),))
             except GputopError as error:
-                report = replace(report, notices=(*report.notices, Notice("no-history", str(error))))
+                report = replace(report, warnings=(*report.warnings, ReportWarning("no-history", str(error))))
         return report
 
-    def evidence(self) -> Evidence:
+    def evidence(self) -> RuleContext:
         self._samples.start(self._read, self._read_seconds)
         world = self._inventory.world()
         samples = self._samples.get(self._read, self._read_seconds, self._patient)
-        now, notices = self.now(), (*world.notices, *self._inventory.silence())
+        now, warnings = self.now(), (*world.warnings, *self._inventory.silence())
         if error := self._samples.error:
             if samples:
-                notices += (Notice("metrics-stale", f"showing the last samples: {error}", stale=True),)
+                warnings += (ReportWarning("metrics-stale", f"showing the last samples: {error}", stale=True),)
             else:
-                samples = Samples(Metrics(notices=(Notice("no-metrics", f"GPU usage is unknown: {error}"),)), now)
+                samples = Samples(
+                    Metrics(warnings=(ReportWarning("no-metrics", f"GPU usage is unknown: {error}"),)), now
+                )
         assert samples
         self.every_job = world.jobs
         join = Join(samples, world.nodes or (), world.pods, self._seen.join if self._seen else None)
-        report = answer(self._question, world.jobs, join, notices, self._cluster.context, now)
-        return Evidence(self._question, report, join, self._source.history)
+        report = answer(self._question, world.jobs, join, warnings, self._cluster.context, now)
+        return RuleContext(self._question, report, join, self._source.history)
 
     def with_history(self, job: Job, seconds: float, wait: bool = True) -> Job:
         """The job with what it did in the last `seconds`; unchanged if that has yet to arrive."""
@@ -100,14 +102,14 @@ class Collector:
             raise GputopError(f"history needs Prometheus, and the source is {seen.metrics.source}.")
         subject = job.key, seconds, len(job.instances)
         if self._periods[0] != subject:
-            self._periods = subject, Latest()
+            self._periods = subject, BackgroundCache()
         latest = self._periods[1]
         found = latest.get(partial(periods, seen, job, seconds), self._history_seconds, None if wait else False)
         if latest.error and found is None:
             raise GputopError(f"the history is unknown: {latest.error}")
         return with_periods(job, found or {})
 
-    def _outcomes(self, seen: Evidence) -> list[Outcome]:
+    def _outcomes(self, seen: RuleContext) -> list[Outcome]:
         def slow() -> list[Outcome]:
             return gather(partial(apply, seen), [rule for rule in self._rules if rule.reads_history])
 
@@ -120,20 +122,20 @@ class Collector:
         every = min(self._history_seconds, self._read_seconds) if failed else self._history_seconds
         return quick + (self._slow_outcomes.get(slow, every, self._patient) or [])
 
-    def _idle(self, seen: Evidence) -> Report:
+    def _idle(self, seen: RuleContext) -> Report:
         found = self._slow_answer.get(partial(idle_report, seen), self._history_seconds)
         if found is None:
             raise GputopError(f"cannot tell which jobs are idle: {self._slow_answer.error}")
-        notices = {notice.code: notice for notice in (*found.notices, *seen.report.notices)}
+        warnings = {warning.code: warning for warning in (*found.warnings, *seen.report.warnings)}
         if error := self._slow_answer.error:
-            notices.setdefault(
-                "metrics-stale", Notice("metrics-stale", f"showing the last answer: {error}", stale=True)
+            warnings.setdefault(
+                "metrics-stale", ReportWarning("metrics-stale", f"showing the last answer: {error}", stale=True)
             )
-        return found.kept_until(seen.now, notices.values())
+        return found.kept_until(seen.now, warnings.values())
 
     def _read(self) -> Samples:
         question = self._question
-        scope = Scope(
+        scope = MetricsRequest(
             question.namespace,
             question.temperatures,
             question.power,

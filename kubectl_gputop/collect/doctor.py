@@ -10,18 +10,18 @@ from kubectl_gputop.collect.inventory import BUILT_IN, Inventory
 from kubectl_gputop.collect.permissions import grant, permission_steps
 from kubectl_gputop.discovery.kinds import KINDS
 from kubectl_gputop.discovery.resources import GpuResources
-from kubectl_gputop.kube.access import Permission, get_json, user_name
-from kubectl_gputop.kube.catalog import Catalog
-from kubectl_gputop.kube.cluster import Cluster
-from kubectl_gputop.metrics.access import PrometheusAccess, explain, is_proxy_denied
-from kubectl_gputop.metrics.fallback import Fallback
-from kubectl_gputop.metrics.finder import Probe
+from kubectl_gputop.kube.api_discovery import ApiDiscovery
+from kubectl_gputop.kube.authorization import Permission, get_json, user_name
+from kubectl_gputop.kube.client import KubeClient
+from kubectl_gputop.metrics.fallback import AutoSource
+from kubectl_gputop.metrics.prometheus.connection import PrometheusConnection, explain, is_proxy_denied
+from kubectl_gputop.metrics.prometheus.discovery import Probe
 from kubectl_gputop.metrics.source import MetricsSource
 from kubectl_gputop.model.devices import FRESH_SECONDS
 from kubectl_gputop.model.errors import GputopError, UsageError, has_status
 from kubectl_gputop.model.reports import Question, Report, Step
-from kubectl_gputop.model.units import count, duration, some
-from kubectl_gputop.report.evidence import Evidence
+from kubectl_gputop.model.units import duration, join_truncated, pluralize
+from kubectl_gputop.report.evidence import RuleContext
 
 _SCRAPE = (
     "Install dcgm-exporter, and have Prometheus scrape it. With the GPU Operator, set\n"
@@ -41,13 +41,13 @@ def unreachable(error: GputopError) -> Report:
     return Report(time.time(), steps=(Step("kubeconfig", False, str(error), fix),))
 
 
-def examine(cluster: Cluster, namespace: str | None, source: MetricsSource, resources: GpuResources) -> Report:
+def examine(cluster: KubeClient, namespace: str | None, source: MetricsSource, resources: GpuResources) -> Report:
     transport = cluster.transport
     scope = f"namespace {namespace}" if namespace else "all namespaces"
     steps = [Step("kubeconfig", True, f"context {cluster.context}, {scope}")]
     report = Report(transport.now())
     try:
-        version, catalog = get_json(transport, "/version").get("gitVersion"), Catalog(transport)
+        version, catalog = get_json(transport, "/version").get("gitVersion"), ApiDiscovery(transport)
         user = user_name(transport)
         steps.append(Step("api-server", True, f"{transport.address}, {version}" + (f", as {user}" if user else "")))
         served = [found for key in KINDS if key not in BUILT_IN and (found := catalog.find(*key))]
@@ -58,27 +58,29 @@ def examine(cluster: Cluster, namespace: str | None, source: MetricsSource, reso
     except GputopError as error:
         fix = "Log in again." if has_status(error, 401) else "Check the server's address, your network and any proxy."
         return replace(report, steps=(*steps, Step("api-server", False, str(error), fix)))
-    custom = some(sorted({resource.name.kind for resource in served}), 30)
+    custom = join_truncated(sorted({resource.name.kind for resource in served}), 30)
     steps.append(Step("job kinds", True, f"{custom}, and the built-in ones" if custom else "only the built-in ones"))
-    if isinstance(source, Fallback):
+    if isinstance(source, AutoSource):
         steps += _search_steps(cluster, catalog, source.prometheus, user)
     cannot_list = {step.step for step in steps if step.ok is False}
     question = Question(namespace, hardware=not namespace and "list nodes" not in cannot_list)
     try:
-        seen = Collector(Inventory(cluster, question, resources), source).evidence()
+        ctx = Collector(Inventory(cluster, question, resources), source).evidence()
     except UsageError:
         raise
     except GputopError as error:
         steps.append(Step("samples", None if "list pods" in cannot_list else False, str(error), "Try again."))
     else:
-        report = replace(report, source=seen.report.source, sample_age_seconds=seen.report.sample_age_seconds)
-        if seen.metrics.source == "exporter" and not seen.metrics.notices:  # There is no Prometheus to mend.
+        report = replace(report, source=ctx.report.source, sample_age_seconds=ctx.report.sample_age_seconds)
+        if ctx.metrics.source == "exporter" and not ctx.metrics.warnings:  # There is no Prometheus to mend.
             steps = [replace(step, ok=True) if step.step == "prometheus" else step for step in steps]
-        steps += _sample_steps(seen, explained="prometheus" in cannot_list)
+        steps += _sample_steps(ctx, explained="prometheus" in cannot_list)
     return replace(report, steps=tuple(steps))
 
 
-def _search_steps(cluster: Cluster, catalog: Catalog, access: PrometheusAccess, user: str | None) -> Iterator[Step]:
+def _search_steps(
+    cluster: KubeClient, catalog: ApiDiscovery, access: PrometheusConnection, user: str | None
+) -> Iterator[Step]:
     if access.configured:
         if access.service:
             probe = access.finder.probe(access.finder.with_port(access.service))
@@ -110,7 +112,7 @@ def _outcome(probe: Probe) -> str:
     return "has GPU series" if probe.dialects else f"{probe.candidate} answers, but has no GPU series"
 
 
-def _fix(cluster: Cluster, probe: Probe, user: str | None) -> str:
+def _fix(cluster: KubeClient, probe: Probe, user: str | None) -> str:
     candidate = probe.candidate
     if candidate.namespace == "openshift-monitoring":
         return _openshift_fix(cluster)
@@ -129,7 +131,7 @@ def _fix(cluster: Cluster, probe: Probe, user: str | None) -> str:
     )
 
 
-def _openshift_fix(cluster: Cluster) -> str:
+def _openshift_fix(cluster: KubeClient) -> str:
     try:
         path = "/apis/route.openshift.io/v1/namespaces/openshift-monitoring/routes/thanos-querier"
         host = str(get_json(cluster.transport, path)["spec"]["host"])
@@ -138,9 +140,9 @@ def _openshift_fix(cluster: Cluster) -> str:
     return _OPENSHIFT.format(host=host if host.replace(".", "").replace("-", "").isalnum() else _ROUTE_HOST)
 
 
-def _sample_steps(seen: Evidence, explained: bool) -> Iterator[Step]:
-    metrics, report = seen.metrics, seen.report
-    problems = {notice.code: notice.message for notice in report.notices}
+def _sample_steps(ctx: RuleContext, explained: bool) -> Iterator[Step]:
+    metrics, report = ctx.metrics, ctx.report
+    problems = {warning.code: warning.message for warning in report.warnings}
     if failure := problems.get("no-metrics") or problems.get("no-gpu-series"):
         fix = _SCRAPE if "no GPU series" in failure else "Check the address and credentials, or try --source exec."
         yield Step("gpu series", None, "not reached") if explained else Step("gpu series", False, failure, fix)
@@ -148,13 +150,13 @@ def _sample_steps(seen: Evidence, explained: bool) -> Iterator[Step]:
     if metrics.source == "none":
         yield Step("gpu series", None, "not asked for (--source none)")
         return
-    labels = f"pods in label {some(metrics.pod_labels)}" if metrics.pod_labels else "no pod labels"
-    dialects = f"{some(metrics.dialects)}, {labels}" if metrics.dialects else "none in this scope"
+    labels = f"pods in label {join_truncated(metrics.pod_labels)}" if metrics.pod_labels else "no pod labels"
+    dialects = f"{join_truncated(metrics.dialects)}, {labels}" if metrics.dialects else "none in this scope"
     yield Step("gpu series", True, f"{dialects}; from {metrics.address}")
     for code in problems.keys() & {"several-clusters", "metrics-partial", "exporters-failed", "exec-failed"}:
         yield Step("gpu series", False, problems[code], "Narrow or mend the source, as that line says.")
-    yield from _coverage_steps(seen, "no-pod-labels" in problems)
-    ages = [seen.now - reading.device.sampled_at for reading in metrics.readings if reading.device.sampled_at]
+    yield from _coverage_steps(ctx, "no-pod-labels" in problems)
+    ages = [ctx.now - reading.device.sampled_at for reading in metrics.readings if reading.device.sampled_at]
     if ages:
         fresh = "metrics-stale" not in problems
         oldest = max((age for age in ages if age <= FRESH_SECONDS or not fresh), default=max(ages))
@@ -162,16 +164,18 @@ def _sample_steps(seen: Evidence, explained: bool) -> Iterator[Step]:
         yield Step("sample age", fresh, f"the oldest is {duration(oldest)} old", None if fresh else fix)
 
 
-def _coverage_steps(seen: Evidence, unlabelled: bool) -> Iterator[Step]:
-    if seen.whole_cluster and seen.metrics.covers_free_gpus:
-        nodes = [node for node in seen.report.nodes if node.has_gpus]
+def _coverage_steps(ctx: RuleContext, unlabelled: bool) -> Iterator[Step]:
+    if ctx.whole_cluster and ctx.metrics.covers_free_gpus:
+        nodes = [node for node in ctx.report.nodes if node.has_gpus]
         dark = [node.name for node in nodes if not any(device.sampled_at for device in node.devices)]
-        detail = f"{len(nodes) - len(dark)} of {count(len(nodes), 'GPU node')} have samples"
+        detail = f"{len(nodes) - len(dark)} of {pluralize(len(nodes), 'GPU node')} have samples"
         fix = "See that the exporter runs on those nodes, and that it tolerates their taints."
-        yield Step("nodes covered", not dark, detail + (f"; not {some(dark)}" if dark else ""), fix if dark else None)
-    holders = [one for job in seen.report.jobs for one in job.instances if one.allocated]
-    silent = [one.pod.name for one in holders if seen.join.is_silent(one, seen.now)]
-    detail = f"{sum(bool(one.devices) for one in holders)} of {count(len(holders), 'GPU pod')} have samples"
+        yield Step(
+            "nodes covered", not dark, detail + (f"; not {join_truncated(dark)}" if dark else ""), fix if dark else None
+        )
+    holders = [one for job in ctx.report.jobs for one in job.instances if one.allocated]
+    silent = [one.pod.name for one in holders if ctx.join.is_silent(one, ctx.now)]
+    detail = f"{sum(bool(one.devices) for one in holders)} of {pluralize(len(holders), 'GPU pod')} have samples"
     fix = (
         "The series name no pods. Set DCGM_EXPORTER_KUBERNETES=true on the exporter, and mount\n"
         "/var/lib/kubelet/pod-resources into it."
@@ -179,5 +183,8 @@ def _coverage_steps(seen: Evidence, unlabelled: bool) -> Iterator[Step]:
         else "See that the exporter runs on their nodes, and that Prometheus scrapes it there."
     )
     yield Step(
-        "pods covered", not silent, detail + (f"; not {some(silent)}" if silent else ""), fix if silent else None
+        "pods covered",
+        not silent,
+        detail + (f"; not {join_truncated(silent)}" if silent else ""),
+        fix if silent else None,
     )

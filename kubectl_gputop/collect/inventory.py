@@ -8,63 +8,63 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kubectl_gputop.collect.feed import Feed, Heartbeat
-from kubectl_gputop.collect.problems import fatal, feed_notices, stale_notice
+from kubectl_gputop.collect.informer import Heartbeat, Informer
+from kubectl_gputop.collect.problems import fatal, informer_warnings, stale_warning
 from kubectl_gputop.collect.targets import ExporterPods, is_exporter
+from kubectl_gputop.discovery.api_types import PartialObjectMetadata, Unstructured
 from kubectl_gputop.discovery.claims import Claims, read_claim, read_slice
 from kubectl_gputop.discovery.jobs import JobBuilder, Objects, find_trees
 from kubectl_gputop.discovery.kinds import KINDS
-from kubectl_gputop.discovery.nodes import NodeObject, occupy, read_node
+from kubectl_gputop.discovery.nodes import NodeObject, add_allocations, read_node
 from kubectl_gputop.discovery.owners import Member, Tree
 from kubectl_gputop.discovery.pods import PodObject, read_pod
 from kubectl_gputop.discovery.queues import KUEUE_LABEL, QueueObject, read_queue_entry
 from kubectl_gputop.discovery.resources import GpuResources
-from kubectl_gputop.discovery.wire import Bare, Custom
 from kubectl_gputop.discovery.workloads import Workload, read_owner, read_runtime, read_workload
-from kubectl_gputop.kube.catalog import NODES, PODS, Catalog, Resource
-from kubectl_gputop.kube.cluster import Cluster
-from kubectl_gputop.model.errors import GputopError, Notice, UsageError, has_status
-from kubectl_gputop.model.jobs import Job, KindName
+from kubectl_gputop.kube.api_discovery import NODES, PODS, ApiDiscovery, Resource
+from kubectl_gputop.kube.client import KubeClient
+from kubectl_gputop.model.errors import GputopError, ReportWarning, UsageError, has_status
+from kubectl_gputop.model.jobs import GroupKind, Job
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.reports import Question
-from kubectl_gputop.model.units import some
+from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.threads import spawn
 
-GroupKind = tuple[str, str]
+KindKey = tuple[str, str]
 
 # Every server has these, so their lists need not wait for discovery.
 BUILT_IN = {
-    **{key: Resource(row.name) for key, row in KINDS.items() if key[0] in ("apps", "batch")},
-    ("apps", "ReplicaSet"): Resource(KindName("apps", "ReplicaSet", "replicasets", ("rs",))),
-    ("", "ReplicationController"): Resource(KindName("", "ReplicationController", "replicationcontrollers", ("rc",))),
+    **{key: Resource(adapter.name) for key, adapter in KINDS.items() if key[0] in ("apps", "batch")},
+    ("apps", "ReplicaSet"): Resource(GroupKind("apps", "ReplicaSet", "replicasets", ("rs",))),
+    ("", "ReplicationController"): Resource(GroupKind("", "ReplicationController", "replicationcontrollers", ("rc",))),
 }
 _DRA = "resource.k8s.io"
 _MAX_NAMED_NODES = 100
 
 
-class World(Struct, frozen=True):
+class ClusterState(Struct, frozen=True):
     jobs: Sequence[Job]
     pods: Sequence[Pod]
     nodes: Sequence[Node] | None
     """None if they could not be read."""
-    notices: tuple[Notice, ...]
+    warnings: tuple[ReportWarning, ...]
 
 
 class Inventory:
-    def __init__(self, cluster: Cluster, question: Question, resources: GpuResources, live: bool = False) -> None:
+    def __init__(self, cluster: KubeClient, question: Question, resources: GpuResources, live: bool = False) -> None:
         self.cluster, self.question, self._resources, self._live = cluster, question, resources, live
         self._lock = threading.Lock()
         self._exporters = ExporterPods(self._open_pods, question.namespace) if question.namespace else None
-        self._feeds: dict[GroupKind, Feed[Any]] = {}
-        self._owners: list[Feed[Workload]] = []
-        self._companion_feeds: list[Feed[Any]] = []
+        self._feeds: dict[KindKey, Informer[Any]] = {}
+        self._owners: list[Informer[Workload]] = []
+        self._companion_feeds: list[Informer[Any]] = []
         self._last_jobs: tuple[int, dict[tuple[str, str, str], tuple[list[Member], Job]]] = 0, {}
         self._heartbeat = Heartbeat(cluster.transport) if live else None
-        self._built: tuple[int, World] | None = None
-        self._pods: Feed[Pod] = self._open(PODS, PodObject, partial(read_pod, resources))
-        self._discovery = spawn(Catalog, cluster.transport)
-        self._catalog: Catalog | None = None
+        self._built: tuple[int, ClusterState] | None = None
+        self._pods: Informer[Pod] = self._open(PODS, PodObject, partial(read_pod, resources))
+        self._discovery = spawn(ApiDiscovery, cluster.transport)
+        self._catalog: ApiDiscovery | None = None
         self._catalog_error: GputopError | None = None
         self._needs_nodes = bool(
             question.hardware or question.node_selector.terms or (question.criteria and question.criteria.min_gpus)
@@ -72,11 +72,11 @@ class Inventory:
         self._nodes = self._open_nodes() if self._needs_nodes or not question.namespace else None
         self._open_owners(key for key in BUILT_IN if key[0])
 
-    def silence(self) -> tuple[Notice, ...]:
+    def silence(self) -> tuple[ReportWarning, ...]:
         """A stalled server's watches look like those of a quiet cluster."""
         error = self._heartbeat.error if self._heartbeat else None
-        known = self._built and any(notice.stale for notice in self._built[1].notices)
-        return (stale_notice(error),) if error and not known else ()
+        known = self._built and any(warning.stale for warning in self._built[1].warnings)
+        return (stale_warning(error),) if error and not known else ()
 
     def _open(
         self,
@@ -85,40 +85,40 @@ class Inventory:
         read: Callable[[Any], Any],
         bare: bool = False,
         **filters: str,
-    ) -> Feed[Any]:
-        feed = Feed(self.cluster, resource, self.question.namespace, item_type, read, bare, **filters)
+    ) -> Informer[Any]:
+        feed = Informer(self.cluster, resource, self.question.namespace, item_type, read, bare, **filters)
         self._feeds[resource.name.group, resource.name.kind] = feed
         return self._followed(feed)
 
-    def _followed(self, feed: Feed[Any]) -> Feed[Any]:
+    def _followed(self, feed: Informer[Any]) -> Informer[Any]:
         if self._live:
-            spawn(feed.follow)
+            spawn(feed.run)
         return feed
 
-    def _open_nodes(self, **filters: str) -> Feed[Node]:
+    def _open_nodes(self, **filters: str) -> Informer[Node]:
         return self._open(NODES, NodeObject, partial(read_node, self._resources), False, **filters)
 
-    def _find(self, key: GroupKind) -> Resource | None:
+    def _find(self, key: KindKey) -> Resource | None:
         try:
             return BUILT_IN.get(key) or (self._catalog.find(*key) if self._catalog else None)
         except GputopError as error:
             self._catalog_error = error
             return None
 
-    def _open_owners(self, keys: Iterable[GroupKind]) -> bool:
+    def _open_owners(self, keys: Iterable[KindKey]) -> bool:
         before = len(self._owners)
         for key in keys:
             if key not in self._feeds and (resource := self._find(key)):
-                if row := KINDS.get(key):
-                    name = replace(resource.name, short=(*resource.name.short, *row.name.short))
-                    feed = self._open(resource, Custom, partial(read_workload, self._resources, row, name))
+                if adapter := KINDS.get(key):
+                    name = replace(resource.name, short=(*resource.name.short, *adapter.name.short))
+                    feed = self._open(resource, Unstructured, partial(read_workload, self._resources, adapter, name))
                 else:
-                    feed = self._open(resource, Bare, partial(read_owner, resource.name), bare=True)
+                    feed = self._open(resource, PartialObjectMetadata, partial(read_owner, resource.name), bare=True)
                 self._owners.append(feed)
         return len(self._owners) > before
 
     def _companion(
-        self, key: GroupKind, read: Callable[[Any], Any], wanted: object, item_type: type[Any] = Custom
+        self, key: KindKey, read: Callable[[Any], Any], wanted: object, item_type: type[Any] = Unstructured
     ) -> Callable[[], list[Any] | None]:
         """Starts a list that only some clusters need. The result waits for it, and gives None if it failed."""
         if wanted and key not in self._feeds and (resource := self._find(key)):
@@ -133,7 +133,7 @@ class Inventory:
         except GputopError as error:
             self._catalog_error = error
             if self._live:
-                self._discovery = spawn(Catalog, self.cluster.transport)
+                self._discovery = spawn(ApiDiscovery, self.cluster.transport)
         self._open_owners(KINDS)
 
     def pods(self) -> list[Pod]:
@@ -145,11 +145,11 @@ class Inventory:
     def exporters(self) -> list[Pod]:
         return self._exporters.find() if self._exporters else list(filter(is_exporter, self.pods()))
 
-    def _open_pods(self, namespace: str | None, selector: str) -> Feed[Pod]:
+    def _open_pods(self, namespace: str | None, selector: str) -> Informer[Pod]:
         read = partial(read_pod, self._resources)
-        return self._followed(Feed(self.cluster, PODS, namespace, PodObject, read, labelSelector=selector))
+        return self._followed(Informer(self.cluster, PODS, namespace, PodObject, read, labelSelector=selector))
 
-    def world(self) -> World:
+    def world(self) -> ClusterState:
         with self._lock:  # A source of samples may ask too, from its own thread.
             self._discover()
             changes = sum(feed.changes for feed in self._feeds.values())
@@ -157,7 +157,7 @@ class Inventory:
                 self._built = changes, self._build()
             return self._built[1]
 
-    def _build(self) -> World:
+    def _build(self) -> ClusterState:
         pods = self.pods()
         while True:
             workloads = [workload for feed in self._owners for workload in feed.items() or ()]
@@ -175,8 +175,8 @@ class Inventory:
         if nodes is None and self._nodes and self._needs_nodes:
             raise fatal(self._nodes, self.cluster.context)
         if nodes is not None:
-            nodes = occupy(nodes, pods, slices, objects.claims)
-        return World(jobs, pods, nodes, tuple(self._notices(workloads)))
+            nodes = add_allocations(nodes, pods, slices, objects.claims)
+        return ClusterState(jobs, pods, nodes, tuple(self._warnings(workloads)))
 
     def _jobs(self, trees: list[tuple[str, Tree]], objects: Objects, changes: int) -> list[Job]:
         """A job is built again only if one of its objects, or a claim, runtime or queue entry, has changed."""
@@ -190,10 +190,10 @@ class Inventory:
         self._last_jobs = changes, built
         return [job for _, job in built.values()]
 
-    def _open_own_nodes(self, pods: list[Pod]) -> Feed[Node] | None:
+    def _open_own_nodes(self, pods: list[Pod]) -> Informer[Node] | None:
         """One namespace needs only the nodes of its GPU pods, and can do without even those."""
         name = self.question.job_name
-        names = {pod.node for pod in pods if pod.ask and pod.node and pod.holding}
+        names = {pod.node for pod in pods if pod.gpu_request and pod.node and pod.is_allocated}
         if name:
             names = {pod.node for pod in pods if pod.node in names and pod.node and name in pod.name} or names
         if not names:
@@ -206,7 +206,9 @@ class Inventory:
         return self._open_nodes()
 
     def _companions(self, pods: list[Pod], workloads: list[Workload], queued: bool) -> tuple[Objects, list[Any]]:
-        claiming = any(pod.ask.claims for pod in pods) or any(g.ask.claims for w in workloads for g in w.groups or ())
+        claiming = any(pod.gpu_request.claims for pod in pods) or any(
+            g.gpu_request.claims for w in workloads for g in w.pod_sets or ()
+        )
         training = {str(w.awaits_runtime.spec["runtimeRef"]) for w in workloads if w.awaits_runtime}
         local = any("'TrainingRuntime'" in reference for reference in training)
         trainer = "trainer.kubeflow.org"
@@ -221,18 +223,20 @@ class Inventory:
 
     def _check_kind(self, jobs: list[Job]) -> None:
         kind = self.question.kind
-        known = (PODS.name, *(row.name for row in KINDS.values()), *(job.kind for job in jobs))
+        known = (PODS.name, *(adapter.name for adapter in KINDS.values()), *(job.kind for job in jobs))
         if kind and not any(name.matches(kind) for name in known) and self._catalog and not self._catalog.knows(kind):
             served = sorted({"pod", *(feed.resource.name.kind.lower() for feed in self._owners)})
-            raise UsageError(f'the server has no kind "{kind}". Its job kinds are {some(served, 30)}.')
+            raise UsageError(f'the server has no kind "{kind}". Its job kinds are {join_truncated(served, 30)}.')
 
-    def _notices(self, workloads: list[Workload]) -> list[Notice]:
+    def _warnings(self, workloads: list[Workload]) -> list[ReportWarning]:
         # A user of one namespace is not expected to see nodes.
         optional = self._nodes if self.question.namespace else None
         feeds = [feed for feed in self._feeds.values() if not (feed is optional and has_status(feed.error, 403))]
-        notices = feed_notices(feeds)
+        warnings = informer_warnings(feeds)
         if odd := [f"{one.kind}/{one.name}" for one in workloads if one.malformed]:
-            notices.append(Notice("malformed", f"cannot read the spec of {some(odd)}; only its pods are counted."))
+            warnings.append(
+                ReportWarning("malformed", f"cannot read the spec of {join_truncated(odd)}; only its pods are counted.")
+            )
         if self._catalog_error:
-            notices.append(Notice("discovery-failed", f"custom job kinds are left out: {self._catalog_error}"))
-        return notices
+            warnings.append(ReportWarning("discovery-failed", f"custom job kinds are left out: {self._catalog_error}"))
+        return warnings

@@ -14,7 +14,7 @@ _STALL_SECONDS = 10
 _MAX_PAUSE_SECONDS = 15
 
 
-class Latest(Generic[T]):
+class BackgroundCache(Generic[T]):
     """The first fetch is waited for. Later ones run in the background, and the last good value outlives a failure."""
 
     def __init__(self) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from kubectl_gputop.collect.collector import Collector
-from kubectl_gputop.model.errors import GputopError, NotFoundError, Notice, UsageError
-from kubectl_gputop.model.jobs import Departure, Job, JobKey
+from kubectl_gputop.model.errors import GputopError, NotFoundError, ReportWarning, UsageError
+from kubectl_gputop.model.jobs import Job, JobKey, RemovedJob
 from kubectl_gputop.model.reports import Report
 from kubectl_gputop.model.units import MINUTE
 
@@ -36,13 +36,13 @@ class Live:
     def _without_answer(self, last: Report, error: GputopError) -> Report:
         now = self._collector.now()
         if isinstance(error, NotFoundError | UsageError):
-            notice = Notice("gone", f"what was shown is gone: {error}", partial=False)
-            return Report(now, last.context, last.namespace, last.source, notices=(notice,))
-        notice = Notice("stale", f"showing the last answer: {error}", stale=True)
-        notices = (*(one for one in last.notices if one.code != notice.code), notice)
-        return last.kept_until(now, notices)
+            warning = ReportWarning("gone", f"what was shown is gone: {error}", partial=False)
+            return Report(now, last.context, last.namespace, last.source, warnings=(warning,))
+        warning = ReportWarning("stale", f"showing the last answer: {error}", stale=True)
+        warnings = (*(one for one in last.warnings if one.code != warning.code), warning)
+        return last.kept_until(now, warnings)
 
-    def _departures(self, last: Report, report: Report) -> Iterator[Departure]:
+    def _departures(self, last: Report, report: Report) -> Iterator[RemovedJob]:
         shown = {job.key for job in report.jobs}
         for departure in last.departed:
             if departure.job.key not in shown and report.now - departure.at < _MOURNING_SECONDS:
@@ -51,9 +51,9 @@ class Live:
             existing = {job.key: job for job in self._collector.every_job}
             for job in left:
                 if job.key not in existing:
-                    yield Departure(job, report.now, deleted=True)
+                    yield RemovedJob(job, report.now, deleted=True)
                 elif existing[job.key].finished:
-                    yield Departure(existing[job.key], report.now, deleted=False)
+                    yield RemovedJob(existing[job.key], report.now, deleted=False)
 
     def _with_plots(self, report: Report, focus: JobKey) -> Report:
         def plotted(job: Job) -> Job:
@@ -62,4 +62,4 @@ class Live:
         try:
             return replace(report, jobs=tuple(plotted(job) if job.key == focus else job for job in report.jobs))
         except GputopError as error:
-            return replace(report, notices=(*report.notices, Notice("no-history", str(error), partial=False)))
+            return replace(report, warnings=(*report.warnings, ReportWarning("no-history", str(error), partial=False)))

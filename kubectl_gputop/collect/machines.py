@@ -8,9 +8,9 @@ from concurrent.futures import Future, wait
 from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import Device
-from kubectl_gputop.model.errors import GputopError, Notice
+from kubectl_gputop.model.errors import GputopError, ReportWarning
 from kubectl_gputop.model.reports import Report
-from kubectl_gputop.model.units import count, duration, some
+from kubectl_gputop.model.units import duration, join_truncated, pluralize
 from kubectl_gputop.report.usage import summarize
 from kubectl_gputop.threads import spawn
 
@@ -19,7 +19,9 @@ _GRACE_SECONDS = 1.5
 _STALE_SECONDS = 10
 
 
-def machine_report(devices: Sequence[Device], source: str, context: str, notices: Iterable[Notice] = ()) -> Report:
+def machine_report(
+    devices: Sequence[Device], source: str, context: str, warnings: Iterable[ReportWarning] = ()
+) -> Report:
     now = time.time()
     oldest = min((device.sampled_at for device in devices if device.sampled_at), default=None)
     cards = (replace(one, card=f"{one.node}/{one.card}") for one in devices if one.card and one.mig_instance is None)
@@ -28,7 +30,7 @@ def machine_report(devices: Sequence[Device], source: str, context: str, notices
         context,
         source=source,
         sample_age_seconds=None if oldest is None else max(0, now - oldest),
-        notices=tuple(notices),
+        warnings=tuple(warnings),
         usage=summarize(cards),
         devices=tuple(devices),
     )
@@ -56,8 +58,8 @@ class Machines:
                 except GputopError as error:
                     self._answers[host] = error
         devices = [device for host in self._hosts for device in self._rows(host)]
-        context = _name(self._hosts[0]) if len(self._hosts) == 1 else count(len(self._hosts), "host")
-        return machine_report(devices, self._source, context, self._notices())
+        context = _name(self._hosts[0]) if len(self._hosts) == 1 else pluralize(len(self._hosts), "host")
+        return machine_report(devices, self._source, context, self._warnings())
 
     def _rows(self, host: str | None) -> list[Device]:
         answer = self._answers[host]
@@ -65,14 +67,14 @@ class Machines:
             return [Device(node=_name(host), error=str(answer))]
         return [replace(device, node=device.node or _name(host)) for device in answer]
 
-    def _notices(self) -> Iterable[Notice]:
+    def _warnings(self) -> Iterable[ReportWarning]:
         failed = {host: answer for host, answer in self._answers.items() if isinstance(answer, GputopError)}
         if failed:
-            causes = some(f"{_name(host)} ({error})" for host, error in failed.items())
-            yield Notice("host-failed", f"no GPUs from {causes}.")
+            causes = join_truncated(f"{_name(host)} ({error})" for host, error in failed.items())
+            yield ReportWarning("host-failed", f"no GPUs from {causes}.")
         waits = {host: time.monotonic() - since for host, (since, _) in self._asked.items() if host not in failed}
         if late := [f"{_name(host)} ({duration(wait)})" for host, wait in waits.items() if wait > _STALE_SECONDS]:
-            yield Notice("host-stale", f"showing the last answer of {some(late)}.", stale=True)
+            yield ReportWarning("host-stale", f"showing the last answer of {join_truncated(late)}.", stale=True)
 
 
 def _name(host: str | None) -> str:

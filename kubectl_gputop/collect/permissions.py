@@ -3,11 +3,11 @@
 import shlex
 from collections.abc import Sequence
 
-from kubectl_gputop.kube.access import Permission, is_allowed
-from kubectl_gputop.kube.catalog import Resource
-from kubectl_gputop.kube.http import Transport
+from kubectl_gputop.http.transport import Transport
+from kubectl_gputop.kube.api_discovery import Resource
+from kubectl_gputop.kube.authorization import Permission, is_allowed
 from kubectl_gputop.model.reports import Step
-from kubectl_gputop.model.units import some
+from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.threads import gather
 
 
@@ -56,6 +56,6 @@ def permission_steps(
         elif loss:
             steps.append(Step(name, True, f"not allowed {where}; {loss}", grant(denied, user)))
         else:
-            resources = some((one.qualified for one in denied), 6)
+            resources = join_truncated((one.qualified for one in denied), 6)
             steps.append(Step(name, False, f"you may not list {resources} {where}", grant(denied, user)))
     return steps

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
-from kubectl_gputop.collect.feed import Feed
+from kubectl_gputop.collect.informer import Informer
 from kubectl_gputop.model.errors import GputopError, has_status
 from kubectl_gputop.model.pods import Pod
 
@@ -29,11 +29,11 @@ def is_exporter(pod: Pod) -> bool:
 class ExporterPods:
     """For a question that lists only one namespace's pods."""
 
-    def __init__(self, open_pods: Callable[[str | None, str], Feed[Pod]], namespace: str) -> None:
+    def __init__(self, open_pods: Callable[[str | None, str], Informer[Pod]], namespace: str) -> None:
         self._open, self._namespace = open_pods, namespace
-        self._feeds: list[Feed[Pod]] = []
+        self._feeds: list[Informer[Pod]] = []
 
-    def _in(self, namespaces: Sequence[str | None]) -> list[Feed[Pod]]:
+    def _in(self, namespaces: Sequence[str | None]) -> list[Informer[Pod]]:
         return [self._open(one, f"{label} in ({','.join(_APPS)})") for one in namespaces for label in _LABELS]
 
     def find(self) -> list[Pod]:

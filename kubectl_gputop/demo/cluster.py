@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from kubectl_gputop.demo.scenario import Scenario
-from kubectl_gputop.discovery.wire import Json
-from kubectl_gputop.kube.cluster import Cluster
-from kubectl_gputop.kube.http import MAX_REPLY_BYTES, Pairs, Peek
+from kubectl_gputop.discovery.api_types import Json
+from kubectl_gputop.http.transport import MAX_REPLY_BYTES, Pairs, Peek
+from kubectl_gputop.kube.client import KubeClient
 from kubectl_gputop.model.errors import HttpError
 
 
@@ -89,5 +89,5 @@ class SimulatedApi:
         return {"kind": "APIGroupDiscoveryList", "items": items}
 
 
-def demo_cluster() -> Cluster:
-    return Cluster(SimulatedApi(lambda: Scenario.at(int(time.time())).objects), "demo", "default")
+def demo_cluster() -> KubeClient:
+    return KubeClient(SimulatedApi(lambda: Scenario.at(int(time.time())).objects), "demo", "default")

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from kubectl_gputop.model.devices import Metric as Q
 from kubectl_gputop.model.devices import PodKey
-from kubectl_gputop.model.devices import Quantity as Q
 
 Signal = Callable[[float], float]
 COLLECTION_SECONDS = 15

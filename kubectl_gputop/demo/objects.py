@@ -4,7 +4,7 @@ import time
 import uuid
 from typing import Any
 
-from kubectl_gputop.discovery.wire import Json
+from kubectl_gputop.discovery.api_types import Json
 
 GPU = "nvidia.com/gpu"
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kubectl_gputop.demo import objects
 from kubectl_gputop.demo.gpus import Gpu, Load, busy
 from kubectl_gputop.demo.objects import condition, make, pod
-from kubectl_gputop.discovery.wire import Json
+from kubectl_gputop.discovery.api_types import Json
 from kubectl_gputop.model.units import DAY, HOUR, MINUTE
 
 _NODES = [f"gpu-{number:02}" for number in range(1, 18)]

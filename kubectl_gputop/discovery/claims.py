@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from kubectl_gputop.discovery.wire import Custom, Json, dig
-from kubectl_gputop.model.pods import NOTHING, UNKNOWN, Amount, Ask, ClaimRef, total
+from kubectl_gputop.discovery.api_types import Json, Unstructured, dig
+from kubectl_gputop.model.pods import NOTHING, UNKNOWN, ClaimRef, GpuCount, GpuRequest, total
 
 GPU_DRIVERS = frozenset({"gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com"})
 _CLASSES = {
-    **{driver: Amount(gpus=1) for driver in GPU_DRIVERS},
-    "vfio.gpu.nvidia.com": Amount(gpus=1),
-    "mig.nvidia.com": Amount(shares=1),
+    **{driver: GpuCount(gpus=1) for driver in GPU_DRIVERS},
+    "vfio.gpu.nvidia.com": GpuCount(gpus=1),
+    "mig.nvidia.com": GpuCount(shares=1),
 }
 
 
@@ -21,7 +21,7 @@ class Claim(Struct, frozen=True):
     namespace: str
     name: str
     uid: str
-    amount: Amount
+    amount: GpuCount
 
 
 class Slice(Struct, frozen=True):
@@ -35,7 +35,7 @@ class Slice(Struct, frozen=True):
     model: str | None
 
 
-def read_claim(claim: Custom) -> Claim:
+def read_claim(claim: Unstructured) -> Claim:
     meta = claim.metadata
     requests = dig(claim.spec.get("spec", claim.spec), "devices", "requests", default=())
     granted = dig(claim.status, "allocation", "devices", "results")
@@ -43,7 +43,7 @@ def read_claim(claim: Custom) -> Claim:
     return Claim(meta.namespace, meta.name, meta.uid, total(amounts))
 
 
-def _asked(request: Json) -> Amount:
+def _asked(request: Json) -> GpuCount:
     if options := request.get("firstAvailable"):
         amounts = {_asked(option) for option in options}
         return amounts.pop() if len(amounts) == 1 else UNKNOWN
@@ -54,10 +54,10 @@ def _asked(request: Json) -> Amount:
     if exact.get("allocationMode") == "All":
         return UNKNOWN
     count = int(exact.get("count") or 1)
-    return Amount(shares=count) if each.shares or exact.get("capacity") else Amount(gpus=count)
+    return GpuCount(shares=count) if each.shares or exact.get("capacity") else GpuCount(gpus=count)
 
 
-def _granted(result: Json, requests: list[Json]) -> Amount:
+def _granted(result: Json, requests: list[Json]) -> GpuCount:
     if result.get("driver") not in GPU_DRIVERS or result.get("adminAccess"):
         return NOTHING
     name, _, option = result.get("request", "").partition("/")
@@ -65,10 +65,10 @@ def _granted(result: Json, requests: list[Json]) -> Amount:
     options = (choice for choice in request.get("firstAvailable") or () if choice.get("name") == option)
     device_class = next(options, request.get("exactly") or request).get("deviceClassName")
     sliced = device_class == "mig.nvidia.com" or "-mig-" in result.get("device", "")
-    return Amount(shares=1) if sliced or result.get("shareID") else Amount(gpus=1)
+    return GpuCount(shares=1) if sliced or result.get("shareID") else GpuCount(gpus=1)
 
 
-def read_slice(resource_slice: Custom) -> Slice:
+def read_slice(resource_slice: Unstructured) -> Slice:
     spec = resource_slice.spec
     listed = spec.get("devices") or () if spec.get("driver") in GPU_DRIVERS else ()
     devices = [device.get("basic") or device for device in listed]
@@ -100,22 +100,24 @@ class Claims:
         self._claims = {(claim.namespace, claim.name): claim for claim in claims or ()}
         self._templates = {(template.namespace, template.name): template for template in templates or ()}
 
-    def amount(self, namespace: str, ask: Ask, pods: int = 1) -> Amount:
+    def amount(self, namespace: str, gpu_request: GpuRequest, pods: int = 1) -> GpuCount:
         if not pods:
             return NOTHING
-        if not ask.claims:
-            return ask.amount if pods == 1 else _times(ask.amount, pods)
-        return total([_times(ask.amount, pods), *(self._claimed(namespace, ref, pods) for ref in ask.claims)])
+        if not gpu_request.claims:
+            return gpu_request.amount if pods == 1 else _times(gpu_request.amount, pods)
+        return total(
+            [_times(gpu_request.amount, pods), *(self._claimed(namespace, ref, pods) for ref in gpu_request.claims)]
+        )
 
-    def _claimed(self, namespace: str, ref: ClaimRef, pods: int) -> Amount:
+    def _claimed(self, namespace: str, ref: ClaimRef, pods: int) -> GpuCount:
         if claim := self._claims.get((namespace, ref.name or "")):
             held = claim.amount
-            return Amount(held.gpus, held.shares, held.known, ((claim.uid, held.gpus, held.shares),))
+            return GpuCount(held.gpus, held.shares, held.known, ((claim.uid, held.gpus, held.shares),))
         if template := self._templates.get((namespace, ref.template or "")):
             return _times(template.amount, pods)
         # A claim that does not exist holds nothing; one that we may not read could hold anything.
         return NOTHING if self._claims_known and (self._templates_known or not ref.template) else UNKNOWN
 
 
-def _times(amount: Amount, factor: int) -> Amount:
-    return Amount(amount.gpus * factor, round(amount.shares * factor, 6), amount.known)
+def _times(amount: GpuCount, factor: int) -> GpuCount:
+    return GpuCount(amount.gpus * factor, round(amount.shares * factor, 6), amount.known)

@@ -5,18 +5,18 @@ from collections.abc import Collection, Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kubectl_gputop.discovery.api_types import dig
 from kubectl_gputop.discovery.claims import Claims
-from kubectl_gputop.discovery.demand import Group, train_job
 from kubectl_gputop.discovery.owners import Forest, Member, Tree
+from kubectl_gputop.discovery.pod_sets import PodSet, train_job
 from kubectl_gputop.discovery.queues import QUEUE_LABELS, QueueEntry
-from kubectl_gputop.discovery.ranks import chief_of, seat_pods
+from kubectl_gputop.discovery.ranks import assign_ranks, chief_of
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.discovery.states import State
-from kubectl_gputop.discovery.wire import dig
 from kubectl_gputop.discovery.workloads import UNREADABLE, Runtime, Workload
-from kubectl_gputop.kube.catalog import PODS
+from kubectl_gputop.kube.api_discovery import PODS
 from kubectl_gputop.model.jobs import FINISHED, Instance, Job, Status
-from kubectl_gputop.model.pods import NOTHING, Amount, Pod, total
+from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod, total
 
 
 class Objects(Struct, frozen=True):
@@ -32,14 +32,14 @@ def find_trees(
 ) -> tuple[list[tuple[str, Tree]], set[tuple[str, str]]]:
     """The trees that may be jobs, and the kinds of the owners that were not among the objects."""
     forest = Forest(pods, workloads)
-    members: list[Member] = [pod for pod in pods if pod.ask or pod.name == name]
+    members: list[Member] = [pod for pod in pods if pod.gpu_request or pod.name == name]
     members += [
         workload
         for workload in workloads
         if workload.namespace
         and (
-            (workload.row and workload.row.training)
-            or any(group.ask for group in workload.groups or ())
+            (workload.adapter and workload.adapter.training)
+            or any(group.gpu_request for group in workload.pod_sets or ())
             or workload.name == name
         )
     ]
@@ -56,13 +56,13 @@ class JobBuilder:
 
     def build(self, namespace: str, tree: Tree) -> Job:
         top, members = tree.member, list(tree)
-        seats = seat_pods(tree)
+        seats = assign_ranks(tree)
         instances = []
         for seat in seats:
-            asked = self._claims.amount(namespace, seat.pod.ask)
+            asked = self._claims.amount(namespace, seat.pod.gpu_request)
             first = seat.rank * seat.processes if seat.rank is not None and seat.processes else None
             processes = None if first is None else (first, first + (seat.processes or 1) - 1)
-            held = asked if seat.pod.holding else NOTHING
+            held = asked if seat.pod.is_allocated else NOTHING
             instances.append(Instance(seat.pod, seat.role, seat.rank, processes, asked, held))
         state = _state(tree)
         finished = state.status in FINISHED
@@ -88,8 +88,8 @@ class JobBuilder:
             finished_at=state.changed_at if finished else None,
             uses_gpus=bool(requested)
             or any(instance.requested for instance in instances)
-            or any(self._claims.amount(namespace, group.ask) for group in getattr(top, "groups", None) or ()),
-            training=any(isinstance(one, Workload) and one.row and one.row.training for one in members),
+            or any(self._claims.amount(namespace, group.gpu_request) for group in getattr(top, "pod_sets", None) or ()),
+            training=any(isinstance(one, Workload) and one.adapter and one.adapter.training for one in members),
             requested=requested,
             allocated=allocated,
             chief=chief_of(seats),
@@ -104,7 +104,7 @@ class JobBuilder:
             status = Status.SUSPENDED
         elif len(unscheduled) == len(pods) or not any(pod.node for pod in pods):
             status = Status.PENDING
-        elif unscheduled or self._owed(job.namespace, tree):
+        elif unscheduled or self._has_missing_pods(job.namespace, tree):
             status = Status.PARTIAL
         else:
             crashing = (one.pod.reason for one in job.instances if one.pod.crashing and not one.pod.finished)
@@ -121,13 +121,15 @@ class JobBuilder:
             or max(filter(None, (state.changed_at, *events)), default=job.created_at),
         )
 
-    def _amount(self, namespace: str, groups: Iterable[Group]) -> Amount:
-        return total(self._claims.amount(namespace, group.ask, group.count) for group in groups if group.counted)
+    def _amount(self, namespace: str, groups: Iterable[PodSet]) -> GpuCount:
+        return total(
+            self._claims.amount(namespace, group.gpu_request, group.count) for group in groups if group.counted
+        )
 
-    def _demand(self, tree: Tree, finished: bool) -> Sequence[Group]:
+    def _demand(self, tree: Tree, finished: bool) -> Sequence[PodSet]:
         member = tree.member
         own = self._own_groups(member)
-        if isinstance(member, Workload) and own is not None and not (member.row and member.row.defers):
+        if isinstance(member, Workload) and own is not None and not (member.adapter and member.adapter.defers):
             return own
         below = [
             group
@@ -136,40 +138,42 @@ class JobBuilder:
             for group in self._demand(child, finished)
         ]
         if isinstance(member, Pod):
-            return [Group("", 1, member.ask), *below]
+            return [PodSet("", 1, member.gpu_request), *below]
         # A wrapper's spec still counts while only some of what it wraps exists.
-        made = any(isinstance(child.member, Workload) and child.member.groups for child in tree.children)
-        known = own is not None and all(group.ask.amount.known for group in own)
-        return own or () if own is not None and not (any(g.ask for g in below) and (made or not known)) else below
+        made = any(isinstance(child.member, Workload) and child.member.pod_sets for child in tree.children)
+        known = own is not None and all(group.gpu_request.amount.known for group in own)
+        return (
+            own or () if own is not None and not (any(g.gpu_request for g in below) and (made or not known)) else below
+        )
 
-    def _own_groups(self, member: Member) -> Sequence[Group] | None:
+    def _own_groups(self, member: Member) -> Sequence[PodSet] | None:
         if isinstance(member, Pod):
             return None
         if job := member.awaits_runtime:
             namespaced = dig(job.spec, "runtimeRef", "kind") == "TrainingRuntime"
             runtime = self._runtimes.get((member.namespace if namespaced else "", dig(job.spec, "runtimeRef", "name")))
             try:
-                return train_job(job, self._resources.ask_of_template, runtime.spec if runtime else None)
+                return train_job(job, self._resources.request_of_template, runtime.spec if runtime else None)
             except UNREADABLE:
                 pass
-        return member.groups
+        return member.pod_sets
 
-    def _owed(self, namespace: str, tree: Tree) -> bool:
+    def _has_missing_pods(self, namespace: str, tree: Tree) -> bool:
         """Whether a controller has yet to make a GPU pod that its spec calls for."""
         member = tree.member
         if isinstance(member, Pod) or member.state.status:
             return False
-        pods, row = tree.pods(), member.row
-        parts = [child for child in tree.children if isinstance(child.member, Workload) and child.member.groups]
+        pods, adapter = tree.pods(), member.adapter
+        parts = [child for child in tree.children if isinstance(child.member, Workload) and child.member.pod_sets]
         progressed = member.staged or any(pod.phase == "Succeeded" for pod in pods) or any(map(_is_over, parts))
-        if member.groups is None or row is None or (parts and (row.defers or progressed)):
-            return any(self._owed(namespace, child) for child in tree.children)
+        if member.pod_sets is None or adapter is None or (parts and (adapter.defers or progressed)):
+            return any(self._has_missing_pods(namespace, child) for child in tree.children)
 
         def present(pod: Pod) -> bool:
-            return not pod.finished or (pod.phase == "Succeeded" and not row.replaces_pods)
+            return not pod.finished or (pod.phase == "Succeeded" and not adapter.replaces_pods)
 
-        wanted = sum(g.count for g in member.groups if g.counted and self._claims.amount(namespace, g.ask))
-        return wanted > sum(present(pod) for pod in pods if self._claims.amount(namespace, pod.ask))
+        wanted = sum(g.count for g in member.pod_sets if g.counted and self._claims.amount(namespace, g.gpu_request))
+        return wanted > sum(present(pod) for pod in pods if self._claims.amount(namespace, pod.gpu_request))
 
 
 def _is_over(tree: Tree) -> bool:
@@ -180,7 +184,7 @@ def _state(tree: Tree) -> State:
     member = tree.member
     if isinstance(member, Pod):
         return State(Status(member.phase), member.reason, member.ended_at) if member.finished else State()
-    described = member.row and member.created_at and not member.malformed
+    described = member.adapter and member.created_at and not member.malformed
     if member.state.status or described or not tree.children:
         return member.state
     # We cannot read this kind's status, so it is that of what it owns.

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from kubectl_gputop.discovery.api_types import ApiStruct, Condition, ObjectMeta, Quantities, seconds
 from kubectl_gputop.discovery.claims import Claims, Slice
-from kubectl_gputop.discovery.resources import GpuResources, Meaning
-from kubectl_gputop.discovery.wire import Condition, Meta, Quantities, Wire, seconds
+from kubectl_gputop.discovery.resources import GpuResources, ResourceType
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod, total
 
@@ -24,29 +24,29 @@ _MODEL_LABELS = (
 _LEAVING_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption")
 
 
-class _Taint(Wire, frozen=True):
+class _Taint(ApiStruct, frozen=True):
     key: str = ""
     effect: str = ""
 
 
-class _Address(Wire, frozen=True):
+class _Address(ApiStruct, frozen=True):
     address: str = ""
 
 
-class _NodeSpec(Wire, frozen=True):
+class _NodeSpec(ApiStruct, frozen=True):
     unschedulable: bool = False
     taints: tuple[_Taint, ...] = ()
 
 
-class _NodeStatus(Wire, frozen=True):
+class _NodeStatus(ApiStruct, frozen=True):
     capacity: Quantities = {}
     allocatable: Quantities | None = None
     conditions: tuple[Condition, ...] = ()
     addresses: tuple[_Address, ...] = ()
 
 
-class NodeObject(Wire, frozen=True):
-    metadata: Meta
+class NodeObject(ApiStruct, frozen=True):
+    metadata: ObjectMeta
     spec: _NodeSpec = _NodeSpec()
     status: _NodeStatus = _NodeStatus()
 
@@ -57,10 +57,10 @@ def read_node(resources: GpuResources, node: NodeObject) -> Node:
     capacity = resources.amounts(status.capacity)
     allocatable = capacity if status.allocatable is None else resources.amounts(status.allocatable)
 
-    def counted(amounts: dict[str, float], meaning: Meaning) -> float:
-        return sum(amount for name, amount in amounts.items() if resources.meaning(name) is meaning)
+    def counted(amounts: dict[str, float], resource_type: ResourceType) -> float:
+        return sum(amount for name, amount in amounts.items() if resources.resource_type(name) is resource_type)
 
-    gpus, shares = int(counted(capacity, Meaning.GPU)), counted(capacity, Meaning.SHARE)
+    gpus, shares = int(counted(capacity, ResourceType.GPU)), counted(capacity, ResourceType.SHARE)
     ready = next((condition for condition in status.conditions if condition.type == "Ready"), Condition())
     moments = [meta.creation_timestamp, *(condition.last_transition_time for condition in status.conditions)]
     return Node(
@@ -77,17 +77,17 @@ def read_node(resources: GpuResources, node: NodeObject) -> Node:
         aliases=(labels.get("kubernetes.io/hostname", meta.name), *(one.address for one in status.addresses)),
         model=next((labels[label] for label in _MODEL_LABELS if label in labels), None),
         total_gpus=gpus,
-        allocatable_gpus=int(counted(allocatable, Meaning.GPU)),
+        allocatable_gpus=int(counted(allocatable, ResourceType.GPU)),
         # Shared by memory alone, a node has no fixed number of shares.
         total_shares=None if capacity and not (gpus or shares) else shares,
         modes=_modes(meta, capacity, resources),
     )
 
 
-def _modes(meta: Meta, capacity: dict[str, float], resources: GpuResources) -> frozenset[str]:
+def _modes(meta: ObjectMeta, capacity: dict[str, float], resources: GpuResources) -> frozenset[str]:
     labels = meta.labels or {}
     product = labels.get("nvidia.com/gpu.product", "")
-    others = [name for name in capacity if resources.meaning(name) is not Meaning.GPU]
+    others = [name for name in capacity if resources.resource_type(name) is not ResourceType.GPU]
     slices = [name for name in others if "/mig-" in name or "_nps" in name]
     mig = slices or "-MIG-" in product or "cloud.google.com/gke-gpu-partition-size" in labels
     shared = (
@@ -102,11 +102,11 @@ def _modes(meta: Meta, capacity: dict[str, float], resources: GpuResources) -> f
     return frozenset(mode for mode, applies in (("mig", mig), ("shared", shared)) if applies)
 
 
-def occupy(nodes: Iterable[Node], pods: Iterable[Pod], slices: Iterable[Slice], claims: Claims) -> list[Node]:
+def add_allocations(nodes: Iterable[Node], pods: Iterable[Pod], slices: Iterable[Slice], claims: Claims) -> list[Node]:
     """The nodes with their DRA devices and their allocation."""
     tenants: dict[str | None, list[Pod]] = defaultdict(list)
     for pod in pods:
-        if (pod.ask.slots or pod.ask) and pod.holding:
+        if (pod.gpu_request.slots or pod.gpu_request) and pod.is_allocated:
             tenants[pod.node].append(pod)
     offered = _current_slices(slices)
     occupied = []
@@ -114,8 +114,8 @@ def occupy(nodes: Iterable[Node], pods: Iterable[Pod], slices: Iterable[Slice], 
         if own := offered.get(node.name):
             node = _with_dra_devices(node, own)
         if held_by := tenants.get(node.name):
-            allocated = total(claims.amount(pod.namespace, pod.ask) for pod in held_by)
-            node = replace(node, allocated=allocated, slots=sum(pod.ask.slots for pod in held_by))
+            allocated = total(claims.amount(pod.namespace, pod.gpu_request) for pod in held_by)
+            node = replace(node, allocated=allocated, slots=sum(pod.gpu_request.slots for pod in held_by))
         occupied.append(node)
     return occupied
 

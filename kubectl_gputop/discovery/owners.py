@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from kubectl_gputop.discovery.kinds import KINDS, NOT_JOBS
 from kubectl_gputop.discovery.workloads import Workload
-from kubectl_gputop.model.jobs import KindName
-from kubectl_gputop.model.pods import Owner, Pod
+from kubectl_gputop.model.jobs import GroupKind
+from kubectl_gputop.model.pods import OwnerRef, Pod
 
 Member = Pod | Workload
 
@@ -75,20 +75,20 @@ class Forest:
         if owner is None or (owner.group, owner.kind) in NOT_JOBS:
             return None
         found = self._members.get((namespace, owner.uid)) or self._members.get(("", owner.uid))
-        return found or self._stand_in(namespace, owner, hint)
+        return found or self._placeholder_owner(namespace, owner, hint)
 
-    def _stand_in(self, namespace: str, owner: Owner, hint: Member) -> Workload:
+    def _placeholder_owner(self, namespace: str, owner: OwnerRef, hint: Member) -> Workload:
         """An owner that is gone or cannot be read, as far as the reference describes it."""
         self.missing_kinds.add((owner.group, owner.kind))
-        row = KINDS.get((owner.group, owner.kind))
+        adapter = KINDS.get((owner.group, owner.kind))
         above = self._named.get((namespace, *_implied_parent(owner, hint)))
         stand_in = Workload(
-            row.name if row else KindName(owner.group, owner.kind),
+            adapter.name if adapter else GroupKind(owner.group, owner.kind),
             namespace,
             owner.name,
             owner.uid,
-            owner=Owner(above.kind.group, above.kind.kind, above.name, above.uid) if above else None,
-            row=row,
+            owner=OwnerRef(above.kind.group, above.kind.kind, above.name, above.uid) if above else None,
+            adapter=adapter,
         )
         self._members[namespace, owner.uid] = stand_in
         if above:
@@ -104,7 +104,7 @@ class Forest:
         return tree
 
 
-def _implied_parent(owner: Owner, pod: Member) -> tuple[str, str, str]:
+def _implied_parent(owner: OwnerRef, pod: Member) -> tuple[str, str, str]:
     """A pod's labels name the top of the common chains, which bridges a link that cannot be read."""
     labels = pod.labels
     if owner.kind == "ReplicaSet" and "pod-template-hash" in labels:

@@ -4,9 +4,9 @@ from datetime import datetime
 
 from msgspec import field
 
+from kubectl_gputop.discovery.api_types import ApiStruct, Condition, ObjectMeta, PodClaim, PodSpec, seconds
 from kubectl_gputop.discovery.resources import RESERVATION_NAMESPACES, GpuResources
-from kubectl_gputop.discovery.wire import Condition, Meta, PodClaim, PodSpec, Wire, seconds
-from kubectl_gputop.model.pods import Ask, ClaimRef, Pod
+from kubectl_gputop.model.pods import ClaimRef, GpuRequest, Pod
 
 _CRASH_REASONS = frozenset(
     {
@@ -22,7 +22,7 @@ _CRASH_REASONS = frozenset(
 )
 
 
-class _Detail(Wire, frozen=True):
+class _Detail(ApiStruct, frozen=True):
     reason: str = ""
     message: str = ""
     exit_code: int = 0
@@ -34,13 +34,13 @@ class _Detail(Wire, frozen=True):
         return self.reason or (f"Signal:{self.signal}" if self.signal else f"ExitCode:{self.exit_code}")
 
 
-class _State(Wire, frozen=True):
+class _State(ApiStruct, frozen=True):
     waiting: _Detail | None = None
     running: _Detail | None = None
     terminated: _Detail | None = None
 
 
-class _ContainerStatus(Wire, frozen=True):
+class _ContainerStatus(ApiStruct, frozen=True):
     name: str = ""
     state: _State = _State()
     ready: bool = False
@@ -48,7 +48,7 @@ class _ContainerStatus(Wire, frozen=True):
     restart_count: int = 0
 
 
-class _PodStatus(Wire, frozen=True):
+class _PodStatus(ApiStruct, frozen=True):
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
@@ -66,8 +66,8 @@ class _PodStatus(Wire, frozen=True):
         return any(condition.type == wanted and condition.status == "True" for condition in self.conditions)
 
 
-class PodObject(Wire, frozen=True):
-    metadata: Meta
+class PodObject(ApiStruct, frozen=True):
+    metadata: ObjectMeta
     spec: PodSpec = PodSpec()
     status: _PodStatus = _PodStatus()
 
@@ -101,7 +101,7 @@ def read_pod(resources: GpuResources, pod: PodObject) -> Pod:
         labels=meta.labels or {},
         ignored=meta.ignored(),
         owner=meta.controller(),
-        ask=_ask(resources, pod),
+        gpu_request=_ask(resources, pod),
         node=spec.node_name or None,
         node_ip=status.host_ip,
         phase=status.phase,
@@ -124,18 +124,18 @@ def _later(one: datetime | None, other: datetime | None) -> datetime | None:
     return max(one, other) if one and other else one or other
 
 
-def _ask(resources: GpuResources, pod: PodObject) -> Ask:
-    ask = resources.ask(pod.spec, pod.metadata.annotations)
+def _ask(resources: GpuResources, pod: PodObject) -> GpuRequest:
+    gpu_request = resources.request_of_spec(pod.spec, pod.metadata.annotations)
     if pod.metadata.namespace in RESERVATION_NAMESPACES:
-        return Ask(slots=ask.amount.gpus)
-    if not ask.claims:
-        return ask
+        return GpuRequest(slots=gpu_request.amount.gpus)
+    if not gpu_request.claims:
+        return gpu_request
     made = {claim.name: claim.resource_claim_name for claim in pod.status.resource_claim_statuses}
     claims = tuple(
         ClaimRef(claim.resource_claim_name or made.get(claim.name), claim.resource_claim_template_name)
         for claim in pod.spec.resource_claims or ()
     )
-    return Ask(ask.amount, claims, ask.slots, ask.containers)
+    return GpuRequest(gpu_request.amount, claims, gpu_request.slots, gpu_request.containers)
 
 
 def _metrics_port(spec: PodSpec) -> int | None:

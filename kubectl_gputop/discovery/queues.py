@@ -2,30 +2,30 @@
 
 from msgspec import Struct
 
-from kubectl_gputop.discovery.wire import Condition, Meta, Wire, seconds
+from kubectl_gputop.discovery.api_types import ApiStruct, Condition, ObjectMeta, seconds
 
 QUEUE_LABELS = ("kueue.x-k8s.io/queue-name", "kai.scheduler/queue", "volcano.sh/queue-name")
 KUEUE_LABEL = QUEUE_LABELS[0]
 
 
-class _Spec(Wire, frozen=True):
+class _Spec(ApiStruct, frozen=True):
     queue_name: str | None = None
     active: bool = True
 
 
-class _AdmissionCheck(Wire, frozen=True):
+class _AdmissionCheck(ApiStruct, frozen=True):
     name: str = ""
     state: str = ""
     message: str = ""
 
 
-class _Status(Wire, frozen=True):
+class _Status(ApiStruct, frozen=True):
     conditions: tuple[Condition, ...] = ()
     admission_checks: tuple[_AdmissionCheck, ...] = ()
 
 
-class QueueObject(Wire, frozen=True):
-    metadata: Meta
+class QueueObject(ApiStruct, frozen=True):
+    metadata: ObjectMeta
     spec: _Spec = _Spec()
     status: _Status = _Status()
 

@@ -5,13 +5,13 @@ from collections import Counter
 from msgspec import Struct
 
 from kubectl_gputop.discovery.owners import Tree
-from kubectl_gputop.discovery.places import Place
+from kubectl_gputop.discovery.replica_ids import ReplicaId
 from kubectl_gputop.discovery.workloads import Workload
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.units import natural_order
 
 
-class Seat(Struct, frozen=True, gc=False):
+class RankedPod(Struct, frozen=True, gc=False):
     pod: Pod
     role: str | None = None
     rank: int | None = None
@@ -21,7 +21,7 @@ class Seat(Struct, frozen=True, gc=False):
     replica: int = 0
 
 
-def seat_pods(tree: Tree) -> list[Seat]:
+def assign_ranks(tree: Tree) -> list[RankedPod]:
     """The tree's pods in rank order, after any leader that has no rank."""
     return sorted(
         _seats(tree, None),
@@ -33,62 +33,62 @@ def seat_pods(tree: Tree) -> list[Seat]:
     )
 
 
-def chief_of(seats: list[Seat]) -> Pod | None:
+def chief_of(seats: list[RankedPod]) -> Pod | None:
     """Of a chief that was restarted, the live and newest pod."""
 
-    def order(seat: Seat) -> tuple[float, bool, float]:
+    def order(seat: RankedPod) -> tuple[float, bool, float]:
         leads = seat.precedence != float("inf")
-        absent = not seat.pod.holding if leads else seat.pod.node is None or seat.pod.finished
-        return seat.precedence, absent, -(seat.pod.created_at or 0) if leads else not seat.pod.ask
+        absent = not seat.pod.is_allocated if leads else seat.pod.node is None or seat.pod.finished
+        return seat.precedence, absent, -(seat.pod.created_at or 0) if leads else not seat.pod.gpu_request
 
     return min(seats, key=order).pod if seats else None
 
 
-def _seats(tree: Tree, processes: int | None) -> list[Seat]:
+def _seats(tree: Tree, processes: int | None) -> list[RankedPod]:
     member = tree.member
     if isinstance(member, Pod):
-        return [Seat(pod) for pod in tree.pods()]
+        return [RankedPod(pod) for pod in tree.pods()]
     processes = processes or member.processes_per_node
-    if member.row and member.row.locate:
-        return _ranked(member, [(pod, member.row.locate(pod)) for pod in tree.pods()], processes)
+    if member.adapter and member.adapter.replica_id:
+        return _ranked(member, [(pod, member.adapter.replica_id(pod)) for pod in tree.pods()], processes)
     return [seat for child in tree.children for seat in _seats(child, processes)]
 
 
-def _ranked(workload: Workload, placed: list[tuple[Pod, Place]], processes: int | None) -> list[Seat]:
-    row = workload.row
-    assert row
-    sizes = {group.role: group.replica_size for group in workload.groups or ()}
+def _ranked(workload: Workload, placed: list[tuple[Pod, ReplicaId]], processes: int | None) -> list[RankedPod]:
+    adapter = workload.adapter
+    assert adapter
+    sizes = {group.role: group.replica_size for group in workload.pod_sets or ()}
     offsets = _first_ranks(workload, placed)
     seats = []
     for pod, place in placed:
         rank = None
         if place.index is not None and place.role in offsets:
             before = offsets[place.role] + place.replica * sizes.get(place.role, 1)
-            rank = place.index + (0 if row.ranks_per_replica else before)
+            rank = place.index + (0 if adapter.ranks_per_replica else before)
         if (place.role, place.replica, place.index) == workload.coordinator:
             precedence = -100.0
-        elif place.role in row.chief and not place.index and not place.replica:
-            precedence = row.chief.index(place.role) - len(row.chief)
+        elif place.role in adapter.chief and not place.index and not place.replica:
+            precedence = adapter.chief.index(place.role) - len(adapter.chief)
         else:
-            precedence = place.replica if rank == 0 and not row.replaces_pods else float("inf")
-        replica = place.replica if row.ranks_per_replica else 0
-        seats.append(Seat(pod, place.role or None, rank, processes, precedence, replica))
+            precedence = place.replica if rank == 0 and not adapter.replaces_pods else float("inf")
+        replica = place.replica if adapter.ranks_per_replica else 0
+        seats.append(RankedPod(pod, place.role or None, rank, processes, precedence, replica))
     return seats
 
 
-def _first_ranks(workload: Workload, placed: list[tuple[Pod, Place]]) -> dict[str, int]:
-    row = workload.row
-    assert row
-    if workload.groups is None:
+def _first_ranks(workload: Workload, placed: list[tuple[Pod, ReplicaId]]) -> dict[str, int]:
+    adapter = workload.adapter
+    assert adapter
+    if workload.pod_sets is None:
         counts = dict(Counter(place.role for _, place in placed))
-        with_gpus = sorted({place.role for pod, place in placed if pod.ask})
+        with_gpus = sorted({place.role for pod, place in placed if pod.gpu_request})
     else:
-        counts = {group.role: group.count for group in workload.groups}
-        with_gpus = [group.role for group in workload.groups if group.ask]
-    roles = row.ranked
+        counts = {group.role: group.count for group in workload.pod_sets}
+        with_gpus = [group.role for group in workload.pod_sets if group.gpu_request]
+    roles = adapter.ranked
     if roles is None:
         members = [role for role in counts if role in with_gpus or role == "master" or not with_gpus]
-        roles = tuple(sorted(members, key=lambda role: role not in row.chief))
+        roles = tuple(sorted(members, key=lambda role: role not in adapter.chief))
     if workload.launcher_works:
         roles = ("launcher", *roles)
     offsets, taken = {}, 0

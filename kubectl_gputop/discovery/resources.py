@@ -8,11 +8,11 @@ from functools import lru_cache
 
 import msgspec
 
-from kubectl_gputop.discovery.wire import Annotations, Container, Json, PodSpec, Quantities, dig
-from kubectl_gputop.model.pods import Amount, Ask, ClaimRef
+from kubectl_gputop.discovery.api_types import Annotations, Container, Json, PodSpec, Quantities, dig
+from kubectl_gputop.model.pods import ClaimRef, GpuCount, GpuRequest
 
 
-class Meaning(Enum):
+class ResourceType(Enum):
     GPU = auto()
     SHARE = auto()
     SIZE = auto()
@@ -22,21 +22,21 @@ class Meaning(Enum):
 
 
 RESOURCES = (
-    (r"nvidia\.com/gpu", Meaning.GPU),
-    (r"amd\.com/gpu", Meaning.GPU),
-    (r"amd\.com/spx_nps\d", Meaning.GPU),
-    (r"gpu\.intel\.com/(i915|xe)", Meaning.GPU),
-    (r"habana\.ai/gaudi", Meaning.GPU),
-    (r"volcano\.sh/gpu-number", Meaning.GPU),
-    (r"deviceclass\.resource\.kubernetes\.io/gpu\.(nvidia|amd|intel)\.com", Meaning.GPU),
-    (r"deviceclass\.resource\.kubernetes\.io/mig\.nvidia\.com", Meaning.SHARE),
-    (r"nvidia\.com/(gpu\.shared|mig-.+)", Meaning.SHARE),
-    (r"amd\.com/[cdtq]px_nps\d", Meaning.SHARE),
-    (r"volcano\.sh/vgpu-number", Meaning.SHARE),
-    (r"nvidia\.com/(gpumem|gpumem-percentage|gpucores)", Meaning.SIZE),
-    (r"gpu\.intel\.com/(millicores|memory\.max)", Meaning.SIZE),
-    (r"aliyun\.com/gpu-mem|volcano\.sh/gpu-memory", Meaning.SIZE),
-    (r"aliyun\.com/gpu-core\.percentage", Meaning.PERCENT),
+    (r"nvidia\.com/gpu", ResourceType.GPU),
+    (r"amd\.com/gpu", ResourceType.GPU),
+    (r"amd\.com/spx_nps\d", ResourceType.GPU),
+    (r"gpu\.intel\.com/(i915|xe)", ResourceType.GPU),
+    (r"habana\.ai/gaudi", ResourceType.GPU),
+    (r"volcano\.sh/gpu-number", ResourceType.GPU),
+    (r"deviceclass\.resource\.kubernetes\.io/gpu\.(nvidia|amd|intel)\.com", ResourceType.GPU),
+    (r"deviceclass\.resource\.kubernetes\.io/mig\.nvidia\.com", ResourceType.SHARE),
+    (r"nvidia\.com/(gpu\.shared|mig-.+)", ResourceType.SHARE),
+    (r"amd\.com/[cdtq]px_nps\d", ResourceType.SHARE),
+    (r"volcano\.sh/vgpu-number", ResourceType.SHARE),
+    (r"nvidia\.com/(gpumem|gpumem-percentage|gpucores)", ResourceType.SIZE),
+    (r"gpu\.intel\.com/(millicores|memory\.max)", ResourceType.SIZE),
+    (r"aliyun\.com/gpu-mem|volcano\.sh/gpu-memory", ResourceType.SIZE),
+    (r"aliyun\.com/gpu-core\.percentage", ResourceType.PERCENT),
 )
 
 # Pods here hold a card on behalf of the pods that ask for fractions of it.
@@ -47,7 +47,7 @@ _SUFFIXES = {
     **{f"{letter}i": 1024.0**power for power, letter in enumerate("KMGTPE", 1)},
 }
 _QUANTITY = re.compile(r"(\+?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?)([A-Za-z]{0,2})")
-_NO_ASK = Ask()
+_NO_ASK = GpuRequest()
 
 
 @lru_cache(maxsize=256)
@@ -61,27 +61,29 @@ def parse_quantity(text: str | float) -> float:
 class GpuResources:
     def __init__(self, extra: Iterable[str] = ()) -> None:
         self._extra = frozenset(extra)
-        self._meanings: dict[str, Meaning | None] = {}
+        self._resource_types: dict[str, ResourceType | None] = {}
 
-    def meaning(self, name: str) -> Meaning | None:
-        if name not in self._meanings:
-            known = next((meaning for pattern, meaning in RESOURCES if re.fullmatch(pattern, name)), None)
-            self._meanings[name] = known or (Meaning.GPU if name in self._extra else None)
-        return self._meanings[name]
+    def resource_type(self, name: str) -> ResourceType | None:
+        if name not in self._resource_types:
+            known = next((resource_type for pattern, resource_type in RESOURCES if re.fullmatch(pattern, name)), None)
+            self._resource_types[name] = known or (ResourceType.GPU if name in self._extra else None)
+        return self._resource_types[name]
 
     def amounts(self, quantities: Quantities) -> dict[str, float]:
         """The GPU resources among these, without zeros."""
         return {
             name: amount
             for name, text in quantities.items()
-            if "/" in name and self.meaning(name) and (amount := parse_quantity(text))
+            if "/" in name and self.resource_type(name) and (amount := parse_quantity(text))
         }
 
-    def ask_of_template(self, template: Json | None) -> Ask:
+    def request_of_template(self, template: Json | None) -> GpuRequest:
         spec = msgspec.convert(dig(template, "spec", default={}), PodSpec)
-        return self.ask(spec, msgspec.convert(dig(template, "metadata", "annotations", default={}), Annotations))
+        return self.request_of_spec(
+            spec, msgspec.convert(dig(template, "metadata", "annotations", default={}), Annotations)
+        )
 
-    def ask(self, spec: PodSpec, annotations: Annotations) -> Ask:
+    def request_of_spec(self, spec: PodSpec, annotations: Annotations) -> GpuRequest:
         """As the scheduler counts: all that run together, or the largest init container if that is more."""
         main = [(one, needs) for one in spec.containers or () if (needs := self._needs(one))]
         early = [(one, needs) for one in spec.init_containers or () if (needs := self._needs(one))]
@@ -105,8 +107,8 @@ class GpuResources:
             # `gpu-memory` is an unknown part of each device, so it counts as one share of it.
             part = parse_quantity(annotations.gpu_fraction or 1)
             sums["shares"] += part * parse_quantity(annotations.fraction_devices)
-        return Ask(
-            Amount(int(sums["gpus"]), round(sums["shares"], 6)),
+        return GpuRequest(
+            GpuCount(int(sums["gpus"]), round(sums["shares"], 6)),
             tuple(ClaimRef(c.resource_claim_name, c.resource_claim_template_name) for c in spec.resource_claims or ()),
             int(sums["slots"]),
             tuple(container.name for container, _ in main) or tuple(one.name for one in spec.containers or ()),
@@ -120,16 +122,16 @@ class GpuResources:
         amounts = self.amounts({**(resources.requests or {}), **(resources.limits or {})})
         if not amounts:
             return {}
-        sized = any(self._meanings[name] is Meaning.SIZE for name in amounts)
+        sized = any(self._resource_types[name] is ResourceType.SIZE for name in amounts)
         needs: dict[tuple[str, str], float] = {}
         for name, amount in amounts.items():
-            match self._meanings[name]:
-                case Meaning.GPU if sized:
+            match self._resource_types[name]:
+                case ResourceType.GPU if sized:
                     needs["shares", name] = needs["slots", name] = amount
-                case Meaning.GPU if amount.is_integer():
+                case ResourceType.GPU if amount.is_integer():
                     needs["gpus", name] = amount
-                case Meaning.GPU | Meaning.SHARE:
+                case ResourceType.GPU | ResourceType.SHARE:
                     needs["shares", name] = amount
-                case Meaning.PERCENT:
+                case ResourceType.PERCENT:
                     needs["shares", name] = amount / 100
         return needs or {("shares", "implied"): 1}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Struct
 
-from kubectl_gputop.discovery.wire import Condition, Custom, dig, seconds
+from kubectl_gputop.discovery.api_types import Condition, Unstructured, dig, seconds
 from kubectl_gputop.model.jobs import Status
 
 _CONDITIONS = {
@@ -30,10 +30,10 @@ class State(Struct, frozen=True, gc=False):
     changed_at: float | None = None
 
 
-ReadState = Callable[[Custom], State]
+ReadState = Callable[[Unstructured], State]
 
 
-def by_conditions(job: Custom) -> State:
+def by_conditions(job: Unstructured) -> State:
     conditions = msgspec.convert(dig(job.status, "conditions", default=[]), list[Condition])
     true = {condition.type: condition for condition in conditions if condition.status == "True"}
     for name, status in _CONDITIONS.items():
@@ -50,7 +50,7 @@ def by_conditions(job: Custom) -> State:
 def by_phase(*paths: str) -> ReadState:
     """For kinds with a phase at one of these dotted paths in their status. The first that is telling wins."""
 
-    def read(job: Custom) -> State:
+    def read(job: Unstructured) -> State:
         state = by_conditions(job)
         for path in paths:
             *parents, key = path.split(".")
@@ -63,12 +63,12 @@ def by_phase(*paths: str) -> ReadState:
     return read
 
 
-def argo_workflow(job: Custom) -> State:
+def argo_workflow(job: Unstructured) -> State:
     # Its `Completed` condition is true for failures too.
-    return by_phase("phase")(Custom(job.metadata, job.spec, {**(job.status or {}), "conditions": []}))
+    return by_phase("phase")(Unstructured(job.metadata, job.spec, {**(job.status or {}), "conditions": []}))
 
 
-def ray_job(job: Custom) -> State:
+def ray_job(job: Unstructured) -> State:
     # `jobStatus` is the last attempt's, so it decides only once the deployment has nothing else to say.
     deployment = dig(job.status, "jobDeploymentStatus", default="Running")
     paths = ("jobStatus",) if deployment in ("Running", "Complete") else ()

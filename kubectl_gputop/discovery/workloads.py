@@ -3,29 +3,29 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kubectl_gputop.discovery.demand import Group
-from kubectl_gputop.discovery.kinds import Kind
+from kubectl_gputop.discovery.api_types import Json, PartialObjectMetadata, Unstructured, dig, seconds
+from kubectl_gputop.discovery.kinds import WorkloadAdapter
+from kubectl_gputop.discovery.pod_sets import PodSet
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.discovery.states import State
-from kubectl_gputop.discovery.wire import Bare, Custom, Json, dig, seconds
-from kubectl_gputop.model.jobs import KindName
-from kubectl_gputop.model.pods import Owner
+from kubectl_gputop.model.jobs import GroupKind
+from kubectl_gputop.model.pods import OwnerRef
 
 UNREADABLE = (AttributeError, IndexError, KeyError, TypeError, ValueError, ArithmeticError)
 """What reading a spec of the wrong shape raises. CRDs without a schema accept anything."""
 
 
 class Workload(Struct, frozen=True):
-    kind: KindName
+    kind: GroupKind
     namespace: str
     name: str
     uid: str
     labels: dict[str, str] = {}
     ignored: frozenset[str] = frozenset()
-    owner: Owner | None = None
+    owner: OwnerRef | None = None
     created_at: float | None = None
-    row: Kind | None = None
-    groups: tuple[Group, ...] | None = None
+    adapter: WorkloadAdapter | None = None
+    pod_sets: tuple[PodSet, ...] | None = None
     """None if its spec was not read."""
     state: State = State()
     queue: str | None = None
@@ -34,7 +34,7 @@ class Workload(Struct, frozen=True):
     launcher_works: bool = False
     staged: bool = False
     """It starts some of its pods only after others."""
-    awaits_runtime: Custom | None = None
+    awaits_runtime: Unstructured | None = None
     malformed: bool = False
 
 
@@ -45,11 +45,11 @@ class Runtime(Struct, frozen=True):
     spec: Json
 
 
-def read_runtime(runtime: Custom) -> Runtime:
+def read_runtime(runtime: Unstructured) -> Runtime:
     return Runtime(runtime.metadata.namespace, runtime.metadata.name, runtime.metadata.uid, runtime.spec)
 
 
-def read_owner(kind: KindName, owner: Bare | Custom) -> Workload:
+def read_owner(kind: GroupKind, owner: PartialObjectMetadata | Unstructured) -> Workload:
     meta = owner.metadata
     return Workload(
         kind,
@@ -63,17 +63,17 @@ def read_owner(kind: KindName, owner: Bare | Custom) -> Workload:
     )
 
 
-def read_workload(resources: GpuResources, row: Kind, kind: KindName, job: Custom) -> Workload:
+def read_workload(resources: GpuResources, adapter: WorkloadAdapter, kind: GroupKind, job: Unstructured) -> Workload:
     workload, spec = read_owner(kind, job), job.spec
     try:
-        groups = row.demand(job, resources.ask_of_template) if row.demand else None
-        processes = (str(dig(spec, *path.split("."))) for path in row.processes)
+        pod_sets = adapter.pod_sets(job, resources.request_of_template) if adapter.pod_sets else None
+        processes = (str(dig(spec, *path.split("."))) for path in adapter.processes)
         chosen = spec.get("coordinator")
         return replace(
             workload,
-            row=row,
-            groups=None if groups is None else tuple(groups),
-            state=row.state(job),
+            adapter=adapter,
+            pod_sets=None if pod_sets is None else tuple(pod_sets),
+            state=adapter.state(job),
             queue=spec["queue"] if isinstance(spec.get("queue"), str) else None,
             processes_per_node=next((int(text) for text in processes if text.isdecimal()), None),
             coordinator=(chosen["replicatedJob"], chosen.get("jobIndex", 0), chosen.get("podIndex", 0))
@@ -82,7 +82,7 @@ def read_workload(resources: GpuResources, row: Kind, kind: KindName, job: Custo
             launcher_works=bool(spec.get("runLauncherAsWorker")),
             staged=any(entry.get("dependsOn") for entry in spec.get("replicatedJobs") or ())
             or dig(spec, "startupPolicy", "startupPolicyOrder") == "InOrder",
-            awaits_runtime=Custom(spec=spec) if "runtimeRef" in spec else None,
+            awaits_runtime=Unstructured(spec=spec) if "runtimeRef" in spec else None,
         )
     except UNREADABLE:
-        return replace(workload, row=row, malformed=True)
+        return replace(workload, adapter=adapter, malformed=True)

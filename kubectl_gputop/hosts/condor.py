@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from kubectl_gputop.hosts.values import Capture, UnreadableError, Warn, check_size
 from kubectl_gputop.model.devices import Device, Holder, gpu_uuid, pci_bus_id
 from kubectl_gputop.model.units import MIB
+from kubectl_gputop.nvidia_smi.values import Capture, UnreadableError, Warn, check_size
 
 COMMAND = ("condor_status", "-json")
 Ad = dict[str, Any]

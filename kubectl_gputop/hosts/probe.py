@@ -5,40 +5,42 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from kubectl_gputop.hosts import condor, ranks, smi_xml, values
+from kubectl_gputop.hosts import condor
+from kubectl_gputop.hosts import processes as process_info
 from kubectl_gputop.hosts.saved import lines_of, read_captures
 from kubectl_gputop.hosts.shell import Done, Shell
-from kubectl_gputop.hosts.values import UnreadableError
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.errors import GputopError
+from kubectl_gputop.nvidia_smi import smi_xml, values
+from kubectl_gputop.nvidia_smi.values import UnreadableError
 
 _NOT_FOUND = 127
 
 
-def why_no_gpus(program: str, code: int, printed: str, complaint: str) -> str:
+def why_no_gpus(program: str, code: int, printed: str, stderr: str) -> str:
     """nvidia-smi explains its failures on stdout."""
-    if failure := values.failure(f"{printed}\n{complaint}"):
+    if failure := values.failure(f"{printed}\n{stderr}"):
         return failure
     if code == _NOT_FOUND:
         return f"{program} is not installed, or not on the PATH"
     if not code:
         return f"{program} lists no GPU"
-    said = complaint or ("" if printed.lstrip().startswith("<") else " ".join(printed.split())[:200])
+    said = stderr or ("" if printed.lstrip().startswith("<") else " ".join(printed.split())[:200])
     return said or f"{program} failed with exit code {code}"
 
 
 def _failed(program: str, done: Done) -> GputopError:
     done.output.seek(0)
-    return GputopError(why_no_gpus(program, done.code, done.output.read(4096).decode(errors="replace"), done.complaint))
+    return GputopError(why_no_gpus(program, done.code, done.output.read(4096).decode(errors="replace"), done.stderr))
 
 
 def read_gpus(shell: Shell, host: str | None, processes: bool) -> list[Device]:
     facts: list[str] = []
-    with shell.run(host, ["sh"] if processes else smi_xml.COMMAND, ranks.SCRIPT if processes else "") as done:
+    with shell.run(host, ["sh"] if processes else smi_xml.COMMAND, process_info.SCRIPT if processes else "") as done:
 
         def xml_lines() -> Iterator[tuple[int, str]]:
             for number, line in lines_of(done.output):
-                if ranks.is_fact(line):
+                if process_info.is_fact(line):
                     facts.append(line)
                 else:
                     yield number, line
@@ -51,7 +53,8 @@ def read_gpus(shell: Shell, host: str | None, processes: bool) -> list[Device]:
             raise _failed("nvidia-smi", done)
     now = time.time()  # The host's own timestamp has no zone.
     return [
-        replace(one, sampled_at=now if one.uuid or one.model else None) for one in ranks.with_owners(devices, facts)
+        replace(one, sampled_at=now if one.uuid or one.model else None)
+        for one in process_info.with_owners(devices, facts)
     ]
 
 

@@ -9,9 +9,10 @@ from typing import BinaryIO
 
 from msgspec.structs import replace
 
-from kubectl_gputop.hosts import condor, smi_csv, smi_table, smi_xml, values
-from kubectl_gputop.hosts.values import Capture, UnreadableError, Warn
+from kubectl_gputop.hosts import condor
 from kubectl_gputop.model.devices import Device
+from kubectl_gputop.nvidia_smi import smi_csv, smi_table, smi_xml, values
+from kubectl_gputop.nvidia_smi.values import Capture, UnreadableError, Warn
 
 MAX_INPUT_BYTES = 256_000_000
 TOO_LARGE = f"it is over {MAX_INPUT_BYTES // 10**6} MB, which is the limit"

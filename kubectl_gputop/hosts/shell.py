@@ -24,7 +24,7 @@ _SSH_FAILED = 255
 class Done(NamedTuple):
     code: int
     output: BinaryIO
-    complaint: str
+    stderr: str
 
 
 def check_destination(host: str) -> None:
@@ -78,8 +78,8 @@ class Shell:
             out.seek(0)
             err.seek(0)
             said = err.read(4096).decode(errors="replace").strip().splitlines()
-            complaint = " ".join(said[-2:] if code == _SSH_FAILED else said[-1:])
-            yield Done(code, cast(BinaryIO, out), complaint)
+            stderr = " ".join(said[-2:] if code == _SSH_FAILED else said[-1:])
+            yield Done(code, cast(BinaryIO, out), stderr)
 
     def _wait(self, process: subprocess.Popen[bytes], *files: int) -> int:
         deadline = time.monotonic() + self._timeout

@@ -10,9 +10,9 @@ from urllib.parse import urlencode
 
 import websocket
 
-from kubectl_gputop.kube.catalog import PODS, segment
-from kubectl_gputop.kube.credentials import Credential
-from kubectl_gputop.kube.http import NETWORK_ERRORS, HttpTransport, explanation
+from kubectl_gputop.http.credentials import Credential
+from kubectl_gputop.http.transport import NETWORK_ERRORS, HttpTransport, explanation
+from kubectl_gputop.kube.api_discovery import PODS, segment
 from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.errors import GputopError, HttpError
 from kubectl_gputop.model.units import MIB
@@ -27,7 +27,7 @@ _MAX_OUTPUT_BYTES = 16 * MIB
 class Executed(NamedTuple):
     code: int
     stdout: bytes
-    complaint: str
+    stderr: str
 
 
 def execute(transport: HttpTransport, pod: PodKey, container: str | None, command: Sequence[str]) -> Executed:

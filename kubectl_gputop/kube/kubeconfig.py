@@ -11,8 +11,8 @@ from urllib.parse import quote
 import yaml
 from msgspec import Struct
 
-from kubectl_gputop.kube.credentials import read_file
-from kubectl_gputop.kube.route import Route, is_http_url
+from kubectl_gputop.http.credentials import read_file
+from kubectl_gputop.http.endpoint import Endpoint, is_http_url
 from kubectl_gputop.model.errors import GputopError, UsageError
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -44,7 +44,7 @@ class ConnectionFlags(Struct, frozen=True, kw_only=True):
 class Context(Struct, frozen=True):
     name: str
     namespace: str
-    route: Route
+    endpoint: Endpoint
     cluster: Entry
     user: Entry
     impersonation: tuple[tuple[str, str], ...]
@@ -108,7 +108,7 @@ def resolve_context(flags: ConnectionFlags, environment: Mapping[str, str] = os.
         cluster, user, own_namespace = _in_cluster(environment, config)
         name, namespace = "in-cluster", namespace or own_namespace
     cluster, user = _with_cluster_flags(cluster, flags), _with_user_flags(user, flags)
-    return Context(name, str(namespace or "default"), _route(cluster), cluster, user, _impersonation(user))
+    return Context(name, str(namespace or "default"), _endpoint(cluster), cluster, user, _impersonation(user))
 
 
 def _entry(config: Kubeconfig, section: str, name: object, required: bool) -> Entry:
@@ -186,7 +186,7 @@ def file_or_data(entry: Entry, key: str) -> bytes | None:
     return read_file(entry[key], f"the {key}") if entry.get(key) else None
 
 
-def _route(cluster: Entry) -> Route:
+def _endpoint(cluster: Entry) -> Endpoint:
     ca_pem, insecure = (
         file_or_data(cluster, "certificate-authority"),
         bool(cluster.get("insecure-skip-tls-verify")),
@@ -198,7 +198,7 @@ def _route(cluster: Entry) -> Route:
         url = f"{'https' if ca_pem or insecure else 'http'}://{url}"
     if not is_http_url(url):
         raise GputopError("the cluster's server must be a URL like https://host:6443")
-    return Route(
+    return Endpoint(
         url,
         ca_pem,
         insecure,

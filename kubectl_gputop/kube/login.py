@@ -10,7 +10,7 @@ from datetime import datetime
 
 import msgspec
 
-from kubectl_gputop.kube.credentials import Credential, bearer, run_login_command, token_from_file
+from kubectl_gputop.http.credentials import Credential, bearer, run_login_command, token_from_file
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags, Context, file_or_data, resolve_context
 from kubectl_gputop.model.errors import GputopError
 
@@ -33,8 +33,8 @@ class _ExecCredential(msgspec.Struct, rename="camel"):
     status: _ExecStatus
 
 
-def log_in(context: Context, flags: ConnectionFlags, timeout: float) -> Credential:
-    if context.route.url.startswith("http:"):
+def load_credentials(context: Context, flags: ConnectionFlags, timeout: float) -> Credential:
+    if context.endpoint.url.startswith("http:"):
         return Credential()  # As kubectl: credentials never travel in the clear.
     user = context.user
     certificate, key = file_or_data(user, "client-certificate"), file_or_data(user, "client-key")
@@ -97,14 +97,14 @@ def _from_plugin(context: Context, timeout: float) -> Credential:
 
 
 def _cluster_info(context: Context) -> dict[str, object]:
-    route = context.route
+    endpoint = context.endpoint
     extensions = {item.get("name"): item.get("extension") for item in context.cluster.get("extensions") or ()}
     info = {
-        "server": route.url,
-        "tls-server-name": route.server_name,
-        "insecure-skip-tls-verify": route.insecure,
-        "certificate-authority-data": base64.b64encode(route.ca_pem or b"").decode(),
-        "proxy-url": route.proxy_url,
+        "server": endpoint.url,
+        "tls-server-name": endpoint.server_name,
+        "insecure-skip-tls-verify": endpoint.insecure,
+        "certificate-authority-data": base64.b64encode(endpoint.ca_pem or b"").decode(),
+        "proxy-url": endpoint.proxy_url,
         "config": extensions.get("client.authentication.k8s.io/exec"),
     }
     return {key: value for key, value in info.items() if value}

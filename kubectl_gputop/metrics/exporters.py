@@ -1,109 +1,211 @@
-"""Samples straight from the exporters' pages, through the API server's pod proxy."""
+"""Each exporter's metric and label names."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 
-from msgspec.structs import replace
+from msgspec import Struct
 
-from kubectl_gputop.kube.catalog import PODS, segment
-from kubectl_gputop.kube.http import Transport
-from kubectl_gputop.metrics import promql
-from kubectl_gputop.metrics.dialects import DETAIL_LABELS, DIALECTS, clean
-from kubectl_gputop.metrics.series import HEALTH, Series, as_metrics, card_of, to_readings
-from kubectl_gputop.metrics.source import Scope, ask_each
-from kubectl_gputop.model.devices import HistoryQuery, Metrics, Quantity, Trace
-from kubectl_gputop.model.errors import GputopError, Notice, has_status
-from kubectl_gputop.model.pods import Pod
-from kubectl_gputop.model.units import MIB, count, some
+from kubectl_gputop.model.devices import Metric as Q
+from kubectl_gputop.model.units import MIB
 
-_DEFAULT_PORT = 9400
-_MAX_PAGE_BYTES = 16 * MIB
-_METRICS = {
-    metric: (position, quantity)
-    for position, dialect in enumerate(DIALECTS)
-    for quantity, metric in dialect.metrics.items()
+
+class ExporterSchema(Struct, frozen=True):
+    name: str
+    metrics: dict[Q, str]
+    scales: dict[Q, float] = {}
+    """Factors to percent, bytes, watts and degrees."""
+    pod_labels: tuple[tuple[str, str], ...] = (("namespace", "pod"),)
+    """Each may also appear with `exported_` in front."""
+    uuid_labels: tuple[str, ...] = ("UUID", "uuid")
+    per_pod: frozenset[Q] = frozenset()
+    required: str = ""
+    """A matcher that tells its metrics from others of the same name."""
+    covers_free_gpus: bool = True
+
+
+_DCGM_PODS = (("namespace", "pod"), ("pod_namespace", "pod_name"))
+_MIB = dict.fromkeys((Q.MEMORY_USED, Q.MEMORY_FREE, Q.MEMORY_RESERVED, Q.MEMORY_TOTAL), MIB)
+_ALL_PER_POD = frozenset({Q.DUTY, Q.MEMORY_USED, Q.MEMORY_TOTAL})
+_RATIOS = {Q.ENGINE: 100, Q.TENSOR: 100}
+
+
+def _amd(prefix: str) -> ExporterSchema:
+    names = {
+        Q.DUTY: "gpu_gfx_activity",
+        Q.MEMORY_USED: "gpu_used_vram",
+        Q.MEMORY_TOTAL: "gpu_total_vram",
+        Q.POWER: "gpu_power_usage",
+        Q.TEMPERATURE: "gpu_junction_temperature",
+    }
+    metrics = {quantity: prefix + name for quantity, name in names.items()}
+    return ExporterSchema("AMD", metrics, {**_MIB}, uuid_labels=("gpu_uuid", "serial_number"))
+
+
+EXPORTERS = (
+    ExporterSchema(
+        "dcgm-exporter",
+        {
+            Q.DUTY: "DCGM_FI_DEV_GPU_UTIL",
+            Q.ENGINE: "DCGM_FI_PROF_GR_ENGINE_ACTIVE",
+            Q.TENSOR: "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE",
+            Q.MEMORY_USED: "DCGM_FI_DEV_FB_USED",
+            Q.MEMORY_FREE: "DCGM_FI_DEV_FB_FREE",
+            Q.MEMORY_RESERVED: "DCGM_FI_DEV_FB_RESERVED",
+            Q.MEMORY_TOTAL: "DCGM_FI_DEV_FB_TOTAL",
+            Q.POWER: "DCGM_FI_DEV_POWER_USAGE",
+            Q.TEMPERATURE: "DCGM_FI_DEV_GPU_TEMP",
+            Q.FAN: "DCGM_FI_DEV_FAN_SPEED",
+            Q.XID: "DCGM_FI_DEV_XID_ERRORS",
+            Q.REMAP_FAILED: "DCGM_FI_DEV_ROW_REMAP_FAILURE",
+            Q.UNCORRECTABLE_ROWS: "DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS",
+            Q.UNCORRECTABLE_ECC: "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL",
+        },
+        {**_MIB, **_RATIOS},
+        _DCGM_PODS,
+    ),
+    ExporterSchema(
+        "dcgm-exporter 4.9",
+        {
+            Q.DUTY: "DCGM_FI_DEV_GPU_UTIL_RATIO",
+            Q.ENGINE: "DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO",
+            Q.TENSOR: "DCGM_FI_PROF_TENSOR_UTIL_RATIO",
+            Q.MEMORY_USED: "DCGM_FI_DEV_FB_USED_BYTES",
+            Q.MEMORY_FREE: "DCGM_FI_DEV_FB_FREE_BYTES",
+            Q.MEMORY_RESERVED: "DCGM_FI_DEV_FB_RESERVED_BYTES",
+            Q.MEMORY_TOTAL: "DCGM_FI_DEV_FB_CAPACITY_BYTES",
+            Q.POWER: "DCGM_FI_DEV_BOARD_POWER_WATTS",
+            Q.TEMPERATURE: "DCGM_FI_DEV_GPU_TEMP_CELSIUS",
+            Q.XID: "DCGM_FI_DEV_XID_ERROR",
+            Q.REMAP_FAILED: "DCGM_FI_DEV_ROW_REMAP_FAILED",
+            Q.UNCORRECTABLE_ROWS: "DCGM_FI_DEV_ROW_REMAP_UNCORRECTABLE_TOTAL",
+        },
+        {Q.DUTY: 100, **_RATIOS},
+        _DCGM_PODS,
+    ),
+    ExporterSchema(
+        "dcgm-exporter 1.x",
+        {
+            Q.DUTY: "dcgm_gpu_utilization",
+            Q.ENGINE: "dcgm_fi_prof_gr_engine_active",
+            Q.MEMORY_USED: "dcgm_fb_used",
+            Q.MEMORY_FREE: "dcgm_fb_free",
+            Q.POWER: "dcgm_power_usage",
+            Q.TEMPERATURE: "dcgm_gpu_temp",
+            Q.XID: "dcgm_xid_errors",
+        },
+        {**_MIB, **_RATIOS},
+        _DCGM_PODS,
+    ),
+    ExporterSchema(
+        "Arena",
+        {
+            Q.DUTY: "nvidia_gpu_duty_cycle",
+            Q.MEMORY_USED: "nvidia_gpu_memory_used_bytes",
+            Q.MEMORY_TOTAL: "nvidia_gpu_memory_total_bytes",
+            Q.TEMPERATURE: "nvidia_gpu_temperature_celsius",
+        },
+        pod_labels=(("namespace_name", "pod_name"),),
+        covers_free_gpus=False,
+        uuid_labels=("uuid",),
+    ),
+    ExporterSchema(
+        "GKE",
+        {Q.DUTY: "duty_cycle", Q.MEMORY_USED: "memory_used", Q.MEMORY_TOTAL: "memory_total"},
+        uuid_labels=("accelerator_id",),
+        required='accelerator_id!=""',
+        covers_free_gpus=False,
+    ),
+    _amd(""),
+    _amd("amd_"),
+    ExporterSchema(
+        "HAMi",
+        {
+            Q.DUTY: "hami_container_device_utilization_ratio",
+            Q.MEMORY_USED: "hami_vgpu_memory_used_bytes",
+            Q.MEMORY_TOTAL: "hami_vgpu_memory_limit_bytes",
+        },
+        uuid_labels=("device_uuid",),
+        covers_free_gpus=False,
+        per_pod=_ALL_PER_POD,
+    ),
+    ExporterSchema(
+        "HAMi legacy",
+        {
+            Q.DUTY: "Device_utilization_desc_of_container",
+            Q.MEMORY_USED: "vGPU_device_memory_usage_in_bytes",
+            Q.MEMORY_TOTAL: "vGPU_device_memory_limit_in_bytes",
+        },
+        pod_labels=(("podnamespace", "podname"),),
+        uuid_labels=("deviceuuid",),
+        covers_free_gpus=False,
+        per_pod=_ALL_PER_POD,
+    ),
+    ExporterSchema(
+        "nvidia_gpu_exporter",
+        {
+            Q.DUTY: "nvidia_smi_utilization_gpu_ratio",
+            Q.MEMORY_USED: "nvidia_smi_memory_used_bytes",
+            Q.MEMORY_TOTAL: "nvidia_smi_memory_total_bytes",
+            Q.POWER: "nvidia_smi_power_draw_watts",
+            Q.TEMPERATURE: "nvidia_smi_temperature_gpu",
+            Q.FAN: "nvidia_smi_fan_speed_ratio",
+        },
+        {Q.DUTY: 100, Q.FAN: 100},
+        pod_labels=(),
+        uuid_labels=("uuid",),
+    ),
+)
+
+# The labels below mean the same in every dialect. The first that a series has counts.
+NODE_LABELS = ("Hostname", "hostname", "node_name", "nodename", "node", "kubernetes_node")
+INDEX_LABELS = ("gpu", "minor_number", "gpu_id")
+MODEL_LABELS = ("modelName", "card_model", "model")
+CLUSTER_LABELS = (
+    "cluster",
+    "cluster_name",
+    "k8s_cluster_name",
+    "kubernetes_cluster",
+    "cluster_id",
+    "k8s_cluster",
+)
+DETAIL_LABELS = (*MODEL_LABELS, "pci_bus_id", "GPU_I_PROFILE")
+SHARING_LABELS = ("GPU_I_ID", "gpu_partition_id", "pod_uid", "vgpu", "allocate_mode")
+# Copies from HA pairs and double scraping stay apart, so that the newest can be chosen.
+COPY_LABELS = ("job", "instance", "prometheus_replica", "replica", "prometheus")
+
+_LIMITS = {
+    **dict.fromkeys((Q.DUTY, Q.ENGINE, Q.TENSOR), 100),
+    **dict.fromkeys(_MIB, 2**41),
+    Q.FAN: 200,
+    Q.POWER: 5000,
+    Q.TEMPERATURE: 200,
+    Q.XID: 1000,
+    Q.REMAP_FAILED: 1,
+    Q.UNCORRECTABLE_ROWS: 2**30,
+    Q.UNCORRECTABLE_ECC: 2**30,
 }
-_IDENTIFYING_LABELS = [promql.grouping(dialect) for dialect in DIALECTS]
-_NAME = re.compile(r"\w*")
+_SENTINELS = frozenset(float(base + offset) for base in (2147483632, 140737488355328) for offset in range(4))
 
 
-class TooManyNodesError(GputopError):
-    pass
+def raw_limit(dialect: ExporterSchema, quantity: Q) -> float:
+    """The largest sample that may be real, in the exporter's unit."""
+    if quantity in _RATIOS:
+        return 1.5  # Profiling ratios overshoot a little.
+    return _LIMITS[quantity] / (1 if quantity is Q.DUTY else dialect.scales.get(quantity, 1))
 
 
-class Exporters:
-    refresh_seconds = 5.0
-
-    def __init__(self, transport: Transport, most_nodes: int | None = None) -> None:
-        self._transport, self._most_nodes = transport, most_nodes
-
-    def history(self, query: HistoryQuery) -> list[Trace]:
-        return []
-
-    def read(self, scope: Scope) -> Metrics:
-        pods = scope.exporters()
-        nodes = len({pod.node for pod in pods})
-        if self._most_nodes and nodes > self._most_nodes:
-            raise TooManyNodesError(f"the exporters of {nodes} nodes are read only with --source exporter.")
-        self.refresh_seconds = 5 if nodes <= 16 else 15
-        malformed: set[str] = set()
-        pages, failures = ask_each(lambda pod: self._page(pod, malformed), pods)
-        if failures and not pages:
-            raise GputopError(_cause(*failures[0]))
-        found = [series for page in pages for series in page]
-        readings, styles = to_readings(found)
-        if pods and not readings:
-            raise GputopError(f"the page of the exporter {pods[0].namespace}/{pods[0].name} has no GPU series.")
-        notices = []
-        if failures:
-            dark = some(sorted(pod.node or "" for pod, _ in failures))
-            notices.append(Notice("exporters-failed", f"no samples from {dark}: {_cause(*failures[0])}"))
-        if malformed:
-            notices.append(Notice("metrics-partial", f"malformed series were left out on {some(sorted(malformed))}."))
-        metrics = as_metrics("exporter", count(len(pages), "exporter pod"), readings, styles, _health(found))
-        return replace(metrics, notices=tuple(notices))
-
-    def _page(self, pod: Pod, malformed: set[str]) -> list[Series]:
-        target = segment(f"{pod.name}:{pod.metrics_port or _DEFAULT_PORT}")
-        content = self._transport.request(
-            f"{PODS.path(pod.namespace)}/{target}/proxy/metrics", max_bytes=_MAX_PAGE_BYTES
-        )
-        now, found = self._transport.now(), dict[object, Series]()
-        for line in content.decode(errors="replace").split("\n"):
-            try:
-                for position, quantity, labels, value in _samples(line):
-                    labels["Hostname"] = pod.node or ""  # Whatever the page calls its node, it is this one.
-                    kept = {name: labels[name] for name in _IDENTIFYING_LABELS[position] if labels.get(name)}
-                    series = found.setdefault((position, frozenset(kept.items())), Series(position, kept, now))
-                    series.labels.update({name: labels[name] for name in DETAIL_LABELS if labels.get(name)})
-                    series.values[quantity] = max(value, series.values.get(quantity, value))
-            except (ValueError, IndexError):
-                malformed.add(pod.node or pod.name)
-        return list(found.values())
+def scale_of(dialect: ExporterSchema, quantity: Q, samples: Iterable[float]) -> float:
+    """The factor for one exporter's samples. Some DCGM versions store percent under the name of the ratio."""
+    scale = dialect.scales.get(quantity, 1)
+    if quantity is Q.DUTY and scale == 100:
+        samples = list(samples)
+        if sum(2 <= value <= 100 for value in samples) > sum(0 < value <= 1 for value in samples):
+            return 1
+    return scale
 
 
-def _samples(line: str) -> Iterator[tuple[int, Quantity, dict[str, str], float]]:
-    """Line by line, so that a bad one costs no other."""
-    name = _NAME.match(line)
-    if name and name[0] in _METRICS:
-        from prometheus_client.parser import text_string_to_metric_families
-
-        for family in text_string_to_metric_families(line):
-            yield from ((*_METRICS[name[0]], dict(sample.labels), float(sample.value)) for sample in family.samples)
-
-
-def _health(found: list[Series]) -> dict[Quantity, dict[str, float]]:
-    health: dict[Quantity, dict[str, float]] = {}
-    for series in found:
-        card = card_of(DIALECTS[series.dialect], series.labels)[0]
-        for quantity in series.values.keys() & HEALTH:
-            if (value := clean(quantity, series.values[quantity], 1)) is not None:
-                worst = health.setdefault(quantity, {})
-                worst[card] = max(value, worst.get(card, 0))
-    return health
-
-
-def _cause(pod: Pod, error: GputopError) -> str:
-    if has_status(error, 403):
-        return f"you may not get pods/proxy in namespace {pod.namespace}, where the exporters run."
-    return f"the exporter {pod.namespace}/{pod.name} failed: {str(error).rstrip('.')}."
+def clean(quantity: Q, raw: float, scale: float) -> float | None:
+    """None for NaN, DCGM's blank markers and anything else out of range."""
+    value = raw * scale
+    if 0 <= value <= _LIMITS[quantity]:
+        return None if raw in _SENTINELS else value if scale == 1 else round(value, 4)
+    return 100.0 if quantity in _RATIOS and 1 < raw <= 1.5 else None

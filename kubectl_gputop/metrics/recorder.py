@@ -8,22 +8,22 @@ from statistics import fmean, median
 
 from msgspec.structs import replace
 
-from kubectl_gputop.metrics.source import MetricsSource, Scope
-from kubectl_gputop.model.devices import Device, HistoryQuery, Metrics, PodKey, Point, Quantity, Reducer, Trace
+from kubectl_gputop.metrics.source import MetricsRequest, MetricsSource
+from kubectl_gputop.model.devices import Aggregation, Device, HistoryQuery, Metric, Metrics, PodKey, Point, TimeSeries
 from kubectl_gputop.model.units import HOUR, MINUTE
 
 _KEPT_SECONDS = 2 * HOUR
 _DENSE_SECONDS = 10 * MINUTE
 _THINNED_STEP_SECONDS = 30
 _FIELDS = {
-    Quantity.DUTY: "duty_percent",
-    Quantity.MEMORY_USED: "memory_used_bytes",
-    Quantity.POWER: "power_watts",
+    Metric.DUTY: "duty_percent",
+    Metric.MEMORY_USED: "memory_used_bytes",
+    Metric.POWER: "power_watts",
 }
-_REDUCE: dict[Reducer, Callable[[list[float]], float]] = {
-    Reducer.MEAN: fmean,
-    Reducer.MAX: max,
-    Reducer.SUSTAINED: median,
+_REDUCE: dict[Aggregation, Callable[[list[float]], float]] = {
+    Aggregation.MEAN: fmean,
+    Aggregation.MAX: max,
+    Aggregation.SUSTAINED: median,
 }
 
 
@@ -32,13 +32,13 @@ class Recorder:
         self._source, self._clock = source, clock
         self._began: float | None = None
         self._lock = threading.Lock()
-        self._series: dict[tuple[Quantity, object, PodKey | None], tuple[Device, list[Point]]] = {}
+        self._series: dict[tuple[Metric, object, PodKey | None], tuple[Device, list[Point]]] = {}
 
     @property
     def refresh_seconds(self) -> float:
         return self._source.refresh_seconds
 
-    def read(self, scope: Scope) -> Metrics:
+    def read(self, scope: MetricsRequest) -> Metrics:
         metrics, now = self._source.read(replace(scope, temperatures=True)), self._clock()
         self._began = self._began or now
         with self._lock:
@@ -50,7 +50,7 @@ class Recorder:
         return replace(metrics, readings=readings, history_seconds=max(1, min(_KEPT_SECONDS, now - self._began)))
 
     def _record(self, metrics: Metrics, now: float) -> None:
-        def add(quantity: Quantity, device: Device, pod: PodKey | None, value: float | None) -> None:
+        def add(quantity: Metric, device: Device, pod: PodKey | None, value: float | None) -> None:
             if value is not None:
                 self._series.setdefault((quantity, device.key, pod), (device, []))[1].append((now, value))
 
@@ -66,11 +66,11 @@ class Recorder:
                 del self._series[key]
 
     def _recent(self, device: Device, pod: PodKey | None, now: float) -> float | None:
-        _, points = self._series.get((Quantity.DUTY, device.key, pod), (device, []))
+        _, points = self._series.get((Metric.DUTY, device.key, pod), (device, []))
         recent = [value for at, value in points if at > now - _DENSE_SECONDS]
         return fmean(recent) if recent else None
 
-    def history(self, query: HistoryQuery) -> list[Trace]:
+    def history(self, query: HistoryQuery) -> list[TimeSeries]:
         end, step, traces = query.end or self._clock(), query.step_seconds, []
         with self._lock:
             for (quantity, _, pod), (device, points) in self._series.items():
@@ -80,7 +80,7 @@ class Recorder:
                         if end - query.seconds < at <= end:
                             steps[end - step * math.floor((end - at) / step)].append(value)
                     reduced = [(at, _REDUCE[query.reducer](values)) for at, values in steps.items()]
-                    traces.append(Trace(device, pod, step, reduced))
+                    traces.append(TimeSeries(device, pod, step, reduced))
         return traces
 
 

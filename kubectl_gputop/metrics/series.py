@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from kubectl_gputop.metrics import dialects
-from kubectl_gputop.metrics.dialects import DIALECTS, Dialect, clean, scale_of
-from kubectl_gputop.model.devices import Device, Metrics, PodKey, Reading, gpu_uuid, pci_bus_id
-from kubectl_gputop.model.devices import Quantity as Q
+from kubectl_gputop.metrics import exporters
+from kubectl_gputop.metrics.exporters import EXPORTERS, ExporterSchema, clean, scale_of
+from kubectl_gputop.model.devices import Device, DeviceSample, Metrics, PodKey, gpu_uuid, pci_bus_id
+from kubectl_gputop.model.devices import Metric as Q
 
 Labels = Mapping[str, str]
-Styles = dict[tuple[int, str | None], set[PodKey | None]]
+PodLabelIndex = dict[tuple[int, str | None], set[PodKey | None]]
 """By dialect and pod label, the pods that are named that way."""
 HEALTH = (Q.XID, Q.REMAP_FAILED, Q.UNCORRECTABLE_ROWS, Q.UNCORRECTABLE_ECC, Q.TEMPERATURE)
 _OWN_MEMORY = frozenset({Q.MEMORY_USED})
@@ -26,7 +26,7 @@ class Series:
         self.dialect = dialect
         self.labels = labels
         self.sampled_at = sampled_at
-        self.per_pod = _OWN_MEMORY if labels.get("allocate_mode") == "share" else DIALECTS[dialect].per_pod
+        self.per_pod = _OWN_MEMORY if labels.get("allocate_mode") == "share" else EXPORTERS[dialect].per_pod
         self.values: dict[Q, float] = {}
         self.recent: dict[Q, float] = {}
 
@@ -46,7 +46,7 @@ def _integer(text: str | None) -> int | None:
     return int(text) if text and text.isdecimal() else None
 
 
-def pod_of(dialect: Dialect, labels: Labels) -> tuple[PodKey | None, str | None]:
+def pod_of(dialect: ExporterSchema, labels: Labels) -> tuple[PodKey | None, str | None]:
     """The pod that a series names, and the label that names it.
 
     Prometheus renames an exporter's label only where the target has the same one, so each is resolved alone.
@@ -61,43 +61,43 @@ def pod_of(dialect: Dialect, labels: Labels) -> tuple[PodKey | None, str | None]
     return None, None
 
 
-def card_of(dialect: Dialect, labels: Labels) -> tuple[str, str | None]:
+def card_of(dialect: ExporterSchema, labels: Labels) -> tuple[str, str | None]:
     """A key for the physical card, and its UUID."""
     if uuid := first(labels, dialect.uuid_labels):
         uuid = gpu_uuid(uuid)
         return uuid, uuid
-    host = first(labels, (*dialects.NODE_LABELS, "instance"))
-    return f"{host}/{first(labels, dialects.INDEX_LABELS)}", None
+    host = first(labels, (*exporters.NODE_LABELS, "instance"))
+    return f"{host}/{first(labels, exporters.INDEX_LABELS)}", None
 
 
-def identify(dialect: Dialect, labels: Labels) -> Device | None:
+def identify(dialect: ExporterSchema, labels: Labels) -> Device | None:
     """None for a series that names no device: `memory_used` is not GKE's alone."""
     card, uuid = card_of(dialect, labels)
-    index = _integer(first(labels, dialects.INDEX_LABELS))
+    index = _integer(first(labels, exporters.INDEX_LABELS))
     if uuid is None and index is None:
         return None
     return Device(
         card,
         _integer(labels.get("GPU_I_ID") or labels.get("gpu_partition_id")),
         labels.get("GPU_I_PROFILE"),
-        first(labels, dialects.NODE_LABELS),
+        first(labels, exporters.NODE_LABELS),
         index,
         uuid,
         pci_bus_id(labels.get("pci_bus_id")),
-        first(labels, dialects.MODEL_LABELS),
+        first(labels, exporters.MODEL_LABELS),
     )
 
 
-def to_readings(found: Iterable[Series]) -> tuple[list[Reading], Styles]:
+def to_readings(found: Iterable[Series]) -> tuple[list[DeviceSample], PodLabelIndex]:
     """One reading for each series, and the dialects and pod labels that they came in."""
     by_exporter: dict[tuple[int, str | None], list[Series]] = defaultdict(list)
     for series in found:
         if series.sampled_at is not None:
-            by_exporter[series.dialect, first(series.labels, (*dialects.NODE_LABELS, "instance"))].append(series)
-    readings: list[Reading] = []
-    styles: Styles = defaultdict(set)
+            by_exporter[series.dialect, first(series.labels, (*exporters.NODE_LABELS, "instance"))].append(series)
+    readings: list[DeviceSample] = []
+    styles: PodLabelIndex = defaultdict(set)
     for (position, _), group in by_exporter.items():
-        dialect = DIALECTS[position]
+        dialect = EXPORTERS[position]
         scales = {
             **dialect.scales,
             Q.DUTY: scale_of(dialect, Q.DUTY, (s.values.get(Q.DUTY, 0) for s in group)),
@@ -112,7 +112,7 @@ def to_readings(found: Iterable[Series]) -> tuple[list[Reading], Styles]:
     return _without_whole_partitions(readings), styles
 
 
-def _mark_parts(dialect: Dialect, scraped: list[Series]) -> None:
+def _mark_parts(dialect: ExporterSchema, scraped: list[Series]) -> None:
     """dcgm-exporter may report each pod's part of a shared device, and then the whole device beside them."""
     by_device: dict[object, list[Series]] = defaultdict(list)
     for series in scraped:
@@ -132,7 +132,7 @@ def _mark_parts(dialect: Dialect, scraped: list[Series]) -> None:
                 series.values.setdefault(Q.MEMORY_TOTAL, whole.values[Q.MEMORY_USED] + sum(unused.values()))
 
 
-def _reading(series: Series, device: Device, pod: PodKey | None, scales: dict[Q, float]) -> Reading:
+def _reading(series: Series, device: Device, pod: PodKey | None, scales: dict[Q, float]) -> DeviceSample:
     labels = series.labels
     values = {quantity: clean(quantity, raw, scales.get(quantity, 1)) for quantity, raw in series.values.items()}
     # On a MIG slice the utilisation metric is absent, or a false 0.
@@ -154,16 +154,16 @@ def _reading(series: Series, device: Device, pod: PodKey | None, scales: dict[Q,
         temperature_celsius=values.get(Q.TEMPERATURE),
         fan_percent=values.get(Q.FAN),
     )
-    return Reading(
+    return DeviceSample(
         measured,
         pod,
         labels.get("pod_uid"),
         labels.get("pod"),
-        first(labels, dialects.CLUSTER_LABELS),
+        first(labels, exporters.CLUSTER_LABELS),
     )
 
 
-def _without_whole_partitions(readings: list[Reading]) -> list[Reading]:
+def _without_whole_partitions(readings: list[DeviceSample]) -> list[DeviceSample]:
     """AMD labels an unpartitioned card as its partition 0."""
     split = {one.device.card for one in readings if one.device.mig_instance or one.device.mig_profile}
     return [
@@ -175,9 +175,13 @@ def _without_whole_partitions(readings: list[Reading]) -> list[Reading]:
 
 
 def as_metrics(
-    source: str, address: str, readings: Iterable[Reading], styles: Styles, health: dict[Q, dict[str, float]]
+    source: str,
+    address: str,
+    readings: Iterable[DeviceSample],
+    styles: PodLabelIndex,
+    health: dict[Q, dict[str, float]],
 ) -> Metrics:
-    used = [DIALECTS[position] for position, _ in styles]
+    used = [EXPORTERS[position] for position, _ in styles]
     return Metrics(
         source,
         address,

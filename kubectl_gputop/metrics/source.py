@@ -5,7 +5,7 @@ from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
-from kubectl_gputop.model.devices import HistoryQuery, Metrics, Trace
+from kubectl_gputop.model.devices import HistoryQuery, Metrics, TimeSeries
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.threads import gather
@@ -15,7 +15,7 @@ R = TypeVar("R")
 _AT_ONCE = 64
 
 
-class Scope(Struct, frozen=True):
+class MetricsRequest(Struct, frozen=True):
     """What a question needs. A source may return more."""
 
     namespace: str | None = None
@@ -37,18 +37,18 @@ class MetricsSource(Protocol):
     def refresh_seconds(self) -> float:
         """How soon a new read can bring anything new."""
 
-    def read(self, scope: Scope) -> Metrics: ...
+    def read(self, scope: MetricsRequest) -> Metrics: ...
 
-    def history(self, query: HistoryQuery) -> list[Trace]: ...
+    def history(self, query: HistoryQuery) -> list[TimeSeries]: ...
 
 
 class NoSource:
     refresh_seconds = float("inf")
 
-    def read(self, scope: Scope) -> Metrics:
+    def read(self, scope: MetricsRequest) -> Metrics:
         return Metrics()
 
-    def history(self, query: HistoryQuery) -> list[Trace]:
+    def history(self, query: HistoryQuery) -> list[TimeSeries]:
         return []
 
 

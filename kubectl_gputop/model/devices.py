@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from kubectl_gputop.model.errors import Notice
+from kubectl_gputop.model.errors import ReportWarning
 
 FRESH_SECONDS = 120
 HOT_CELSIUS = 87
@@ -22,7 +22,7 @@ Point = tuple[float, float]
 """Time and value."""
 
 
-class Quantity(StrEnum):
+class Metric(StrEnum):
     DUTY = "duty"
     ENGINE = "engine"
     TENSOR = "tensor"
@@ -76,7 +76,7 @@ class Device(Struct, frozen=True, gc=False):
     scheduler_id: str | None = None
     """HTCondor's name for it."""
     shared: bool = False
-    per_pod: frozenset[Quantity] = frozenset()
+    per_pod: frozenset[Metric] = frozenset()
     """The values that are one pod's part, not the whole device's."""
     sampled_at: float | None = None
     error: str | None = None
@@ -108,7 +108,7 @@ class Device(Struct, frozen=True, gc=False):
         return self.index is None, self.index or 0, self.card, instance
 
 
-class Reading(Struct, frozen=True, gc=False):
+class DeviceSample(Struct, frozen=True, gc=False):
     """A source's latest word on a device, and on the pod that it believes to use it."""
 
     device: Device
@@ -121,8 +121,8 @@ class Reading(Struct, frozen=True, gc=False):
 class Metrics(Struct, frozen=True):
     source: str = "none"
     address: str = ""
-    readings: tuple[Reading, ...] = ()
-    health: dict[Quantity, dict[str, float]] = {}
+    readings: tuple[DeviceSample, ...] = ()
+    health: dict[Metric, dict[str, float]] = {}
     """Values by card. A quantity that nothing exports is absent."""
     dialects: tuple[str, ...] = ()
     pod_labels: tuple[str, ...] = ()
@@ -130,10 +130,10 @@ class Metrics(Struct, frozen=True):
     """How far back the source could have samples."""
     covers_free_gpus: bool = True
     """Whether a GPU has series also while no pod holds it."""
-    notices: tuple[Notice, ...] = ()
+    warnings: tuple[ReportWarning, ...] = ()
 
 
-class Reducer(StrEnum):
+class Aggregation(StrEnum):
     """How the samples of one step become one point."""
 
     MEAN = "mean"
@@ -143,16 +143,16 @@ class Reducer(StrEnum):
 
 
 class HistoryQuery(Struct, frozen=True):
-    quantity: Quantity
+    quantity: Metric
     seconds: float
     step_seconds: float
-    reducer: Reducer = Reducer.MEAN
+    reducer: Aggregation = Aggregation.MEAN
     pods: frozenset[PodKey] = frozenset()
     cards: frozenset[str] = frozenset()
     end: float | None = None
 
 
-class Trace(Struct, frozen=True, gc=False):
+class TimeSeries(Struct, frozen=True, gc=False):
     """One device's points, oldest first. Each stands for the step that ends at its time."""
 
     device: Device

@@ -31,7 +31,7 @@ def has_status(error: BaseException | None, *statuses: int) -> bool:
     return isinstance(error, HttpError) and error.status in statuses
 
 
-class Notice(Struct, frozen=True):
+class ReportWarning(Struct, frozen=True):
     """A warning that goes with an answer."""
 
     code: str

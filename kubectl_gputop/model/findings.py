@@ -79,7 +79,7 @@ class Verdict(Enum):
     UNKNOWN = 3
 
 
-class Criteria(Struct, frozen=True):
+class RuleOptions(Struct, frozen=True):
     """The part of the rules that the user may set."""
 
     idle_seconds: float = 30 * MINUTE

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding
-from kubectl_gputop.model.pods import NOTHING, Amount, Pod
+from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod
 
 
 class Status(StrEnum):
@@ -22,7 +22,7 @@ FINISHED = frozenset({Status.SUCCEEDED, Status.FAILED})
 JobKey = tuple[str, str]
 
 
-class KindName(Struct, frozen=True, gc=False):
+class GroupKind(Struct, frozen=True, gc=False):
     group: str
     kind: str
     plural: str = ""
@@ -90,8 +90,8 @@ class Instance(Struct, frozen=True, gc=False):
     role: str | None = None
     rank: int | None = None
     process_ranks: tuple[int, int] | None = None
-    requested: Amount = NOTHING
-    allocated: Amount = NOTHING
+    requested: GpuCount = NOTHING
+    allocated: GpuCount = NOTHING
     devices: tuple[Device, ...] = ()
     usage: Usage = Usage()
     history: Period | None = None
@@ -100,11 +100,11 @@ class Instance(Struct, frozen=True, gc=False):
 class Job(Struct, frozen=True):
     namespace: str
     name: str
-    kind: KindName
+    kind: GroupKind
     uid: str | None = None
     labels: dict[str, str] = {}
     ignored: frozenset[str] = frozenset()
-    wraps: tuple[tuple[KindName, str], ...] = ()
+    wraps: tuple[tuple[GroupKind, str], ...] = ()
     status: Status = Status.PENDING
     reason: str | None = None
     queue: str | None = None
@@ -114,8 +114,8 @@ class Job(Struct, frozen=True):
     finished_at: float | None = None
     uses_gpus: bool = True
     training: bool = False
-    requested: Amount = NOTHING
-    allocated: Amount = NOTHING
+    requested: GpuCount = NOTHING
+    allocated: GpuCount = NOTHING
     chief: Pod | None = None
     instances: tuple[Instance, ...] = ()
     usage: Usage = Usage()
@@ -136,7 +136,7 @@ class Job(Struct, frozen=True):
         return self.status in FINISHED
 
 
-class Departure(Struct, frozen=True):
+class RemovedJob(Struct, frozen=True):
     """A job that a live view listed until it finished or was deleted."""
 
     job: Job

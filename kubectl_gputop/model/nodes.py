@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.jobs import Usage
-from kubectl_gputop.model.pods import NOTHING, Amount
+from kubectl_gputop.model.pods import NOTHING, GpuCount
 
 
 class Node(Struct, frozen=True):
@@ -26,7 +26,7 @@ class Node(Struct, frozen=True):
     total_shares: float | None = 0
     modes: frozenset[str] = frozenset()
     """Any of `shared`, `mig` and `dra`: on such a node a GPU resource is not simply a card."""
-    allocated: Amount = NOTHING
+    allocated: GpuCount = NOTHING
     slots: int = 0
     devices: tuple[Device, ...] = ()
     usage: Usage = Usage()
@@ -55,7 +55,7 @@ class ModelTotal(Struct, frozen=True):
     nodes: int
     free_nodes: int
     total_gpus: int
-    allocated: Amount
+    allocated: GpuCount
     free_gpus: int | None
     schedulable_gpus: int | None
     """The free GPUs that are on Ready, uncordoned nodes."""

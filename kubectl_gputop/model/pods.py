@@ -7,7 +7,7 @@ from msgspec import Struct
 from kubectl_gputop.model.devices import PodKey
 
 
-class Amount(Struct, frozen=True, gc=False):
+class GpuCount(Struct, frozen=True, gc=False):
     """Whole GPUs and shares of GPUs, which are never added to each other."""
 
     gpus: int = 0
@@ -21,11 +21,11 @@ class Amount(Struct, frozen=True, gc=False):
         return bool(self.gpus or self.shares or not self.known)
 
 
-NOTHING = Amount()
-UNKNOWN = Amount(known=False)
+NOTHING = GpuCount()
+UNKNOWN = GpuCount(known=False)
 
 
-def total(amounts: Iterable[Amount]) -> Amount:
+def total(amounts: Iterable[GpuCount]) -> GpuCount:
     """The sum, with each DRA claim counted once."""
     gpus, shares, known = 0, 0.0, True
     claims: dict[str, tuple[str, int, float]] = {}
@@ -38,7 +38,7 @@ def total(amounts: Iterable[Amount]) -> Amount:
                 gpus -= claim[1]
                 shares -= claim[2]
             claims[claim[0]] = claim
-    return Amount(gpus, round(shares, 6), known, tuple(claims.values()))
+    return GpuCount(gpus, round(shares, 6), known, tuple(claims.values()))
 
 
 class ClaimRef(Struct, frozen=True, gc=False):
@@ -46,10 +46,10 @@ class ClaimRef(Struct, frozen=True, gc=False):
     template: str | None
 
 
-class Ask(Struct, frozen=True, gc=False):
+class GpuRequest(Struct, frozen=True, gc=False):
     """What one pod's spec asks for, before DRA claims are looked up."""
 
-    amount: Amount = NOTHING
+    amount: GpuCount = NOTHING
     claims: tuple[ClaimRef, ...] = ()
     slots: int = 0
     """Units of a whole-GPU resource that go to sharing: not GPUs held, yet no longer free."""
@@ -60,7 +60,7 @@ class Ask(Struct, frozen=True, gc=False):
         return bool(amount.gpus or amount.shares or not amount.known or self.claims)
 
 
-class Owner(Struct, frozen=True, gc=False):
+class OwnerRef(Struct, frozen=True, gc=False):
     group: str
     kind: str
     name: str
@@ -74,8 +74,8 @@ class Pod(Struct, frozen=True, gc=False):
     labels: dict[str, str] = {}
     ignored: frozenset[str] = frozenset()
     """Finding ids named by its `gputop/ignore` annotation."""
-    owner: Owner | None = None
-    ask: Ask = Ask()
+    owner: OwnerRef | None = None
+    gpu_request: GpuRequest = GpuRequest()
     node: str | None = None
     node_ip: str | None = None
     phase: str = "Pending"
@@ -102,6 +102,6 @@ class Pod(Struct, frozen=True, gc=False):
         return self.phase == "Succeeded" or self.phase == "Failed"
 
     @property
-    def holding(self) -> bool:
+    def is_allocated(self) -> bool:
         """Whether the scheduler counts its resources as taken."""
         return self.node is not None and self.phase != "Succeeded" and self.phase != "Failed"

@@ -7,11 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import Device
-from kubectl_gputop.model.errors import Notice
-from kubectl_gputop.model.findings import Check, Criteria, Finding, Severity, Verdict
-from kubectl_gputop.model.jobs import Departure, Job, Usage
+from kubectl_gputop.model.errors import ReportWarning
+from kubectl_gputop.model.findings import Check, Finding, RuleOptions, Severity, Verdict
+from kubectl_gputop.model.jobs import Job, RemovedJob, Usage
 from kubectl_gputop.model.nodes import ModelTotal, Node
-from kubectl_gputop.model.pods import NOTHING, Amount
+from kubectl_gputop.model.pods import NOTHING, GpuCount
 from kubectl_gputop.model.selectors import Selector
 
 
@@ -46,7 +46,7 @@ class Question(Struct, frozen=True):
     temperatures: bool = False
     power: bool = True
     """If false, power is not shown, and only the hang rule may need some."""
-    criteria: Criteria | None = None
+    criteria: RuleOptions | None = None
     """None when no findings are wanted."""
     purpose: Purpose = Purpose.VIEW
     since_seconds: float | None = None
@@ -58,10 +58,10 @@ class Report(Struct, frozen=True):
     namespace: str | None = None
     source: str = "none"
     sample_age_seconds: float | None = None
-    notices: tuple[Notice, ...] = ()
+    warnings: tuple[ReportWarning, ...] = ()
     jobs: tuple[Job, ...] = ()
-    requested: Amount = NOTHING
-    allocated: Amount = NOTHING
+    requested: GpuCount = NOTHING
+    allocated: GpuCount = NOTHING
     usage: Usage = Usage()
     nodes: tuple[Node, ...] = ()
     models: tuple[ModelTotal, ...] = ()
@@ -73,19 +73,19 @@ class Report(Struct, frozen=True):
     doubts: tuple[str, ...] = ()
     """Why `check` or `idle` could not see everything."""
     steps: tuple[Step, ...] = ()
-    departed: tuple[Departure, ...] = ()
+    departed: tuple[RemovedJob, ...] = ()
     unknown_jobs: tuple[Job, ...] = ()
     """Jobs that hold GPUs, with too few samples to say whether those are idle."""
 
-    def kept_until(self, now: float, notices: Iterable[Notice]) -> "Report":
+    def kept_until(self, now: float, warnings: Iterable[ReportWarning]) -> "Report":
         """The same answer at a later time, when its samples are that much older."""
         age = self.sample_age_seconds and self.sample_age_seconds + now - self.now
-        return replace(self, now=now, sample_age_seconds=age, notices=tuple(notices))
+        return replace(self, now=now, sample_age_seconds=age, warnings=tuple(warnings))
 
     @property
     def complete(self) -> bool:
-        return not any(notice.partial for notice in self.notices)
+        return not any(warning.partial for warning in self.warnings)
 
     @property
     def stale(self) -> bool:
-        return any(notice.stale for notice in self.notices)
+        return any(warning.stale for warning in self.warnings)

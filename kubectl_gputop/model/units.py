@@ -41,11 +41,11 @@ def gibibytes(size: int) -> str:
     return f"{size / 1024 / MIB:.1f}GiB"
 
 
-def count(value: float, noun: str) -> str:
+def pluralize(value: float, noun: str) -> str:
     return f"{number(value)} {noun}" + ("" if value == 1 else "s")
 
 
-def some(names: Iterable[str], limit: int = 3) -> str:
+def join_truncated(names: Iterable[str], limit: int = 3) -> str:
     listed = list(names)
     rest = f" and {len(listed) - limit} more" if len(listed) > limit else ""
     return ", ".join(listed[:limit]) + rest

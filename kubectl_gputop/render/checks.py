@@ -6,28 +6,30 @@ from xml.etree import ElementTree
 
 from kubectl_gputop.model.findings import CheckStatus, Finding, Severity, Verdict
 from kubectl_gputop.model.reports import Report, Step
-from kubectl_gputop.model.units import count
+from kubectl_gputop.model.units import pluralize
 from kubectl_gputop.render import documents
 from kubectl_gputop.render.devices import sample_age
 from kubectl_gputop.render.documents import Document, envelope, finding_item
 from kubectl_gputop.render.jobs import finding_line
 from kubectl_gputop.render.tables import Block, Column, Table
-from kubectl_gputop.render.text import Cell, Tone, printable
+from kubectl_gputop.render.text import Cell, Color, printable
 from kubectl_gputop.render.views import View
 
-_MARKS = {True: Cell("ok", Tone.GOOD), False: Cell("FAIL", Tone.BAD), None: Cell("-", Tone.FAINT)}
+_MARKS = {True: Cell("ok", Color.GOOD), False: Cell("FAIL", Color.BAD), None: Cell("-", Color.FAINT)}
 
 
 def _conclusion(report: Report) -> Cell:
     tally = Counter(finding.severity for finding in report.findings)
-    found = ", ".join(count(tally[one], one.value) for one in (Severity.ERROR, Severity.WARNING) if tally[one])
-    scope = count(len(report.jobs), "job") + (f" and {count(len(report.nodes), 'node')}" if report.nodes else "")
+    found = ", ".join(pluralize(tally[one], one.value) for one in (Severity.ERROR, Severity.WARNING) if tally[one])
+    scope = pluralize(len(report.jobs), "job") + (
+        f" and {pluralize(len(report.nodes), 'node')}" if report.nodes else ""
+    )
     if report.verdict is Verdict.UNKNOWN:
-        return Cell(f"Could not tell: {report.doubts[0].rstrip('.')}.", Tone.WARN)
+        return Cell(f"Could not tell: {report.doubts[0].rstrip('.')}.", Color.WARN)
     if report.verdict is Verdict.FAILED:
-        return Cell(f"Failed: {found} in {scope}.{sample_age(report)}", Tone.BAD)
+        return Cell(f"Failed: {found} in {scope}.{sample_age(report)}", Color.BAD)
     below = f", with {found} (--fail-on warning would fail)" if found else ""
-    return Cell(f"Passed: {scope}{below}.{sample_age(report)}", Tone.GOOD)
+    return Cell(f"Passed: {scope}{below}.{sample_age(report)}", Color.GOOD)
 
 
 def _check_blocks(report: Report, wide: bool) -> list[Block]:
@@ -39,7 +41,7 @@ def _check_blocks(report: Report, wide: bool) -> list[Block]:
         applied = check.status in (CheckStatus.PASSED, CheckStatus.FAILED)
         groups[("Checked", None) if applied else (check.status.title(), check.reason)].append(check.id)
     for (title, reason), ids in sorted(groups.items(), key=lambda group: group[0][0]):
-        blocks.append(Cell(f"{title}: {', '.join(ids)}" + (f" ({reason})" if reason else ""), Tone.FAINT))
+        blocks.append(Cell(f"{title}: {', '.join(ids)}" + (f" ({reason})" if reason else ""), Color.FAINT))
     return [*blocks, _conclusion(report)]
 
 
@@ -91,9 +93,9 @@ def _doctor_blocks(report: Report, wide: bool) -> list[Block]:
     blocks: list[Block] = [Table(columns, report.steps)]
     failed = [step for step in report.steps if step.ok is False]
     for step in failed:
-        blocks += [Cell(""), Cell(f"To fix {step.step}:", Tone.STRONG)]
+        blocks += [Cell(""), Cell(f"To fix {step.step}:", Color.STRONG)]
         blocks += [Cell(f"  {line}") for line in (step.fix or "").split("\n")]
-    return blocks if failed else [*blocks, Cell(""), Cell("Every step works.", Tone.GOOD)]
+    return blocks if failed else [*blocks, Cell(""), Cell("Every step works.", Color.GOOD)]
 
 
 def _step_item(step: Step) -> Document:

@@ -5,30 +5,30 @@ from typing import NamedTuple
 
 from kubectl_gputop.model.devices import HOT_CELSIUS, Device, Process
 from kubectl_gputop.model.reports import Report
-from kubectl_gputop.model.units import count, duration, some
+from kubectl_gputop.model.units import duration, join_truncated, pluralize
 from kubectl_gputop.render import text
 from kubectl_gputop.render.tables import Block, Column, Table
-from kubectl_gputop.render.text import Cell, Tone
+from kubectl_gputop.render.text import Cell, Color
 
 
 def gpu_cell(device: Device) -> Cell:
     if device.scheduler_id:
         return Cell(device.scheduler_id)
     if device.index is None and device.mig_instance is None:
-        return Cell(text.NA, Tone.FAINT) if not device.shared else Cell("shared")
+        return Cell(text.NA, Color.FAINT) if not device.shared else Cell("shared")
     remarks = [remark for remark in (device.mig_profile, "shared" if device.shared else None) if remark]
     return Cell(device.label + (f" ({', '.join(remarks)})" if remarks else ""))
 
 
 def _temperature(device: Device) -> Cell:
     cell = text.known(device.temperature_celsius, "C")
-    return Cell(cell.text, Tone.BAD) if (device.temperature_celsius or 0) >= HOT_CELSIUS else cell
+    return Cell(cell.text, Color.BAD) if (device.temperature_celsius or 0) >= HOT_CELSIUS else cell
 
 
 def _holder(device: Device) -> Cell:
     if device.holders:
-        return Cell(some(map(str, device.holders)))
-    return Cell(text.NONE if device.free else "<unknown>", Tone.FAINT)
+        return Cell(join_truncated(map(str, device.holders)))
+    return Cell(text.NONE if device.free else "<unknown>", Color.FAINT)
 
 
 def measure_columns() -> list[Column[Device]]:
@@ -55,7 +55,7 @@ def device_table(devices: Sequence[Device], wide: bool, identities: bool = True)
         Column("UUID", lambda d: text.known(d.uuid), wide or (identities and any(d.uuid for d in devices)), 6),
         Column("PCI-BUS-ID", lambda d: text.known(d.pci_bus_id), wide or identities, 5),
         Column("HOLDER", _holder, held, 1),
-        Column("NOTE", lambda d: Cell(d.error or "", Tone.WARN), any(d.error for d in devices), 3),
+        Column("NOTE", lambda d: Cell(d.error or "", Color.WARN), any(d.error for d in devices), 3),
     ]
     return Table(columns, devices)
 
@@ -67,7 +67,7 @@ class ProcessRow(NamedTuple):
 
 def _rank(row: ProcessRow) -> Cell:
     rank, size = row.process.rank, row.process.world_size
-    return Cell("-", Tone.FAINT) if rank is None else Cell(str(rank) if size is None else f"{rank}/{size}")
+    return Cell("-", Color.FAINT) if rank is None else Cell(str(rank) if size is None else f"{rank}/{size}")
 
 
 def process_table(devices: Sequence[Device]) -> Table[ProcessRow]:
@@ -98,7 +98,7 @@ def device_blocks(report: Report, wide: bool) -> list[Block]:
         return []
     held, free = (sum(device.free is state for device in report.devices) for state in (False, True))
     unknown = len(report.devices) - held - free
-    summary = f"Total: {count(len(report.devices), 'device')}, {held} held, {free} free"
+    summary = f"Total: {pluralize(len(report.devices), 'device')}, {held} held, {free} free"
     summary += f", {unknown} unknown." if unknown else "."
     return [device_table(report.devices, wide), Cell(""), Cell(summary + sample_age(report))]
 
@@ -112,7 +112,7 @@ def host_blocks(report: Report, wide: bool) -> list[Block]:
         blocks += [Cell(""), processes if processes.rows else Cell("nvidia-smi lists no processes.")]
     found = [device for device in devices if device.card]
     slices = sum(device.mig_instance is not None for device in found)
-    summary = count(len(found) - slices, "GPU") + (f" and {count(slices, 'MIG slice')}" if slices else "")
-    summary += f" on {count(len({device.node for device in found}), 'machine')}"
+    summary = pluralize(len(found) - slices, "GPU") + (f" and {pluralize(slices, 'MIG slice')}" if slices else "")
+    summary += f" on {pluralize(len({device.node for device in found}), 'machine')}"
     summary += f"; {len(devices) - len(found)} gave no answer" if len(found) < len(devices) else ""
     return [*blocks, Cell(""), Cell(f"Total: {summary}.{sample_age(report)}")]

@@ -12,9 +12,9 @@ import msgspec
 
 from kubectl_gputop.model.devices import Device, Process
 from kubectl_gputop.model.findings import Finding
-from kubectl_gputop.model.jobs import Departure, Instance, Job, Period
+from kubectl_gputop.model.jobs import Instance, Job, Period, RemovedJob
 from kubectl_gputop.model.nodes import ModelTotal, Node
-from kubectl_gputop.model.pods import Amount
+from kubectl_gputop.model.pods import GpuCount
 from kubectl_gputop.model.reports import Report
 from kubectl_gputop.render.text import printable
 
@@ -33,11 +33,11 @@ def rounded(value: float | None, digits: int = 2) -> float | None:
     return int(value) if value == int(value) else value
 
 
-def _gpus(amount: Amount) -> int | None:
+def _gpus(amount: GpuCount) -> int | None:
     return amount.gpus if amount.known else None
 
 
-def _shares(amount: Amount) -> float | None:
+def _shares(amount: GpuCount) -> float | None:
     return rounded(amount.shares, 6) if amount.known else None
 
 
@@ -48,7 +48,7 @@ def envelope(kind: str, report: Report, items: list[Document], **more: object) -
         "generatedAt": timestamp(report.now),
         "complete": report.complete,
         "stale": report.stale,
-        "warnings": [{"code": notice.code, "message": notice.message} for notice in report.notices],
+        "warnings": [{"code": warning.code, "message": warning.message} for warning in report.warnings],
         "metrics": {"source": report.source, "sampleAgeSeconds": rounded(report.sample_age_seconds, 1)},
         **more,
         "items": items,
@@ -100,7 +100,7 @@ def job_item(job: Job, with_instances: bool = False) -> Document:
     return item
 
 
-def departure_item(departure: Departure) -> Document:
+def departure_item(departure: RemovedJob) -> Document:
     job = departure.job
     return {
         "namespace": job.namespace,

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 
 from kubectl_gputop.model.jobs import Idleness, Instance, Job, Period
 from kubectl_gputop.model.reports import Report
-from kubectl_gputop.model.units import count, duration, gibibytes
+from kubectl_gputop.model.units import duration, gibibytes, pluralize
 from kubectl_gputop.render import text
 from kubectl_gputop.render.devices import sample_age
 from kubectl_gputop.render.jobs import identity_columns, instance_status, job_summary, rank_cell, remarks
 from kubectl_gputop.render.tables import Block, Column, Table
-from kubectl_gputop.render.text import Cell, Tone
+from kubectl_gputop.render.text import Cell, Color
 
 _SPARKLINE_WIDTH = 30
 
@@ -29,7 +29,7 @@ def idle_blocks(report: Report, wide: bool) -> list[Block]:
         *identity,
         _idle_column(
             "IDLE-GPUS",
-            lambda job, idle: f"{idle.gpus}/{job.allocated.gpus}" if idle.gpus else count(idle.shares, "share"),
+            lambda job, idle: f"{idle.gpus}/{job.allocated.gpus}" if idle.gpus else pluralize(idle.shares, "share"),
         ),
         _idle_column("IDLE-FOR", lambda _, idle: _bound(idle) + duration(idle.seconds)),
         _idle_column("GPU-HOURS", lambda _, idle: f"{_bound(idle)}{idle.gpu_hours:.1f}" if idle.gpus else "-"),
@@ -40,12 +40,12 @@ def idle_blocks(report: Report, wide: bool) -> list[Block]:
         Column("STATUS", lambda job: Cell(job.status)),
         Column("NODE", lambda job: text.optional(job.findings[0].node)),
         Column("POD", lambda job: text.optional(job.findings[0].pod), wide),
-        Column("NOTE", lambda job: Cell("gputop/ignore" if job.findings[0].exempted_by else "", Tone.FAINT), exempt),
+        Column("NOTE", lambda job: Cell("gputop/ignore" if job.findings[0].exempted_by else "", Color.FAINT), exempt),
     ]
     blocks: list[Block] = [Table(columns, report.jobs)]
     if idle := [job.idleness for job in report.jobs if job.idleness]:
         hours = f"{'at least ' if any(one.at_least for one in idle) else ''}{sum(one.gpu_hours for one in idle):.1f}"
-        gpus = count(sum(one.gpus for one in idle), "idle GPU")
+        gpus = pluralize(sum(one.gpus for one in idle), "idle GPU")
         blocks += [Cell(""), Cell(f"Total: {gpus}, {hours} GPU-hours wasted.{sample_age(report)}")]
     if report.unknown_jobs:
         unknown = [
@@ -54,7 +54,7 @@ def idle_blocks(report: Report, wide: bool) -> list[Block]:
             Column("REPORTING", lambda job: Cell(str(job.usage.reporting))),
         ]
         blocks += [Cell("")] if idle else []
-        blocks += [Cell("Unknown, for lack of samples:", Tone.WARN), Table(unknown, report.unknown_jobs)]
+        blocks += [Cell("Unknown, for lack of samples:", Color.WARN), Table(unknown, report.unknown_jobs)]
     return blocks
 
 
@@ -64,7 +64,7 @@ def _hours(period: Period) -> Cell:
 
 def _period_table(instances: Sequence[Instance]) -> Table[Instance]:
     def column(header: str, cell: Callable[[Period], Cell], shown: bool = True) -> Column[Instance]:
-        return Column(header, lambda one: cell(one.history) if one.history else Cell("-", Tone.FAINT), shown)
+        return Column(header, lambda one: cell(one.history) if one.history else Cell("-", Color.FAINT), shown)
 
     tensors = any(one.history and one.history.mean_tensor_percent is not None for one in instances)
     columns: list[Column[Instance]] = [

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding, Severity
-from kubectl_gputop.model.jobs import Departure, Instance, Job, Status
-from kubectl_gputop.model.pods import Amount
+from kubectl_gputop.model.jobs import Instance, Job, RemovedJob, Status
+from kubectl_gputop.model.pods import GpuCount
 from kubectl_gputop.model.reports import Report
-from kubectl_gputop.model.units import count, duration, number
+from kubectl_gputop.model.units import duration, number, pluralize
 from kubectl_gputop.render import text
 from kubectl_gputop.render.devices import gpu_cell, measure_columns, sample_age
 from kubectl_gputop.render.tables import Block, Column, Table
-from kubectl_gputop.render.text import Cell, Tone
+from kubectl_gputop.render.text import Cell, Color
 
-SEVERITY_TONES = {Severity.ERROR: Tone.BAD, Severity.WARNING: Tone.WARN, Severity.UNKNOWN: Tone.WARN}
-_STATUS_TONES = {Status.FAILED: Tone.BAD, Status.PARTIAL: Tone.WARN, Status.PENDING: Tone.WARN}
+SEVERITY_TONES = {Severity.ERROR: Color.BAD, Severity.WARNING: Color.WARN, Severity.UNKNOWN: Color.WARN}
+_STATUS_TONES = {Status.FAILED: Color.BAD, Status.PARTIAL: Color.WARN, Status.PENDING: Color.WARN}
 
 
 class InstanceRow(NamedTuple):
@@ -25,10 +25,10 @@ class InstanceRow(NamedTuple):
 
 def note(job: Job) -> Cell:
     if finding := next((finding for finding in job.findings if not finding.exempted_by), None):
-        return Cell(finding.note, SEVERITY_TONES.get(finding.severity, Tone.FAINT))
+        return Cell(finding.note, SEVERITY_TONES.get(finding.severity, Color.FAINT))
     if job.queued and job.queue:
-        return Cell(f"queued in {job.queue}: {job.reason}", Tone.FAINT)
-    return Cell(job.reason or (f"{job.findings[0].id} ignored" if job.findings else ""), Tone.FAINT)
+        return Cell(f"queued in {job.queue}: {job.reason}", Color.FAINT)
+    return Cell(job.reason or (f"{job.findings[0].id} ignored" if job.findings else ""), Color.FAINT)
 
 
 def identity_columns(all_namespaces: bool) -> list[Column[Job]]:
@@ -47,7 +47,7 @@ def job_table(report: Report, wide: bool) -> Table[Job]:
     jobs = report.jobs
     columns: list[Column[Job]] = [
         *identity_columns(report.namespace is None),
-        Column("STATUS", lambda job: Cell(job.status, _STATUS_TONES.get(job.status, Tone.PLAIN)), priority=2),
+        Column("STATUS", lambda job: Cell(job.status, _STATUS_TONES.get(job.status, Color.PLAIN)), priority=2),
         Column(
             "REQUESTED",
             lambda job: text.gpus(job.requested),
@@ -84,23 +84,25 @@ def job_table(report: Report, wide: bool) -> Table[Job]:
     return Table(columns, jobs, trims_last=True)
 
 
-def totals(allocated: Amount, requested: Amount) -> str:
-    def bound(amount: Amount) -> str:
+def totals(allocated: GpuCount, requested: GpuCount) -> str:
+    def bound(amount: GpuCount) -> str:
         return "" if amount.known else "at least "
 
-    line = f"{bound(allocated)}{count(allocated.gpus, 'GPU')} allocated, {bound(requested)}{requested.gpus} requested"
+    line = (
+        f"{bound(allocated)}{pluralize(allocated.gpus, 'GPU')} allocated, {bound(requested)}{requested.gpus} requested"
+    )
     if allocated.shares or requested.shares:
-        line += f"; {count(allocated.shares, 'share')} allocated, {number(requested.shares)} requested"
+        line += f"; {pluralize(allocated.shares, 'share')} allocated, {number(requested.shares)} requested"
     return line
 
 
-def departure_line(departure: Departure, now: float) -> str:
+def departure_line(departure: RemovedJob, now: float) -> str:
     job, fate = departure.job, "was deleted" if departure.deleted else departure.status.lower()
     return f"{job.kind.kind} {job.namespace}/{job.name} {fate} {duration(now - departure.at)} ago."
 
 
 def _departures(report: Report) -> list[Block]:
-    return [Cell(departure_line(departure, report.now), Tone.FAINT) for departure in report.departed[-5:]]
+    return [Cell(departure_line(departure, report.now), Color.FAINT) for departure in report.departed[-5:]]
 
 
 def job_blocks(report: Report, wide: bool) -> list[Block]:
@@ -122,7 +124,7 @@ def instance_rows(instances: Sequence[Instance]) -> list[InstanceRow]:
 
 def instance_status(instance: Instance) -> Cell:
     pod = instance.pod
-    return Cell(pod.status, Tone.BAD if pod.crashing or pod.phase == "Failed" else Tone.PLAIN)
+    return Cell(pod.status, Color.BAD if pod.crashing or pod.phase == "Failed" else Color.PLAIN)
 
 
 def _process_ranks(row: InstanceRow) -> Cell:
@@ -131,7 +133,7 @@ def _process_ranks(row: InstanceRow) -> Cell:
 
 
 def rank_cell(instance: Instance) -> Cell:
-    return Cell("-", Tone.FAINT) if instance.rank is None else Cell(str(instance.rank))
+    return Cell("-", Color.FAINT) if instance.rank is None else Cell(str(instance.rank))
 
 
 def _of_device(column: Column[Device]) -> Column[InstanceRow]:
@@ -159,7 +161,7 @@ def instance_table(instances: Sequence[Instance], wide: bool) -> Table[InstanceR
         Column("STATUS", lambda row: instance_status(row.instance), priority=4),
         Column("RESTARTS", lambda row: Cell(str(row.instance.pod.restarts)), wide, 6),
         Column("NODE", lambda row: text.optional(row.instance.pod.node), priority=3),
-        Column("GPU", lambda row: gpu_cell(row.device) if row.instance.requested else Cell("-", Tone.FAINT)),
+        Column("GPU", lambda row: gpu_cell(row.device) if row.instance.requested else Cell("-", Color.FAINT)),
         *map(_of_device, measure_columns()),
         Column("MODEL", lambda row: text.known(row.device.model), wide, 7),
         Column("UUID", lambda row: text.known(row.device.uuid), wide, 8),
@@ -170,7 +172,7 @@ def instance_table(instances: Sequence[Instance], wide: bool) -> Table[InstanceR
 def finding_line(finding: Finding) -> Cell:
     ignored = f" (ignored by the annotation on {finding.exempted_by})" if finding.exempted_by else ""
     line = f"{finding.severity}: {finding.id}: {finding.message}{ignored}"
-    return Cell(line, SEVERITY_TONES.get(finding.severity, Tone.FAINT))
+    return Cell(line, SEVERITY_TONES.get(finding.severity, Color.FAINT))
 
 
 def job_summary(job: Job) -> str:
@@ -183,7 +185,7 @@ def job_summary(job: Job) -> str:
 def remarks(job: Job) -> list[Cell]:
     lines = [finding_line(finding) for finding in job.findings]
     if job.reason and not any(job.reason.rstrip(".") in finding.message for finding in job.findings):
-        lines.append(Cell(f"Reason: {job.reason}", Tone.WARN))
+        lines.append(Cell(f"Reason: {job.reason}", Color.WARN))
     return lines
 
 

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 
 from kubectl_gputop.model.nodes import ModelTotal, Node
 from kubectl_gputop.model.reports import Report
-from kubectl_gputop.model.units import count
+from kubectl_gputop.model.units import pluralize
 from kubectl_gputop.render import text
 from kubectl_gputop.render.devices import device_table, sample_age
 from kubectl_gputop.render.tables import Block, Column, Table
-from kubectl_gputop.render.text import Cell, Tone
+from kubectl_gputop.render.text import Cell, Color
 
 
 def _status(node: Node) -> Cell:
-    tone = Tone.BAD if node.status != "Ready" else Tone.PLAIN if node.schedulable else Tone.WARN
+    tone = Color.BAD if node.status != "Ready" else Color.PLAIN if node.schedulable else Color.WARN
     return Cell(node.status + ("" if node.schedulable else ",SchedulingDisabled"), tone)
 
 
 def _unhealthy(gpus: int) -> Cell:
-    return Cell(str(gpus), Tone.BAD if gpus else Tone.PLAIN)
+    return Cell(str(gpus), Color.BAD if gpus else Color.PLAIN)
 
 
 def _note(node: Node) -> Cell:
@@ -28,7 +28,7 @@ def _note(node: Node) -> Cell:
     remarks += [
         f"taint {taint}" for taint in node.taints if not taint.startswith(("nvidia.com/gpu:", "node.kubernetes.io/"))
     ]
-    return Cell(", ".join(remarks), Tone.FAINT)
+    return Cell(", ".join(remarks), Color.FAINT)
 
 
 def node_table(nodes: Sequence[Node], wide: bool) -> Table[Node]:
@@ -93,8 +93,8 @@ def _model_table(models: Sequence[ModelTotal]) -> Table[ModelTotal]:
 def node_blocks(report: Report, wide: bool) -> list[Block]:
     if not report.nodes:
         return []
-    gpus = count(sum(node.total_gpus for node in report.nodes), "GPU")
-    summary = Cell(f"Total: {gpus} on {count(len(report.nodes), 'node')}.{sample_age(report)}")
+    gpus = pluralize(sum(node.total_gpus for node in report.nodes), "GPU")
+    summary = Cell(f"Total: {gpus} on {pluralize(len(report.nodes), 'node')}.{sample_age(report)}")
     return [node_table(report.nodes, wide), Cell(""), _model_table(report.models), Cell(""), summary]
 
 

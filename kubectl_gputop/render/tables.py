@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import click
 from msgspec import Struct
 
-from kubectl_gputop.render.text import Cell, Tone, printable
+from kubectl_gputop.render.text import Cell, Color, printable
 
 T = TypeVar("T")
 _MIN_LAST_COLUMN = 24
@@ -42,11 +42,11 @@ class Style(Struct, frozen=True):
     width: int | None = None
 
 
-def paint(text: str, tone: Tone) -> str:
-    if tone is Tone.PLAIN or not text:
+def paint(text: str, tone: Color) -> str:
+    if tone is Color.PLAIN or not text:
         return text
-    if tone is Tone.FAINT or tone is Tone.STRONG:
-        return click.style(text, dim=tone is Tone.FAINT or None, bold=tone is Tone.STRONG or None)
+    if tone is Color.FAINT or tone is Color.STRONG:
+        return click.style(text, dim=tone is Color.FAINT or None, bold=tone is Color.STRONG or None)
     return click.style(text, fg=tone.value)
 
 
@@ -56,7 +56,7 @@ def format_blocks(blocks: Sequence[Block], style: Style) -> str:
     lines = []
     for block in blocks:
         if isinstance(block, Cell):
-            lines.append(paint(printable(block.text), block.tone if style.color else Tone.PLAIN))
+            lines.append(paint(printable(block.text), block.tone if style.color else Color.PLAIN))
         elif block.rows:
             lines += _table_lines(block, style)
     return "".join(f"{line}\n" for line in lines)
@@ -68,7 +68,7 @@ def _table_lines(table: Table[Any], style: Style) -> list[str]:
     columns = table.visible()
     cells = [[column.cell(row) for column in columns] for row in table.rows]
     if style.headers and any(column.header for column in columns):
-        cells.insert(0, [Cell(column.header, Tone.STRONG) for column in columns])
+        cells.insert(0, [Cell(column.header, Color.STRONG) for column in columns])
     texts = [[printable(cell.text) for cell in row] for row in cells]
     if table.trims_last and style.width and not style.wide:
         taken = sum(max(len(row[at]) for row in texts) + 2 for at in range(len(columns) - 1))

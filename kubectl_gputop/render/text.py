@@ -6,7 +6,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from kubectl_gputop.model.jobs import Usage
-from kubectl_gputop.model.pods import Amount
+from kubectl_gputop.model.pods import GpuCount
 from kubectl_gputop.model.units import MIB, duration, number
 
 NA = "N/A"
@@ -14,7 +14,7 @@ NONE = "<none>"
 _SPARKS = "▁▂▃▄▅▆▇█"
 
 
-class Tone(Enum):
+class Color(Enum):
     """Each value is a rich style."""
 
     PLAIN = ""
@@ -27,7 +27,7 @@ class Tone(Enum):
 
 class Cell(Struct, frozen=True, gc=False):
     text: str
-    tone: Tone = Tone.PLAIN
+    tone: Color = Color.PLAIN
     level: float | None = None
     """A percentage, which the live screen draws as a bar."""
 
@@ -41,32 +41,36 @@ def printable(text: str) -> str:
 
 def known(value: object, suffix: str = "") -> Cell:
     if value is None:
-        return Cell(NA, Tone.FAINT)
+        return Cell(NA, Color.FAINT)
     return Cell(f"{value:.0f}{suffix}" if isinstance(value, float) else f"{value}{suffix}")
 
 
 def optional(value: str | None) -> Cell:
-    return Cell(value) if value else Cell(NONE, Tone.FAINT)
+    return Cell(value) if value else Cell(NONE, Color.FAINT)
 
 
-def gpus(amount: Amount) -> Cell:
+def gpus(amount: GpuCount) -> Cell:
     return known(amount.gpus if amount.known else None)
 
 
 def shares(held: float, of: float | None) -> Cell:
-    return Cell("-", Tone.FAINT) if not held and of == 0 else Cell(f"{number(held)}/{NA if of is None else number(of)}")
+    return (
+        Cell("-", Color.FAINT) if not held and of == 0 else Cell(f"{number(held)}/{NA if of is None else number(of)}")
+    )
 
 
 def duty(percent: float | None) -> Cell:
     if percent is None:
         return known(None)
-    return Cell(f"{percent:.0f}%", Tone.WARN if percent <= 5 else Tone.GOOD if percent >= 50 else Tone.PLAIN, percent)
+    return Cell(
+        f"{percent:.0f}%", Color.WARN if percent <= 5 else Color.GOOD if percent >= 50 else Color.PLAIN, percent
+    )
 
 
 def mean_duty(usage: Usage) -> Cell:
     cell = duty(usage.duty_percent)
     if 0 < usage.reporting < usage.expected:
-        return Cell(f"{cell.text} ({usage.reporting}/{usage.expected})", Tone.WARN, cell.level)
+        return Cell(f"{cell.text} ({usage.reporting}/{usage.expected})", Color.WARN, cell.level)
     return cell
 
 

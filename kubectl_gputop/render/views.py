@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import Device
-from kubectl_gputop.model.jobs import Idleness, Job, KindName
+from kubectl_gputop.model.jobs import GroupKind, Idleness, Job
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.reports import Report
 from kubectl_gputop.render import documents
@@ -53,7 +53,7 @@ def render(view: View, report: Report, output: str | None, style: Style, streami
 
 
 def blank_job() -> Document:
-    return job_item(Job("", "", KindName("", "")))
+    return job_item(Job("", "", GroupKind("", "")))
 
 
 def _instance_records(report: Report) -> list[Document]:
@@ -97,7 +97,7 @@ IDLE = replace(
     JOBS,
     blocks=idle_blocks,
     document=lambda report: JOBS.document(report) | {"unknown": [job_item(job) for job in report.unknown_jobs]},
-    blank=lambda: job_item(Job("", "", KindName("", ""), idleness=Idleness(0, 0, 0, 0, False, None))),
+    blank=lambda: job_item(Job("", "", GroupKind("", ""), idleness=Idleness(0, 0, 0, 0, False, None))),
     nothing="No idle GPUs found",
 )
 

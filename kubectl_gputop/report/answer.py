@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 from kubectl_gputop.model.devices import Device
-from kubectl_gputop.model.errors import Notice
+from kubectl_gputop.model.errors import ReportWarning
 from kubectl_gputop.model.jobs import Instance, Job
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod, total
 from kubectl_gputop.model.reports import Question, Report
-from kubectl_gputop.model.units import some
+from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.report.hardware import equip, model_totals, select_nodes
 from kubectl_gputop.report.join import Join
 from kubectl_gputop.report.selection import select_jobs, sort_jobs
@@ -44,7 +44,7 @@ def answer(
     question: Question,
     every_job: Sequence[Job],
     join: Join,
-    notices: Iterable[Notice],
+    warnings: Iterable[ReportWarning],
     context: str,
     now: float,
 ) -> Report:
@@ -66,7 +66,12 @@ def answer(
         namespace=question.namespace,
         source=metrics.source,
         sample_age_seconds=None if oldest is None else max(0, now - oldest),
-        notices=(*notices, *metrics.notices, *join.notices(_instances(question, chosen, jobs), now), *_uncounted(jobs)),
+        warnings=(
+            *warnings,
+            *metrics.warnings,
+            *join.warnings(_instances(question, chosen, jobs), now),
+            *_uncounted(jobs),
+        ),
         jobs=sort_jobs(jobs, question.sort_by),
         requested=total(job.requested for job in jobs if not job.finished),
         allocated=total(job.allocated for job in jobs),
@@ -77,7 +82,10 @@ def answer(
     )
 
 
-def _uncounted(jobs: Iterable[Job]) -> list[Notice]:
+def _uncounted(jobs: Iterable[Job]) -> list[ReportWarning]:
     names = [job.name for job in jobs if not (job.requested.known and job.allocated.known)]
-    message = f"the totals leave out GPUs of {some(names)}: a DRA claim or training runtime does not give their number."
-    return [Notice("gpus-unknown", message)] if names else []
+    message = (
+        f"the totals leave out GPUs of {join_truncated(names)}: "
+        "a DRA claim or training runtime does not give their number."
+    )
+    return [ReportWarning("gpus-unknown", message)] if names else []

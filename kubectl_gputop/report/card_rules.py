@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from kubectl_gputop.model.devices import HOT_CELSIUS, Device, PodKey, Point, Quantity, Reducer, Trace
+from kubectl_gputop.model.devices import HOT_CELSIUS, Aggregation, Device, Metric, PodKey, Point, TimeSeries
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.pods import Pod
-from kubectl_gputop.model.units import HOUR, MINUTE, count, duration, some
-from kubectl_gputop.report.evidence import Evidence, NotApplicableError, refs
+from kubectl_gputop.model.units import HOUR, MINUTE, duration, join_truncated, pluralize
+from kubectl_gputop.report.evidence import NotApplicableError, RuleContext, refs
 from kubectl_gputop.report.traces import FINE_STEP_SECONDS, merged, window
 
 _HARDWARE_XIDS = {
@@ -26,8 +26,8 @@ _APPLICATION_XIDS = frozenset({13, 31, 43, 45, 68, 109})
 _XID_LOOKBACK_SECONDS = 2 * HOUR
 _HOT_SECONDS = 5 * MINUTE
 _COUNTERS = {
-    Quantity.UNCORRECTABLE_ROWS: "uncorrectable memory row",
-    Quantity.UNCORRECTABLE_ECC: "uncorrectable ECC error",
+    Metric.UNCORRECTABLE_ROWS: "uncorrectable memory row",
+    Metric.UNCORRECTABLE_ECC: "uncorrectable ECC error",
 }
 
 
@@ -40,7 +40,7 @@ class _Card(NamedTuple):
         self, rule_id: str, severity: Severity, note: str, what: str, since: float | None, **evidence: object
     ) -> Finding:
         jobs = {job.key: job for job, _ in self.tenants}.values()
-        holders = some(f"{job.namespace}/{job.name} (pod {pod.name})" for job, pod in self.tenants)
+        holders = join_truncated(f"{job.namespace}/{job.name} (pod {pod.name})" for job, pod in self.tenants)
         name = f"GPU {self.device.uuid if self.device.index is None else self.device.index}"
         return Finding(
             rule_id,
@@ -56,18 +56,18 @@ class _Card(NamedTuple):
         )
 
 
-def _locate(seen: Evidence, cards: Collection[str], traces: dict[str, list[Trace]]) -> dict[str, _Card]:
+def _locate(ctx: RuleContext, cards: Collection[str], traces: dict[str, list[TimeSeries]]) -> dict[str, _Card]:
     """Those of the cards that the question is about. A dead one may have no series left but its XID."""
     if not cards:
         return {}
-    join, found = seen.join, dict[str, _Card]()
+    join, found = ctx.join, dict[str, _Card]()
     short: dict[PodKey | None, tuple[Job, Pod]] = {}
-    for job, instance in ((its, one) for its in seen.report.jobs for one in its.instances if one.allocated):
+    for job, instance in ((its, one) for its in ctx.report.jobs for one in its.instances if one.allocated):
         if instance.usage.reporting < instance.usage.expected:
             short[instance.pod.key] = job, instance.pod
         for device in {device.card: device for device in instance.devices if device.card in cards}.values():
             found.setdefault(device.card, _Card(device, device.node, [])).tenants.append((job, instance.pod))
-    in_view = {node.name for node in seen.report.nodes}
+    in_view = {node.name for node in ctx.report.nodes}
     for card in set(cards) - found.keys():
         readings = join.samples.by_card.get(card, ())
         for reading in readings:
@@ -82,34 +82,34 @@ def _locate(seen: Evidence, cards: Collection[str], traces: dict[str, list[Trace
     return dict(sorted(found.items()))
 
 
-def _at_least(seen: Evidence, quantity: Quantity, least: float) -> dict[str, float]:
-    return {card: value for card, value in seen.metrics.health.get(quantity, {}).items() if value >= least}
+def _at_least(ctx: RuleContext, quantity: Metric, least: float) -> dict[str, float]:
+    return {card: value for card, value in ctx.metrics.health.get(quantity, {}).items() if value >= least}
 
 
-def xid(seen: Evidence) -> Iterator[Finding]:
-    if Quantity.XID not in seen.metrics.health:
+def xid(ctx: RuleContext) -> Iterator[Finding]:
+    if Metric.XID not in ctx.metrics.health:
         raise NotApplicableError("there is no XID series; some exporters make one only after an error")
-    flagged = _at_least(seen, Quantity.XID, 1)
-    traces = seen.card_traces(flagged, Quantity.XID, _XID_LOOKBACK_SECONDS, MINUTE, Reducer.MAX)
-    for name, card in _locate(seen, flagged, traces).items():
-        onsets = _onsets(merged(traces.get(name, [])), seen) if name in traces else {int(flagged[name]): None}
+    flagged = _at_least(ctx, Metric.XID, 1)
+    traces = ctx.card_traces(flagged, Metric.XID, _XID_LOOKBACK_SECONDS, MINUTE, Aggregation.MAX)
+    for name, card in _locate(ctx, flagged, traces).items():
+        onsets = _onsets(merged(traces.get(name, [])), ctx) if name in traces else {int(flagged[name]): None}
         for code, onset in onsets.items():
-            finding = _xid_finding(card, code, onset, seen.now)
-            if finding.jobs or seen.whole_cluster:
+            finding = _xid_finding(card, code, onset, ctx.now)
+            if finding.jobs or ctx.whole_cluster:
                 yield finding
     if flagged:
-        seen.need_history(1)
+        ctx.need_history(1)
 
 
-def _onsets(points: Sequence[Point], seen: Evidence) -> dict[int, float | None]:
+def _onsets(points: Sequence[Point], ctx: RuleContext) -> dict[int, float | None]:
     """When each code of the last hour appeared. None if it was there when the samples began."""
-    horizon = seen.now - min(_XID_LOOKBACK_SECONDS, seen.metrics.history_seconds) + 2 * MINUTE
+    horizon = ctx.now - min(_XID_LOOKBACK_SECONDS, ctx.metrics.history_seconds) + 2 * MINUTE
     runs = [(code, list(run)) for code, run in groupby(points, key=lambda point: int(point[1]))]
     return {
         code: run[0][0] if position or run[0][0] > horizon else None
         for position, (code, run) in enumerate(runs)
         # The gauge stays set until the GPU is reset, so a later 0 ends an old one.
-        if code and (run[0][0] > seen.now - HOUR or (runs[-1][0] and run[-1][0] > seen.now - HOUR))
+        if code and (run[0][0] > ctx.now - HOUR or (runs[-1][0] and run[-1][0] > ctx.now - HOUR))
     }
 
 
@@ -130,34 +130,34 @@ def _xid_finding(card: _Card, code: int, onset: float | None, now: float) -> Fin
     return card.finding("gpu-xid", severity, f"XID {code}", what, onset, xid=code)
 
 
-def memory_error(seen: Evidence) -> Iterator[Finding]:
-    if not seen.metrics.health.keys() & {Quantity.REMAP_FAILED, *_COUNTERS}:
+def memory_error(ctx: RuleContext) -> Iterator[Finding]:
+    if not ctx.metrics.health.keys() & {Metric.REMAP_FAILED, *_COUNTERS}:
         raise NotApplicableError("neither row remaps nor ECC errors are exported")
-    for card in _locate(seen, _at_least(seen, Quantity.REMAP_FAILED, 1), {}).values():
+    for card in _locate(ctx, _at_least(ctx, Metric.REMAP_FAILED, 1), {}).values():
         what = "failed to remap a memory row, and needs repair"
         yield card.finding("gpu-memory-error", Severity.ERROR, "row remap failed", what, None, remapFailed=True)
     for quantity, noun in _COUNTERS.items():
-        if _at_least(seen, quantity, 1):
-            seen.need_history(1)
-        traces = seen.card_traces(_at_least(seen, quantity, 1), quantity, HOUR + MINUTE, MINUTE, Reducer.MAX)
-        for name, card in _locate(seen, traces, traces).items():
+        if _at_least(ctx, quantity, 1):
+            ctx.need_history(1)
+        traces = ctx.card_traces(_at_least(ctx, quantity, 1), quantity, HOUR + MINUTE, MINUTE, Aggregation.MAX)
+        for name, card in _locate(ctx, traces, traces).items():
             points = merged(traces[name])
             rises = [(at, new - old) for (_, old), (at, new) in pairwise(points) if new > old]
             if errors := int(sum(rise for _, rise in rises)):
-                what = f"has had {count(errors, f'new {noun}')} in the last hour"
+                what = f"has had {pluralize(errors, f'new {noun}')} in the last hour"
                 yield card.finding(
                     "gpu-memory-error", Severity.ERROR, "memory errors", what, rises[0][0], newErrors=errors
                 )
 
 
-def hot(seen: Evidence) -> Iterator[Finding]:
-    if Quantity.TEMPERATURE not in seen.metrics.health:
+def hot(ctx: RuleContext) -> Iterator[Finding]:
+    if Metric.TEMPERATURE not in ctx.metrics.health:
         raise NotApplicableError("temperature is not exported")
-    seen.need_history(_HOT_SECONDS)
-    flagged = _at_least(seen, Quantity.TEMPERATURE, HOT_CELSIUS)
-    traces = seen.card_traces(flagged, Quantity.TEMPERATURE, _HOT_SECONDS, FINE_STEP_SECONDS, Reducer.MEAN)
-    for name, card in _locate(seen, traces, traces).items():
-        values = window(merged(traces[name]), FINE_STEP_SECONDS, seen.now, _HOT_SECONDS)
+    ctx.need_history(_HOT_SECONDS)
+    flagged = _at_least(ctx, Metric.TEMPERATURE, HOT_CELSIUS)
+    traces = ctx.card_traces(flagged, Metric.TEMPERATURE, _HOT_SECONDS, FINE_STEP_SECONDS, Aggregation.MEAN)
+    for name, card in _locate(ctx, traces, traces).items():
+        values = window(merged(traces[name]), FINE_STEP_SECONDS, ctx.now, _HOT_SECONDS)
         if values and min(values) >= HOT_CELSIUS:
             what = f"has been at {HOT_CELSIUS}C or more for 5m, and is at {values[-1]:.0f}C"
             yield card.finding(

@@ -2,32 +2,32 @@
 
 from collections.abc import Iterator, Sequence
 
-from kubectl_gputop.model.devices import FRESH_SECONDS, Point, Quantity
+from kubectl_gputop.model.devices import FRESH_SECONDS, Metric, Point
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Instance, Job, Status
-from kubectl_gputop.model.units import DAY, MINUTE, count
-from kubectl_gputop.report.evidence import Evidence, NotApplicableError, job_finding, workers
+from kubectl_gputop.model.units import DAY, MINUTE, pluralize
+from kubectl_gputop.report.evidence import NotApplicableError, RuleContext, job_finding, workers
 from kubectl_gputop.report.traces import FINE_STEP_SECONDS
 
 _HOLD_SECONDS = MINUTE
 _LOOKBACK_SECONDS = 10 * MINUTE
 
 
-def low_duty(seen: Evidence) -> Iterator[Finding]:
-    wanted = seen.criteria.min_duty_percent
+def low_duty(ctx: RuleContext) -> Iterator[Finding]:
+    wanted = ctx.criteria.min_duty_percent
     if wanted is None:
         raise NotApplicableError("it needs --min-duty")
-    for job in seen.report.jobs:
+    for job in ctx.report.jobs:
         failed = job.status is Status.FAILED  # Otherwise a failed pod is an attempt that another has replaced.
         ran = [one for one in workers(job) if one.pod.started_at and (failed or one.pod.phase != "Failed")]
         if not job.uses_gpus:
             yield _failure(job, "no GPUs", "asks for no GPUs.")
         elif not ran or not (job.finished or job.status is Status.RUNNING):
-            state = f"{job.status}, with {job.allocated.gpus} of {count(job.requested.gpus, 'GPU')}"
+            state = f"{job.status}, with {job.allocated.gpus} of {pluralize(job.requested.gpus, 'GPU')}"
             gone = job.finished and not job.instances
             message = "has finished, and its pods are gone." if gone else f"is {state}. {job.reason or ''}".strip()
             yield _failure(job, "not on its GPUs", message, severity=Severity.UNKNOWN if gone else Severity.ERROR)
-        elif finding := _judge(seen, job, ran, wanted):
+        elif finding := _judge(ctx, job, ran, wanted):
             yield finding
 
 
@@ -37,13 +37,13 @@ def _failure(
     return job_finding("job-low-duty", job, note, message, None, culprit, severity, allocatedGpus=job.allocated.gpus)
 
 
-def _judge(seen: Evidence, job: Job, instances: list[Instance], wanted: float) -> Finding | None:
-    end = max(one.pod.ended_at or seen.now for one in instances)
+def _judge(ctx: RuleContext, job: Job, instances: list[Instance], wanted: float) -> Finding | None:
+    end = max(one.pod.ended_at or ctx.now for one in instances)
     seconds = _LOOKBACK_SECONDS
     if any(one.pod.finished for one in instances):
         seconds = int(min(7 * DAY, max(seconds, end - min(one.pod.started_at or end for one in instances))))
     step = max(10, seconds // 720)
-    traces = seen.pod_traces((one.pod for one in instances), Quantity.DUTY, seconds, step, end=end)
+    traces = ctx.pod_traces((one.pod for one in instances), Metric.DUTY, seconds, step, end=end)
     unseen = None
     for instance in instances:
         pod, found = instance.pod, traces.of(instance.pod)
@@ -51,9 +51,9 @@ def _judge(seen: Evidence, job: Job, instances: list[Instance], wanted: float) -
         for key, points in found.items():
             if _has_held(points, step, wanted):
                 continue
-            had_time = (pod.ended_at or seen.now) - (pod.started_at or 0) > _HOLD_SECONDS + FRESH_SECONDS
+            had_time = (pod.ended_at or ctx.now) - (pod.started_at or 0) > _HOLD_SECONDS + FRESH_SECONDS
             never_low = all(value >= wanted for _, value in points)
-            if (had_time and never_low) or seen.metrics.history_seconds < _HOLD_SECONDS + FINE_STEP_SECONDS:
+            if (had_time and never_low) or ctx.metrics.history_seconds < _HOLD_SECONDS + FINE_STEP_SECONDS:
                 unseen = instance
                 continue
             message = (
@@ -63,11 +63,11 @@ def _judge(seen: Evidence, job: Job, instances: list[Instance], wanted: float) -
             return _failure(job, f"duty below {wanted:g}%", message, instance)
         if pod.phase == "Pending" or pod.crashing:
             return _failure(job, "not on its GPUs", f"is not running: {pod.name} is {pod.status}.", instance)
-        if len(found) < (1 if seen.join.is_sharing(instance) else max(1, instance.requested.gpus)):
+        if len(found) < (1 if ctx.join.is_sharing(instance) else max(1, instance.requested.gpus)):
             unseen = instance
     if unseen is None:
         return None
-    advice = "" if seen.metrics.history_seconds > DAY else " This source has no history: add --wait 2m."
+    advice = "" if ctx.metrics.history_seconds > DAY else " This source has no history: add --wait 2m."
     message = f"cannot be judged: there are too few samples of the GPUs of {unseen.pod.name}.{advice}"
     return _failure(job, "duty unknown", message, unseen, Severity.UNKNOWN)
 

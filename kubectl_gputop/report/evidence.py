@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from kubectl_gputop.model.devices import Device, HistoryQuery, Quantity, Reducer, Trace
-from kubectl_gputop.model.findings import Criteria, Finding, JobRef, Severity
+from kubectl_gputop.model.devices import Aggregation, Device, HistoryQuery, Metric, TimeSeries
+from kubectl_gputop.model.findings import Finding, JobRef, RuleOptions, Severity
 from kubectl_gputop.model.jobs import Instance, Job
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.reports import Question, Report
@@ -14,7 +14,7 @@ from kubectl_gputop.model.units import duration
 from kubectl_gputop.report.join import Join
 from kubectl_gputop.report.traces import PodTraces, by_card
 
-History = Callable[[HistoryQuery], list[Trace]]
+History = Callable[[HistoryQuery], list[TimeSeries]]
 # They may hold a GPU, and still have nothing to compute.
 _SUPPORT_ROLES = frozenset(
     {"launcher", "ps", "pserver", "server", "scheduler", "head", "driver", "evaluator", "mpimaster", "coordinator"}
@@ -25,7 +25,7 @@ class NotApplicableError(Exception):
     """The rule cannot be applied here. The message says why."""
 
 
-class Held(NamedTuple):
+class AllocatedGpu(NamedTuple):
     instance: Instance
     device: Device
 
@@ -37,10 +37,10 @@ class Held(NamedTuple):
         return {"pod": self.instance.pod.name, "node": device.node, "index": device.index, "uuid": device.uuid, **more}
 
 
-class Evidence:
+class RuleContext:
     def __init__(self, question: Question, report: Report, join: Join, history: History) -> None:
         self.report, self.now, self.join = report, report.now, join
-        self.criteria, self.node_selector = question.criteria or Criteria(), question.node_selector
+        self.criteria, self.node_selector = question.criteria or RuleOptions(), question.node_selector
         self.metrics = join.samples.metrics
         self.whole_cluster = question.hardware
         """Every pod and node is in view, and the report has the nodes' devices."""
@@ -63,10 +63,10 @@ class Evidence:
     def pod_traces(
         self,
         pods: Iterable[Pod],
-        quantity: Quantity,
+        quantity: Metric,
         seconds: float,
         step: float,
-        reducer: Reducer = Reducer.MEAN,
+        reducer: Aggregation = Aggregation.MEAN,
         end: float | None = None,
     ) -> PodTraces:
         keys = frozenset(pod.key for pod in pods)
@@ -74,8 +74,8 @@ class Evidence:
         return PodTraces(self._history(query) if keys else (), self.join)
 
     def card_traces(
-        self, cards: Iterable[str], quantity: Quantity, seconds: float, step: float, reducer: Reducer
-    ) -> dict[str, list[Trace]]:
+        self, cards: Iterable[str], quantity: Metric, seconds: float, step: float, reducer: Aggregation
+    ) -> dict[str, list[TimeSeries]]:
         query = HistoryQuery(quantity, seconds, step, reducer, cards=frozenset(cards), end=self.now)
         return by_card(self._history(query) if query.cards else ())
 
@@ -84,8 +84,8 @@ class Evidence:
         return started is not None and started <= self.now - seconds
 
 
-def held_by(instances: Iterable[Instance]) -> Iterator[Held]:
-    return (Held(instance, device) for instance in instances for device in instance.devices)
+def held_by(instances: Iterable[Instance]) -> Iterator[AllocatedGpu]:
+    return (AllocatedGpu(instance, device) for instance in instances for device in instance.devices)
 
 
 def workers(job: Job) -> list[Instance]:
@@ -104,12 +104,12 @@ def job_finding(
     note: str,
     message: str,
     since: float | None = None,
-    culprit: Held | Instance | None = None,
+    culprit: AllocatedGpu | Instance | None = None,
     severity: Severity = Severity.WARNING,
     concerned: Iterable[Instance] = (),
     **evidence: object,
 ) -> Finding:
-    instance, device = culprit if isinstance(culprit, Held) else (culprit, None)
+    instance, device = culprit if isinstance(culprit, AllocatedGpu) else (culprit, None)
     return Finding(
         rule_id,
         severity,

@@ -8,22 +8,22 @@ from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.units import MINUTE
-from kubectl_gputop.report.evidence import Evidence
+from kubectl_gputop.report.evidence import RuleContext
 
 _BOOT_SECONDS = 15 * MINUTE
 
 
-def soften(findings: Iterable[Finding], seen: Evidence) -> list[Finding]:
+def soften(findings: Iterable[Finding], ctx: RuleContext) -> list[Finding]:
     """Findings that are exempted, or are on a node that comes or goes, become `info`."""
-    jobs, softened = {job.key: job for job in seen.report.jobs}, []
+    jobs, softened = {job.key: job for job in ctx.report.jobs}, []
     for finding in findings:
         affected = [jobs[one.key] for one in finding.jobs if one.key in jobs]
         if finding.jobs and not affected:  # A live view's job has gone since the rule ran.
             continue
-        node = seen.join.nodes.get(finding.node or "")
-        if exempter := _exempter(finding, affected, seen.join.nodes):
+        node = ctx.join.nodes.get(finding.node or "")
+        if exempter := _exempter(finding, affected, ctx.join.nodes):
             finding = replace(finding, severity=Severity.INFO, exempted_by=exempter)
-        elif node and not finding.id.startswith("job-") and (excuse := _excuse(node, seen.now)):
+        elif node and not finding.id.startswith("job-") and (excuse := _excuse(node, ctx.now)):
             finding = replace(finding, severity=Severity.INFO, message=f"{finding.message} The node {excuse}.")
         softened.append(finding)
     return softened

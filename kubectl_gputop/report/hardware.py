@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from kubectl_gputop.model.devices import Device, Holder, Quantity, Reading
+from kubectl_gputop.model.devices import Device, DeviceSample, Holder, Metric
 from kubectl_gputop.model.errors import NotFoundError
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.nodes import ModelTotal, Node
@@ -56,7 +56,7 @@ def equip(join: Join, nodes: Sequence[Node], jobs: Iterable[Job]) -> tuple[list[
     return [_with_devices(node, placed[node.name], unplaced[node.name]) for node in nodes], strays
 
 
-def _cards(join: Join, held: dict[tuple[str, int | None], list[Device]]) -> list[tuple[str | None, list[Reading]]]:
+def _cards(join: Join, held: dict[tuple[str, int | None], list[Device]]) -> list[tuple[str | None, list[DeviceSample]]]:
     holders_node = {card: devices[0].node for (card, _), devices in held.items()}
     cards = []
     clusters: dict[str | None, set[str | None]] = defaultdict(set)
@@ -70,7 +70,7 @@ def _cards(join: Join, held: dict[tuple[str, int | None], list[Device]]) -> list
 
 
 def _slices_or_card(
-    join: Join, readings: list[Reading], held: dict[tuple[str, int | None], list[Device]]
+    join: Join, readings: list[DeviceSample], held: dict[tuple[str, int | None], list[Device]]
 ) -> list[Device]:
     by_instance: dict[int | None, list[Device]] = defaultdict(list)
     for reading in readings:
@@ -87,7 +87,7 @@ def _slices_or_card(
             device = newest(whole)
         else:
             device = distinct(views or [newest(copies)])[0]
-            if Quantity.MEMORY_TOTAL in device.per_pod:  # The pods' limits are not the card's size.
+            if Metric.MEMORY_TOTAL in device.per_pod:  # The pods' limits are not the card's size.
                 device = replace(device, memory_total_bytes=None)
         holders = tuple(sorted((holder for view in views for holder in view.holders), key=str))
         shared = any(one.shared for one in (*copies, *views))

@@ -6,11 +6,11 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import FRESH_SECONDS, Holder, PodKey
-from kubectl_gputop.model.errors import Notice
+from kubectl_gputop.model.errors import ReportWarning
 from kubectl_gputop.model.jobs import Instance, Job, JobKey
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod
-from kubectl_gputop.model.units import count, duration, some
+from kubectl_gputop.model.units import duration, join_truncated, pluralize
 from kubectl_gputop.report.samples import NodeNames, Samples, names_an_exporter
 from kubectl_gputop.report.usage import silent_devices, summarize
 
@@ -32,7 +32,7 @@ class Join:
 
     @cached_property
     def _tenants(self) -> Mapping[PodKey, Pod]:
-        return {pod.key: pod for pod in self._pods if pod.ask and pod.holding}
+        return {pod.key: pod for pod in self._pods if pod.gpu_request and pod.is_allocated}
 
     def job(self, job: Job) -> Job:
         before = self._before.get(job.key)
@@ -78,15 +78,16 @@ class Join:
         settled = pod.running_since is not None and now - pod.running_since >= FRESH_SECONDS and not pod.terminating
         return bool(instance.allocated) and settled and not instance.usage.reporting and not self.is_sharing(instance)
 
-    def notices(self, instances: Iterable[Instance], now: float) -> list[Notice]:
+    def warnings(self, instances: Iterable[Instance], now: float) -> list[ReportWarning]:
         """Why some numbers are unknown."""
-        samples, notices = self.samples, []
+        samples, warnings = self.samples, []
         if len(samples.clusters) > 1:
             message = (
-                f"Prometheus holds several clusters ({some(samples.clusters)}), and series that could be another's "
-                f"""were left out. Narrow it, as in --prometheus-selector 'cluster="{samples.clusters[0]}"'."""
+                f"Prometheus holds several clusters ({join_truncated(samples.clusters)}), and series that could be "
+                "another's were left out."
+                f""" Narrow it, as in --prometheus-selector 'cluster="{samples.clusters[0]}"'."""
             )
-            notices.append(Notice("several-clusters", message))
+            warnings.append(ReportWarning("several-clusters", message))
         silent = [one.pod for one in instances if not one.devices and self.is_silent(one, now)]
         keys = {pod.key for pod in silent}
         if expired := [one.device.sampled_at or 0 for one in samples.expired if one.pod in keys or not samples.by_card]:
@@ -94,18 +95,18 @@ class Join:
                 f"the newest GPU samples{' of some pods' if samples.by_card else ''} are "
                 f"{duration(now - max(expired))} old, so they are not shown. Are the exporters being scraped?"
             )
-            notices.append(Notice("metrics-stale", message, stale=True))
-        elif silent and samples.metrics.readings and not (notices or samples.metrics.notices):
-            notices.append(self._silence(silent))
-        return notices
+            warnings.append(ReportWarning("metrics-stale", message, stale=True))
+        elif silent and samples.metrics.readings and not (warnings or samples.metrics.warnings):
+            warnings.append(self._silence(silent))
+        return warnings
 
-    def _silence(self, pods: list[Pod]) -> Notice:
+    def _silence(self, pods: list[Pod]) -> ReportWarning:
         readings = self.samples.metrics.readings
-        subject = f"no samples for {count(len(pods), 'running pod')} ({some(pod.name for pod in pods)})"
+        subject = f"no samples for {pluralize(len(pods), 'running pod')} ({join_truncated(pod.name for pod in pods)})"
         named = any(one.pod in self._tenants or (one.pod and not names_an_exporter(one.pod[1])) for one in readings)
         if not named:
-            return Notice(
+            return ReportWarning(
                 "no-pod-labels",
                 f"{subject}: the GPU series have no pod labels. Set DCGM_EXPORTER_KUBERNETES=true on the exporter.",
             )
-        return Notice("pods-without-samples", f"{subject}. Does the exporter run on their nodes?")
+        return ReportWarning("pods-without-samples", f"{subject}. Does the exporter run on their nodes?")

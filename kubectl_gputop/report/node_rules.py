@@ -6,8 +6,8 @@ from kubectl_gputop.model.devices import FRESH_SECONDS, Device
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Instance, Job
 from kubectl_gputop.model.nodes import Node
-from kubectl_gputop.model.units import MIB, count, duration, some
-from kubectl_gputop.report.evidence import Evidence, NotApplicableError, job_finding, refs
+from kubectl_gputop.model.units import MIB, duration, join_truncated, pluralize
+from kubectl_gputop.report.evidence import NotApplicableError, RuleContext, job_finding, refs
 from kubectl_gputop.report.samples import names_an_exporter
 
 _MOST_CARDS_IN_A_NODE = 16
@@ -16,16 +16,16 @@ _IN_USE_PERCENT = 10
 _IN_USE_BYTES = 1024 * MIB
 
 
-def _nodes(seen: Evidence) -> Sequence[Node]:
-    if seen.whole_cluster:
-        return [node for node in seen.report.nodes if node.has_gpus]
-    if seen.jobs_by_node and not seen.join.nodes:
+def _nodes(ctx: RuleContext) -> Sequence[Node]:
+    if ctx.whole_cluster:
+        return [node for node in ctx.report.nodes if node.has_gpus]
+    if ctx.jobs_by_node and not ctx.join.nodes:
         raise NotApplicableError("the nodes could not be read")
-    return [node for name, node in seen.join.nodes.items() if name in seen.jobs_by_node]
+    return [node for name, node in ctx.join.nodes.items() if name in ctx.jobs_by_node]
 
 
 def _node_finding(
-    seen: Evidence,
+    ctx: RuleContext,
     rule_id: str,
     severity: Severity,
     node: Node,
@@ -34,21 +34,21 @@ def _node_finding(
     since: float | None = None,
     **evidence: object,
 ) -> Finding:
-    jobs = seen.jobs_by_node.get(node.name, ())
-    running = f" It runs {some(f'{job.namespace}/{job.name}' for job in jobs)}." if jobs else ""
+    jobs = ctx.jobs_by_node.get(node.name, ())
+    running = f" It runs {join_truncated(f'{job.namespace}/{job.name}' for job in jobs)}." if jobs else ""
     return Finding(
         rule_id, severity, note, f"node {node.name} {message}.{running}", since, evidence, refs(jobs), node=node.name
     )
 
 
-def not_ready(seen: Evidence) -> Iterator[Finding]:
-    for node in _nodes(seen):
+def not_ready(ctx: RuleContext) -> Iterator[Finding]:
+    for node in _nodes(ctx):
         if node.status != "Ready":
             since = node.status_since
-            length = f" for {duration(seen.now - since)}" if since else ""
+            length = f" for {duration(ctx.now - since)}" if since else ""
             message = f"has not been Ready{length} (its status is {node.status})"
             note = f"{node.name} not ready"
-            yield _node_finding(seen, "node-not-ready", Severity.ERROR, node, note, message, since, status=node.status)
+            yield _node_finding(ctx, "node-not-ready", Severity.ERROR, node, note, message, since, status=node.status)
 
 
 def _has_plain_cards(node: Node, devices: Sequence[Device]) -> bool:
@@ -57,35 +57,35 @@ def _has_plain_cards(node: Node, devices: Sequence[Device]) -> bool:
     return not (node.modes or node.slots or unusual or node.total_gpus > _MOST_CARDS_IN_A_NODE)
 
 
-def _short_instances(seen: Evidence) -> Iterator[tuple[Job, Instance]]:
+def _short_instances(ctx: RuleContext) -> Iterator[tuple[Job, Instance]]:
     """The instances of which some GPUs report, but not all."""
-    for job in seen.report.jobs:
+    for job in ctx.report.jobs:
         if job.usage.reporting < job.usage.expected:
             for one in job.instances:
                 short = 0 < one.usage.reporting < one.allocated.gpus and not one.allocated.claims
-                if short and seen.has_lived(one, FRESH_SECONDS) and not seen.join.is_sharing(one):
+                if short and ctx.has_lived(one, FRESH_SECONDS) and not ctx.join.is_sharing(one):
                     yield job, one
 
 
-def missing(seen: Evidence) -> Iterator[Finding]:
-    yield from _too_few(seen)
-    short = {one.pod.node: one for _, one in _short_instances(seen)}
-    for node in _nodes(seen):
+def missing(ctx: RuleContext) -> Iterator[Finding]:
+    yield from _too_few(ctx)
+    short = {one.pod.node: one for _, one in _short_instances(ctx)}
+    for node in _nodes(ctx):
         devices, expected, subject = node.devices, node.total_gpus, "its"
-        if not (seen.whole_cluster and seen.metrics.covers_free_gpus):
+        if not (ctx.whole_cluster and ctx.metrics.covers_free_gpus):
             instance = short.get(node.name)
             devices, expected = (instance.devices, instance.allocated.gpus) if instance else ((), 0)
             subject = f"pod {instance.pod.name}'s" if instance else ""
         reporting = [device for device in devices if device.sampled_at]
         if node.unhealthy_gpus:
-            message = f"has {count(node.total_gpus, 'GPU')}, of which only {node.allocatable_gpus} can be allocated"
+            message = f"has {pluralize(node.total_gpus, 'GPU')}, of which only {node.allocatable_gpus} can be allocated"
         elif 0 < len(reporting) < expected and _has_plain_cards(node, reporting):
             numbers = ", ".join(device.label for device in reporting)
             message = f"has samples for only {len(reporting)} of {subject} {expected} GPUs (those are {numbers})"
         else:
             continue
         yield _node_finding(
-            seen,
+            ctx,
             "gpu-missing",
             Severity.ERROR,
             node,
@@ -97,22 +97,24 @@ def missing(seen: Evidence) -> Iterator[Finding]:
         )
 
 
-def _too_few(seen: Evidence) -> Iterator[Finding]:
-    if not (least := seen.criteria.min_gpus):
+def _too_few(ctx: RuleContext) -> Iterator[Finding]:
+    if not (least := ctx.criteria.min_gpus):
         return
-    nodes = [node for node in seen.join.nodes.values() if seen.node_selector.matches(node.labels)]
+    nodes = [node for node in ctx.join.nodes.values() if ctx.node_selector.matches(node.labels)]
     if (have := sum(node.allocatable_gpus for node in nodes if node.status == "Ready")) < least:
-        message = f"the cluster has {count(have, 'allocatable GPU')} on Ready nodes, and --min-gpus asks for {least}."
+        message = (
+            f"the cluster has {pluralize(have, 'allocatable GPU')} on Ready nodes, and --min-gpus asks for {least}."
+        )
         yield Finding("gpu-missing", Severity.ERROR, "too few GPUs", message, None, {"gpus": have, "minGpus": least})
 
 
-def unclaimed(seen: Evidence) -> Iterator[Finding]:
-    if not seen.whole_cluster:
+def unclaimed(ctx: RuleContext) -> Iterator[Finding]:
+    if not ctx.whole_cluster:
         raise NotApplicableError("it needs the whole cluster, with -A")
-    holders = [one for job in seen.report.jobs for one in job.instances if one.allocated]
+    holders = [one for job in ctx.report.jobs for one in job.instances if one.allocated]
     if holders and not any(one.devices for one in holders):
         raise NotApplicableError("the series name no pods")
-    for node in seen.report.nodes:
+    for node in ctx.report.nodes:
         if not (node.total_gpus and node.allocated.known and _has_plain_cards(node, node.devices)):
             continue
         for device in node.devices:
@@ -120,7 +122,7 @@ def unclaimed(seen: Evidence) -> Iterator[Finding]:
             if not device.free or (duty < _IN_USE_PERCENT and used < _IN_USE_BYTES):
                 continue
             # A series outlives its pod by a scrape or two.
-            if any(one.pod and not names_an_exporter(one.pod[1]) for one in seen.join.samples.by_card[device.card]):
+            if any(one.pod and not names_an_exporter(one.pod[1]) for one in ctx.join.samples.by_card[device.card]):
                 continue
             use = f"{duty:.0f}% duty" if duty >= _IN_USE_PERCENT else f"{used // MIB}MiB of memory"
             yield Finding(
@@ -139,32 +141,32 @@ def unclaimed(seen: Evidence) -> Iterator[Finding]:
             )
 
 
-def metrics_missing(seen: Evidence) -> Iterator[Finding]:
-    join = seen.join
-    nodes = [node for node in seen.report.nodes if node.has_gpus and seen.metrics.covers_free_gpus]
+def metrics_missing(ctx: RuleContext) -> Iterator[Finding]:
+    join = ctx.join
+    nodes = [node for node in ctx.report.nodes if node.has_gpus and ctx.metrics.covers_free_gpus]
     dark = {node.name: node for node in nodes if not node.usage.reporting and not _has_other_samples(node)}
     silent = [
         (job, quiet)
-        for job in seen.report.jobs
+        for job in ctx.report.jobs
         if job.usage.reporting < job.usage.expected
-        and (quiet := [one for one in job.instances if join.is_silent(one, seen.now)])
+        and (quiet := [one for one in job.instances if join.is_silent(one, ctx.now)])
     ]
-    if not join.samples.by_card and (seen.metrics.notices or seen.metrics.source == "none"):
+    if not join.samples.by_card and (ctx.metrics.warnings or ctx.metrics.source == "none"):
         if silent or dark:  # The cause is one, and the warning names it.
             yield Finding("metrics-missing", Severity.UNKNOWN, "no samples", "no GPU has a fresh sample.")
         return
     for node in dark.values():
-        yield _node_finding(seen, "metrics-missing", Severity.UNKNOWN, node, "no samples", "has no fresh GPU sample")
+        yield _node_finding(ctx, "metrics-missing", Severity.UNKNOWN, node, "no samples", "has no fresh GPU sample")
     for job, instances in silent:
         if instances := [one for one in instances if one.pod.node not in dark]:
-            names = some(f"{one.pod.name} on {one.pod.node}" for one in instances)
+            names = join_truncated(f"{one.pod.name} on {one.pod.node}" for one in instances)
             message = f"has no fresh sample for {names}."
             yield job_finding(
                 "metrics-missing", job, "no samples", message, None, instances[0], Severity.UNKNOWN, instances
             )
-    for job, one in _short_instances(seen):
-        if seen.whole_cluster or one.pod.node not in join.nodes:
-            host = next((node for node in seen.report.nodes if node.name == one.pod.node), None)
+    for job, one in _short_instances(ctx):
+        if ctx.whole_cluster or one.pod.node not in join.nodes:
+            host = next((node for node in ctx.report.nodes if node.name == one.pod.node), None)
             if host is None or host.usage.reporting >= host.total_gpus:  # Otherwise gpu-missing says it.
                 message = f"has samples for only {one.usage.reporting} of the GPUs of {one.pod.name} on {one.pod.node}."
                 yield job_finding("metrics-missing", job, "samples missing", message, None, one, Severity.UNKNOWN)

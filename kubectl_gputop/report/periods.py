@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kubectl_gputop.model.devices import FRESH_SECONDS, Point, Quantity, Reducer
+from kubectl_gputop.model.devices import FRESH_SECONDS, Aggregation, Metric, Point
 from kubectl_gputop.model.jobs import Instance, Job, Period
 from kubectl_gputop.model.units import HOUR
-from kubectl_gputop.report.evidence import Evidence
+from kubectl_gputop.report.evidence import RuleContext
 from kubectl_gputop.report.traces import FINE_STEP_SECONDS, bridged, bucket_means, covered_seconds
 
 _PLOT_POINTS = 120
-_QUERIES = ((Quantity.DUTY, Reducer.MEAN), (Quantity.TENSOR, Reducer.MEAN), (Quantity.MEMORY_USED, Reducer.MAX))
+_QUERIES = ((Metric.DUTY, Aggregation.MEAN), (Metric.TENSOR, Aggregation.MEAN), (Metric.MEMORY_USED, Aggregation.MAX))
 
 
 class _Record(NamedTuple):
@@ -32,10 +32,10 @@ class _Record(NamedTuple):
         return max(len(self.duty), self.instance.requested.gpus, 1)
 
 
-def periods(seen: Evidence, job: Job, seconds: float) -> dict[str | None, Period]:
+def periods(ctx: RuleContext, job: Job, seconds: float) -> dict[str | None, Period]:
     """By pod name, and under None the whole job's."""
     lives = [
-        (one, max(one.pod.started_at, seen.now - seconds), one.pod.ended_at or seen.now)
+        (one, max(one.pod.started_at, ctx.now - seconds), one.pod.ended_at or ctx.now)
         for one in job.instances
         if one.requested and one.pod.started_at
     ]
@@ -44,12 +44,12 @@ def periods(seen: Evidence, job: Job, seconds: float) -> dict[str | None, Period
         return {None: Period(seconds, gpu_hours=0 if job.instances else None, coverage_percent=0)}
     start, end = min(life[1] for life in lives), max(life[2] for life in lives)
     # A source that was not there all along is plotted from its first sample.
-    start = min(end - 1, max(start, seen.now - seen.metrics.history_seconds))
+    start = min(end - 1, max(start, ctx.now - ctx.metrics.history_seconds))
     finest = FINE_STEP_SECONDS if end - start > 1200 else 5
     step = max(finest, (end - start) // (_PLOT_POINTS * (2 if len(lives) <= 8 else 1)))
     length = math.ceil((end - start) / step) * step
     pods = [life[0].pod for life in lives]
-    traces = [seen.pod_traces(pods, quantity, length, step, reducer, end) for quantity, reducer in _QUERIES]
+    traces = [ctx.pod_traces(pods, quantity, length, step, reducer, end) for quantity, reducer in _QUERIES]
     records = [_Record(*life, *(list(one.of(life[0].pod).values()) for one in traces)) for life in lives]
     buckets = max(1, min(_PLOT_POINTS, int((end - start) // step)))
 

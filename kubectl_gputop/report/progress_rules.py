@@ -10,16 +10,16 @@ from kubectl_gputop.model.devices import (
     NOT_HUNG_WATTS,
     NOT_HUNG_WATTS_OF_OLDER_MODELS,
     OLDER_MODELS,
+    Aggregation,
     Device,
+    Metric,
     Point,
-    Quantity,
-    Reducer,
 )
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.jobs import Instance, Job
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.units import DAY, HOUR, MINUTE, duration
-from kubectl_gputop.report.evidence import Evidence, Held, NotApplicableError, held_by, job_finding, workers
+from kubectl_gputop.report.evidence import AllocatedGpu, NotApplicableError, RuleContext, held_by, job_finding, workers
 from kubectl_gputop.report.traces import FINE_STEP_SECONDS, DeviceKey, PodTraces, bucket_means, percentile, window
 
 _WINDOW_SECONDS = 10 * MINUTE
@@ -36,17 +36,17 @@ class _Drop(NamedTuple):
     earlier_watts: float
 
 
-def _pods(gpus: Sequence[Held]) -> list[Pod]:
+def _pods(gpus: Sequence[AllocatedGpu]) -> list[Pod]:
     return list({held.instance.pod.key: held.instance.pod for held in gpus}.values())
 
 
-def _points(traces: PodTraces, gpus: Sequence[Held]) -> dict[DeviceKey, list[Point]]:
+def _points(traces: PodTraces, gpus: Sequence[AllocatedGpu]) -> dict[DeviceKey, list[Point]]:
     return defaultdict(list, {key: its for pod in _pods(gpus) for key, its in traces.of(pod).items()})
 
 
-def _own_gpus(seen: Evidence, instances: Sequence[Instance]) -> list[Held]:
+def _own_gpus(ctx: RuleContext, instances: Sequence[Instance]) -> list[AllocatedGpu]:
     """A shared device's values are not one job's."""
-    old = (one for one in instances if one.devices and seen.has_lived(one, _WINDOW_SECONDS))
+    old = (one for one in instances if one.devices and ctx.has_lived(one, _WINDOW_SECONDS))
     return [held for held in held_by(old) if not held.device.shared and held.device.duty_percent is not None]
 
 
@@ -64,29 +64,29 @@ def _most(job: Job, gpus: Sequence[object]) -> bool:
     return bool(gpus) and 2 * len(gpus) > sum(one.usage.expected for one in workers(job))
 
 
-def hung(seen: Evidence) -> Iterator[Finding]:
+def hung(ctx: RuleContext) -> Iterator[Finding]:
     """A collective that waits for a lost rank keeps the GPU at 100%, and draws hardly any power."""
-    seen.need_history(_WINDOW_SECONDS + _BASELINE_SECONDS)
-    if all(reading.device.power_watts is None for reading in seen.metrics.readings):
+    ctx.need_history(_WINDOW_SECONDS + _BASELINE_SECONDS)
+    if all(reading.device.power_watts is None for reading in ctx.metrics.readings):
         raise NotApplicableError("power is not exported")
     suspects = [
-        (job, [held for held in _own_gpus(seen, workers(job)) if _may_be_spinning(held.device)])
-        for job in seen.report.jobs
+        (job, [held for held in _own_gpus(ctx, workers(job)) if _may_be_spinning(held.device)])
+        for job in ctx.report.jobs
         if any(_may_be_spinning(device) for one in job.instances for device in one.devices)
     ]
     gpus = [held for job, its in suspects if _most(job, its) for held in its]
-    drops = _drops(seen, _still_spinning(seen, _once_drew_more(seen, gpus)))
+    drops = _drops(ctx, _still_spinning(ctx, _once_drew_more(ctx, gpus)))
     for job, its in suspects:
         if _most(job, stuck := [held for held in its if held.device.key in drops]):
-            yield _hung_finding(seen, job, stuck, [drops[held.device.key] for held in stuck])
+            yield _hung_finding(ctx, job, stuck, [drops[held.device.key] for held in stuck])
 
 
-def _once_drew_more(seen: Evidence, gpus: list[Held]) -> list[Held]:
+def _once_drew_more(ctx: RuleContext, gpus: list[AllocatedGpu]) -> list[AllocatedGpu]:
     """One number for each GPU clears the jobs that always draw little."""
     peaks = {
         card: max((value for trace in traces for _, value in trace.points), default=None)
-        for card, traces in seen.card_traces(
-            (held.device.card for held in gpus), Quantity.POWER, DAY, DAY, Reducer.MAX
+        for card, traces in ctx.card_traces(
+            (held.device.card for held in gpus), Metric.POWER, DAY, DAY, Aggregation.MAX
         ).items()
     }
     return [
@@ -96,31 +96,31 @@ def _once_drew_more(seen: Evidence, gpus: list[Held]) -> list[Held]:
     ]
 
 
-def _still_spinning(seen: Evidence, gpus: list[Held]) -> list[Held]:
-    points = _points(seen.pod_traces(_pods(gpus), Quantity.DUTY, _WINDOW_SECONDS, FINE_STEP_SECONDS), gpus)
+def _still_spinning(ctx: RuleContext, gpus: list[AllocatedGpu]) -> list[AllocatedGpu]:
+    points = _points(ctx.pod_traces(_pods(gpus), Metric.DUTY, _WINDOW_SECONDS, FINE_STEP_SECONDS), gpus)
     return [
         held
         for held in gpus
-        if (values := window(points[held.device.key], FINE_STEP_SECONDS, seen.now, _WINDOW_SECONDS))
+        if (values := window(points[held.device.key], FINE_STEP_SECONDS, ctx.now, _WINDOW_SECONDS))
         and percentile(values, 0.1) >= _SPINNING_PERCENT
     ]
 
 
-def _drops(seen: Evidence, gpus: list[Held]) -> dict[DeviceKey, _Drop]:
+def _drops(ctx: RuleContext, gpus: list[AllocatedGpu]) -> dict[DeviceKey, _Drop]:
     drops: dict[DeviceKey, _Drop] = {}
     levels: dict[DeviceKey, float] = {}
     for seconds, step in _POWER_LOOKBACKS:
-        points = _points(seen.pod_traces(_pods(gpus), Quantity.POWER, seconds, step), gpus)
+        points = _points(ctx.pod_traces(_pods(gpus), Metric.POWER, seconds, step), gpus)
         undecided = []
         for held in gpus:
             key = held.device.key
             if key not in levels:
-                if not (recent := window(points[key], step, seen.now, _WINDOW_SECONDS)):
+                if not (recent := window(points[key], step, ctx.now, _WINDOW_SECONDS)):
                     continue
                 levels[key] = percentile(recent, 0.9)
             earlier = _before_plateau(points[key], levels[key])
             if not earlier or earlier[-1][0] - earlier[0][0] + step < _BASELINE_SECONDS:
-                undecided += [held] if seen.has_lived(held.instance, seconds) else []
+                undecided += [held] if ctx.has_lived(held.instance, seconds) else []
             elif levels[key] < _HUNG_POWER_SHARE * (baseline := percentile([watts for _, watts in earlier], 0.9)):
                 drops[key] = _Drop(earlier[-1][0], levels[key], baseline)
         gpus = undecided
@@ -135,9 +135,9 @@ def _before_plateau(points: Sequence[Point], level: float) -> Sequence[Point]:
     return ()
 
 
-def _hung_finding(seen: Evidence, job: Job, stuck: list[Held], drops: list[_Drop]) -> Finding:
+def _hung_finding(ctx: RuleContext, job: Job, stuck: list[AllocatedGpu], drops: list[_Drop]) -> Finding:
     onset, watts, earlier = (median(values) for values in zip(*drops, strict=True))
-    everyone = _own_gpus(seen, workers(job))
+    everyone = _own_gpus(ctx, workers(job))
     odd = [held for held in everyone if (held.device.duty_percent or 0) < 50]
     culprit = min(odd, key=lambda held: held.device.duty_percent or 0, default=stuck[0])
     rank = "" if culprit.instance.rank is None else f" (node rank {culprit.instance.rank})"
@@ -146,7 +146,7 @@ def _hung_finding(seen: Evidence, job: Job, stuck: list[Held], drops: list[_Drop
         if odd
         else f"No GPU stands out; start with {culprit}{rank}."
     )
-    length = duration(seen.now - onset)
+    length = duration(ctx.now - onset)
     return job_finding(
         "job-hung",
         job,
@@ -169,32 +169,32 @@ def _recent(device: Device) -> float:
     return mean if mean is not None and 0 <= mean <= 100 else device.duty_percent or 0
 
 
-def _peer_groups(seen: Evidence, job: Job) -> Iterator[tuple[list[Held], list[Held]]]:
+def _peer_groups(ctx: RuleContext, job: Job) -> Iterator[tuple[list[AllocatedGpu], list[AllocatedGpu]]]:
     """The GPUs of each role, and those that they are compared with."""
-    by_role: dict[str, list[Held]] = defaultdict(list)
-    for held in _own_gpus(seen, job.instances):
+    by_role: dict[str, list[AllocatedGpu]] = defaultdict(list)
+    for held in _own_gpus(ctx, job.instances):
         by_role[(held.instance.role or "").lower()].append(held)
     for role, gpus in by_role.items():
         few_workers = role == "worker" and len(gpus) < 3  # Then the chief, which trains too, makes up a majority.
         yield gpus, [*gpus, *by_role.get("master", ()), *by_role.get("chief", ())] if few_workers else gpus
 
 
-def straggler(seen: Evidence) -> Iterator[Finding]:
-    seen.need_history(_WINDOW_SECONDS)
+def straggler(ctx: RuleContext) -> Iterator[Finding]:
+    ctx.need_history(_WINDOW_SECONDS)
     suspects = []
-    for job in seen.report.jobs:
+    for job in ctx.report.jobs:
         means = [_recent(device) for one in job.instances for device in one.devices]
         if len(means) < 3 or max(means) - min(means) < _LAG_POINTS - 5:
             continue
-        for gpus, peers in _peer_groups(seen, job):
+        for gpus, peers in _peer_groups(ctx, job):
             typical = median(_recent(held.device) for held in peers)
             behind = [held for held in gpus if _recent(held.device) <= typical - _LAG_POINTS + 5]
             if behind and 2 * len(behind) < len(peers):
                 suspects.append((job, behind, typical))
     gpus = [held for _, behind, _ in suspects for held in behind]
-    points = _points(seen.pod_traces(_pods(gpus), Quantity.DUTY, _WINDOW_SECONDS, FINE_STEP_SECONDS), gpus)
+    points = _points(ctx.pod_traces(_pods(gpus), Metric.DUTY, _WINDOW_SECONDS, FINE_STEP_SECONDS), gpus)
     for job, behind, typical in suspects:
-        means_behind = ((_lagging_mean(points[held.device.key], typical, seen.now), held) for held in behind)
+        means_behind = ((_lagging_mean(points[held.device.key], typical, ctx.now), held) for held in behind)
         lagging = sorted(((mean, held) for mean, held in means_behind if mean is not None), key=lambda one: one[0])
         if lagging:
             yield _straggler_finding(job, lagging, typical)
@@ -210,7 +210,7 @@ def _lagging_mean(points: list[Point], typical: float, now: float) -> float | No
     return fmean(values) if keeping_up <= 1 else None
 
 
-def _straggler_finding(job: Job, lagging: list[tuple[float, Held]], typical: float) -> Finding:
+def _straggler_finding(job: Job, lagging: list[tuple[float, AllocatedGpu]], typical: float) -> Finding:
     mean, worst = lagging[0]
     others = f" {len(lagging) - 1} more lag too." if len(lagging) > 1 else ""
     return job_finding(

@@ -5,20 +5,20 @@ from collections.abc import Callable, Iterable
 from msgspec import Struct
 
 from kubectl_gputop.model.errors import GputopError
-from kubectl_gputop.model.findings import CheckStatus, Criteria, Finding
+from kubectl_gputop.model.findings import CheckStatus, Finding, RuleOptions
 from kubectl_gputop.report import card_rules, duty_rule, idleness, node_rules, progress_rules, state_rules
-from kubectl_gputop.report.evidence import Evidence, NotApplicableError
+from kubectl_gputop.report.evidence import NotApplicableError, RuleContext
 
 
 class Rule(Struct, frozen=True):
     ids: tuple[str, ...]
-    find: Callable[[Evidence], Iterable[Finding]]
+    find: Callable[[RuleContext], Iterable[Finding]]
     reads_samples: bool = False
     needs_samples: bool = False
     reads_history: bool = False
 
 
-def _over_time(find: Callable[[Evidence], Iterable[Finding]], *ids: str) -> Rule:
+def _over_time(find: Callable[[RuleContext], Iterable[Finding]], *ids: str) -> Rule:
     return Rule(ids, find, reads_samples=True, needs_samples=True, reads_history=True)
 
 
@@ -49,18 +49,18 @@ class Outcome(Struct, frozen=True):
     failed_query: bool = False
 
 
-def wanted_rules(criteria: Criteria) -> list[Rule]:
+def wanted_rules(criteria: RuleOptions) -> list[Rule]:
     return [rule for rule in RULES if any(map(criteria.wants, rule.ids))]
 
 
-def apply(seen: Evidence, rule: Rule) -> Outcome:
-    if rule.needs_samples and not seen.join.samples.by_card:
-        expected = seen.metrics.notices or seen.join.samples.expired
+def apply(ctx: RuleContext, rule: Rule) -> Outcome:
+    if rule.needs_samples and not ctx.join.samples.by_card:
+        expected = ctx.metrics.warnings or ctx.join.samples.expired
         return Outcome(rule.ids, (), CheckStatus.UNKNOWN if expected else CheckStatus.SKIPPED, "there are no samples")
     found: list[Finding] = []
     try:
-        for finding in rule.find(seen):  # What a rule finds before it gives up still counts.
-            found += [finding] if seen.criteria.wants(finding.id) else []
+        for finding in rule.find(ctx):  # What a rule finds before it gives up still counts.
+            found += [finding] if ctx.criteria.wants(finding.id) else []
     except NotApplicableError as why:
         return Outcome(rule.ids, tuple(found), CheckStatus.SKIPPED, str(why))
     except GputopError as error:

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kubectl_gputop.model.devices import FRESH_SECONDS, Device, Metrics, PodKey, Reading, Trace
+from kubectl_gputop.model.devices import FRESH_SECONDS, Device, DeviceSample, Metrics, PodKey, TimeSeries
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod
 
-Sampled = TypeVar("Sampled", Reading, Trace)
+Sampled = TypeVar("Sampled", DeviceSample, TimeSeries)
 _FILLED = (
     "node",
     "index",
@@ -41,7 +41,7 @@ class NodeNames:
 
     @cached_property
     def _pods(self) -> dict[str | None, str | None]:
-        return {pod.name: pod.node for pod in self._every_pod if pod.node and not pod.ask}
+        return {pod.name: pod.node for pod in self._every_pod if pod.node and not pod.gpu_request}
 
     def resolve(self, label: str | None, exporter: str | None = None) -> str | None:
         return self._known.get(label or "") or self._pods.get(label) or self._pods.get(exporter)
@@ -92,9 +92,9 @@ class Samples:
 
     def __init__(self, metrics: Metrics, now: float) -> None:
         self.metrics = metrics
-        self.by_pod: dict[PodKey | None, list[Reading]] = defaultdict(list)
-        self.by_card: dict[str, list[Reading]] = defaultdict(list)
-        self.expired: list[Reading] = []
+        self.by_pod: dict[PodKey | None, list[DeviceSample]] = defaultdict(list)
+        self.by_card: dict[str, list[DeviceSample]] = defaultdict(list)
+        self.expired: list[DeviceSample] = []
         for reading in metrics.readings:
             if now - (reading.device.sampled_at or 0) > FRESH_SECONDS:
                 self.expired.append(reading)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from kubectl_gputop.model.errors import NotFoundError, UsageError
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.reports import Question
-from kubectl_gputop.model.units import some
+from kubectl_gputop.model.units import join_truncated
 
 _LARGEST_FIRST: dict[str, Callable[[Job], tuple[float | None, ...]]] = {
     "gpus": lambda job: (job.requested.gpus, job.requested.shares),
@@ -60,7 +60,7 @@ def _named(jobs: Sequence[Job], name: str, question: Question) -> Job:
 
     if found:
         raise UsageError(
-            f'"{name}" fits several jobs: {some(sorted(spelled(job, job.full_name) for job in found), 10)}'
+            f'"{name}" fits several jobs: {join_truncated(sorted(spelled(job, job.full_name) for job in found), 10)}'
         )
     where = f"namespace {question.namespace}" if question.namespace else "any namespace"
     problem = f'no {kind or "job"} "{name}" in {where}.'
@@ -83,5 +83,5 @@ def only_instance(job: Job, name: str) -> Job:
         return replace(job, instances=chosen)
     names = [instance.pod.name for instance in job.instances]
     near = near_names(name, names)
-    advice = f"Did you mean {', '.join(near)}?" if near else f"It has {some(names, 5) or 'no pods'}."
+    advice = f"Did you mean {', '.join(near)}?" if near else f"It has {join_truncated(names, 5) or 'no pods'}."
     raise NotFoundError(f'job {job.name} has no instance "{name}". {advice}')

@@ -4,20 +4,22 @@ from collections.abc import Iterator
 
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Job, Status
-from kubectl_gputop.model.pods import Amount
-from kubectl_gputop.model.units import MINUTE, count, duration
-from kubectl_gputop.report.evidence import Evidence, job_finding
+from kubectl_gputop.model.pods import GpuCount
+from kubectl_gputop.model.units import MINUTE, duration, pluralize
+from kubectl_gputop.report.evidence import RuleContext, job_finding
 
 _PATIENCE_SECONDS = 10 * MINUTE
 _WAITING = (Status.PENDING, Status.PARTIAL, Status.SUSPENDED)
 
 
-def _words(amount: Amount) -> str:
-    return count(amount.gpus, "GPU") if amount.gpus else count(amount.shares, "share") if amount.shares else "GPUs"
+def _words(amount: GpuCount) -> str:
+    return (
+        pluralize(amount.gpus, "GPU") if amount.gpus else pluralize(amount.shares, "share") if amount.shares else "GPUs"
+    )
 
 
-def crash_loop(seen: Evidence) -> Iterator[Finding]:
-    for job in seen.report.jobs:
+def crash_loop(ctx: RuleContext) -> Iterator[Finding]:
+    for job in ctx.report.jobs:
         crashing = [one for one in job.instances if one.pod.crashing and not one.pod.finished]
         if crashing and job.allocated:
             pod = crashing[0].pod
@@ -35,12 +37,12 @@ def crash_loop(seen: Evidence) -> Iterator[Finding]:
             )
 
 
-def finished_holding(seen: Evidence) -> Iterator[Finding]:
-    for job in seen.report.jobs:
+def finished_holding(ctx: RuleContext) -> Iterator[Finding]:
+    for job in ctx.report.jobs:
         if not (job.finished and job.allocated):
             continue
         holding = [instance for instance in job.instances if instance.allocated]
-        elapsed = seen.now - job.finished_at if job.finished_at else None
+        elapsed = ctx.now - job.finished_at if job.finished_at else None
         if all(one.pod.terminating for one in holding) and (elapsed or 0) < _PATIENCE_SECONDS:
             continue
         pod = holding[0].pod
@@ -58,9 +60,9 @@ def finished_holding(seen: Evidence) -> Iterator[Finding]:
         )
 
 
-def waiting(seen: Evidence) -> Iterator[Finding]:
-    for job in seen.report.jobs:
-        if job.status in _WAITING and job.requested and (finding := _waiting(job, seen.now)):
+def waiting(ctx: RuleContext) -> Iterator[Finding]:
+    for job in ctx.report.jobs:
+        if job.status in _WAITING and job.requested and (finding := _waiting(job, ctx.now)):
             yield finding
 
 
@@ -70,7 +72,7 @@ def _waiting(job: Job, now: float) -> Finding | None:
     if not on_hold and waited < _PATIENCE_SECONDS:
         return None
     wanted = _words(
-        Amount(max(0, job.requested.gpus - job.allocated.gpus), max(0, job.requested.shares - job.allocated.shares))
+        GpuCount(max(0, job.requested.gpus - job.allocated.gpus), max(0, job.requested.shares - job.allocated.shares))
     )
     because = f": {job.reason}" if job.reason else "."
     if not on_hold:

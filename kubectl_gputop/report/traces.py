@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from kubectl_gputop.model.devices import FRESH_SECONDS, PodKey, Point, Trace
+from kubectl_gputop.model.devices import FRESH_SECONDS, PodKey, Point, TimeSeries
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.report.join import Join
 
@@ -13,7 +13,7 @@ FINE_STEP_SECONDS = 30
 _NEEDED_COVERAGE = 0.8
 
 
-def merged(traces: Sequence[Trace]) -> list[Point]:
+def merged(traces: Sequence[TimeSeries]) -> list[Point]:
     """One device has several series when a label changes, such as its tenant's."""
     if len(traces) == 1:
         return traces[0].points
@@ -21,7 +21,7 @@ def merged(traces: Sequence[Trace]) -> list[Point]:
     return list(dict(sorted(point for trace in traces for point in trace.points)).items())
 
 
-def by_card(traces: Iterable[Trace]) -> dict[str, list[Trace]]:
+def by_card(traces: Iterable[TimeSeries]) -> dict[str, list[TimeSeries]]:
     grouped = defaultdict(list)
     for trace in traces:
         grouped[trace.device.card].append(trace)
@@ -29,9 +29,9 @@ def by_card(traces: Iterable[Trace]) -> dict[str, list[Trace]]:
 
 
 class PodTraces:
-    def __init__(self, traces: Iterable[Trace], join: Join) -> None:
+    def __init__(self, traces: Iterable[TimeSeries], join: Join) -> None:
         self._join = join
-        self._by_pod: dict[PodKey | None, list[Trace]] = defaultdict(list)
+        self._by_pod: dict[PodKey | None, list[TimeSeries]] = defaultdict(list)
         for trace in traces:
             self._by_pod[trace.pod].append(trace)
 

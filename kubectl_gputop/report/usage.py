@@ -5,14 +5,14 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from kubectl_gputop.model.devices import Device, Quantity
+from kubectl_gputop.model.devices import Device, Metric
 from kubectl_gputop.model.jobs import Usage
-from kubectl_gputop.model.pods import Amount
+from kubectl_gputop.model.pods import GpuCount
 
 _FIELDS = {
-    Quantity.DUTY: "duty_percent",
-    Quantity.MEMORY_USED: "memory_used_bytes",
-    Quantity.MEMORY_TOTAL: "memory_total_bytes",
+    Metric.DUTY: "duty_percent",
+    Metric.MEMORY_USED: "memory_used_bytes",
+    Metric.MEMORY_TOTAL: "memory_total_bytes",
 }
 
 
@@ -52,7 +52,7 @@ def summarize(devices: Iterable[Device], silent: int = 0) -> Usage:
     )
 
 
-def silent_devices(allocated: Amount, devices: tuple[Device, ...]) -> int:
+def silent_devices(allocated: GpuCount, devices: tuple[Device, ...]) -> int:
     if any(device.shared for device in devices):
         return 0  # Several of its slots may be on one card.
     return max(0, allocated.gpus + math.ceil(allocated.shares) - len(devices))

@@ -11,7 +11,7 @@ import subprocess
 
 import pytest
 
-from kubectl_gputop.hosts.ranks import SCRIPT
+from kubectl_gputop.hosts.processes import SCRIPT
 from lab.processes import free_port, wait_for
 from lab.smi import Card, as_xml, install
 from lab.sshd import Sshd

@@ -7,9 +7,9 @@ import subprocess
 import yaml
 
 from kubectl_gputop.demo import objects
-from kubectl_gputop.discovery.wire import Bare
-from kubectl_gputop.kube import cluster
-from kubectl_gputop.kube.catalog import PODS
+from kubectl_gputop.discovery.api_types import PartialObjectMetadata
+from kubectl_gputop.kube import client
+from kubectl_gputop.kube.api_discovery import PODS
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags
 from lab.processes import wait_for
 from lab.tools import program
@@ -172,9 +172,9 @@ def test_healthy_jobs_cost_no_requests_of_their_own(plane, api, prometheus, gput
 
 def test_a_list_of_many_pages_is_whole_and_asks_for_each_page_once(plane, api, monkeypatch):
     api.create(*(pod(f"a/pod-{n}", 1) for n in range(11)))
-    monkeypatch.setattr(cluster, "PAGE_SIZE", 2)
+    monkeypatch.setattr(client, "PAGE_SIZE", 2)
     before = len(plane.requests())
-    connected = cluster.connect(ConnectionFlags(kubeconfig=str(plane.kubeconfig)), 30)
-    names = connected.list(PODS, "a", Bare, lambda one: one.metadata.name).items
+    connected = client.connect(ConnectionFlags(kubeconfig=str(plane.kubeconfig)), 30)
+    names = connected.list(PODS, "a", PartialObjectMetadata, lambda one: one.metadata.name).items
     assert names == sorted(f"pod-{n}" for n in range(11))
     assert len(plane.requests()) - before == 6

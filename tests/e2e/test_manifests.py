@@ -24,7 +24,7 @@ def training(api, prometheus):
 def test_the_roles_only_read_and_cover_every_kind(name):
     rules = [rule for made in manifest(name) for rule in made.get("rules", ())]
     granted = {(group, resource) for rule in rules for group in rule["apiGroups"] for resource in rule["resources"]}
-    assert {(row.name.group, row.name.plural) for row in KINDS.values()} <= granted
+    assert {(adapter.name.group, adapter.name.plural) for adapter in KINDS.values()} <= granted
     assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list", "watch"}
 
 

@@ -3,7 +3,7 @@ import pytest
 from kubectl_gputop.cli.main import run
 from kubectl_gputop.cli.session import Session
 from kubectl_gputop.demo.cluster import SimulatedApi
-from kubectl_gputop.kube.cluster import Cluster
+from kubectl_gputop.kube.client import KubeClient
 from tests.running import Result
 
 
@@ -24,7 +24,7 @@ def over(cli, monkeypatch):
     """The command line on a cluster of the given objects, without metrics."""
 
     def invoke(objects, line="job -A -o json", code=0):
-        cluster = Cluster(SimulatedApi(lambda: objects), "test", "default")
+        cluster = KubeClient(SimulatedApi(lambda: objects), "test", "default")
         monkeypatch.setattr(Session, "cluster", cluster)
         return cli(line, "--source=none", code=code)
 

@@ -1,9 +1,9 @@
 import msgspec
 import pytest
 
-from kubectl_gputop.metrics import promql
-from kubectl_gputop.metrics.candidates import Service, parse_service, rank
-from kubectl_gputop.metrics.dialects import DIALECTS
+from kubectl_gputop.metrics.exporters import EXPORTERS
+from kubectl_gputop.metrics.prometheus import promql
+from kubectl_gputop.metrics.prometheus.candidates import Service, parse_service, rank
 from kubectl_gputop.model.errors import UsageError
 
 
@@ -58,4 +58,4 @@ def test_a_selector_is_matchers_and_nothing_else():
 
 
 def test_the_query_that_looks_for_every_dialect_fits_a_url():
-    assert len(promql.presence(range(len(DIALECTS)), ('cluster="production-east"',))) < promql.MAX_QUERY_LENGTH
+    assert len(promql.presence(range(len(EXPORTERS)), ('cluster="production-east"',))) < promql.MAX_QUERY_LENGTH

@@ -9,9 +9,9 @@ from kubectl_gputop.collect.inventory import Inventory
 from kubectl_gputop.demo import objects
 from kubectl_gputop.demo.cluster import SimulatedApi
 from kubectl_gputop.discovery.resources import GpuResources
-from kubectl_gputop.kube.cluster import Cluster
+from kubectl_gputop.kube.client import KubeClient
 from kubectl_gputop.metrics.series import Series, to_readings
-from kubectl_gputop.model.devices import Metrics, Quantity
+from kubectl_gputop.model.devices import Metric, Metrics
 from kubectl_gputop.model.reports import Question
 from kubectl_gputop.report.answer import answer
 from kubectl_gputop.report.join import Join
@@ -51,7 +51,7 @@ def clusters(draw):
 
 def report(made, found=(), now=None):
     now = now or ago(0)
-    world = Inventory(Cluster(SimulatedApi(lambda: made), "", ""), QUESTION, GpuResources()).world()
+    world = Inventory(KubeClient(SimulatedApi(lambda: made), "", ""), QUESTION, GpuResources()).world()
     samples = Samples(Metrics("test", readings=tuple(to_readings(found)[0])), now)
     return answer(QUESTION, world.jobs, Join(samples, world.nodes, world.pods), (), "", now)
 
@@ -76,9 +76,7 @@ def test_duplicating_or_reordering_series_changes_nothing(made, random):
     for index, one in enumerate(gpu_pods(made) * 2):
         holder = f"{one['metadata']['namespace']}/{one['metadata']['name']}"
         labels = labels_of(holder, random.randint(0, index), one["spec"].get("nodeName", "n0"))
-        values = {
-            quantity: random.randint(0, 100) for quantity in (Quantity.DUTY, Quantity.MEMORY_USED, Quantity.POWER)
-        }
+        values = {quantity: random.randint(0, 100) for quantity in (Metric.DUTY, Metric.MEMORY_USED, Metric.POWER)}
         found.append((labels, now - random.choice([5, 20, 200]), values))
 
     def series(labels, sampled_at, values, **more):

@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kubectl_gputop.hosts.ranks import describe
+from kubectl_gputop.hosts.processes import describe
 from kubectl_gputop.hosts.saved import latest, read_captures
-from kubectl_gputop.hosts.values import UnreadableError
 from kubectl_gputop.model.devices import Process
+from kubectl_gputop.nvidia_smi.values import UnreadableError
 from lab.smi import Card, as_csv, as_table, as_xml
 from tests.support import MIB, conformance_data, pick
 

@@ -16,19 +16,19 @@ from kubectl_gputop.collect.live import Live
 from kubectl_gputop.demo.cluster import demo_cluster
 from kubectl_gputop.demo.metrics import DemoSource
 from kubectl_gputop.discovery.resources import GpuResources
-from kubectl_gputop.model.errors import Notice
-from kubectl_gputop.model.findings import Criteria
-from kubectl_gputop.model.jobs import Departure
+from kubectl_gputop.model.errors import ReportWarning
+from kubectl_gputop.model.findings import RuleOptions
+from kubectl_gputop.model.jobs import RemovedJob
 from kubectl_gputop.model.reports import Question
 from kubectl_gputop.render import views
-from kubectl_gputop.render.board import Board
-from kubectl_gputop.render.pages import JobPage, JobsPage, NodesPage
-from kubectl_gputop.render.screen import Top
-from kubectl_gputop.render.spans import plain
+from kubectl_gputop.tui.app import Top
+from kubectl_gputop.tui.pages import JobPage, JobsPage, NodesPage
+from kubectl_gputop.tui.spans import plain
+from kubectl_gputop.tui.state import ScreenState
 
 
 def demo():
-    question = Question(criteria=Criteria(), hardware=True)
+    question = Question(criteria=RuleOptions(), hardware=True)
     return Live(Collector(Inventory(demo_cluster(), question, GpuResources(())), DemoSource()))
 
 
@@ -62,7 +62,7 @@ def drive(board, script, frames=None):
 
 
 def test_keys_work_while_the_network_hangs(report):
-    board = Board(report, [JobsPage()])
+    board = ScreenState(report, [JobsPage()])
 
     async def script(app, pilot):
         assert "126 GPUs allocated, 142 requested" in shown(app) and "probably hung" in shown(app)
@@ -103,18 +103,18 @@ def test_an_opened_job_gets_its_plots(report):
             await pilot.pause(0.1)
         assert "DUTY 30m" in shown(app)
 
-    drive(Board(live.frame(), [JobsPage()]), script, live.frame)
+    drive(ScreenState(live.frame(), [JobsPage()]), script, live.frame)
 
 
 def test_the_cursor_stays_on_its_job_when_rows_move(report):
-    board = Board(report, [JobsPage()])
+    board = ScreenState(report, [JobsPage()])
     board.press("down")
     board.report = replace(report, jobs=report.jobs[::-1])
     assert cursor(board)[1] == "whisper"
 
 
 def test_unknown_duty_sorts_last_both_ways(report):
-    board = Board(report, [JobsPage()])
+    board = ScreenState(report, [JobsPage()])
     board.page.sort_header = "DUTY"
     for key in ("r", "r"):
         board.press(key)
@@ -123,9 +123,9 @@ def test_unknown_duty_sorts_last_both_ways(report):
 
 
 def test_an_instance_opens_directly_and_a_device_leads_to_its_job(report):
-    board = Board(report, first_pages(views.JOB_DETAIL, report, "llama-worker-5"))
+    board = ScreenState(report, first_pages(views.JOB_DETAIL, report, "llama-worker-5"))
     assert "llama-worker-5: Running on gpu-07" in text_of(board)
-    board = Board(report, [NodesPage()])
+    board = ScreenState(report, [NodesPage()])
     board.press("enter")
     board.press("enter")
     assert "nodes > gpu-01 > llama" in text_of(board)
@@ -137,17 +137,19 @@ def test_one_cold_gpu_among_512_shows_at_80x24(report):
     many = [replace(cold if n == 45 else warm, rank=n, pod=replace(warm.pod, name=f"w-{n}")) for n in range(64)]
     job = replace(llama, instances=tuple(many))
     grid = [
-        line for line in text_of(Board(replace(report, jobs=(job,)), [JobPage(job)])).splitlines() if line[:3] == "   "
+        line
+        for line in text_of(ScreenState(replace(report, jobs=(job,)), [JobPage(job)])).splitlines()
+        if line[:3] == "   "
     ]
     marks = "".join(grid[:-1])
     assert (marks.count("■"), marks.count("▁")) == (511, 1)
 
 
 def test_a_deleted_job_and_stale_data_say_so(report):
-    listing, opened = Board(report, [JobsPage()]), Board(report, [JobPage(report.jobs[0])])
-    notice = Notice("stale", "no route to [bold]host\x1b[2J", stale=True)
-    departure = Departure(report.jobs[0], report.now, deleted=True)
-    listing.report = opened.report = replace(report, jobs=report.jobs[1:], departed=(departure,), notices=(notice,))
+    listing, opened = ScreenState(report, [JobsPage()]), ScreenState(report, [JobPage(report.jobs[0])])
+    warning = ReportWarning("stale", "no route to [bold]host\x1b[2J", stale=True)
+    departure = RemovedJob(report.jobs[0], report.now, deleted=True)
+    listing.report = opened.report = replace(report, jobs=report.jobs[1:], departed=(departure,), warnings=(warning,))
     assert "Deleted" in text_of(listing) and "STALE" in text_of(listing)
     assert r"no route to [bold]host\x1b[2J" in text_of(listing)
     assert "nlp/llama was deleted" in text_of(opened) and "100%" not in text_of(opened)
@@ -159,7 +161,7 @@ KEYS = st.sampled_from(["up", "down", "end", "pagedown", "enter", "escape", "s",
 @settings(max_examples=60)
 @given(st.lists(KEYS, max_size=15), st.integers(1, 220), st.integers(1, 60), st.booleans())
 def test_any_keys_at_any_size_fill_the_screen(report, keys, width, height, nodes):
-    board = Board(report, [NodesPage() if nodes else JobsPage()])
+    board = ScreenState(report, [NodesPage() if nodes else JobsPage()])
     board.size = width, height
     for key in keys:
         board.press(key, key if len(key) == 1 else None)

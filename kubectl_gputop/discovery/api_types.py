@@ -1,0 +1,117 @@
+"""The fields that we read from Kubernetes objects. The decoder skips all others unparsed."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct, field
+
+from kubectl_gputop.model.pods import OwnerRef
+
+Json = dict[str, Any]
+Quantities = dict[str, str | int | float]
+_NOTHING_IGNORED: frozenset[str] = frozenset()
+
+
+class ApiStruct(Struct, rename="camel", gc=False, frozen=True):
+    pass
+
+
+class Annotations(ApiStruct, frozen=True):
+    ignore: str = field(default="", name="gputop/ignore")
+    gpu_fraction: str | float = field(default="", name="gpu-fraction")
+    gpu_memory: str | float = field(default="", name="gpu-memory")
+    fraction_devices: str | int = field(default="1", name="gpu-fraction-num-devices")
+    completion_index: str = field(default="", name="batch.kubernetes.io/job-completion-index")
+    stopped: str | None = field(default=None, name="kubeflow-resource-stopped")
+    hami_devices: str | None = field(default=None, name="hami.io/node-nvidia-register")
+
+
+class OwnerReference(ApiStruct, frozen=True):
+    kind: str
+    name: str
+    api_version: str = ""
+    uid: str = ""
+    controller: bool | None = None
+
+
+class ObjectMeta(ApiStruct, frozen=True):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    labels: dict[str, str] | None = None
+    annotations: Annotations = Annotations()
+    owner_references: tuple[OwnerReference, ...] = ()
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+
+    def controller(self) -> OwnerRef | None:
+        for owner in self.owner_references:
+            if owner.controller:
+                return OwnerRef(owner.api_version.rpartition("/")[0], owner.kind, owner.name, owner.uid)
+        return None
+
+    def ignored(self) -> frozenset[str]:
+        listed = self.annotations.ignore
+        return frozenset(listed.replace(",", " ").split()) if listed else _NOTHING_IGNORED
+
+
+class Condition(ApiStruct, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str | None = None
+    message: str | None = None
+    last_transition_time: datetime | None = None
+
+
+class Resources(ApiStruct, frozen=True):
+    limits: Quantities | None = None
+    requests: Quantities | None = None
+
+
+class Port(ApiStruct, frozen=True):
+    container_port: int = 0
+    name: str = ""
+
+
+class Container(ApiStruct, frozen=True):
+    name: str = ""
+    resources: Resources | None = None
+    restart_policy: str | None = None
+    ports: tuple[Port, ...] | None = None
+
+
+class PodClaim(ApiStruct, frozen=True):
+    name: str = ""
+    resource_claim_name: str | None = None
+    resource_claim_template_name: str | None = None
+
+
+class PodSpec(ApiStruct, frozen=True):
+    containers: tuple[Container, ...] | None = None
+    init_containers: tuple[Container, ...] | None = None
+    resource_claims: tuple[PodClaim, ...] | None = None
+    node_name: str | None = None
+
+
+class Unstructured(ApiStruct, frozen=True):
+    """An object whose spec and status a row of the kinds table interprets."""
+
+    metadata: ObjectMeta = ObjectMeta()
+    spec: Json = {}
+    status: Json | None = None
+
+
+class PartialObjectMetadata(ApiStruct, frozen=True):
+    metadata: ObjectMeta
+
+
+def seconds(moment: datetime | None) -> float | None:
+    return moment.timestamp() if moment else None
+
+
+def dig(value: Any, *path: str, default: Any = None) -> Any:
+    for key in path:
+        if not isinstance(value, dict):
+            return default
+        value = value.get(key)
+    return default if value is None else value

@@ -1,0 +1,224 @@
+"""What each kind's spec asks for: so many pods of this template in this role."""
+
+import copy
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kubectl_gputop.discovery.api_types import Json, Unstructured, dig
+from kubectl_gputop.model.pods import UNKNOWN, GpuRequest
+
+GpuRequestFn = Callable[[Json | None], GpuRequest]
+
+
+class PodSet(Struct, frozen=True, gc=False):
+    role: str
+    count: int
+    gpu_request: GpuRequest
+    counted: bool = True
+    """False for a stage that never runs together with a larger one."""
+    replica_size: int = 1
+
+
+PodSetsFn = Callable[[Unstructured, GpuRequestFn], Sequence[PodSet] | None]
+
+
+def _count(holder: Json | None, key: str, default: int) -> int:
+    return max(0, int(dig(holder, key, default=default)))
+
+
+def _template(resources: Json | None) -> Json:
+    return {"spec": {"containers": [{"resources": resources}]}}
+
+
+def replicas(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+    return [PodSet("", _count(job.spec, "replicas", 1), gpu_request_of(job.spec.get("template")))]
+
+
+def notebook(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+    return [PodSet("", int(job.metadata.annotations.stopped is None), gpu_request_of(job.spec.get("template")))]
+
+
+def replica_specs(key: str, default_workers: int = 1) -> PodSetsFn:
+    def groups(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+        return [
+            PodSet(
+                role.lower(),
+                _count(spec, "replicas", default_workers if role.lower() == "worker" else 1),
+                gpu_request_of(dig(spec, "template")),
+            )
+            for role, spec in dig(job.spec, key, default={}).items()
+        ]
+
+    return groups
+
+
+def mpi_job(job: Unstructured, gpu_request_of: GpuRequestFn) -> Sequence[PodSet] | None:
+    spec = job.spec
+    if "mpiReplicaSpecs" in spec:
+        return replica_specs("mpiReplicaSpecs", default_workers=0)(job, gpu_request_of)
+    if spec.get("gpus") or spec.get("processingUnits"):  # v1alpha1 may give a total instead.
+        gpus = spec.get("gpus") or spec["processingUnits"]
+        size = min(gpus, spec.get("gpusPerNode") or spec.get("processingUnitsPerNode") or 8)
+        resource = spec.get("processingResourceType") or "nvidia.com/gpu"
+        return [PodSet("worker", gpus // size, gpu_request_of(_template({"limits": {resource: size}})))]
+    return [PodSet("worker", _count(spec, "replicas", 1), gpu_request_of(spec.get("template")))]
+
+
+def _parallel_pods(spec: Json) -> int:
+    parallelism = _count(spec, "parallelism", 1)
+    return min(parallelism, _count(spec, "completions", parallelism))
+
+
+def batch_job(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+    spec, status = job.spec, job.status or {}
+    pods, succeeded = _parallel_pods(spec), _count(status, "succeeded", 0)
+    conditions = {one.get("type") for one in status.get("conditions") or () if one.get("status") == "True"}
+    if not conditions & {"Complete", "Failed"}:
+        if spec.get("completions") is not None:
+            spans = [span.split("-") for span in (status.get("failedIndexes") or "").split(",") if span]
+            given_up = sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
+            pods = max(0, min(pods, spec["completions"] - succeeded - given_up))
+        elif succeeded:  # A work queue starts no more pods once one has succeeded.
+            pods = _count(status, "active", 0)
+    return [PodSet("", pods, gpu_request_of(spec.get("template")))]
+
+
+def job_set(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+    replicated = job.spec.get("replicatedJobs") or ()
+    groups = []
+    for entry in replicated:
+        spec = dig(entry, "template", "spec", default={})
+        size = _parallel_pods(spec)
+        pods = _count(entry, "replicas", 1) * size
+        groups.append(PodSet(entry["name"], pods, gpu_request_of(spec.get("template")), replica_size=size))
+    peak = _heaviest_stage([group for group in groups if group.gpu_request], _finished_before(replicated))
+    return [replace(group, counted=group in peak) for group in groups]
+
+
+def _finished_before(replicated: Sequence[Json]) -> dict[str, set[str]]:
+    """For each replicated job, those that must have completed before it starts."""
+    before: dict[str, set[str]] = {}
+    for entry in replicated:
+        before[entry["name"]] = set()
+        for need in entry.get("dependsOn") or ():
+            before[entry["name"]] |= before.get(need["name"], set())
+            if need.get("status") == "Complete":
+                before[entry["name"]].add(need["name"])
+    return before
+
+
+def _heaviest_stage(groups: list[PodSet], before: dict[str, set[str]]) -> list[PodSet]:
+    if not groups:
+        return []
+    first, *rest = groups
+    alongside = [group for group in rest if first.role not in before[group.role]]
+    options = [[first, *_heaviest_stage(alongside, before)]]
+    if len(alongside) < len(rest):
+        options.append(_heaviest_stage(rest, before))
+
+    def weight(stage: list[PodSet]) -> float:
+        return sum(
+            g.count * (g.gpu_request.amount.gpus + g.gpu_request.amount.shares + len(g.gpu_request.claims))
+            for g in stage
+        )
+
+    return max(options, key=weight)
+
+
+def train_job(job: Unstructured, gpu_request_of: GpuRequestFn, runtime: Json | None = None) -> list[PodSet]:
+    """The JobSet that the controller would make. Without the runtime, only the job's overrides are known."""
+    trainer = job.spec.get("trainer") or {}
+    nodes, override = trainer.get("numNodes"), trainer.get("resourcesPerNode")
+    if runtime is None:
+        gpu_request = gpu_request_of(_template(override))
+        return [PodSet("node", nodes or 1, gpu_request if gpu_request and nodes else GpuRequest(UNKNOWN))]
+    nodes = nodes or dig(runtime, "mlPolicy", "numNodes", default=1)
+    mpi = dig(runtime, "mlPolicy", "mpi")
+    launcher_works = dig(mpi, "runLauncherAsNode", default=False)
+    spec = copy.deepcopy(dig(runtime, "template", "spec", default={}))
+    for entry in spec.get("replicatedJobs") or ():
+        step = dig(entry, "template", "metadata", "labels", "trainer.kubeflow.org/trainjob-ancestor-step")
+        launcher = mpi is not None and entry["name"] == "launcher"
+        if (step != "trainer" and entry["name"] != "node") or (launcher and not launcher_works):
+            continue
+        pods = 1 if launcher else max(nodes - 1, 1) if launcher_works else nodes
+        job_spec = entry["template"]["spec"]
+        job_spec.update(parallelism=pods, completions=pods)
+        for container in dig(job_spec, "template", "spec", "containers", default=()):
+            if override and container.get("name") == "node":
+                container["resources"] = _merged_resources(container.get("resources") or {}, override)
+    return job_set(Unstructured(spec=spec), gpu_request_of)
+
+
+def _merged_resources(base: Json, override: Json) -> Json:
+    merged: Json = {}
+    for source in (base, override):
+        merged |= {**(source.get("requests") or {}), **(source.get("limits") or {})}
+    return {"limits": merged}
+
+
+def volcano_job(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+    return [
+        PodSet(
+            task.get("name") or f"default{position}",
+            _count(task, "replicas", 0),
+            gpu_request_of(task.get("template")),
+        )
+        for position, task in enumerate(job.spec.get("tasks") or ())
+    ]
+
+
+def ray_cluster(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+    spec = job.spec.get("rayClusterSpec") or job.spec.get("rayClusterConfig") or job.spec
+    groups = [PodSet("head", 1, gpu_request_of(dig(spec, "headGroupSpec", "template")))]
+    for group in spec.get("workerGroupSpecs") or ():
+        wanted = max(_count(group, "replicas", 0), _count(group, "minReplicas", 0))
+        wanted = 0 if group.get("suspend") else min(wanted, _count(group, "maxReplicas", wanted))
+        hosts = _count(group, "numOfHosts", 1) or 1
+        groups.append(PodSet(group.get("groupName", "worker"), wanted * hosts, gpu_request_of(group.get("template"))))
+    return groups
+
+
+def leader_worker_set(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+    templates, sets = job.spec.get("leaderWorkerTemplate") or {}, _count(job.spec, "replicas", 1)
+    worker = templates.get("workerTemplate")
+    return [
+        PodSet("leader", sets, gpu_request_of(templates.get("leaderTemplate") or worker)),
+        PodSet("worker", sets * max(0, _count(templates, "size", 1) - 1), gpu_request_of(worker)),
+    ]
+
+
+def spark_application(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+    spec = job.spec
+    settings = spec.get("sparkConf") or {}
+
+    def gpu_request(role: str) -> GpuRequest:
+        vendor, amount = (settings.get(f"spark.{role}.resource.gpu.{key}") for key in ("vendor", "amount"))
+        gpu = dig(spec, role, "gpu") or {"name": f"{vendor}/gpu", "quantity": amount or 0}
+        return gpu_request_of(_template({"limits": {gpu["name"]: gpu["quantity"]}})) or gpu_request_of(
+            dig(spec, role, "template")
+        )
+
+    executors = dig(spec, "executor", "instances", default=settings.get("spark.executor.instances"))
+    if dig(spec, "dynamicAllocation", "enabled") or settings.get("spark.dynamicAllocation.enabled") == "true":
+        states = dig(job.status, "executorState", default={}).values()
+        floor = max(_count(spec.get("dynamicAllocation"), key, 0) for key in ("initialExecutors", "minExecutors"))
+        live = sum(state in ("PENDING", "RUNNING") for state in states)
+        executors = live if states else max(floor, int(executors or 0))
+    count = 1 if executors is None else int(executors)
+    return [PodSet("driver", 1, gpu_request("driver")), PodSet("executor", count, gpu_request("executor"))]
+
+
+def declared_pod_sets(component: Json, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+    """An AppWrapper component of a kind that we do not know, by the paths that it declares."""
+    groups = []
+    for pod_set in component.get("podSets") or ():
+        template: Any = component
+        for key in re.findall(r"[^.\[\]]+", pod_set["path"]):
+            template = template[int(key) if isinstance(template, list) else key]
+        groups.append(PodSet("", _count(pod_set, "replicas", 1), gpu_request_of(template)))
+    return groups

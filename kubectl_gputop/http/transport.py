@@ -1,0 +1,290 @@
+"""HTTP with a limit on everything: time, size and retries. Redirects are never followed."""
+
+import contextlib
+import logging
+import re
+import socket
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from email.utils import parsedate_to_datetime
+from http.client import HTTPException
+from typing import Any, Protocol, cast
+from urllib.parse import urlencode, urlsplit
+
+import msgspec
+import urllib3
+
+from kubectl_gputop import __version__
+from kubectl_gputop.http.credentials import Credential, Credentials
+from kubectl_gputop.http.endpoint import Endpoint, open_pool, without_secrets
+from kubectl_gputop.model.errors import GputopError, HttpError, TimedOutError
+from kubectl_gputop.model.units import MIB
+from kubectl_gputop.threads import spawn
+
+MAX_REPLY_BYTES = 256 * MIB
+MAX_EVENT_BYTES = 16 * MIB
+_RETRY_PAUSES = (0.1, 0.4)
+_RETRY_STATUSES = (429, 500, 502, 503, 504)
+NETWORK_ERRORS = (urllib3.exceptions.HTTPError, HTTPException, OSError, zlib.error)
+# The Date header has whole seconds and arrives late, so smaller differences are noise.
+_SKEW_NOISE_SECONDS = 10
+
+log = logging.getLogger(__name__)
+Pairs = Mapping[str, str]
+Peek = Callable[[bytes], None]
+"""Gets the beginning of a successful reply while the rest is still on its way."""
+_PEEK_BYTES = 4096
+
+
+class Transport(Protocol):
+    address: str
+    timeout: float
+
+    def now(self) -> float:
+        """The time by the server's clock."""
+
+    def request(
+        self,
+        path: str,
+        params: Pairs | None = None,
+        headers: Pairs | None = None,
+        *,
+        body: bytes | None = None,
+        timeout: float | None = None,
+        max_bytes: int = MAX_REPLY_BYTES,
+        peek: Peek | None = None,
+    ) -> bytes:
+        """The body of a 2xx reply to a GET, or to a POST if there is a body to send."""
+
+    def lines(self, path: str, params: Pairs, headers: Pairs, silence_seconds: float) -> Iterator[bytes]:
+        """The lines of a stream. An empty one comes first, as soon as the server has accepted."""
+
+
+class _BrokenConnectionError(GputopError):
+    pass
+
+
+class HttpTransport:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        credentials: Credentials,
+        timeout: float,
+        headers: tuple[tuple[str, str], ...] = (),
+    ) -> None:
+        self.endpoint = endpoint
+        self.credentials = credentials
+        self.headers = (("User-Agent", f"kubectl-gputop/{__version__}"), *headers)
+        self.address = endpoint.shown.rstrip("/")
+        self.timeout = timeout
+        self._skew = 0.0
+        self._lock = threading.Lock()
+        self._pool: tuple[bytes | None, urllib3.HTTPConnectionPool] | None = None
+
+    def now(self) -> float:
+        return time.time() + self._skew
+
+    def request(
+        self,
+        path: str,
+        params: Pairs | None = None,
+        headers: Pairs | None = None,
+        *,
+        body: bytes | None = None,
+        timeout: float | None = None,
+        max_bytes: int = MAX_REPLY_BYTES,
+        peek: Peek | None = None,
+    ) -> bytes:
+        target = f"{path}?{urlencode(params)}" if params else path
+        sent = {**({"Accept-Encoding": "gzip"} if self.endpoint.compress else {}), **(headers or {})}
+        credential = self.credentials.current()
+        limit = timeout or self.timeout
+        deadline = time.monotonic() + limit
+        pauses, renewed = iter(_RETRY_PAUSES), False
+        while True:
+            failure: GputopError
+            asked_pause = 0.0
+            try:
+                reply, content = self._exchange(target, sent, body, credential, deadline, max_bytes, peek)
+            except TimeoutError:
+                raise self.timed_out(limit) from None
+            except _BrokenConnectionError as error:
+                failure = error
+            else:
+                if 200 <= reply.status < 300:
+                    return content
+                failure = self._refusal(reply, content)
+                if reply.status == 401 and not renewed and self.credentials.renew(credential):
+                    credential, renewed = self.credentials.current(), True
+                    continue
+                if reply.status not in _RETRY_STATUSES:
+                    raise failure
+                retry_after = reply.headers.get("Retry-After", "")
+                asked_pause = float(retry_after) if retry_after.isdecimal() else 0
+            pause = next(pauses, None)
+            if pause is None or time.monotonic() + max(pause, asked_pause) >= deadline:
+                raise failure
+            time.sleep(max(pause, asked_pause))
+
+    def _exchange(
+        self,
+        target: str,
+        headers: Pairs,
+        body: bytes | None,
+        credential: Credential,
+        deadline: float,
+        limit: int,
+        peek: Peek | None,
+    ) -> tuple[urllib3.BaseHTTPResponse, bytes]:
+        """One try. It runs on its own thread, as socket timeouts bound neither DNS nor a slow drip."""
+        started = time.monotonic()
+        opened: list[urllib3.BaseHTTPResponse] = []
+
+        def talk() -> bytes:
+            # A second more, so that the deadline below is what reports a stall.
+            reply = self._open(target, headers, body, credential, max(0, deadline - started) + 1)
+            opened.append(reply)
+            return self._read(reply, limit, deadline, peek if reply.status == 200 else None)
+
+        try:
+            content = spawn(talk).result(deadline - started)
+        except TimeoutError:
+            for reply in opened:
+                with contextlib.suppress(OSError, ValueError, RuntimeError):
+                    reply.shutdown()
+            raise
+        except NETWORK_ERRORS as error:
+            raise self.network_failure(error) from error
+        shown = target if log.isEnabledFor(logging.DEBUG) else target.partition("?")[0]
+        log.info("%s %s, %d bytes in %.3fs", shown, opened[0].status, len(content), time.monotonic() - started)
+        return opened[0], content
+
+    def _pool_for(self, credential: Credential) -> urllib3.HTTPConnectionPool:
+        with self._lock:
+            if self._pool is None or self._pool[0] != credential.certificate_pem:
+                self._pool = credential.certificate_pem, open_pool(self.endpoint, credential.certificate_pem)
+            return self._pool[1]
+
+    def open_socket(self, credential: Credential) -> socket.socket:
+        """A connection for another protocol. urllib3 has no public way to lend one."""
+        pool = self._pool_for(credential)
+        connection: Any = pool._new_conn()
+        connection.timeout = self.timeout
+        if pool.proxy and self.address.startswith("https:"):
+            pool._prepare_proxy(connection)
+        else:
+            connection.connect()
+        return cast(socket.socket, connection.sock)
+
+    def _open(
+        self, target: str, headers: Pairs, body: bytes | None, credential: Credential, timeout: float
+    ) -> urllib3.BaseHTTPResponse:
+        pool = self._pool_for(credential)
+        sent = urllib3.HTTPHeaderDict(self.headers)
+        sent.update(headers)
+        if credential.authorization:
+            sent["Authorization"] = credential.authorization
+        plain_proxy = pool.proxy is not None and self.address.startswith("http:")
+        reply = pool.urlopen(
+            "GET" if body is None else "POST",
+            (self.address if plain_proxy else urlsplit(self.address).path) + target,
+            body=body,
+            headers=sent,
+            timeout=timeout,
+            retries=False,
+            redirect=False,
+            assert_same_host=False,
+            preload_content=False,
+            decode_content=False,
+        )
+        with contextlib.suppress(ValueError, OverflowError):
+            skew = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp() + 0.5 - time.time()
+            self._skew = skew if abs(skew) > _SKEW_NOISE_SECONDS else 0
+        return reply
+
+    def _read(self, reply: urllib3.BaseHTTPResponse, limit: int, deadline: float, peek: Peek | None) -> bytes:
+        zipped = reply.headers.get("Content-Encoding") == "gzip"
+        packed = bytearray(reply.read(_PEEK_BYTES, decode_content=False))
+        if peek:
+            peek(zlib.decompressobj(wbits=31).decompress(packed, _PEEK_BYTES) if zipped else bytes(packed))
+        while len(packed) <= limit and (chunk := reply.read(MIB, decode_content=False)):
+            packed += chunk
+            if time.monotonic() > deadline:
+                reply.close()
+                raise TimeoutError
+        if len(packed) <= limit and zipped:
+            inflater = zlib.decompressobj(wbits=31)
+            content = inflater.decompress(packed, limit + 1)
+            if len(content) <= limit and not inflater.eof:
+                raise zlib.error("the reply was cut short")
+        else:
+            content = bytes(packed) if len(packed) <= limit else b""
+        if max(len(packed), len(content)) > limit:
+            reply.close()
+            raise GputopError(f"{self.address} sent a reply of more than {limit // MIB} MiB, which is the limit")
+        return content
+
+    def lines(self, path: str, params: Pairs, headers: Pairs, silence_seconds: float) -> Iterator[bytes]:
+        credential = self.credentials.current()
+        try:
+            reply = self._open(f"{path}?{urlencode(params)}", headers, None, credential, silence_seconds)
+            with contextlib.closing(reply):
+                if reply.status != 200:
+                    if reply.status == 401:
+                        self.credentials.renew(credential)
+                    raise self._refusal(reply, reply.read(MIB))
+                yield b""
+                unfinished = b""
+                while chunk := reply.read1(MIB):
+                    *whole, unfinished = (unfinished + chunk).split(b"\n")
+                    yield from whole
+                    if len(unfinished) > MAX_EVENT_BYTES:
+                        raise GputopError(f"{self.address} sent an event of more than {MAX_EVENT_BYTES // MIB} MiB")
+        except NETWORK_ERRORS as error:
+            raise self.network_failure(error) from error
+
+    def timed_out(self, limit: float) -> GputopError:
+        return TimedOutError(
+            f"{self.address} did not answer in {limit:g}s. Check the network, or raise --request-timeout."
+        )
+
+    def network_failure(self, error: Exception) -> GputopError:
+        cause: BaseException = error
+        while deeper := cause.__cause__ or next((a for a in cause.args if isinstance(a, Exception)), None):
+            cause = deeper
+        if mismatch := getattr(cause, "verify_message", None):
+            return GputopError(
+                f"the certificate of {self.address} is not trusted: {mismatch}. "
+                "Check the certificate authority and server name that are configured for it."
+            )
+        said = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
+        if isinstance(error, urllib3.exceptions.ProtocolError | HTTPException | zlib.error | ConnectionError):
+            return _BrokenConnectionError(f"the connection to {self.address} broke: {said}. Try again.")
+        via = f" through the proxy {without_secrets(self.endpoint.proxy)}" if self.endpoint.proxy else ""
+        return GputopError(f"cannot reach {self.address}{via}: {said}. Check the address and the network.")
+
+    def _refusal(self, reply: urllib3.BaseHTTPResponse, content: bytes) -> HttpError:
+        if 300 <= reply.status < 400:
+            elsewhere = re.sub(r"//[^/]*@|[?#].*", "", reply.headers.get("Location", "another address"))
+            said = f"a redirect to {elsewhere}, which is not followed. Is a login page in the way?"
+        else:
+            said = explanation(content) or reply.reason or ""
+        return HttpError(reply.status, f"{self.address} answered {reply.status}: {said}")
+
+
+def explanation(content: bytes) -> str:
+    """The message in an error reply of Kubernetes or Prometheus."""
+    try:
+        document = msgspec.json.decode(content)
+        said = str(document.get("message") or document.get("error") or "")
+    except (msgspec.DecodeError, UnicodeDecodeError, AttributeError):
+        said = "" if content.lstrip().startswith(b"<") else content[:300].decode(errors="replace")
+    return " ".join(said.split())[:400]
+
+
+def unexpected_reply(address: str, content: bytes, expected: str) -> GputopError:
+    if content.lstrip()[:1] == b"<":
+        return GputopError(f"{address} sent an HTML page instead of {expected}. Is a login page in the way?")
+    return GputopError(f"{address} sent something that is not {expected}. Check the address.")

@@ -1,0 +1,135 @@
+"""Which kinds a server serves, from API discovery, which every user may read."""
+
+import threading
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Struct
+
+from kubectl_gputop.http.transport import Transport, unexpected_reply
+from kubectl_gputop.model.errors import HttpError
+from kubectl_gputop.model.jobs import GroupKind
+
+_AGGREGATED = ",".join(
+    [
+        *(f"application/json;g=apidiscovery.k8s.io;v={v};as=APIGroupDiscoveryList" for v in ("v2", "v2beta1")),
+        "application/json",
+    ]
+)
+
+
+def segment(name: str) -> str:
+    """A name as one segment of a URL path."""
+    return quote(name, safe=":") if name.strip(".") else name.replace(".", "%252E")
+
+
+class Resource(Struct, frozen=True):
+    name: GroupKind
+    version: str = "v1"
+    namespaced: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.name.plural}.{self.name.group}".rstrip(".")
+
+    def path(self, namespace: str | None) -> str:
+        root = f"/apis/{segment(self.name.group)}" if self.name.group else "/api"
+        scope = f"/namespaces/{segment(namespace)}" if namespace and self.namespaced else ""
+        return f"{root}/{segment(self.version)}{scope}/{segment(self.name.plural)}"
+
+
+PODS = Resource(GroupKind("", "Pod", "pods", ("po",)))
+NODES = Resource(GroupKind("", "Node", "nodes", ("no",)), namespaced=False)
+SERVICES = Resource(GroupKind("", "Service", "services", ("svc",)))
+NAMESPACES = Resource(GroupKind("", "Namespace", "namespaces", ("ns",)), namespaced=False)
+
+
+class _Named(Struct):
+    name: str = ""
+    kind: str = ""
+
+
+class _Entry(Struct, rename="camel"):
+    """A resource in either format: aggregated (`resource`, `scope`), or that of servers before 1.27."""
+
+    resource: str = ""
+    response_kind: _Named | None = None
+    scope: str = ""
+    name: str = ""
+    kind: str = ""
+    namespaced: bool = False
+    short_names: list[str] | None = None
+
+
+class _Version(Struct):
+    version: str = ""
+    resources: list[_Entry] | None = None
+
+
+class _Group(Struct):
+    versions: list[_Version] = []
+    name: str = ""
+    metadata: _Named | None = None
+
+
+class _Groups(Struct):
+    kind: str
+    items: list[_Group] = []
+    groups: list[_Group] = []
+
+
+class ApiDiscovery:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._lock = threading.Lock()
+        content = transport.request("/apis", headers={"Accept": _AGGREGATED})
+        try:
+            found = msgspec.json.decode(content, type=_Groups)
+        except msgspec.DecodeError:
+            raise unexpected_reply(transport.address, content, "a list of Kubernetes APIs") from None
+        self._aggregated = bool(found.items)
+        self._versions = {
+            group.metadata.name if group.metadata else group.name: group.versions
+            for group in found.items or found.groups
+        }
+
+    def has_group(self, group: str) -> bool:
+        return group in self._versions
+
+    def find(self, group: str, kind: str) -> Resource | None:
+        """The kind in the most preferred version that serves it."""
+        return next((found for found in self._resources(group) if found.name.kind == kind), None)
+
+    def knows(self, spelling: str) -> bool:
+        groups = self._versions if self._aggregated else ()
+        return any(found.name.matches(spelling) for group in groups for found in self._resources(group))
+
+    def _resources(self, group: str) -> list[Resource]:
+        return [
+            Resource(
+                GroupKind(
+                    group,
+                    entry.response_kind.kind if entry.response_kind else entry.kind,
+                    entry.resource or entry.name,
+                    tuple(entry.short_names or ()),
+                ),
+                version.version,
+                entry.namespaced or entry.scope == "Namespaced",
+            )
+            for version in self._versions.get(group, ())
+            for entry in self._entries(group, version)
+            if "/" not in entry.name
+        ]
+
+    def _entries(self, group: str, version: _Version) -> list[_Entry]:
+        with self._lock:
+            if version.resources is None and not self._aggregated:
+                try:
+                    content = self._transport.request(f"/apis/{segment(group)}/{segment(version.version)}")
+                    version.resources = msgspec.json.decode(content, type=_Version).resources or []
+                except msgspec.DecodeError:
+                    raise unexpected_reply(self._transport.address, content, "a list of resources") from None
+                except HttpError as error:
+                    if error.status != 404:
+                        raise
+                    version.resources = []
+            return version.resources or []

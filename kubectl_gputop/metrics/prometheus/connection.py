@@ -1,0 +1,182 @@
+"""A Prometheus as the user gave it, or as it was found."""
+
+import shlex
+from functools import cached_property
+
+from msgspec import Struct
+
+from kubectl_gputop.http.credentials import (
+    Credential,
+    Credentials,
+    bearer,
+    read_file,
+    run_login_command,
+    token_from_file,
+)
+from kubectl_gputop.http.endpoint import Endpoint, basic_authorization, is_http_url
+from kubectl_gputop.http.transport import HttpTransport
+from kubectl_gputop.kube.client import KubeClient
+from kubectl_gputop.metrics.prometheus.candidates import Candidate, parse_service
+from kubectl_gputop.metrics.prometheus.client import PrometheusClient
+from kubectl_gputop.metrics.prometheus.discovery import Choice, PrometheusDiscovery, Search
+from kubectl_gputop.metrics.prometheus.promql import parse_matchers
+from kubectl_gputop.metrics.prometheus.source import PrometheusSource
+from kubectl_gputop.metrics.source import MetricsRequest
+from kubectl_gputop.model.devices import HistoryQuery, Metrics, TimeSeries
+from kubectl_gputop.model.errors import GputopError, TimedOutError, UsageError, has_status
+
+_HOW_TO_NAME_IT = "Name it with --prometheus-url or --prometheus-service"
+
+
+class PrometheusFlags(Struct, frozen=True):
+    url: str | None = None
+    service: str | None = None
+    token: str | None = None
+    token_file: str | None = None
+    token_command: str | None = None
+    headers: tuple[str, ...] = ()
+    ca: str | None = None
+    selector: str | None = None
+
+
+class NoPrometheusError(GputopError):
+    def __init__(self, message: str, exists: bool) -> None:
+        super().__init__(message)
+        self.exists = exists
+        """Whether there is one, which failed us."""
+
+
+class PrometheusConnection:
+    refresh_seconds = PrometheusSource.refresh_seconds
+
+    def __init__(self, cluster: KubeClient, flags: PrometheusFlags) -> None:
+        self._cluster, self._flags = cluster, flags
+        self._matchers = parse_matchers(flags.selector or "")
+        self._headers = dict(map(_parse_header, flags.headers))
+        self.service = parse_service(flags.service) if flags.service else None
+        self._source: PrometheusSource | None = None
+        self._choice: Choice | None = None
+        if flags.url:
+            self._source = PrometheusSource(self._direct_client(flags.url), self._matchers)
+        elif flags.token_file or flags.token_command or flags.ca or "authorization" in map(str.lower, self._headers):
+            raise UsageError("a token or CA for Prometheus needs --prometheus-url: the service proxy drops credentials")
+
+    @property
+    def configured(self) -> bool:
+        return bool(self._flags.url or self.service)
+
+    @cached_property
+    def finder(self) -> PrometheusDiscovery:
+        return PrometheusDiscovery(self._cluster, self._headers, self._matchers)
+
+    def history(self, query: HistoryQuery) -> list[TimeSeries]:
+        return self._source.history(query) if self._source else []
+
+    def read(self, scope: MetricsRequest) -> Metrics:
+        if self.configured:
+            return self._read_configured(scope)
+        choice = self._choice or self.finder.remembered()
+        if choice:
+            try:
+                metrics = self._read_chosen(choice, scope)
+                if not any(warning.code == "no-gpu-series" for warning in metrics.warnings):
+                    return metrics
+            except TimedOutError as error:  # A search now would make the user wait twice.
+                self.finder.remember(None)
+                self._choice = None
+                raise GputopError(explain(choice.candidate, error)) from error
+            except GputopError:
+                pass
+        search = self.finder.search()
+        self.finder.remember(search.choice)
+        if search.choice is None:
+            raise _nothing_found(search)
+        try:
+            return self._read_chosen(search.choice, scope)
+        except GputopError as error:
+            raise GputopError(explain(search.choice.candidate, error)) from error
+
+    def _read_chosen(self, choice: Choice, scope: MetricsRequest) -> Metrics:
+        if self._source is None or choice != self._choice:
+            self._source = PrometheusSource(self.finder.client(choice.candidate), self._matchers, choice.dialects)
+        metrics = self._source.read(scope)
+        self._choice = Choice.of(choice.candidate, self._source.dialects)
+        if self._choice != choice:
+            self.finder.remember(self._choice)
+        return metrics
+
+    def _read_configured(self, scope: MetricsRequest) -> Metrics:
+        if self._source is None:
+            assert self.service
+            self.service = self.finder.with_port(self.service)
+            self._source = PrometheusSource(self.finder.client(self.service), self._matchers)
+        try:
+            return self._source.read(scope)
+        except GputopError as error:
+            if self.service and not self._flags.url:
+                raise GputopError(explain(self.service, error)) from error
+            advice = " Pass --prometheus-token-file, -token-command or -header." if has_status(error, 401, 403) else ""
+            raise GputopError(f"Prometheus failed: {str(error).rstrip('.')}.{advice}") from error
+
+    def _direct_client(self, url: str) -> PrometheusClient:
+        flags, timeout = self._flags, self._cluster.transport.timeout
+        url = url if "://" in url else f"http://{url}"
+        if not is_http_url(url):
+            raise UsageError("--prometheus-url takes an address like https://prometheus.example.org")
+        try:
+            command = shlex.split(flags.token_command or "")
+            endpoint = Endpoint(url, read_file(flags.ca, "--prometheus-ca") if flags.ca else None)
+        except ValueError as error:
+            raise UsageError(f"--prometheus-token-command: {error}") from error
+        except GputopError as error:
+            raise UsageError(str(error)) from error
+
+        def credential() -> Credential:
+            if flags.token_file:
+                return token_from_file(flags.token_file)
+            if command:
+                token = run_login_command(command, timeout).decode(errors="replace")
+                return Credential(bearer(token, "the output of --prometheus-token-command"))
+            if flags.token:
+                return Credential(bearer(flags.token.removeprefix("Bearer "), "PROMETHEUS_TOKEN"))
+            return Credential(basic_authorization(url))
+
+        # A transport of its own, so that the cluster's credentials cannot reach it.
+        transport = HttpTransport(endpoint, Credentials(credential), timeout)
+        return PrometheusClient(transport, "", f"Prometheus at {transport.address}", self._headers)
+
+
+def _parse_header(text: str) -> tuple[str, str]:
+    separator = ":" if ":" in text.partition("=")[0] else "="
+    name, found, value = (part.strip() for part in text.partition(separator))
+    if not (found and name.replace("-", "").replace("_", "").isalnum() and text.isascii() and text.isprintable()):
+        raise UsageError("--prometheus-header takes 'Name: value'")
+    return name, value
+
+
+def is_proxy_denied(error: GputopError | None) -> bool:
+    return has_status(error, 403) and "services/proxy" in str(error)
+
+
+def explain(candidate: Candidate, error: GputopError) -> str:
+    if is_proxy_denied(error):
+        return f"you may not get services/proxy in namespace {candidate.namespace}, which Prometheus {candidate} needs."
+    if has_status(error, 401, 403):
+        return f"Prometheus {candidate} wants credentials or a tenant header. See `kubectl gputop doctor`."
+    return f"Prometheus {candidate} failed: {str(error).rstrip('.')}."
+
+
+def _nothing_found(search: Search) -> NoPrometheusError:
+    real = [probe for probe in search.probes if probe.candidate.why != "a usual name" or probe.error is None]
+    if empty := next((probe for probe in real if probe.error is None), None):
+        message = f"Prometheus {empty.candidate} answers, but has no GPU series. Does it scrape dcgm-exporter?"
+        return NoPrometheusError(message, exists=True)
+    if real and real[0].error:
+        return NoPrometheusError(explain(real[0].candidate, real[0].error), exists=True)
+    if has_status(search.listing_error, 403):
+        denied = " or get services/proxy" if any(is_proxy_denied(probe.error) for probe in search.probes) else ""
+        message = f"no Prometheus found: you may not list services{denied} outside your namespace. {_HOW_TO_NAME_IT}."
+        return NoPrometheusError(message, exists=False)
+    if search.listing_error:
+        return NoPrometheusError(f"cannot look for Prometheus: {search.listing_error}", exists=True)
+    return NoPrometheusError(f"no Prometheus found among the cluster's Services. {_HOW_TO_NAME_IT}.", exists=False)

@@ -1,0 +1,128 @@
+"""Finds the cluster's Prometheus through the service proxy, and remembers it."""
+
+import contextlib
+import hashlib
+import os
+from pathlib import Path
+
+import msgspec
+import platformdirs
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kubectl_gputop.kube.api_discovery import SERVICES, segment
+from kubectl_gputop.kube.client import KubeClient
+from kubectl_gputop.metrics.exporters import EXPORTERS
+from kubectl_gputop.metrics.prometheus import promql
+from kubectl_gputop.metrics.prometheus.candidates import GUESSES, USUAL_NAMESPACES, Candidate, Service, best_port, rank
+from kubectl_gputop.metrics.prometheus.client import PrometheusClient
+from kubectl_gputop.model.errors import GputopError, HttpError, has_status
+from kubectl_gputop.threads import gather, spawn
+
+_MAX_CANDIDATES = 8
+_PROBE_SECONDS = 10
+
+
+class Choice(Struct, frozen=True):
+    candidate: Candidate
+    metrics: tuple[str, ...]
+    """One metric of each dialect that it holds."""
+
+    @classmethod
+    def of(cls, candidate: Candidate, dialects: set[int]) -> "Choice":
+        return cls(candidate, tuple(sorted(next(iter(EXPORTERS[one].metrics.values())) for one in dialects)))
+
+    @property
+    def dialects(self) -> set[int]:
+        return {at for at, dialect in enumerate(EXPORTERS) if set(dialect.metrics.values()) & set(self.metrics)}
+
+
+class Probe(Struct, frozen=True):
+    candidate: Candidate
+    dialects: set[int] = set()
+    error: GputopError | None = None
+
+
+class Search(Struct, frozen=True):
+    probes: list[Probe]
+    """In order of rank."""
+    listing_error: GputopError | None = None
+
+    @property
+    def choice(self) -> Choice | None:
+        return next((Choice.of(probe.candidate, probe.dialects) for probe in self.probes if probe.dialects), None)
+
+
+class PrometheusDiscovery:
+    def __init__(self, cluster: KubeClient, headers: dict[str, str], matchers: tuple[str, ...]) -> None:
+        self._cluster = cluster
+        self._headers = headers
+        self._matchers = matchers
+        server = hashlib.sha256(cluster.transport.address.encode()).hexdigest()[:16]
+        self._memory = Path(platformdirs.user_cache_dir("kubectl-gputop")) / f"prometheus-{server}.json"
+
+    def client(self, candidate: Candidate, timeout: float | None = None) -> PrometheusClient:
+        return PrometheusClient(
+            self._cluster.transport, candidate.path, f"Prometheus {candidate}", self._headers, timeout
+        )
+
+    def remembered(self) -> Choice | None:
+        try:
+            return msgspec.json.decode(self._memory.read_bytes(), type=Choice)
+        except (OSError, msgspec.DecodeError, ValueError):
+            return None
+
+    def remember(self, choice: Choice | None) -> None:
+        with contextlib.suppress(OSError):  # A read-only home only costs a search each time.
+            if choice is None:
+                self._memory.unlink(missing_ok=True)
+                return
+            self._memory.parent.mkdir(parents=True, exist_ok=True)
+            draft = self._memory.with_suffix(f".{os.getpid()}")
+            draft.write_bytes(msgspec.json.encode(choice))
+            draft.replace(self._memory)
+
+    def with_port(self, candidate: Candidate) -> Candidate:
+        """The proxy needs a port unless the Service's is unnamed."""
+        if candidate.port:
+            return candidate
+        try:
+            content = self._cluster.transport.request(f"{SERVICES.path(candidate.namespace)}/{segment(candidate.name)}")
+            port = best_port(msgspec.json.decode(content, type=Service))
+        except (HttpError, msgspec.DecodeError):
+            port = None
+        return replace(candidate, port=str(port.port if port else 9090))
+
+    def search(self, exhaustive: bool = False) -> Search:
+        candidates, listing_error = self._candidates()
+        probes = []
+        for running in [spawn(self.probe, candidate) for candidate in candidates[:_MAX_CANDIDATES]]:
+            probes.append(running.result())
+            if probes[-1].dialects and not exhaustive:
+                break
+        return Search(probes, listing_error)
+
+    def _candidates(self) -> tuple[list[Candidate], GputopError | None]:
+        def listed(namespace: str | None) -> list[Service]:
+            return self._cluster.list(SERVICES, namespace, Service, lambda service: service).items
+
+        def if_allowed(namespace: str) -> list[Service]:
+            with contextlib.suppress(HttpError):
+                return listed(namespace)
+            return []
+
+        try:
+            return rank(listed(None)), None
+        except GputopError as error:
+            if not has_status(error, 403):
+                return [], error
+            found = gather(if_allowed, {*USUAL_NAMESPACES, self._cluster.namespace})
+            return rank(service for services in found for service in services) or list(GUESSES), error
+
+    def probe(self, candidate: Candidate) -> Probe:
+        client = self.client(candidate, min(_PROBE_SECONDS, self._cluster.transport.timeout))
+        try:
+            results = client.instant(promql.presence(range(len(EXPORTERS)), self._matchers), client.now())
+        except GputopError as error:
+            return Probe(candidate, error=error)
+        return Probe(candidate, promql.tags(labels for labels, _ in client.labelled(results)))

@@ -1,0 +1,1 @@
+"""Readers for the formats that nvidia-smi prints. They serve both `host` and `--source exec`."""

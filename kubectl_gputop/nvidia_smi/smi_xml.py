@@ -1,0 +1,108 @@
+"""`nvidia-smi -q -x`."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from msgspec.structs import replace
+
+from kubectl_gputop.model.devices import Device, Process, pci_bus_id
+from kubectl_gputop.model.units import MIB
+from kubectl_gputop.nvidia_smi import values
+from kubectl_gputop.nvidia_smi.values import Capture, UnreadableError, Warn
+
+COMMAND = ("nvidia-smi", "-q", "-x")
+"""One call that every driver knows, and that has MIG slices and processes too."""
+OPENING, _CLOSING = "<nvidia_smi_log", "</nvidia_smi_log>"
+MAX_DOCUMENT_BYTES = 16 * MIB
+_POWER_PATHS = [
+    f"{section}/{name}"
+    for section in ("gpu_power_readings", "power_readings")
+    for name in ("power_draw", "average_power_draw", "instant_power_draw")
+]
+# nvidia-smi does not escape the names of processes.
+_NOT_XML = re.compile(r"&(?!(?:amp|lt|gt|quot|apos|#\d+|#x[\da-fA-F]+);)|[\x00-\x08\x0b\x0c\x0e-\x1f]")
+_PROCESS_NAME = re.compile(r"(?<=<process_name>).{0,4096}?(?=</process_name>)")
+_CLOCK_TABLE = re.compile(r"<supported_clocks>[^\0]*?</supported_clocks>")
+
+
+def read_xml(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
+    """Each document is parsed from its root element on, so no DOCTYPE is ever read and no entity expanded."""
+    parts: list[str] = []
+    lost: dict[str, Device] = {}
+    first = size = 0
+    for number, line in lines:
+        if gone := values.lost_gpu(line):
+            lost[gone.card] = gone
+            values.check_size(len(lost))
+            continue
+        while line:
+            if not parts:
+                if OPENING not in line:
+                    break
+                line, first, size = line[line.index(OPENING) :], number, 0
+            inside, closed, line = line.partition(_CLOSING)
+            parts.append(inside + closed)
+            if (size := size + len(inside)) > MAX_DOCUMENT_BYTES:
+                raise UnreadableError(f"line {first}: the XML document is over {MAX_DOCUMENT_BYTES // MIB} MiB")
+            if closed:
+                devices = _devices("".join(parts), first, warn)
+                # A GPU's number is its place in the document, which a lost one has shifted.
+                yield [*(replace(one, index=None) if lost else one for one in devices), *lost.values()]
+                parts, lost = [], {}
+    if parts:
+        warn(f"the XML document that begins on line {first} is cut short")
+    yield list(lost.values())
+
+
+def _devices(text: str, first_line: int, warn: Warn) -> Capture:
+    text = _PROCESS_NAME.sub(lambda name: name[0].replace("<", "&lt;"), _CLOCK_TABLE.sub("", text))
+    try:
+        root = ElementTree.fromstring(_NOT_XML.sub(lambda odd: "&amp;" if odd[0] == "&" else "?", text))
+        sampled_at, gpus = values.moment(root.findtext("timestamp") or ""), root.findall("gpu")
+        if gpus and len(gpus) < (attached := values.integer(root.findtext("attached_gpus")) or 0):
+            warn(f"nvidia-smi lists {len(gpus)} of {attached} GPUs, so the numbers shown may not be the machine's")
+        return [device for index, gpu in enumerate(gpus) for device in _gpu(gpu, index, sampled_at)]
+    except (ElementTree.ParseError, UnreadableError) as error:
+        cause = str(error).partition(": line")[0]
+        raise UnreadableError(f"the XML document that begins on line {first_line} is damaged: {cause}") from None
+
+
+def _gpu(gpu: Element, index: int, sampled_at: float | None) -> Iterator[Device]:
+    uuid, bus = values.words(gpu.findtext("uuid")), pci_bus_id(gpu.findtext("pci/pci_bus_id") or gpu.get("id"))
+    processes: dict[int | None, list[Process]] = defaultdict(list)
+    for one in gpu.iterfind("processes/process_info"):
+        processes[values.integer(one.findtext("gpu_instance_id"))].append(
+            Process(
+                values.integer(one.findtext("pid")),
+                values.words(one.findtext("process_name")),
+                values.memory_bytes(one.findtext("used_memory")),
+            )
+        )
+    readings = (values.watts(gpu.findtext(path)) for path in _POWER_PATHS)
+    duty = gpu.findtext("utilization/gpu_util") or ""
+    card = Device(
+        uuid or bus or str(index),
+        index=index,
+        uuid=uuid,
+        pci_bus_id=bus,
+        model=values.words(gpu.findtext("product_name")),
+        sampled_at=sampled_at,
+        error=duty if duty.startswith(("GPU ", "Unknown Error")) else None,
+        duty_percent=values.percent(duty),
+        memory_used_bytes=values.memory_bytes(gpu.findtext("fb_memory_usage/used")),
+        memory_total_bytes=values.memory_bytes(gpu.findtext("fb_memory_usage/total")),
+        power_watts=next((watts for watts in readings if watts is not None), None),
+        temperature_celsius=values.celsius(gpu.findtext("temperature/gpu_temp")),
+        fan_percent=values.fan(gpu.findtext("fan_speed")),
+    )
+    slices = {}  # The compute instances of one GPU instance share its memory.
+    for one in gpu.iterfind("mig_devices/mig_device"):
+        if (instance := values.integer(one.findtext("gpu_instance_id"))) is not None:
+            used, total = one.findtext("fb_memory_usage/used"), one.findtext("fb_memory_usage/total")
+            slices[instance] = values.slice_of(card, instance, used, total)
+    yield replace(card, processes=tuple(one for key, its in processes.items() if key not in slices for one in its))
+    for instance, device in sorted(slices.items()):
+        yield replace(device, processes=tuple(processes[instance]))
