@@ -29,6 +29,7 @@ def test_changes_arrive_by_watch_and_departures_are_told(plane, api, prometheus,
             "first": "Succeeded",
             "second": "Deleted",
         }
+        assert {"namespace", "name", "kind", "status", "at"} <= set(frame.json["departed"][0])
         assert one.until(lambda frame: not frame.items).warnings == ["gone"]
         api.create(pod("default/second", 2))
         assert one.until(lambda frame: frame.items).items[0]["allocatedGpus"] == 2
