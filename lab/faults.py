@@ -78,7 +78,10 @@ def rewritten(change: Callable[[dict], object]) -> Fault:
 
 
 class Proxy:
-    """It speaks TLS with the API server's certificate. `choose` gives the fault for a request's path, or None."""
+    """It speaks TLS with the API server's certificate. `choose` gives the fault for a request's path, or None.
+
+    A watch is passed on as a stream, and only after `choose` has returned, so a test can hold one back.
+    """
 
     def __init__(self, plane: ControlPlane, upstream: str, stack: contextlib.ExitStack, prefix: str = "") -> None:
         self.choose: Callable[[str], Fault | None] = lambda path: None
@@ -91,10 +94,22 @@ class Proxy:
                 if not self.path.startswith(prefix):
                     return self.reply(404)
                 headers = {"Accept": self.headers.get("Accept", "*/*"), "Authorization": f"Bearer {TOKENS['admin']}"}
-                real = pool.request("GET", upstream + self.path.removeprefix(prefix), headers=headers)
+                url = upstream + self.path.removeprefix(prefix)
+                if "watch=true" in self.path:
+                    return self.watch(url, headers)
+                real = pool.request("GET", url, headers=headers)
                 if fault := proxy.choose(self.path):
                     return fault(self, real.data)
                 return self.reply(real.status, real.data, Content_Type=real.headers.get("Content-Type", ""))
+
+            def watch(self, url: str, headers: dict[str, str]) -> None:
+                if fault := proxy.choose(self.path):
+                    return fault(self, b"")
+                with pool.request("GET", url, headers=headers, preload_content=False) as real:
+                    self.begin(real.status, None, Content_Type="application/json", Transfer_Encoding="chunked")
+                    for chunk in real.stream():
+                        self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+                return self.wfile.write(b"0\r\n\r\n")
 
         server, context = PageServer(("127.0.0.1", 0), Forwarder), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(*plane.serving_pair)

@@ -1,8 +1,13 @@
 """`--refresh` on the cluster's good and bad days."""
 
 import signal
+import threading
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
 
 from kubectl_gputop.demo import objects
+from lab import faults
 from tests.support import ago, gpu, pod
 
 
@@ -55,3 +60,54 @@ def test_the_view_outlives_a_stall_and_restarts_of_both_servers(plane, api, prom
         api.create(pod("default/later", 1, age=0))
         prometheus.publish(gpu("default/train", duty=77))
         frames.until(lambda frame: (len(frame.items), duty(frame), frame.json["stale"]) == (2, 77, False))
+
+
+@pytest.mark.parametrize("code", [410, 504])
+def test_a_watch_that_cannot_resume_is_followed_by_a_new_list_and_watch(plane, api, gputop, cleanup, code):
+    refused_versions, watching, changed = [], threading.Event(), threading.Event()
+
+    def hold_first_pod_watch(path):
+        """Keep back each watch from the first list's version, so that only a new list can show the changes."""
+        url = urlsplit(path)
+        query = parse_qs(url.query)
+        if url.path != "/api/v1/pods" or "watch" not in query:
+            return None
+        if not refused_versions:
+            refused_versions.extend(query["resourceVersion"])
+        if query["resourceVersion"] != refused_versions:
+            return None
+        watching.set()
+        changed.wait(120)
+        return faults.status(504) if code == 504 else None
+
+    def pod_lists():
+        return sum(request.startswith("list /api/v1/pods") for request in plane.requests())
+
+    _, leaving = api.create(pod("default/staying", 1), pod("default/leaving", 1))
+    proxy = faults.Proxy(plane, plane.url, cleanup)
+    proxy.choose = hold_first_pod_watch
+    with gputop.live("-A --source none --server", proxy.url) as frames:
+        frames.until(lambda frame: set(frame.named) == {"staying", "leaving"})
+        assert watching.wait(60)
+        api.delete(leaving)
+        api.create(pod("default/missed", 1))
+        if code == 410:  # A restarted server has forgotten the changes before its start, and answers 410 itself.
+            plane.apiserver.stop()
+            plane.apiserver.start()
+        changed.set()
+        frames.until(lambda frame: set(frame.named) == {"staying", "missed"} and not frame.json["stale"])
+        lists = pod_lists()
+        api.create(pod("default/watched", 1))
+        frames.until(lambda frame: "watched" in frame.named)
+        assert pod_lists() == lists
+
+
+def test_without_the_right_to_watch_changes_arrive_by_polling(plane, api, grant, gputop):
+    grant("bob", ["*"], ["get", "list"], namespace="polled")
+    (leaving,) = api.create(pod("polled/leaving", 1))
+    with gputop.live("job --source none", KUBECONFIG=plane.write_kubeconfig("bob", "polled")) as frames:
+        frames.until(lambda frame: list(frame.named) == ["leaving"])
+        api.delete(leaving)
+        api.create(pod("polled/arriving", 1))
+        frame = frames.until(lambda frame: list(frame.named) == ["arriving"])
+    assert (frame.json["stale"], frame.json["complete"]) == (False, True)

@@ -1,6 +1,7 @@
 """The exporters through the real pod proxy, and nvidia-smi through the real exec."""
 
 import csv
+import uuid
 
 import pytest
 
@@ -12,18 +13,22 @@ from lab.smi import Card, as_xml
 from tests.support import MIB, XID, gpu, gpus, node, pick, pod
 
 
+def exporter_pod(host, address):
+    manifest = pod(f"gpu-operator/dcgm-{host}", 0, host, labels={"app": "nvidia-dcgm-exporter"})
+    manifest["spec"]["containers"][0]["ports"] = [{"name": "metrics", "containerPort": 9400}]
+    manifest["status"] |= {"podIP": address, "podIPs": [{"ip": address}]}
+    return manifest
+
+
 @pytest.fixture
 def exporter(plane, api, cleanup):
     """Puts an exporter pod on a node. The list that it gives back has an entry for each read of its page."""
 
     def add(host, lines, extra=""):
         reads, address = [], f"192.0.2.{91 + int(host[1:])}"
-        made = pod(f"gpu-operator/dcgm-{host}", 0, host, labels={"app": "nvidia-dcgm-exporter"})
-        made["spec"]["containers"][0]["ports"] = [{"name": "metrics", "containerPort": 9400}]
-        made["status"] |= {"podIP": address, "podIPs": [{"ip": address}]}
         port = serve_pages(lambda path: reads.append(path) or page(lines) + extra, cleanup) if lines else free_port()
         plane.routes[f"{address}:9400"] = port
-        api.create(made)
+        api.create(exporter_pod(host, address))
         return reads
 
     return add
@@ -48,6 +53,29 @@ def test_exporters_are_the_fallback_and_only_the_touched_nodes_are_read(api, exp
     gputop("check -A --only gpu-xid", code=3)
     gputop("idle -A", code=3)
     gputop("doctor -A")
+
+
+def test_the_fallback_reads_50_nodes_and_leaves_more_to_an_explicit_flag(plane, api, gputop, cleanup):
+    reads, address = [], "192.0.2.91"
+
+    def page_of_a_new_gpu(path):
+        reads.append(path)
+        return page(gpu(duty=64, UUID=f"GPU-{uuid.uuid4()}"))
+
+    def duties(result):
+        return [item["dutyCyclePercent"] for item in result.items]
+
+    plane.routes[f"{address}:9400"] = serve_pages(page_of_a_new_gpu, cleanup)
+    for number in range(50):
+        api.create(node(f"n{number}", 1), exporter_pod(f"n{number}", address))
+    assert duties(gputop.json("node")) == [64] * 50
+
+    api.create(node("n50", 1), exporter_pod("n50", address))
+    reads.clear()
+    result = gputop.json("node")
+    assert (duties(result), reads, result.json["complete"]) == ([None] * 51, [], False)
+    assert "51 nodes" in result.err and "--source exporter" in result.err
+    assert duties(gputop.json("node --source exporter")) == [64] * 51
 
 
 def test_a_dead_exporter_or_a_bad_line_costs_only_its_own_part(api, exporter, gputop):
