@@ -17,8 +17,8 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-lab: $(READY) ## A real control plane and Prometheus with simulated GPUs, until Ctrl-C
-	@$(BIN)/python -m lab
+lab: $(READY) ## A real control plane and Prometheus with simulated GPUs, until Ctrl-C; ARGS='--traces FOLDER' replays real runs
+	@$(BIN)/python -m lab $(ARGS)
 
 bench: $(READY) ## Timings on a cluster of 1,000 nodes
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,5 +1,6 @@
-"""`make lab`: the demo's cluster on real servers, until Ctrl-C."""
+"""`make lab`: the demo's cluster, or recorded GPU traces, on real servers until Ctrl-C."""
 
+import argparse
 import contextlib
 import signal
 import sys
@@ -8,30 +9,81 @@ import time
 from pathlib import Path
 
 from kubectl_gputop.demo.scenario import Scenario
+from lab import traces
 from lab.control_plane import ControlPlane
 from lab.monitoring import Monitoring, expose
 from lab.simulated import lines_of
 from lab.tools import HOME, UnavailableError, program
 
+# By then the rules' ten-minute windows are full.
+_DEFAULT_MINUTE = 15
+
+
+def parse_replays() -> list[traces.Replay]:
+    """Return the replays that the command line asks for. There are none without --traces."""
+    parser = argparse.ArgumentParser(prog="python -m lab", description=__doc__)
+    parser.add_argument("--traces", type=Path, metavar="FOLDER", help="replay these runs in place of the demo's jobs")
+    parser.add_argument(
+        "--minute",
+        type=float,
+        metavar="N",
+        help=f"start at this minute of each run ({_DEFAULT_MINUTE}), or at the end of a shorter run",
+    )
+    parser.add_argument("--run", nargs="+", action="extend", metavar="NAME", help="replay only these runs")
+    options = parser.parse_args()
+    if options.traces is None:
+        if options.run or options.minute is not None:
+            parser.error("--minute and --run need --traces")
+        return []
+    minute = _DEFAULT_MINUTE if options.minute is None else options.minute
+    if not minute >= 0:
+        parser.error("--minute must be 0 or more")
+    try:
+        runs = traces.load_runs(options.traces)
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        parser.error(f"cannot read the traces in {options.traces}: {type(error).__name__}: {error}")
+    if not runs:
+        parser.error(f"{options.traces / 'SOURCES.tsv'} lists no runs")
+    names = list(dict.fromkeys(options.run or runs))
+    if unknown := [name for name in names if name not in runs]:
+        parser.error(f"no run is called {unknown[0]}. The runs are {', '.join(runs)}")
+    return [traces.Replay(run=runs[name], minute=min(minute, runs[name].minutes), name=name) for name in names]
+
+
+def publish_demo(plane: ControlPlane, monitoring: Monitoring) -> None:
+    scenario = Scenario(time.time())
+    kinds = {(manifest["apiVersion"], manifest["kind"]) for manifest in scenario.objects}
+    plane.api.define(*((api_version, kind) for api_version, kind in kinds if "." in api_version))
+    plane.api.create(*scenario.objects)
+    monitoring.advancing = True
+    monitoring.publish(lines_of(scenario.gpus, time.time()), history=2.5 * 3600, step=90)
+
+
+def announce(plane: ControlPlane, stack: contextlib.ExitStack, gpus: str) -> None:
+    settings = HOME / "env"
+    tools = f"{Path(sys.executable).parent}:{Path(program('kubectl')).parent}"
+    settings.write_text(f'export KUBECONFIG="{plane.kubeconfig}" PATH="{tools}:$PATH"\n')
+    stack.callback(settings.unlink)
+    print(f"The lab is up; its GPUs are {gpus}. In another shell:\n")
+    print("    . .lab/env\n    kubectl gputop -A\n\nCtrl-C stops it.", flush=True)
+
 
 def main() -> None:
+    replays = parse_replays()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as stack, contextlib.suppress(KeyboardInterrupt):
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gputop-lab-")))
         print("Starting etcd, kube-apiserver and Prometheus on loopback...", flush=True)
         plane, monitoring = ControlPlane(folder, stack, audit=False), Monitoring(folder / "prometheus", stack)
-        scenario = Scenario(time.time())
-        plane.api.define(*{(one["apiVersion"], one["kind"]) for one in scenario.objects if "." in one["apiVersion"]})
-        plane.api.create(*scenario.objects)
         expose(plane, "monitoring/kube-prometheus-stack-prometheus", monitoring.port)
-        monitoring.advancing = True
-        monitoring.publish(lines_of(scenario.gpus, time.time()), history=2.5 * 3600, step=90)
-        settings = HOME / "env"
-        tools = f"{Path(sys.executable).parent}:{Path(program('kubectl')).parent}"
-        settings.write_text(f'export KUBECONFIG="{plane.kubeconfig}" PATH="{tools}:$PATH"\n')
-        stack.callback(settings.unlink)
-        print("The lab is up; only its GPUs are simulated. In another shell:\n")
-        print("    . .lab/env\n    kubectl gputop -A\n\nCtrl-C stops it.", flush=True)
+        if replays:
+            cut_time = traces.publish(plane.api, monitoring, replays)
+            announce(plane, stack, "recorded traces, which play on in real time")
+            traces.play(plane.api, monitoring, replays, cut_time)
+            print("Every run has reached its end.", flush=True)
+        else:
+            publish_demo(plane, monitoring)
+            announce(plane, stack, "simulated")
         signal.pause()
 
 

@@ -1,16 +1,18 @@
 """A real Prometheus or VictoriaMetrics that scrapes simulated exporter pages."""
 
 import contextlib
+import itertools
 import json
 import shutil
 import time
 import urllib.parse
 import urllib.request
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from kubectl_gputop.demo import objects
+from lab import remote_write
 from lab.control_plane import ControlPlane
 from lab.processes import Server, free_port, serve, wait_for
 from lab.series import Line, page, past
@@ -23,6 +25,8 @@ EXPORTER_LABELS = {
     "container": "nvidia-dcgm-exporter",
 }
 """What a ServiceMonitor puts on the target. Prometheus then renames the page's own to `exported_*`."""
+# Prometheus and VictoriaMetrics limit the size of a remote-write request.
+_SERIES_PER_WRITE = 500
 
 
 class PageServer(ThreadingHTTPServer):
@@ -72,6 +76,7 @@ class Store:
                 f"--storage.tsdb.path={self.data}",
                 f"--config.file={config}",
                 "--web.enable-admin-api",
+                "--web.enable-remote-write-receiver",
                 # Prometheus accepts samples as old as half a block.
                 "--storage.tsdb.min-block-duration=400h",
                 "--storage.tsdb.max-block-duration=400h",
@@ -95,6 +100,7 @@ class Monitoring(Store):
         self._lines: dict[str, Sequence[Line]] = {}
         self._past: dict[str, str] = {}
         self._published_at = time.time()
+        self._has_written = False
         self.advancing = False
         """Whether values move on with the clock, or stay those of the moment of publishing."""
         target = f"127.0.0.1:{serve_pages(self._page, stack)}"
@@ -143,8 +149,20 @@ class Monitoring(Store):
         else:  # A scrape of the last scene may have been under way.
             self._delete(f'{{scene!="",scene!="{self._scene}"}}')
 
+    def write(self, series: Iterable[remote_write.TimeSeries]) -> None:
+        """Add exactly these samples to the present scene. No scrape repeats them, and `publish` replaces them."""
+        remaining = iter(series)
+        while batch := list(itertools.islice(remaining, _SERIES_PER_WRITE)):
+            self._has_written = True
+            body = remote_write.encode(batch, scene=str(self._scene))
+            request = urllib.request.Request(f"{self.url}/api/v1/write", body, remote_write.HEADERS)
+            _DIRECT.open(request, timeout=60).close()
+        if self.victoria:
+            self.call("/internal/force_flush")
+
     def clear(self) -> None:
-        had_series, self._lines = bool(self._lines), {}
+        had_series = bool(self._lines) or self._has_written
+        self._lines, self._has_written = {}, False
         self._scene += 1
         if had_series and self.victoria:  # Its caches outlive a deletion, and it starts in a moment.
             self.server.stop()
