@@ -48,8 +48,10 @@ def test_wrong_usage_exits_2_in_one_line(cli, line):
 
 @pytest.mark.parametrize(("by", "key"), [("gpus", "requestedGpus"), ("duty", "dutyCyclePercent")])
 def test_sorting_puts_the_largest_first_and_the_unknown_last(cli, by, key):
-    values = [job[key] for job in cli(f"--demo -o json --sort-by {by}").items]
+    values = [job[key] for job in cli(f"-A --demo -o json --sort-by {by}").items]
     known = [value for value in values if value is not None]
+    assert len(set(known)) > 2
+    assert (None in values) is (by == "duty")  # The suspended job has no duty cycle.
     assert values[: len(known)] == sorted(known, reverse=True)
 
 
