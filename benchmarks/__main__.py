@@ -37,21 +37,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks")
     parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)}; or hold, to leave the large cluster up")
     parser.add_argument("--rounds", type=int, default=7)
-    given = parser.parse_args()
-    parts = set(given.parts or PARTS)
+    options = parser.parse_args()
+    parts = set(options.parts or PARTS)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{Path(program('kubectl')).parent}:{os.environ['PATH']}"
     if "hosts" in parts:
-        time_hosts(given.rounds)
+        time_hosts(options.rounds)
     if "small" in parts:
         with large_cluster(1) as (_, env):
-            report("100 nodes", measure(COMMANDS, env, given.rounds), BASELINES)
+            report("100 nodes", measure(COMMANDS, env, options.rounds), BASELINES)
     if parts - {"hosts", "small"}:
         with large_cluster(10) as (plane, env):
             if "commands" in parts:
-                report("1,000 nodes", measure(COMMANDS, env, given.rounds), BASELINES)
+                report("1,000 nodes", measure(COMMANDS, env, options.rounds), BASELINES)
             if "latency" in parts:
-                time_with_latency(plane, env, given.rounds)
+                time_with_latency(plane, env, options.rounds)
             if "live" in parts:
                 watch_top(plane, env, units=10, minutes=10)
             if "hold" in parts:

@@ -39,10 +39,10 @@ def _layout(units: int) -> Iterator[tuple[str, int, list[str]]]:
             yield f"team-{unit}/train-{unit}-{number}", gpus, nodes
 
 
-def _padded(made: dict) -> dict:
-    if made["kind"] == "Pod":
-        made["spec"]["containers"][0]["env"] = _PADDING
-    return made
+def _padded(manifest: dict) -> dict:
+    if manifest["kind"] == "Pod":
+        manifest["spec"]["containers"][0]["env"] = _PADDING
+    return manifest
 
 
 def _fill(plane: ControlPlane, units: int) -> None:

@@ -34,8 +34,10 @@ def measure(commands: list[str], env: dict[str, str], rounds: int) -> dict[str, 
                 raise RuntimeError(f"{command} did not answer in full (exit {code:g}): {done.stderr}")
             runs[command].append(Timing(seconds, megabytes))
     return {
-        command: Timing(statistics.median(run.seconds for run in its[1:]), max(run.megabytes for run in its[1:]))
-        for command, its in runs.items()
+        command: Timing(
+            statistics.median(run.seconds for run in command_runs[1:]), max(run.megabytes for run in command_runs[1:])
+        )
+        for command, command_runs in runs.items()
     }
 
 

@@ -47,51 +47,57 @@ class Api:
     def _resource(self, api_version: str, kind: str) -> Json | None:
         if (api_version, kind) not in self._resources:
             listed = self.call("GET", _root(api_version), allow=[404]).get("resources", [])
-            self._resources |= {(api_version, one["kind"]): one for one in listed if "/" not in one["name"]}
+            self._resources |= {
+                (api_version, resource["kind"]): resource for resource in listed if "/" not in resource["name"]
+            }
         return self._resources.get((api_version, kind))
 
-    def collection(self, made: Json) -> str:
-        resource = wait_for(lambda: self._resource(made["apiVersion"], made["kind"]), f"the kind {made['kind']}", 20)
-        scope = f"/namespaces/{made['metadata'].get('namespace', 'default')}" if resource["namespaced"] else ""
-        return f"{_root(made['apiVersion'])}{scope}/{resource['name']}"
+    def collection(self, manifest: Json) -> str:
+        resource = wait_for(
+            lambda: self._resource(manifest["apiVersion"], manifest["kind"]), f"the kind {manifest['kind']}", 20
+        )
+        scope = f"/namespaces/{manifest['metadata'].get('namespace', 'default')}" if resource["namespaced"] else ""
+        return f"{_root(manifest['apiVersion'])}{scope}/{resource['name']}"
 
-    def path(self, made: Json) -> str:
-        return f"{self.collection(made)}/{made['metadata']['name']}"
+    def path(self, manifest: Json) -> str:
+        return f"{self.collection(manifest)}/{manifest['metadata']['name']}"
 
     def create(self, *objects: Json, keep: bool = False) -> list[Json]:
         """Owners come before what they own. Unless kept, `clear` deletes them."""
-        return [self._create(copy.deepcopy(made), keep) for made in objects]
+        return [self._create(copy.deepcopy(manifest), keep) for manifest in objects]
 
-    def _create(self, made: Json, keep: bool) -> Json:
-        meta = made["metadata"]
-        namespace = meta["name"] if made["kind"] == "Namespace" else meta.get("namespace", "default")
+    def _create(self, manifest: Json, keep: bool) -> Json:
+        meta = manifest["metadata"]
+        namespace = meta["name"] if manifest["kind"] == "Namespace" else meta.get("namespace", "default")
         if namespace not in self._namespaces:
             self.call("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}}, allow=[409])
             self._namespaces.add(namespace)
-        if made["kind"] == "Namespace":
-            return made
-        given_uid = meta.pop("uid", None)
+        if manifest["kind"] == "Namespace":
+            return manifest
+        original_uid = meta.pop("uid", None)
         for owner in meta.get("ownerReferences", ()):
             owner["uid"] = self._uids.get(owner["uid"], owner["uid"])
-        created = self.call("POST", self.collection(made), made)
-        self._uids[given_uid] = created["metadata"]["uid"]
+        created = self.call("POST", self.collection(manifest), manifest)
+        self._uids[original_uid] = created["metadata"]["uid"]
         if not keep:
             self._created.append(self.path(created))
-        if made.get("status") and made["status"] != created.get("status") and made["kind"] != "Node":
-            created = self.set_status(created, made["status"])
+        if manifest.get("status") and manifest["status"] != created.get("status") and manifest["kind"] != "Node":
+            created = self.set_status(created, manifest["status"])
         return created
 
-    def set_status(self, made: Json, status: Json) -> Json:
-        patched = self.call("PATCH", f"{self.path(made)}/status", {"status": status}, allow=[404])
+    def set_status(self, manifest: Json, status: Json) -> Json:
+        patched = self.call("PATCH", f"{self.path(manifest)}/status", {"status": status}, allow=[404])
         return (
-            patched if "metadata" in patched and patched["kind"] != "Status" else self.patch(made, {"status": status})
+            patched
+            if "metadata" in patched and patched["kind"] != "Status"
+            else self.patch(manifest, {"status": status})
         )
 
-    def patch(self, made: Json, change: Json) -> Json:
-        return self.call("PATCH", self.path(made), change)
+    def patch(self, manifest: Json, change: Json) -> Json:
+        return self.call("PATCH", self.path(manifest), change)
 
-    def delete(self, made: Json | str) -> None:
-        path = made if isinstance(made, str) else self.path(made)
+    def delete(self, manifest: Json | str) -> None:
+        path = manifest if isinstance(manifest, str) else self.path(manifest)
         options = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
         if self.call("DELETE", path, options, allow=[404]).get("metadata", {}).get("finalizers"):
             self.call("PATCH", path, {"metadata": {"finalizers": None}}, allow=[404])

@@ -85,12 +85,12 @@ class Proxy:
 
     def __init__(self, plane: ControlPlane, upstream: str, stack: contextlib.ExitStack, prefix: str = "") -> None:
         self.choose: Callable[[str], Fault | None] = lambda path: None
-        self.seen: list[dict[str, str]] = []
+        self.requests: list[dict[str, str]] = []
         proxy, pool = self, urllib3.PoolManager(ca_certs=str(plane.authority.certificate), maxsize=16)
 
         class Forwarder(Handler):
             def do_GET(self) -> None:
-                proxy.seen.append({"path": self.path, **self.headers})
+                proxy.requests.append({"path": self.path, **self.headers})
                 if not self.path.startswith(prefix):
                     return self.reply(404)
                 headers = {"Accept": self.headers.get("Accept", "*/*"), "Authorization": f"Bearer {TOKENS['admin']}"}

@@ -129,9 +129,9 @@ class Monitoring(Store):
         """Replaces all series, and returns when they can be queried."""
         self.clear()
         self._published_at = now = time.time()
-        lines = {name: its for name, its in (("renamed", renamed), ("plain", plain)) if its}
+        lines = {name: series for name, series in (("renamed", renamed), ("plain", plain)) if series}
         # Each scene's series are new ones, so that they may begin in the past.
-        self._past = {name: past(its, now, history, step, scene=str(self._scene)) for name, its in lines.items()}
+        self._past = {name: past(series, now, history, step, scene=str(self._scene)) for name, series in lines.items()}
         self._lines = lines
 
         def arrived(at_least: int) -> bool:

@@ -10,16 +10,16 @@ import socket
 import socketserver
 
 
-def splice(one: socket.socket, other: socket.socket) -> None:
+def splice(client: socket.socket, server: socket.socket) -> None:
     with contextlib.suppress(OSError):
         while True:
-            for ready in select.select([one, other], [], [])[0]:
+            for ready in select.select([client, server], [], [])[0]:
                 if not (data := ready.recv(1 << 18)):
                     return
-                (other if ready is one else one).sendall(data)
+                (server if ready is client else client).sendall(data)
 
 
-def connect_handler(routes: dict[str, int], seen: list[str] | None = None) -> type[socketserver.BaseRequestHandler]:
+def connect_handler(routes: dict[str, int], targets: list[str] | None = None) -> type[socketserver.BaseRequestHandler]:
     """`routes` maps `HOST:PORT` to a loopback port. Anything else is refused."""
 
     class Handler(socketserver.StreamRequestHandler):
@@ -27,8 +27,8 @@ def connect_handler(routes: dict[str, int], seen: list[str] | None = None) -> ty
             target = self.rfile.readline().decode().split()[1]
             while self.rfile.readline().strip():
                 pass
-            if seen is not None:
-                seen.append(target)
+            if targets is not None:
+                targets.append(target)
             try:
                 backend = socket.create_connection(("127.0.0.1", routes[target]))
             except (KeyError, OSError):

@@ -31,9 +31,9 @@ def pod(path, gpus, node="n1", age=DAY, **more):
 
 
 def node(name="n1", gpus=8, age=30 * DAY, labels=None, **more):
-    made = objects.node(name, gpus, ago(age), **more)
-    made["metadata"]["labels"] |= labels or {}
-    return made
+    manifest = objects.node(name, gpus, ago(age), **more)
+    manifest["metadata"]["labels"] |= labels or {}
+    return manifest
 
 
 def pytorch(path, gpus, nodes, age=DAY, **more):
@@ -46,14 +46,14 @@ def custom(api_version, kind, path, spec=None, status=None, **meta):
     )
 
 
-def waiting(made, reason, phase="Pending"):
+def waiting(manifest, reason, phase="Pending"):
     """The pod with its container waiting."""
-    made["status"]["phase"] = phase
-    made["status"]["containerStatuses"][0] |= {
+    manifest["status"]["phase"] = phase
+    manifest["status"]["containerStatuses"][0] |= {
         "ready": False,
         "state": {"waiting": {"reason": reason, "message": "back-off"}},
     }
-    return made
+    return manifest
 
 
 def labels_of(holder=None, index=0, host="n1", **more):

@@ -45,7 +45,7 @@ def test_a_healthy_cluster_passes_and_says_what_was_skipped(one_job, prometheus,
     assert "PyTorchJob" in steps["job kinds"]["detail"]
 
 
-def test_case_22_a_prometheus_without_gpu_series(one_job, prometheus, gputop):
+def test_a_prometheus_without_gpu_series(one_job, prometheus, gputop):
     prometheus.publish([Line("node_load1", {}, 1)])
     table = gputop("job")
     assert table.rows[1][3:6] == ["1", "1", "N/A"] and "no GPU series" in table.err
@@ -148,12 +148,12 @@ def test_doctor_reports_a_cluster_that_it_cannot_reach(gputop):
 
 def test_min_duty_passes_over_a_failed_attempt_and_does_not_blame_a_job_for_missing_samples(api, prometheus, gputop):
     job = objects.batch_job("default/retried", 1, ago(HOUR))
-    (made,) = api.create(job)
+    (created_job,) = api.create(job)
     api.create(objects.finish(pod("default/try-1", 1, age=HOUR, owner=job), ago(55 * MINUTE), exit_code=1))
     api.create(objects.finish(pod("default/try-2", 1, age=50 * MINUTE, owner=job), ago(MINUTE)), pod("default/new", 1))
     ending = [objects.condition(name, ago(MINUTE)) for name in ("SuccessCriteriaMet", "Complete")]
     times = {"startTime": objects.stamp(ago(HOUR)), "completionTime": objects.stamp(ago(MINUTE))}
-    api.set_status(made, {"conditions": ending, **times})
+    api.set_status(created_job, {"conditions": ending, **times})
     lines = gpu("default/try-1", duty=0) + gpu("default/try-2", 1) + gpu("default/new", 2, duty=until(1, None, 90))
     prometheus.publish(lines, history=HOUR)
     gputop("check retried --min-duty 50")

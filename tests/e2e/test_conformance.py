@@ -13,7 +13,7 @@ CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
 def load(path):
-    return [one for one in yaml.load_all(path.read_text(), yaml.CSafeLoader) if one]
+    return [manifest for manifest in yaml.load_all(path.read_text(), yaml.CSafeLoader) if manifest]
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def upstream(stack, tmp_path_factory):
 
 
 def requested(plane, objects):
-    plane.api.create(*(one for one in objects if not one["apiVersion"].startswith("scheduling.run.ai")))
+    plane.api.create(*(manifest for manifest in objects if not manifest["apiVersion"].startswith("scheduling.run.ai")))
     result = Gputop(KUBECONFIG=plane.kubeconfig).json("-A --source none")
     plane.api.clear()
     assert result.warnings == []

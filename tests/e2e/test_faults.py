@@ -77,12 +77,12 @@ def test_a_redirect_is_not_followed_and_the_clusters_token_stays_with_the_api_se
     kube.choose = on("/pods", elsewhere)
     result = run("job", code=3)
     assert "redirect" in result.err and visits == []
-    assert "admin-token" in json.dumps(kube.seen) and "admin-token" not in json.dumps(metrics.seen)
+    assert "admin-token" in json.dumps(kube.requests) and "admin-token" not in json.dumps(metrics.requests)
 
 
 def test_one_malformed_object_or_series_costs_a_warning(behind):
     def spoil_pod(page):
-        next(one for one in page["items"] if one["metadata"]["name"] == "other")["spec"]["containers"] = 7
+        next(item for item in page["items"] if item["metadata"]["name"] == "other")["spec"]["containers"] = 7
 
     def add_series(reply):
         reply["data"]["result"] += [{"metric": {"UUID": 5}, "value": [1, "2"]}, {"metric": {}, "value": "x"}]
@@ -94,11 +94,13 @@ def test_one_malformed_object_or_series_costs_a_warning(behind):
     assert result.warnings == ["malformed", "metrics-partial"]
 
 
-def test_case_24_a_tenant_header_and_a_token_reach_prometheus(behind):
+def test_a_tenant_header_and_a_token_reach_prometheus(behind):
     _, metrics, run = behind
     result = run("job -o json --prometheus-header 'X-Scope-OrgID: ml' --prometheus-token-command 'echo s3cret' -v 2")
     assert result.items[0]["dutyCyclePercent"] == 42
-    assert {pick(one, "X-Scope-OrgID", "Authorization") for one in metrics.seen} == {("ml", "Bearer s3cret")}
+    assert {pick(request, "X-Scope-OrgID", "Authorization") for request in metrics.requests} == {
+        ("ml", "Bearer s3cret")
+    }
     assert "s3cret" not in result.err and "admin-token" not in result.err
 
 

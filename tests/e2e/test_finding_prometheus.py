@@ -38,8 +38,8 @@ def test_the_choice_is_remembered_until_it_stops_working(plane, api, prometheus_
     before = searches()
     assert [duty(gputop.json("job")) for _ in range(2)] == [42, 42]
     assert searches() == before + 1
-    for made in first:
-        api.delete(made)
+    for manifest in first:
+        api.delete(manifest)
     expose(plane, "elsewhere/thanos-query", prometheus_server.port)
     assert duty(gputop.json("job")) == 42
     assert searches() == before + 2

@@ -34,37 +34,39 @@ def between(older, newer, inside, outside):
 
 
 def by_job(result):
-    return {name: [one["id"] for one in job["findings"]] for name, job in result.named.items() if job["findings"]}
+    return {
+        name: [finding["id"] for finding in job["findings"]] for name, job in result.named.items() if job["findings"]
+    }
 
 
 def by_node(result):
-    return sorted(pick(one, "node", "id", "severity") for one in result.items)
+    return sorted(pick(finding, "node", "id", "severity") for finding in result.items)
 
 
 def with_roles(kind, name, roles):
     """A job with one GPU for each of these roles, on node n1."""
     job = custom("kubeflow.org/v2beta1" if kind == "MPIJob" else "kubeflow.org/v1", kind, f"a/{name}")
     labels = [objects.replica_labels(role, 0) for role in roles]
-    return [job, *(pod(f"a/{name}-{n}", 1, name, owner=job, labels=its) for n, its in enumerate(labels))]
+    return [job, *(pod(f"a/{name}-{n}", 1, name, owner=job, labels=pod_labels) for n, pod_labels in enumerate(labels))]
 
 
 def test_idle_jobs_and_their_look_alikes(api, store, gputop):
     cases = {
         "idle": gpus("a/idle", 2, "idle", duty=until(50 * MINUTE, 90, 0)),
-        "case-17": gpu("a/case-17", host="case-17", duty=between(300, 300, 808334905, 0)),
+        "blank-value": gpu("a/blank-value", host="blank-value", duty=between(300, 300, 808334905, 0)),
         "half": gpus("a/half", 1, "half", duty=0) + gpus("a/half", 1, "half", first=1),
-        "case-15": gpu("a/case-15", host="case-15", duty=100, power=600, extra={ENGINE: 0}),
+        "stuck-engine": gpu("a/stuck-engine", host="stuck-engine", duty=100, power=600, extra={ENGINE: 0}),
         "paused": gpu("a/paused", host="paused", duty=until(3 * MINUTE, 95, 0)),
         "bursts": gpu("a/bursts", host="bursts", duty=lambda ago: 80 if 120 < ago % 300 <= 180 else 0),
         "gap": gpu("a/gap", host="gap", duty=between(25 * MINUTE, 5 * MINUTE, None, 0)),
     }
     api.create(*(pod(f"a/{name}", 2 if name in ("idle", "half") else 1, name) for name in cases))
-    api.create(pod("a/young", 1, "young", age=5 * MINUTE), objects.finish(pod("a/case-12", 1, "done"), ago(60)))
+    api.create(pod("a/young", 1, "young", age=5 * MINUTE), objects.finish(pod("a/finished", 1, "done"), ago(60)))
     api.create(*with_roles("TFJob", "tf", ["ps", "worker"]), *with_roles("MPIJob", "mpi", ["launcher", "worker"]))
     api.create(node("sliced", 4, labels={"nvidia.com/gpu.replicas": "4"}))
     api.create(pod("a/slot-0", 1, "sliced"), pod("a/slot-1", 1, "sliced"), pod("a/heir", 1, "heir", age=10 * MINUTE))
-    lines = [line for its in cases.values() for line in its]
-    lines += gpu("a/young", host="young", duty=0) + gpu("a/case-12", host="done", duty=0)
+    lines = [line for series in cases.values() for line in series]
+    lines += gpu("a/young", host="young", duty=0) + gpu("a/finished", host="done", duty=0)
     lines += gpu("a/slot-0", host="sliced", duty=70)
     lines += gpu("a/heir", host="heir", duty=until(10 * MINUTE, None, 0))
     lines += gpu("a/previous", host="heir", duty=until(10 * MINUTE, 0, None), used=None, free=None, power=None)
@@ -72,7 +74,11 @@ def test_idle_jobs_and_their_look_alikes(api, store, gputop):
         lines += gpu(f"a/{name}-0", 0, name, duty=0) + gpu(f"a/{name}-1", 1, name)
     store.publish(lines, history=2.5 * HOUR)
 
-    assert by_job(gputop.json("-n a")) == {"idle": ["job-idle"], "case-17": ["job-idle"], "half": ["job-partly-idle"]}
+    assert by_job(gputop.json("-n a")) == {
+        "idle": ["job-idle"],
+        "blank-value": ["job-idle"],
+        "half": ["job-partly-idle"],
+    }
     notes = gputop("-n a").out
     assert "idle >2h" in notes and "1 of 2 GPUs idle" in notes
     result = gputop.json("idle -n a")
@@ -81,11 +87,11 @@ def test_idle_jobs_and_their_look_alikes(api, store, gputop):
     assert idle["idleSeconds"] == pytest.approx(50 * MINUTE, abs=150)
     assert idle["idleGpuHours"] == pytest.approx(100 / 60, abs=0.1)
     assert pick(idle, "idleGpus", "idleAtLeast", "idleMemoryUsedBytes") == (2, False, 120000 * MIB)
-    assert result.named["case-17"]["idleSeconds"] == pytest.approx(2.5 * HOUR, abs=660)
-    assert result.named["case-17"]["idleAtLeast"]
+    assert result.named["blank-value"]["idleSeconds"] == pytest.approx(2.5 * HOUR, abs=660)
+    assert result.named["blank-value"]["idleAtLeast"]
     assert [job["name"] for job in result.json["unknown"]] == ["gap", "slot-1"]
     assert "too few samples" in gputop("check gap -n a --only job-idle", code=3).out
-    assert set(gputop.json("idle -n a --for 1h").named) == {"case-17", "half"}
+    assert set(gputop.json("idle -n a --for 1h").named) == {"blank-value", "half"}
     assert {"paused", "young", "heir"} <= set(gputop.json("idle -n a --for 2m").named)
 
 
@@ -107,12 +113,12 @@ def test_hung_jobs_stragglers_and_their_look_alikes(api, store, gputop):
         return gpus(f"a/{name}", 7, name, duty=100) + gpu(f"a/{name}", 7, name, duty=duty)
 
     cases = {
-        "case-20": gpus("a/case-20", 8, "case-20", duty=100, power=until(20 * MINUTE, 600, 100)),
+        "hung": gpus("a/hung", 8, "hung", duty=100, power=until(20 * MINUTE, 600, 100)),
         "overnight": gpus("a/overnight", 8, "overnight", duty=100, power=until(3 * HOUR, 600, 100)),
         "frugal": gpus("a/frugal", 8, "frugal", duty=100, power=100),
         "saving": gpus("a/saving", 8, "saving", duty=100, power=until(3 * MINUTE, 600, 100)),
         "evaluating": gpus("a/evaluating", 8, "evaluating", duty=100, power=until(20 * MINUTE, 600, 290)),
-        "case-21": all_but_one("case-21", until(12 * MINUTE, 100, 0)),
+        "straggler": all_but_one("straggler", until(12 * MINUTE, 100, 0)),
         "rank-saves": all_but_one("rank-saves", until(4 * MINUTE, 100, 0)),
         "uneven": all_but_one("uneven", 80),
     }
@@ -120,19 +126,19 @@ def test_hung_jobs_stragglers_and_their_look_alikes(api, store, gputop):
     lines = gpus("a/reborn", 8, "reborn", duty=100, power=until(20 * MINUTE, 600, 100))
     api.create(pod("a/early", 1, "early", age=100 * MINUTE))
     lines += gpu("a/early", host="early", duty=100, power=until(88 * MINUTE, 600, 100))
-    wanted = [line for its in (*cases.values(), lines) for line in its if line.metric.endswith(("UTIL", "USAGE"))]
+    wanted = [line for series in (*cases.values(), lines) for line in series if line.metric.endswith(("UTIL", "USAGE"))]
     store.publish(wanted, history=4 * HOUR, step=60)
 
     result = gputop.json("-n a")
-    assert by_job(result) == {"case-21": ["job-straggler"]} | {
-        name: ["job-hung"] for name in ("case-20", "overnight", "early")
+    assert by_job(result) == {"straggler": ["job-straggler"]} | {
+        name: ["job-hung"] for name in ("hung", "overnight", "early")
     }
-    hang, long_hang, lag = (result.named[name]["findings"][0] for name in ("case-20", "overnight", "case-21"))
+    hang, long_hang, lag = (result.named[name]["findings"][0] for name in ("hung", "overnight", "straggler"))
     assert seconds_since(hang["since"]) == pytest.approx(20 * MINUTE, abs=90)
     assert seconds_since(long_hang["since"]) == pytest.approx(3 * HOUR, abs=11 * MINUTE)
     assert pick(hang["evidence"], "powerWatts", "earlierPowerWatts", "stuckGpus") == (100, 600, 8)
-    assert "probably hung" in gputop("job case-20 -n a").out.splitlines()[0]
-    assert pick(lag, "pod", "node", "uuid") == ("case-21", "case-21", "GPU-case-21-7")
+    assert "probably hung" in gputop("job hung -n a").out.splitlines()[0]
+    assert pick(lag, "pod", "node", "uuid") == ("straggler", "straggler", "GPU-straggler-7")
 
 
 def test_faults_of_cards_and_their_look_alikes(api, store, gputop):
@@ -154,7 +160,7 @@ def test_faults_of_cards_and_their_look_alikes(api, store, gputop):
     temperatures = {"hot": until(7 * MINUTE, 70, 90), "warm": until(2 * MINUTE, 70, 90)}
     api.create(*(node(name, 1) for name in extras), *(pod(f"a/{name}", 1, name) for name in extras))
     lines = [line for name in extras for line in gpu(f"a/{name}", 0, name, temp=temperatures.get(name, 60))]
-    store.publish(lines + [line for its in extras.values() for line in its], history=2.5 * HOUR, step=60)
+    store.publish(lines + [line for series in extras.values() for line in series], history=2.5 * HOUR, step=60)
 
     for scope in ("-A", "-n a"):
         result = gputop.json(f"check {scope}", code=1)
@@ -168,7 +174,7 @@ def test_faults_of_cards_and_their_look_alikes(api, store, gputop):
             ("new-rows", "gpu-memory-error", "error"),
             ("remap", "gpu-memory-error", "error"),
         ]
-    fresh = next(one for one in result.items if one["node"] == "fresh")
+    fresh = next(finding for finding in result.items if finding["node"] == "fresh")
     assert fresh["jobs"] == [{"namespace": "a", "name": "fresh", "kind": "Pod"}]
     assert seconds_since(fresh["since"]) == pytest.approx(300, abs=100)
     assert [gputop(f"check {name} -n a", code=None).code for name in ("app", "heir", "fresh")] == [0, 0, 1]
@@ -176,36 +182,36 @@ def test_faults_of_cards_and_their_look_alikes(api, store, gputop):
 
 def test_faults_of_nodes_and_their_look_alikes(api, prometheus, gputop):
     def broken(name, ready="True", allocatable=2, **more):
-        made = node(name, 2, **more)
-        made["status"]["allocatable"][objects.GPU] = str(allocatable)
-        made["status"]["conditions"][0]["status"] = ready
-        return made
+        manifest = node(name, 2, **more)
+        manifest["status"]["allocatable"][objects.GPU] = str(allocatable)
+        manifest["status"]["conditions"][0]["status"] = ready
+        return manifest
 
     exempt = broken("exempt", allocatable=1)
     exempt["metadata"]["annotations"] = {"gputop/ignore": "gpu-missing"}
     leaving = [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]
     api.create(
-        broken("case-19a", allocatable=1),
-        *(node(name, 2) for name in ("case-19b", "dark", "squatted", "just-freed")),
+        broken("card-unhealthy", allocatable=1),
+        *(node(name, 2) for name in ("card-silent", "dark", "squatted", "just-freed")),
         broken("down", "Unknown"),
         broken("booting", "False", age=4 * MINUTE),
         broken("in-repair", allocatable=1, unschedulable=True),
         broken("leaving", "False", taints=leaving),
         exempt,
         node("sliced", 8, labels={"nvidia.com/gpu.replicas": "4"}),
-        pod("a/train", 2, "case-19b"),
+        pod("a/train", 2, "card-silent"),
     )
     quiet = {"duty": 0, "used": 0}
-    whole = ("case-19a", "down", "in-repair", "leaving", "exempt", "sliced")
-    lines = [line for name in whole for line in gpus(None, 2, name, **quiet)] + gpu("a/train", 0, "case-19b")
+    whole = ("card-unhealthy", "down", "in-repair", "leaving", "exempt", "sliced")
+    lines = [line for name in whole for line in gpus(None, 2, name, **quiet)] + gpu("a/train", 0, "card-silent")
     lines += gpu(None, 0, "squatted") + gpu(None, 1, "squatted", **quiet) + gpus("a/deleted", 2, "just-freed")
     prometheus.publish(lines)
 
     assert by_node(gputop.json("check -A", code=1)) == [
         ("booting", "metrics-missing", "info"),
         ("booting", "node-not-ready", "info"),
-        ("case-19a", "gpu-missing", "error"),
-        ("case-19b", "gpu-missing", "error"),
+        ("card-silent", "gpu-missing", "error"),
+        ("card-unhealthy", "gpu-missing", "error"),
         ("dark", "metrics-missing", "unknown"),
         ("down", "node-not-ready", "error"),
         ("exempt", "gpu-missing", "info"),
@@ -213,7 +219,7 @@ def test_faults_of_nodes_and_their_look_alikes(api, prometheus, gputop):
         ("leaving", "node-not-ready", "info"),
         ("squatted", "gpu-unclaimed", "warning"),
     ]
-    assert by_node(gputop.json("check -n a", code=1)) == [("case-19b", "gpu-missing", "error")]
+    assert by_node(gputop.json("check -n a", code=1)) == [("card-silent", "gpu-missing", "error")]
     only = "check -A --node-selector kubernetes.io/hostname"
     assert "ignored by the annotation on node exempt" in gputop(f"{only}=exempt").out
     assert [gputop(f"{only}={name}", code=None).code for name in ("booting", "dark", "squatted")] == [0, 3, 0]
@@ -234,7 +240,7 @@ def test_findings_that_need_no_samples(api, gputop):
         pod("a/excused", 1, None, annotations={"gputop/ignore": "job-idle, job-pending"}),
     )
     result = gputop.json("check -n a --source none --skip metrics-missing")
-    assert {one["jobs"][0]["name"]: pick(one, "id", "severity") for one in result.items} == {
+    assert {finding["jobs"][0]["name"]: pick(finding, "id", "severity") for finding in result.items} == {
         "crashing": ("job-crash-loop", "warning"),
         "done": ("job-finished-holding", "warning"),
         "partial": ("job-partial", "warning"),
@@ -242,7 +248,7 @@ def test_findings_that_need_no_samples(api, gputop):
         "held": ("job-pending", "info"),
         "excused": ("job-pending", "info"),
     }
-    assert any("Insufficient nvidia.com/gpu" in one["message"] for one in result.items)
+    assert any("Insufficient nvidia.com/gpu" in finding["message"] for finding in result.items)
 
 
 def test_since_sums_up_a_period_also_of_a_finished_job(api, store, gputop):

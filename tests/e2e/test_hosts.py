@@ -48,13 +48,13 @@ def test_every_host_keeps_its_row_whatever_is_wrong_with_it(sshd, gputop):
     sshd.host("locked", "PubkeyAuthentication no")
     hosts = f"{getpass.getuser()}@good behind driver hangs bare down locked"
     result = gputop.json(f"host {hosts} --request-timeout 8s --ssh-config", sshd.config, code=3)
-    assert [pick(one, "node", "dutyCyclePercent") for one in result.items[:3]] == [
+    assert [pick(device, "node", "dutyCyclePercent") for device in result.items[:3]] == [
         ("good", 87),
         ("good", 87),
         ("behind", 5),
     ]
     causes = ["version mismatch", "no answer in 8s", "not installed", "Connection refused", "Permission denied"]
-    assert [cause in one["error"] for cause, one in zip(causes, result.items[3:], strict=True)] == [True] * 5
+    assert [cause in device["error"] for cause, device in zip(causes, result.items[3:], strict=True)] == [True] * 5
     assert result.json["complete"] is False
 
 
@@ -91,7 +91,11 @@ def test_ranks_of_a_real_mpiexec_and_nothing_else_leave_the_host(sshd, gputop, t
     folder = install(sshd.host("mpi"), as_xml([Card(rank, pids=[pid]) for pid, rank in ranks.items()]))
 
     devices = gputop.json("host mpi --processes --ssh-config", sshd.config).items
-    found = {one["pid"]: pick(one, "rank", "worldSize", "user") for device in devices for one in device["processes"]}
+    found = {
+        process["pid"]: pick(process, "rank", "worldSize", "user")
+        for device in devices
+        for process in device["processes"]
+    }
     assert found == {pid: (rank, 2, getpass.getuser()) for pid, rank in ranks.items()}
     sent = subprocess.run(["sh"], input=SCRIPT, env={"PATH": f"{folder}:/usr/bin:/bin"}, capture_output=True, text=True)
     assert "PMI_SIZE=2" in sent.stdout and "hunter2" not in sent.stdout + sent.stderr

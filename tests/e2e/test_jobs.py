@@ -18,7 +18,7 @@ from tests.support import MIB, ago, custom, gpu, gpus, node, pick, pod, pytorch,
 COUNTS = ("kind", "status", "requestedGpus", "allocatedGpus")
 
 
-def test_case_1_a_plain_pytorchjob_and_a_bare_pod_are_two_rows(api, prometheus, gputop):
+def test_a_plain_pytorchjob_and_a_bare_pod_are_two_rows(api, prometheus, gputop):
     api.create(node(), *pytorch("nlp/bert", 2, ["n1", "n1"]), pod("nlp/alone", 1), pod("nlp/web", 0))
     prometheus.publish(
         gpus("nlp/bert-master-0", 2, duty=80)
@@ -49,7 +49,7 @@ def test_case_1_a_plain_pytorchjob_and_a_bare_pod_are_two_rows(api, prometheus, 
     )
 
 
-def test_case_2_a_pod_that_pulls_its_image_holds_its_gpus(api, gputop):
+def test_a_pod_that_pulls_its_image_holds_its_gpus(api, gputop):
     api.create(waiting(pod("nlp/big", 16), "ImagePullBackOff"))
     job = gputop.json("job big -n nlp --source none").items[0]
     assert pick(job, "allocatedGpus", "dutyCyclePercent") == (16, None)
@@ -57,7 +57,7 @@ def test_case_2_a_pod_that_pulls_its_image_holds_its_gpus(api, gputop):
     assert "ImagePullBackOff" in gputop("-A --source none").out
 
 
-def test_case_3_finished_pods_hold_nothing(api, gputop):
+def test_finished_pods_hold_nothing(api, gputop):
     api.create(objects.finish(pod("nlp/good", 4), ago(60)), objects.finish(pod("nlp/bad", 2), ago(60), exit_code=1))
     assert gputop.json("-A --source none").items == []
     result = gputop.json("-A --all --source none")
@@ -65,12 +65,12 @@ def test_case_3_finished_pods_hold_nothing(api, gputop):
     assert pick(result.json["totals"], "requestedGpus", "allocatedGpus") == (0, 0)
 
 
-def test_case_7_a_deployment_is_one_row(api, gputop):
+def test_a_deployment_is_one_row(api, gputop):
     api.create(*objects.deployment("web/serve", 2, ["n1"] * 3, ago(600)))
     assert [pick(job, *COUNTS) for job in gputop.json("-A --source none").items] == [("Deployment", "Running", 6, 6)]
 
 
-def test_case_8_a_job_with_an_unschedulable_worker_is_partial(api, gputop):
+def test_a_job_with_an_unschedulable_worker_is_partial(api, gputop):
     api.create(*pytorch("nlp/half", 8, ["n1", None], why="0/1 nodes are available: 1 Insufficient nvidia.com/gpu."))
     result = gputop.json("-A --source none")
     assert pick(result.items[0], *COUNTS) == ("PyTorchJob", "Partial", 16, 8)
@@ -86,10 +86,10 @@ def test_pods_made_by_the_real_job_controller_and_scheduler(plane, api, gputop):
         return api.call("GET", "/api/v1/namespaces/real/pods")["items"]
 
     with plane.controllers():
-        wait_for(lambda: sum(bool(one["status"].get("conditions")) for one in pods()) == 3, "the scheduler")
+        wait_for(lambda: sum(bool(manifest["status"].get("conditions")) for manifest in pods()) == 3, "the scheduler")
     job = gputop.json("job sweep -n real --source none").items[0]
-    for made in pods():
-        api.delete(f"/api/v1/namespaces/real/pods/{made['metadata']['name']}")
+    for manifest in pods():
+        api.delete(f"/api/v1/namespaces/real/pods/{manifest['metadata']['name']}")
     assert pick(job, *COUNTS) == ("Job", "Partial", 12, 8)
     assert "Insufficient nvidia.com/gpu" in job["reason"]
     assert [instance["rank"] for instance in job["instances"]] == [0, 1, 2]
@@ -112,7 +112,7 @@ def test_instances_show_devices_in_numeric_order_and_keep_their_row_without_samp
     assert rows[0] == ["wide-master-0", "0", "Running", "n1", "0", "50%", "60000MiB", "/", "80000MiB", "311W", "55C"]
     assert rows[-1] == ["wide-worker-0", "1", "Running", "n2", *["N/A"] * 5]
     assert "50% (12/24)" in gputop("job -n nlp").out
-    assert [one["name"] for one in gputop.json("job wide -n nlp -i wide-worker-0").items[0]["instances"]] == [
+    assert [instance["name"] for instance in gputop.json("job wide -n nlp -i wide-worker-0").items[0]["instances"]] == [
         "wide-worker-0"
     ]
 
@@ -139,10 +139,10 @@ def test_instance_status_is_the_one_that_kubectl_shows(plane, api, gputop):
     waiting(pods[1], "ContainerCreating")
     pods[2], pods[3] = objects.finish(pods[2], ago(5)), objects.finish(pods[3], ago(5), exit_code=2)
     pods[4]["status"] = {"phase": "Failed", "reason": "Evicted"}
-    for made, state in ((pods[5], {"running": {}}), (pods[6], {"terminated": {"exitCode": 3}})):
-        made["spec"]["initContainers"] = [{"name": "init", "image": "x"}]
+    for manifest, state in ((pods[5], {"running": {}}), (pods[6], {"terminated": {"exitCode": 3}})):
+        manifest["spec"]["initContainers"] = [{"name": "init", "image": "x"}]
         init = {"name": "init", "image": "x", "imageID": "", "ready": False, "restartCount": 0, "state": state}
-        waiting(made, "PodInitializing")["status"]["initContainerStatuses"] = [init]
+        waiting(manifest, "PodInitializing")["status"]["initContainerStatuses"] = [init]
     api.create(top, *pods)
     api.call("DELETE", api.path(pods[7]))
     command = [program("kubectl"), "get", "pods", "-n", "lab", "--no-headers"]
@@ -150,13 +150,16 @@ def test_instance_status_is_the_one_that_kubectl_shows(plane, api, gputop):
         line.split()[2] for line in subprocess.check_output(command, env=gputop.environment({}), text=True).splitlines()
     ]
     assert len(set(theirs)) == 8
-    assert [one["status"] for one in gputop.json("job states -n lab --source none").items[0]["instances"]] == theirs
+    assert [
+        instance["status"] for instance in gputop.json("job states -n lab --source none").items[0]["instances"]
+    ] == theirs
 
 
 def test_healthy_jobs_cost_no_requests_of_their_own(plane, api, prometheus, gputop):
     def requests_for(jobs):
         api.create(
-            *(made for n in jobs for made in pytorch(f"a/job-{n}", 1, [f"n{n}"])), *(node(f"n{n}", 1) for n in jobs)
+            *(manifest for n in jobs for manifest in pytorch(f"a/job-{n}", 1, [f"n{n}"])),
+            *(node(f"n{n}", 1) for n in jobs),
         )
         prometheus.publish([line for n in range(jobs.stop) for line in gpu(f"a/job-{n}-master-0", host=f"n{n}")])
         gputop("-A")
@@ -175,6 +178,6 @@ def test_a_list_of_many_pages_is_whole_and_asks_for_each_page_once(plane, api, m
     monkeypatch.setattr(client, "PAGE_SIZE", 2)
     before = len(plane.requests())
     connected = client.connect(ConnectionFlags(kubeconfig=str(plane.kubeconfig)), 30)
-    names = connected.list(PODS, "a", PartialObjectMetadata, lambda one: one.metadata.name).items
+    names = connected.list(PODS, "a", PartialObjectMetadata, lambda item: item.metadata.name).items
     assert names == sorted(f"pod-{n}" for n in range(11))
     assert len(plane.requests()) - before == 6

@@ -21,9 +21,9 @@ def test_changes_arrive_by_watch_and_departures_are_told(plane, api, prometheus,
 
     first, second = api.create(pod("default/first", 1), pod("default/second", 1))
     prometheus.publish(gpu("default/first"))
-    with gputop.live("-A") as frames, gputop.live("job second") as one:
+    with gputop.live("-A") as frames, gputop.live("job second") as job_frames:
         frames.until(lambda frame: len(frame.items) == 2)
-        one.until(lambda frame: frame.items)
+        job_frames.until(lambda frame: frame.items)
         lists = asked("list /api/v1/pods")
         api.create(pod("default/third", 4))
         frames.until(lambda frame: frame.json["totals"]["allocatedGpus"] == 6)
@@ -35,9 +35,9 @@ def test_changes_arrive_by_watch_and_departures_are_told(plane, api, prometheus,
             "second": "Deleted",
         }
         assert {"namespace", "name", "kind", "status", "at"} <= set(frame.json["departed"][0])
-        assert one.until(lambda frame: not frame.items).warnings == ["gone"]
+        assert job_frames.until(lambda frame: not frame.items).warnings == ["gone"]
         api.create(pod("default/second", 2))
-        assert one.until(lambda frame: frame.items).items[0]["allocatedGpus"] == 2
+        assert job_frames.until(lambda frame: frame.items).items[0]["allocatedGpus"] == 2
         assert asked("list /api/v1/pods") == lists
 
 

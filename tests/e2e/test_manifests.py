@@ -22,7 +22,7 @@ def training(api, prometheus):
 
 @pytest.mark.parametrize("name", ["namespace-user.yaml", "cluster-checker.yaml"])
 def test_the_roles_only_read_and_cover_every_kind(name):
-    rules = [rule for made in manifest(name) for rule in made.get("rules", ())]
+    rules = [rule for document in manifest(name) for rule in document.get("rules", ())]
     granted = {(group, resource) for rule in rules for group in rule["apiGroups"] for resource in rule["resources"]}
     assert {(adapter.name.group, adapter.name.plural) for adapter in KINDS.values()} <= granted
     assert {verb for rule in rules for verb in rule["verbs"]} == {"get", "list", "watch"}

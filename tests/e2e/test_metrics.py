@@ -22,7 +22,7 @@ def duties(result):
     return {name: job["dutyCyclePercent"] for name, job in result.named.items()}
 
 
-def test_case_10_exported_labels_name_the_workload_and_a_free_gpu_has_no_holder(api, store, gputop):
+def test_exported_labels_name_the_workload_and_a_free_gpu_has_no_holder(api, store, gputop):
     api.create(node(gpus=2), pod("a/train", 1))
     store.publish(gpu("a/train", 0, duty=88) + gpu(None, 1, duty=0))
     assert duties(gputop.json("-n a")) == {"train": 88}
@@ -31,7 +31,7 @@ def test_case_10_exported_labels_name_the_workload_and_a_free_gpu_has_no_holder(
     assert pick(free, "holders", "free", "dutyCyclePercent") == ([], True, 0)
 
 
-def test_case_11_without_pod_labels_usage_is_unknown_and_the_node_is_the_exporter_pods(api, store, gputop):
+def test_without_pod_labels_usage_is_unknown_and_the_node_is_the_exporter_pods(api, store, gputop):
     api.create(node(gpus=1), pod("a/train", 1), pod("gpu-operator/dcgm-exporter-abc", 0))
     store.publish(plain=gpu(None, duty=88, Hostname="dcgm-exporter-abc", pod="", namespace=""))
     for scope in ("-A", "-n a"):
@@ -42,14 +42,14 @@ def test_case_11_without_pod_labels_usage_is_unknown_and_the_node_is_the_exporte
     ]
 
 
-def test_case_12_a_finished_pods_lingering_series_counts_for_nothing(api, store, gputop):
+def test_a_finished_pods_lingering_series_counts_for_nothing(api, store, gputop):
     api.create(node(gpus=1), objects.finish(pod("a/done", 1), ago(30)))
     store.publish(gpu("a/done", duty=0))
     assert pick(gputop.json("-A --all").items[0], "allocatedGpus", "dutyCyclePercent", "reportingGpus") == (0, None, 0)
     assert gputop.json("device").items[0]["holders"] == []
 
 
-def test_case_13_shared_devices_in_all_three_shapes(api, store, gputop):
+def test_shared_devices_in_all_three_shapes(api, store, gputop):
     sliced = {"nvidia.com/gpu.sharing-strategy": "time-slicing"}
     api.create(*(node(name, 4, labels=sliced) for name in ("n1", "n2", "n3")))
     api.create(*(pod(f"a/{shape}{n}", 1, host) for shape, host in (("one", "n1"), ("copy", "n2")) for n in range(3)))
@@ -57,9 +57,9 @@ def test_case_13_shared_devices_in_all_three_shapes(api, store, gputop):
     lines = gpu("a/one0", duty=None, extra={ENGINE: 0.714}) + gpu(None, host="n3", duty=70, used=3000, free=5000)
     for n in range(3):
         lines += gpu(f"a/copy{n}", host="n2", duty=None, extra={ENGINE: 0.714}, vgpu=str(n))
-    for made, holder, duty, used in zip(parts, ("a/part0", "b/part1"), (50, 20), (1000, 2000), strict=True):
+    for manifest, holder, duty, used in zip(parts, ("a/part0", "b/part1"), (50, 20), (1000, 2000), strict=True):
         lines += gpu(
-            holder, host="n3", duty=duty, used=used, free=5000, vgpu=holder[-1], pod_uid=made["metadata"]["uid"]
+            holder, host="n3", duty=duty, used=used, free=5000, vgpu=holder[-1], pod_uid=manifest["metadata"]["uid"]
         )
     store.publish(lines)
     for scope in ("-A", "-n a"):
@@ -74,14 +74,14 @@ def test_case_13_shared_devices_in_all_three_shapes(api, store, gputop):
         assert usage(result)["part0"] == (50, 1000 * MIB, 8000 * MIB)
         assert result.warnings == []
     devices = gputop.json("device").items
-    assert [(*pick(one, "dutyCyclePercent", "shared"), len(one["holders"])) for one in devices] == [
+    assert [(*pick(device, "dutyCyclePercent", "shared"), len(device["holders"])) for device in devices] == [
         (71.4, True, 1),
         (71.4, True, 3),
         (70, True, 2),
     ]
 
 
-def test_case_14_every_dialect_in_one_cluster(api, store, gputop):
+def test_every_dialect_in_one_cluster(api, store, gputop):
     names = ("old", "new", "percent", "ancient", "arena", "gke", "amd", "amdprefix", "hami", "hamilegacy")
     api.create(*(pod(f"a/{name}", 1, name) for name in names))
     renamed = gpu("a/old", host="old", duty=97, used=1024, free=3000, extra={"DCGM_FI_DEV_FB_RESERVED": 72})
@@ -140,13 +140,13 @@ def test_case_14_every_dialect_in_one_cluster(api, store, gputop):
         assert usage(gputop.json(scope)) == dict.fromkeys(names, (97, GIB, 4 * GIB))
 
 
-def test_case_15_utilisation_wins_over_a_stuck_engine_metric(api, store, gputop):
+def test_utilisation_wins_over_a_stuck_engine_metric(api, store, gputop):
     api.create(pod("a/train", 1))
     store.publish(gpu("a/train", duty=100, power=600, extra={ENGINE: 0}))
     assert duties(gputop.json("-A")) == {"train": 100}
 
 
-def test_case_16_mig_slices_are_rows_of_their_own(api, store, gputop):
+def test_mig_slices_are_rows_of_their_own(api, store, gputop):
     slices = {"nvidia.com/mig-1g.10gb": "2"}
     api.create(
         node("n1", slices),

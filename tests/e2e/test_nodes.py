@@ -5,7 +5,7 @@ from tests.support import gpus, node, pick, pod
 GPUS = ("totalGpus", "allocatedGpus", "freeGpus", "totalShares", "allocatedShares")
 
 
-def test_case_4_a_cordoned_node_is_listed(api, prometheus, gputop):
+def test_a_cordoned_node_is_listed(api, prometheus, gputop):
     api.create(node(unschedulable=True, taints=[{"key": "repair", "effect": "NoSchedule"}]), pod("a/p", 4))
     prometheus.publish(gpus("a/p", 4, duty=80) + gpus(None, 4, first=4, duty=0))
     (item,) = gputop.json("nodes").items
@@ -15,7 +15,7 @@ def test_case_4_a_cordoned_node_is_listed(api, prometheus, gputop):
     assert (text.count("a/p"), text.count("<none>")) == (4, 4)
 
 
-def test_cases_5_and_6_slices_and_shares_stay_apart_from_gpus(api, gputop):
+def test_slices_and_shares_stay_apart_from_gpus(api, gputop):
     profiles = {
         "nvidia.com/gpu": "0",
         "nvidia.com/mig-1g.5gb": "2",
@@ -33,7 +33,7 @@ def test_cases_5_and_6_slices_and_shares_stay_apart_from_gpus(api, gputop):
     ]
 
 
-def test_case_9_a_claims_devices_or_a_warning_that_claims_cannot_be_read(plane, api, grant, gputop):
+def test_a_claims_devices_or_a_warning_that_claims_cannot_be_read(plane, api, grant, gputop):
     spec = {"devices": {"requests": [{"name": "r", "exactly": {"deviceClassName": "gpu.nvidia.com", "count": 2}}]}}
     results = [{"request": "r", "driver": "gpu.nvidia.com", "pool": "n1", "device": f"gpu-{n}"} for n in range(2)]
     holder = pod("a/p", 0)

@@ -18,11 +18,11 @@ def proxy(plane, api, prometheus_server, cleanup):
 
 def test_each_metrics_flag_is_also_a_variable(plane, proxy, prometheus_server, gputop, tmp_path):
     def jobs(**variables):
-        proxy.seen.clear()
+        proxy.requests.clear()
         return gputop.json("job", GPUTOP_PROMETHEUS_CA=plane.authority.certificate, **variables).named
 
     def headers(*names):
-        return {pick(request, *names) for request in proxy.seen}
+        return {pick(request, *names) for request in proxy.requests}
 
     (tmp_path / "token").write_text("from-file\n")
     found = jobs(
@@ -34,7 +34,7 @@ def test_each_metrics_flag_is_also_a_variable(plane, proxy, prometheus_server, g
     )
     assert (found["train"]["dutyCyclePercent"], found["custom"]["allocatedGpus"]) == (42, 2)
     assert headers("Authorization", "X-First", "X-Second") == {("Bearer from-file", "a b", "c")}
-    assert any("north" in request["path"] for request in proxy.seen)
+    assert any("north" in request["path"] for request in proxy.requests)
 
     jobs(GPUTOP_PROMETHEUS_URL=proxy.url, GPUTOP_PROMETHEUS_TOKEN_COMMAND="echo from-command")
     assert headers("Authorization") == {("Bearer from-command",)}

@@ -49,7 +49,7 @@ def test_exporters_are_the_fallback_and_only_the_touched_nodes_are_read(api, exp
     assert second == []
     check = gputop.json("check -A")
     assert [pick(finding, "id", "severity") for finding in check.items] == [("gpu-xid", "warning")]
-    assert {one["id"]: one["status"] for one in check.json["checks"]}["job-idle"] == "skipped"
+    assert {rule["id"]: rule["status"] for rule in check.json["checks"]}["job-idle"] == "skipped"
     gputop("check -A --only gpu-xid", code=3)
     gputop("idle -A", code=3)
     gputop("doctor -A")
@@ -104,9 +104,7 @@ def test_what_a_live_view_has_seen_is_its_history(api, exporter, gputop):
         assert frames.until(lambda frame: frame.json["stale"]).items
 
 
-def test_case_23_a_user_of_one_namespace_is_pointed_to_exec_and_it_works(
-    plane, api, prometheus, grant, gputop, cleanup
-):
+def test_a_user_of_one_namespace_is_pointed_to_exec_and_it_works(plane, api, prometheus, grant, gputop, cleanup):
     answers = {
         "a/one/main": (0, as_xml([Card(0, duty=10), Card(1, duty=30)])),
         "a/broken/main": (18, "Failed to initialize NVML: Unknown Error\n"),
@@ -124,7 +122,7 @@ def test_case_23_a_user_of_one_namespace_is_pointed_to_exec_and_it_works(
 
     grant("alice", ["pods/exec"], ["get", "create"], namespace="a")
     devices = gputop.json("job one --source exec", **alice).items[0]["instances"][0]["devices"]
-    assert [pick(one, "uuid", "dutyCyclePercent") for one in devices] == [(Card(0).uuid, 10), (Card(1).uuid, 30)]
+    assert [pick(device, "uuid", "dutyCyclePercent") for device in devices] == [(Card(0).uuid, 10), (Card(1).uuid, 30)]
     result = gputop.json("job --source exec", **alice)
     assert {name: job["dutyCyclePercent"] for name, job in result.named.items()} == {
         "one": 20,

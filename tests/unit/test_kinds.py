@@ -148,7 +148,7 @@ def test_a_batch_job_requests_for_what_remains(over, spec, status, requested):
 
 
 def places(job):
-    return [pick(one, "name", "role", "rank") for one in job["instances"]]
+    return [pick(instance, "name", "role", "rank") for instance in job["instances"]]
 
 
 def test_pytorch_workers_rank_after_the_master_in_numeric_order(over):
@@ -184,25 +184,28 @@ def test_an_mpi_launcher_and_its_job_belong_to_the_mpijob(over, works, ranks):
         ("Succeeded", 8, "cpu")
     ]
     assert [
-        one["rank"] for one in over([top, launcher, *pods], "job j-launcher -n a -o json").items[0]["instances"]
+        instance["rank"]
+        for instance in over([top, launcher, *pods], "job j-launcher -n a -o json").items[0]["instances"]
     ] == ranks
 
 
 def test_a_trainjob_counts_its_jobset_and_ranks_across_its_jobs(over):
     top = custom(TRAINER, "TrainJob", "a/j", {"runtimeRef": {"name": "gone"}})
     job_set = custom(JOBSET, "JobSet", "a/j", {"replicatedJobs": [replicated("node", 4, 2, replicas=2)]}, owner=top)
-    made = [top, job_set]
+    manifests = [top, job_set]
     for replica in (1, 0):
-        made.append(batch := objects.batch_job(f"a/j-node-{replica}", 4, ago(60), {"parallelism": 2}, owner=job_set))
+        manifests.append(
+            batch := objects.batch_job(f"a/j-node-{replica}", 4, ago(60), {"parallelism": 2}, owner=job_set)
+        )
         labels = {"jobset.sigs.k8s.io/replicatedjob-name": "node", "jobset.sigs.k8s.io/job-index": str(replica)}
         for index in "01":
             annotations = {"batch.kubernetes.io/job-completion-index": index}
-            made.append(
+            manifests.append(
                 pod(
                     f"a/p{replica}{index}", 4, f"n{replica}{index}", owner=batch, labels=labels, annotations=annotations
                 )
             )
-    (job,) = over(made, "job j -n a -o json").items
+    (job,) = over(manifests, "job j -n a -o json").items
     assert pick(job, "kind", "status", "requestedGpus", "allocatedGpus", "chiefNode") == (
         "TrainJob",
         "Running",
@@ -211,7 +214,7 @@ def test_a_trainjob_counts_its_jobset_and_ranks_across_its_jobs(over):
         "n00",
     )
     assert places(job) == [("p00", "node", 0), ("p01", "node", 1), ("p10", "node", 2), ("p11", "node", 3)]
-    assert over(made[:-1]).items[0]["status"] == "Partial"
+    assert over(manifests[:-1]).items[0]["status"] == "Partial"
 
 
 @pytest.mark.parametrize(
@@ -246,8 +249,8 @@ def test_a_leader_worker_set_is_followed_through_its_leader_pod(over):
     leaders = objects.app("StatefulSet", "a/j", 8, 1, ago(60), owner=top)
     leader = pod("a/j-0", 8, "n2", owner=leaders, labels={label: "0"})
     workers = objects.app("StatefulSet", "a/j-0", 8, 1, ago(60), owner=leader)
-    made = [top, leaders, leader, workers, pod("a/j-0-1", 8, owner=workers, labels={label: "1"})]
-    (job,) = over(made, "job lws/j -n a -o json").items
+    manifests = [top, leaders, leader, workers, pod("a/j-0-1", 8, owner=workers, labels={label: "1"})]
+    (job,) = over(manifests, "job lws/j -n a -o json").items
     assert pick(job, "status", "requestedGpus", "allocatedGpus", "chiefNode") == ("Running", 16, 16, "n2")
     assert places(job) == [("j-0", "leader", 0), ("j-0-1", "worker", 1)]
 
@@ -260,27 +263,30 @@ def test_each_run_of_a_cronjob_is_a_job(over):
 
 def test_an_argo_workflow_requests_what_its_live_pods_do(over):
     top = custom("argoproj.io/v1alpha1", "Workflow", "a/j", status={"phase": "Running"})
-    made = [top, objects.finish(pod("a/step-1", 8, owner=top), ago(60)), pod("a/step-2", 2, owner=top)]
-    assert pick(over(made).items[0], "status", "requestedGpus", "allocatedGpus") == ("Running", 2, 2)
+    manifests = [top, objects.finish(pod("a/step-1", 8, owner=top), ago(60)), pod("a/step-2", 2, owner=top)]
+    assert pick(over(manifests).items[0], "status", "requestedGpus", "allocatedGpus") == ("Running", 2, 2)
 
 
 def test_a_queued_job_shows_its_queue_and_why_it_waits(over):
     job = objects.batch_job("a/j", 8, ago(60), {"suspend": True}, labels={"kueue.x-k8s.io/queue-name": "research"})
     status = {"conditions": [condition("QuotaReserved", ago(60), "False", message="insufficient quota")]}
-    made = [job, custom("kueue.x-k8s.io/v1beta1", "Workload", "a/job-j", {"queueName": "research"}, status, owner=job)]
-    assert [pick(one, "status", "queue", "reason") for one in over(made).items] == [
+    manifests = [
+        job,
+        custom("kueue.x-k8s.io/v1beta1", "Workload", "a/job-j", {"queueName": "research"}, status, owner=job),
+    ]
+    assert [pick(item, "status", "queue", "reason") for item in over(manifests).items] == [
         ("Suspended", "research", "insufficient quota")
     ]
-    assert "research: insufficient quota" in over(made, "-A").out
+    assert "research: insufficient quota" in over(manifests, "-A").out
 
 
 def test_chains_that_loop_or_dangle_still_give_a_row(over):
-    one = custom("example.org/v1", "Loop", "a/one")
-    two = custom("example.org/v1", "Loop", "a/two", owner=one)
-    one = custom("example.org/v1", "Loop", "a/one", owner=two)
+    first = custom("example.org/v1", "Loop", "a/one")
+    second = custom("example.org/v1", "Loop", "a/two", owner=first)
+    first = custom("example.org/v1", "Loop", "a/one", owner=second)
     gone = pytorch("a/gone", 1, ["n1", "n1", "n1"])[1:]
     top, _, *pods = objects.deployment("a/web", 4, ["n1"], ago(60))
-    result = over([one, two, pod("a/p", 2, owner=two), *gone, top, *pods])
+    result = over([first, second, pod("a/p", 2, owner=second), *gone, top, *pods])
     assert [pick(job, "name", "kind", "allocatedGpus") for job in result.items] == [
         ("web", "Deployment", 4),
         ("gone", "PyTorchJob", 3),
@@ -297,9 +303,9 @@ def test_a_malformed_spec_costs_a_warning_and_its_pods_still_count(over):
 
 
 def test_a_name_that_fits_two_jobs_lists_both(over):
-    made = [*pytorch("a/j", 1, ["n1"]), objects.batch_job("a/j", 1, ago(60))]
-    assert "job.batch/j, pytorchjob.kubeflow.org/j" in over(made, "job j -n a", code=2).err
+    manifests = [*pytorch("a/j", 1, ["n1"]), objects.batch_job("a/j", 1, ago(60))]
+    assert "job.batch/j, pytorchjob.kubeflow.org/j" in over(manifests, "job j -n a", code=2).err
     for spelling in ("pytorchjob", "PyTorchJobs", "pytorchjob.kubeflow.org", "pytorchjobs.v1.kubeflow.org"):
-        assert over(made, f"job {spelling}/j -n a -o name").out == "pytorchjob.kubeflow.org/j\n"
-    assert over(made, "-A -T jobs -o name").out == "job.batch/j\n"
-    assert 'no kind "pytorch"' in over(made, "-A -T pytorch", code=2).err
+        assert over(manifests, f"job {spelling}/j -n a -o name").out == "pytorchjob.kubeflow.org/j\n"
+    assert over(manifests, "-A -T jobs -o name").out == "job.batch/j\n"
+    assert 'no kind "pytorch"' in over(manifests, "-A -T pytorch", code=2).err

@@ -44,9 +44,9 @@ def test_resources(over, limits, annotations, held):
 
 
 def test_an_unknown_resource_counts_only_when_named(over):
-    made = [pod("a/p", {"example.org/gpu": 4})]
-    assert over(made).items == []
-    assert over(made, "-A -o json --gpu-resource example.org/gpu").items[0]["allocatedGpus"] == 4
+    manifests = [pod("a/p", {"example.org/gpu": 4})]
+    assert over(manifests).items == []
+    assert over(manifests, "-A -o json --gpu-resource example.org/gpu").items[0]["allocatedGpus"] == 4
 
 
 @pytest.mark.parametrize(
@@ -60,45 +60,48 @@ def test_an_unknown_resource_counts_only_when_named(over):
     ],
 )
 def test_init_containers_and_sidecars(over, init, held):
-    made = pod("a/p", 2)
-    made["spec"]["initContainers"] = [
+    manifest = pod("a/p", 2)
+    manifest["spec"]["initContainers"] = [
         {"resources": {"requests": {GPU: gpus}}, "restartPolicy": policy} for gpus, policy in init
     ]
-    assert over([made]).items[0]["allocatedGpus"] == held
+    assert over([manifest]).items[0]["allocatedGpus"] == held
 
 
 def claim(path, device_class="gpu.nvidia.com", granted=(), **request):
     spec = {"devices": {"requests": [{"name": "r", "exactly": {"deviceClassName": device_class, **request}}]}}
-    results = [{"request": "r", "driver": "gpu.nvidia.com", "pool": "n1", "device": "gpu-0", **one} for one in granted]
+    results = [
+        {"request": "r", "driver": "gpu.nvidia.com", "pool": "n1", "device": "gpu-0", **allocation}
+        for allocation in granted
+    ]
     return custom(
         DRA, "ResourceClaim", path, spec, {"allocation": {"devices": {"results": results}}} if granted else None
     )
 
 
 def claiming(path, name, where="n1"):
-    made = pod(path, 0, where)
-    made["spec"]["resourceClaims"] = [{"name": "c", "resourceClaimName": name}]
-    return made
+    manifest = pod(path, 0, where)
+    manifest["spec"]["resourceClaims"] = [{"name": "c", "resourceClaimName": name}]
+    return manifest
 
 
-def test_case_9_a_claim_counts_on_each_job_and_once_in_totals(over):
+def test_a_claim_counts_on_each_job_and_once_in_totals(over):
     devices = [
         {"name": f"gpu-{n}", "attributes": {"type": {"string": "gpu"}, "productName": {"string": "B200"}}}
         for n in range(4)
     ]
     offer = {"driver": "gpu.nvidia.com", "nodeName": "n1", "devices": devices}
     slices = [custom(DRA, "ResourceSlice", f"s{n}", offer | {"pool": {"name": "n1", "generation": n}}) for n in (1, 2)]
-    made = [
+    manifests = [
         node(gpus=0),
         *slices,
         claim("a/c", allocationMode="All", granted=[{}, {}]),
         claiming("a/p", "c"),
         claiming("a/q", "c"),
     ]
-    result = over(made)
+    result = over(manifests)
     assert [job["allocatedGpus"] for job in result.items] == [2, 2]
     assert pick(result.json["totals"], "allocatedGpus", "requestedGpus") == (2, 2)
-    assert pick(over(made, "node -o json").items[0], "model", *NODE) == ("B200", 4, 2, 2, 0, 0, 0)
+    assert pick(over(manifests, "node -o json").items[0], "model", *NODE) == ("B200", 4, 2, 2, 0, 0, 0)
 
 
 def test_claims_that_are_not_whole_gpus(over):
@@ -118,19 +121,19 @@ def test_claims_that_are_not_whole_gpus(over):
 
 
 def test_a_reservation_pod_takes_a_card_without_being_a_job(over):
-    made = [
+    manifests = [
         node(gpus=2),
         pod("kai-resource-reservation/hold", 1),
         pod("a/half", 0, annotations={"gpu-fraction": "0.5"}),
     ]
-    assert list(over(made).named) == ["half"]
-    assert pick(over(made, "node -o json").items[0], *NODE) == (2, 0, 1, 0, 0, 0.5)
+    assert list(over(manifests).named) == ["half"]
+    assert pick(over(manifests, "node -o json").items[0], *NODE) == (2, 0, 1, 0, 0, 0.5)
 
 
 def test_model_totals_count_wholly_free_nodes_that_can_be_used(over):
     sick = node("n4")
     sick["status"]["allocatable"][GPU] = "7"
-    made = [
+    manifests = [
         node("n1"),
         node("n2"),
         node("n3", unschedulable=True),
@@ -140,11 +143,11 @@ def test_model_totals_count_wholly_free_nodes_that_can_be_used(over):
         pod("a/p", 3),
         objects.finish(pod("a/done", 8, "n2"), ago(9)),
     ]
-    result = over(made, "node -o json")
+    result = over(manifests, "node -o json")
     assert list(result.named) == ["n1", "n2", "n3", "n4", "n10"]
     keys = ("nodes", "freeNodes", "totalGpus", "allocatedGpus", "freeGpus", "schedulableGpus", "unhealthyGpus")
     assert [pick(model, *keys) for model in result.json["models"]] == [(4, 1, 32, 3, 28, 20, 1), (1, 1, 4, 0, 4, 4, 0)]
-    assert "Did you mean n10" in over(made, "node n100", code=1).err
+    assert "Did you mean n10" in over(manifests, "node n100", code=1).err
 
 
 def test_without_metrics_device_shows_what_kubernetes_knows(over):
