@@ -1,9 +1,12 @@
 """Credentials that are fetched when first needed, and again when they expire or are refused."""
 
+import contextlib
+import os
 import subprocess
+import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -11,7 +14,7 @@ from msgspec import Struct
 from kubectl_gputop.model.errors import GputopError
 
 # Projected tokens rotate on disk; client-go reads them again as often.
-_FILE_LIFETIME_SECONDS = 60
+TOKEN_FILE_SECONDS = 60
 
 
 class Credential(Struct, frozen=True):
@@ -73,9 +76,27 @@ def read_file(path: str, what: str) -> bytes:
         raise GputopError(f"cannot read {what} {path}: {error.strerror}") from error
 
 
+@contextlib.contextmanager
+def unnamed_file(secret: bytes) -> Iterator[str]:
+    """Yield a path from which a library can read the secret once.
+
+    The file is in no folder, so nothing is left behind however the process ends.
+    """
+    memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+    with tempfile.TemporaryFile(dir=memory) as file:
+        file.write(secret)
+        file.seek(0)
+        if os.path.exists(path := f"/dev/fd/{file.fileno()}"):
+            yield path
+            return
+    with tempfile.TemporaryDirectory() as folder:  # Windows has no path to an open file.
+        Path(folder, "secret").write_bytes(secret)
+        yield os.path.join(folder, "secret")
+
+
 def token_from_file(path: str) -> Credential:
     token = read_file(path, "the token file").decode("utf-8-sig", "replace")
-    return Credential(bearer(token, path), expires_at=time.time() + _FILE_LIFETIME_SECONDS)
+    return Credential(bearer(token, path), expires_at=time.time() + TOKEN_FILE_SECONDS)
 
 
 def run_login_command(

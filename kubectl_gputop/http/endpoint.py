@@ -3,13 +3,13 @@
 import ipaddress
 import os
 import ssl
-import tempfile
 from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
 import urllib3
 from msgspec import Struct
 
+from kubectl_gputop.http.credentials import unnamed_file
 from kubectl_gputop.model.errors import GputopError
 
 _POOL_SIZE = 64
@@ -109,14 +109,10 @@ def tls_context(endpoint: Endpoint, certificate_pem: bytes | None) -> ssl.SSLCon
 
 
 def _load_client_certificate(context: ssl.SSLContext, pem: bytes) -> None:
-    # OpenSSL reads keys from files only. This one is private, and gone before the first request.
-    memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
-    with tempfile.TemporaryDirectory(dir=memory) as folder:
-        path = os.path.join(folder, "client.pem")
-        with open(path, "wb") as file:
-            file.write(pem)
+    # OpenSSL reads only from files. It needs two, as on macOS every reader of an open file shares one position.
+    with unnamed_file(pem) as certificate_path, unnamed_file(pem) as key_path:
         try:
-            context.load_cert_chain(path, password="")
+            context.load_cert_chain(certificate_path, key_path, password="")
         except ssl.SSLError as error:
             raise GputopError("the client certificate and key are not a matching PEM pair") from error
 

@@ -1,22 +1,21 @@
-"""Reads kubeconfig files and kubectl's connection flags by kubectl's rules."""
+"""Chooses the cluster and user that kubectl would, from kubeconfig files and kubectl's connection flags.
 
-import base64
-import binascii
+The `kubernetes` package reads the files (see `official_client`). This module adds what that package lacks or does
+unlike kubectl: the flags, impersonation and the namespace.
+"""
+
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import yaml
 from msgspec import Struct
 
-from kubectl_gputop.http.credentials import read_file
 from kubectl_gputop.http.endpoint import Endpoint, is_http_url
 from kubectl_gputop.model.errors import GputopError, UsageError
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-_PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 Entry = dict[str, Any]
 
@@ -41,7 +40,7 @@ class ConnectionFlags(Struct, frozen=True, kw_only=True):
     as_group: tuple[str, ...] = ()
 
 
-class Context(Struct, frozen=True):
+class Context(Struct, frozen=True, kw_only=True):
     name: str
     namespace: str
     endpoint: Endpoint
@@ -63,38 +62,15 @@ class Kubeconfig(Struct):
 
 
 def load_kubeconfig(explicit: str | None, environment: Mapping[str, str] = os.environ) -> Kubeconfig:
-    """The files merged. The first one to set the current context, or a whole named entry, wins."""
+    """Merge the file of --kubeconfig, or else those of KUBECONFIG, or else the default one."""
+    from kubectl_gputop.kube.official_client import merge_kubeconfigs
+
     if explicit:
         paths = [explicit]
     else:
         listed = environment.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
         paths = [path for path in listed.split(os.pathsep) if path and os.path.exists(path)]
-    merged = Kubeconfig()
-    for path in paths:
-        try:
-            _merge(merged, path)
-        except yaml.YAMLError as error:
-            # The parser's own message quotes the line, which may hold a token.
-            mark = getattr(error, "problem_mark", None)
-            where = f" at line {mark.line + 1}" if mark else ""
-            raise GputopError(f"the kubeconfig {path} is not valid YAML{where}") from None
-        except (AttributeError, KeyError, TypeError, ValueError):
-            raise GputopError(f"{path} is not a kubeconfig; check it with `kubectl config view`") from None
-    return merged
-
-
-def _merge(merged: Kubeconfig, path: str) -> None:
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    document = yaml.load(read_file(path, "the kubeconfig"), loader) or {}
-    folder = os.path.dirname(os.path.abspath(path))
-    merged.current_context = merged.current_context or str(document.get("current-context") or "")
-    for section in ("cluster", "user", "context"):
-        for item in document.get(f"{section}s") or ():
-            entry = dict(item.get(section) or {})
-            entry.update({key: os.path.join(folder, entry[key]) for key in _PATH_KEYS if entry.get(key)})
-            if os.sep in (entry.get("exec") or {}).get("command", ""):
-                entry["exec"] = {**entry["exec"], "command": os.path.join(folder, entry["exec"]["command"])}
-            merged.entries.setdefault((section, str(item["name"])), entry)
+    return Kubeconfig(*merge_kubeconfigs(paths))
 
 
 def resolve_context(flags: ConnectionFlags, environment: Mapping[str, str] = os.environ) -> Context:
@@ -108,7 +84,14 @@ def resolve_context(flags: ConnectionFlags, environment: Mapping[str, str] = os.
         cluster, user, own_namespace = _in_cluster(environment, config)
         name, namespace = "in-cluster", namespace or own_namespace
     cluster, user = _with_cluster_flags(cluster, flags), _with_user_flags(user, flags)
-    return Context(name, str(namespace or "default"), _endpoint(cluster), cluster, user, _impersonation(user))
+    return Context(
+        name=name,
+        namespace=str(namespace or "default"),
+        endpoint=_endpoint(cluster),
+        cluster=cluster,
+        user=user,
+        impersonation=_impersonation(user),
+    )
 
 
 def _entry(config: Kubeconfig, section: str, name: object, required: bool) -> Entry:
@@ -119,18 +102,17 @@ def _entry(config: Kubeconfig, section: str, name: object, required: bool) -> En
 
 
 def _in_cluster(environment: Mapping[str, str], config: Kubeconfig) -> tuple[Entry, Entry, str | None]:
-    host, port = environment.get("KUBERNETES_SERVICE_HOST"), environment.get("KUBERNETES_SERVICE_PORT")
-    if not (host and port and (SERVICE_ACCOUNT / "token").is_file()):
+    from kubectl_gputop.kube.official_client import in_cluster_entries
+
+    entries = in_cluster_entries(SERVICE_ACCOUNT, environment)
+    if entries is None:
         if contexts := config.names("context"):
             raise GputopError(f"no context with a server is selected. Pass --context, one of: {', '.join(contexts)}")
         raise GputopError("no kubeconfig found. Set KUBECONFIG or pass --kubeconfig; --demo shows a simulated cluster.")
-    cluster = {"server": f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"}
-    if (SERVICE_ACCOUNT / "ca.crt").is_file():
-        cluster["certificate-authority"] = str(SERVICE_ACCOUNT / "ca.crt")
     namespace = environment.get("POD_NAMESPACE")
     if not namespace and (SERVICE_ACCOUNT / "namespace").is_file():
         namespace = (SERVICE_ACCOUNT / "namespace").read_text().strip()
-    return cluster, {"tokenFile": str(SERVICE_ACCOUNT / "token")}, namespace
+    return *entries, namespace
 
 
 def _overridden(entry: Entry, overrides: Entry) -> Entry:
@@ -177,20 +159,11 @@ def _with_user_flags(user: Entry, flags: ConnectionFlags) -> Entry:
     )
 
 
-def file_or_data(entry: Entry, key: str) -> bytes | None:
-    if data := entry.get(f"{key}-data"):
-        try:
-            return data if isinstance(data, bytes) else base64.b64decode(str(data))
-        except (binascii.Error, ValueError):
-            raise GputopError(f"{key}-data in the kubeconfig is not base64") from None
-    return read_file(entry[key], f"the {key}") if entry.get(key) else None
-
-
 def _endpoint(cluster: Entry) -> Endpoint:
-    ca_pem, insecure = (
-        file_or_data(cluster, "certificate-authority"),
-        bool(cluster.get("insecure-skip-tls-verify")),
-    )
+    from kubectl_gputop.kube.official_client import read_pem
+
+    ca_pem = read_pem(cluster, "certificate-authority")
+    insecure = bool(cluster.get("insecure-skip-tls-verify"))
     if ca_pem and insecure:
         raise GputopError("a certificate authority and insecure-skip-tls-verify exclude each other; drop one")
     url = str(cluster["server"])
@@ -199,11 +172,11 @@ def _endpoint(cluster: Entry) -> Endpoint:
     if not is_http_url(url):
         raise GputopError("the cluster's server must be a URL like https://host:6443")
     return Endpoint(
-        url,
-        ca_pem,
-        insecure,
-        cluster.get("tls-server-name") or None,
-        cluster.get("proxy-url") or None,
+        url=url,
+        ca_pem=ca_pem,
+        insecure=insecure,
+        server_name=cluster.get("tls-server-name") or None,
+        proxy_url=cluster.get("proxy-url") or None,
         compress=not cluster.get("disable-compression"),
     )
 

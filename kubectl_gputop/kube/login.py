@@ -10,8 +10,8 @@ from datetime import datetime
 
 import msgspec
 
-from kubectl_gputop.http.credentials import Credential, bearer, run_login_command, token_from_file
-from kubectl_gputop.kube.kubeconfig import ConnectionFlags, Context, file_or_data, resolve_context
+from kubectl_gputop.http.credentials import TOKEN_FILE_SECONDS, Credential, bearer, run_login_command
+from kubectl_gputop.kube.kubeconfig import ConnectionFlags, Context, resolve_context
 from kubectl_gputop.model.errors import GputopError
 
 # Long enough to finish a login in a browser.
@@ -34,18 +34,16 @@ class _ExecCredential(msgspec.Struct, rename="camel"):
 
 
 def load_credentials(context: Context, flags: ConnectionFlags, timeout: float) -> Credential:
+    """Return the user's credential, trying the ways to log in in kubectl's order."""
+    from kubectl_gputop.kube.official_client import read_pem, static_authorization
+
     if context.endpoint.url.startswith("http:"):
         return Credential()  # As kubectl: credentials never travel in the clear.
     user = context.user
-    certificate, key = file_or_data(user, "client-certificate"), file_or_data(user, "client-key")
+    certificate, key = read_pem(user, "client-certificate"), read_pem(user, "client-key")
     pem = certificate + b"\n" + (key or b"") if certificate else None
-    if user.get("tokenFile") and (os.path.exists(user["tokenFile"]) or not user.get("token")):
-        return msgspec.structs.replace(token_from_file(user["tokenFile"]), certificate_pem=pem)
-    if user.get("token"):
-        return Credential(bearer(str(user["token"]), "the kubeconfig's token"), pem)
-    if user.get("username"):
-        login = f"{user['username']}:{user.get('password', '')}".encode()
-        return Credential(f"Basic {base64.b64encode(login).decode()}", pem)
+    if authorization := static_authorization(user):
+        return Credential(authorization, pem, time.time() + TOKEN_FILE_SECONDS if user.get("tokenFile") else None)
     if user.get("auth-provider"):
         return _from_auth_provider(context, flags, timeout)
     if user.get("exec") and not pem:

@@ -4,7 +4,9 @@ import base64
 import json
 import os
 import shutil
+import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -75,7 +77,7 @@ def test_merged_empty_and_missing_files(plane, write, both):
     assert both(first, "--server", f"https://127.0.0.1:{free_port()}") is None and "cannot reach" in both.complaint
 
 
-def test_case_24_client_certificates_and_relative_paths(plane, write, both, tmp_path):
+def test_client_certificates_and_relative_paths(plane, write, both, tmp_path):
     certificate, key = plane.authority.client("carol", "system:masters")
     inline = {"client-certificate-data": certificate, "client-key-data": key}
     assert both(
@@ -172,3 +174,55 @@ def test_in_cluster_credentials(plane, api, write, tmp_path, monkeypatch, capsys
     monkeypatch.setitem(os.environ, "KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setitem(os.environ, "KUBERNETES_SERVICE_PORT", str(plane.port))
     assert (run(["-oname", "--source=none"]), capsys.readouterr().out) == (0, "pod/in-a\n")
+
+
+def test_a_kubeconfig_in_utf_16_or_with_a_colon_in_its_name(plane, write, both):
+    write("sub/token", TOKENS["alice"])
+    config = write("sub/a:b", "")
+    for encoding in ("utf-16", "utf-8-sig"):
+        config.write_text(json.dumps(plane.config({"tokenFile": "token"}, "a")), encoding)
+        assert both("", "--kubeconfig", config) == "in-a"
+
+
+def test_a_token_file_wins_over_an_inline_token(plane, write, both):
+    user = {"token": "stale", "tokenFile": str(write("token", TOKENS["admin"]))}
+    assert both(write("config", plane.config(user))) == "in-default"
+
+
+# It stops while OpenSSL would be reading the key, prints how many names that file has, and ends the process there.
+INTERRUPTED_LOGIN = """
+import os, pathlib, signal, ssl, sys, time
+from kubectl_gputop.cli.main import main
+
+def interrupt(context, certificate, keyfile=None, password=None):
+    assert b"PRIVATE KEY" in pathlib.Path(keyfile or certificate).read_bytes()
+    print(os.stat(keyfile or certificate).st_nlink, "names", flush=True)
+    {ending}
+    time.sleep(60)
+
+ssl.SSLContext.load_cert_chain = interrupt
+signal.signal(signal.SIGINT, signal.default_int_handler)
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "code"),
+    [
+        ("os.kill(os.getpid(), signal.SIGINT)", 130),
+        ("os.kill(os.getpid(), signal.SIGTERM)", -signal.SIGTERM),
+        ("os._exit(9)", 9),
+    ],
+)
+def test_no_key_is_left_in_a_file_however_the_process_ends(plane, write, gputop, tmp_path, ending, code):
+    pair = [base64.b64encode(path.read_bytes()).decode() for path in plane.authority.client("carol", "system:masters")]
+    config = write("config", plane.config({"client-certificate-data": pair[0], "client-key-data": pair[1]}))
+    (tmp_path / "tmp").mkdir()
+    process = subprocess.run(
+        [sys.executable, "-c", INTERRUPTED_LOGIN.format(ending=ending), "--source=none"],
+        env=gputop.environment({"KUBECONFIG": config, "TMPDIR": tmp_path / "tmp"}),
+        capture_output=True,
+        text=True,
+    )
+    assert (process.returncode, process.stdout) == (code, "0 names\n")
+    assert list((tmp_path / "tmp").iterdir()) == []
