@@ -1,36 +1,56 @@
-"""Queries through prometheus-api-client, on a session that has our limits and keeps the reply's warnings."""
+"""Runs PromQL queries with prometheus-api-client.
 
+The library builds each request and parses each reply. A `requests` adapter carries them over our transport, which has
+the credentials, deadlines and size limits, and which can go through the API server's service proxy.
+"""
+
+import io
 import logging
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
 
 import msgspec
 import requests
 from msgspec import Struct
 from prometheus_api_client.prometheus_connect import PrometheusConnect
+from requests.adapters import BaseAdapter
 
 from kubectl_gputop.http.transport import Transport, unexpected_reply
-from kubectl_gputop.model.devices import Point
 from kubectl_gputop.model.errors import GputopError
 
 log = logging.getLogger(__name__)
-_PLACEHOLDER = "http://prometheus"
+T = TypeVar("T")
+
+# `requests` picks an adapter by URL. The real address is the transport's, so this one is never resolved.
+_BASE_URL = "http://prometheus.invalid"
+# Without this, VictoriaMetrics answers for 30 s ago, and moves a range's steps to suit its cache.
+_NO_CACHE = {"nocache": "1"}
 
 
-class Result(Struct, gc=False):
-    spelled: msgspec.Raw = msgspec.field(name="metric")
-    """The labels, undecoded. Those of one series are spelled alike in every reply, which spares most decoding."""
-    value: Point = (0, float("nan"))
-    values: list[Point] = []
+class InstantSample(Struct, gc=False):
+    """The value of one series at the time of the query. It may be NaN or infinite."""
+
+    labels: dict[str, str]
+    value: float
+
+
+class RangeSeries(Struct, gc=False):
+    """The points of one series, each a Unix time and a value."""
+
+    labels: dict[str, str]
+    points: list[tuple[float, float]]
 
 
 class _Data(Struct):
-    result: list[Result] | None
+    result: list[msgspec.Raw] | None
 
 
 class _Envelope(Struct, rename="camel"):
+    """The part of a reply that the library drops. Decoding it skips over the series."""
+
     status: str
     data: _Data | None = None
     error: str = ""
@@ -38,67 +58,50 @@ class _Envelope(Struct, rename="camel"):
     is_partial: bool = False
 
 
-class _RawData(Struct):
-    result: list[msgspec.Raw]
+class _TransportAdapter(BaseAdapter):
+    """Sends a session's requests over a `Transport`, which raises our errors for every status but 2xx."""
 
-
-class _RawEnvelope(_Envelope):
-    data: _RawData  # type: ignore[assignment]
-
-
-# Prometheus sends numbers as strings, which the lax mode converts.
-_ENVELOPE = msgspec.json.Decoder(_Envelope, strict=False)
-_LABELS = msgspec.json.Decoder(dict[str, str])
-_MALFORMED = "a malformed series was left out"
-_RESULT = msgspec.json.Decoder(Result, strict=False)
-
-
-class _Reply(requests.Response):
-    def __init__(self, results: list[Result]) -> None:
+    def __init__(
+        self, transport: Transport, prefix: str, timeout: float | None, warn: Callable[[Iterable[str]], None]
+    ) -> None:
         super().__init__()
-        self.status_code = 200
-        self._results = results
+        self._transport = transport
+        self._prefix = prefix
+        self._timeout = timeout
+        self._warn = warn
 
-    def json(self, **kwargs: Any) -> Any:
-        return {"data": {"result": self._results}}
-
-
-class _Session(requests.Session):
-    def __init__(self, transport: Transport, prefix: str, headers: dict[str, str], timeout: float | None) -> None:
-        super().__init__()
-        self._transport, self._prefix, self._headers, self._timeout = transport, prefix, headers, timeout
-        self.warnings: set[str] = set()
-
-    def request(self, method: Any, url: Any, params: Any = None, *args: Any, **kwargs: Any) -> requests.Response:
+    def send(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> requests.Response:
+        path, _, query_string = request.path_url.partition("?")
+        params = dict(parse_qsl(query_string, keep_blank_values=True))
+        headers = {name: str(value) for name, value in request.headers.items()}
         log.debug("query: %s", params["query"])
-        path = self._prefix + url.removeprefix(_PLACEHOLDER)
-        content = self._transport.request(path, params, self._headers, timeout=self._timeout)
-        envelope = self._decode(content)
+        content = self._transport.request(self._prefix + path, params, headers, timeout=self._timeout)
+        self._check_envelope(content)
+        response = requests.Response()
+        response.request, response.status_code, response.encoding = request, 200, "utf-8"
+        response.raw = io.BytesIO(content)
+        return response
+
+    def _check_envelope(self, content: bytes) -> None:
+        try:
+            envelope = msgspec.json.decode(content, type=_Envelope)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            raise unexpected_reply(self._transport.address, content, "a Prometheus reply") from None
         if envelope.status != "success" or envelope.data is None:
             raise GputopError(f"Prometheus refused a query: {envelope.error or envelope.status}")
-        self.warnings.update(envelope.warnings or (["a storage node did not answer"] if envelope.is_partial else ()))
-        return _Reply(envelope.data.result or [])
+        self._warn(envelope.warnings or (["a storage node did not answer"] if envelope.is_partial else ()))
 
-    def _decode(self, content: bytes) -> _Envelope:
-        try:
-            return _ENVELOPE.decode(content)
-        except (msgspec.DecodeError, ValueError):
-            pass
-        try:
-            raw = msgspec.json.decode(content, type=_RawEnvelope)
-        except (msgspec.DecodeError, ValueError):
-            raise unexpected_reply(self._transport.address, content, "a Prometheus reply") from None
-        results = []
-        for item in raw.data.result:
-            try:
-                # An infinity is spelled `+Inf`, which the decoder does not take.
-                results.append(_RESULT.decode(bytes(item).replace(b'"+Inf"]', b'"Inf"]')))
-            except (msgspec.DecodeError, ValueError):
-                self.warnings.add(_MALFORMED)
-        return _Envelope(raw.status, _Data(results), raw.error, raw.warnings, raw.is_partial)
+    def close(self) -> None:
+        """The connections belong to the transport, so there is nothing to close."""
 
 
 class PrometheusClient:
+    """Queries one Prometheus, or a server with the same API. Several threads may use it at once.
+
+    `prefix` is the path of that API on the transport, and `name` is what messages call the server. `timeout` replaces
+    the transport's limit for each query.
+    """
+
     def __init__(
         self,
         transport: Transport,
@@ -110,36 +113,56 @@ class PrometheusClient:
         self.name = name
         self.now = transport.now
         self.timeout = transport.timeout
-        self._session = _Session(transport, prefix, headers, timeout)
-        self._connection = PrometheusConnect(_PLACEHOLDER, session=self._session)
-        self.lock = threading.Lock()
+        self._warnings: set[str] = set()
+        self._warnings_lock = threading.Lock()
+        session = requests.Session()
+        session.trust_env = False  # Otherwise it adds credentials from ~/.netrc.
+        session.headers.clear()
+        self._connection = PrometheusConnect(_BASE_URL, headers=headers, session=session)
+        # The constructor has mounted an adapter with its own sockets and retries.
+        session.adapters.clear()
+        session.mount(_BASE_URL, _TransportAdapter(transport, prefix, timeout, self._warn))
 
-    def instant(self, query: str, at: float) -> list[Result]:
-        # Without `nocache`, VictoriaMetrics answers for 30 s ago, whatever the time.
-        results: list[Result] = self._connection.custom_query(query, {"time": f"{at:.3f}", "nocache": "1"})
-        return results
+    def instant(self, query: str, at: float) -> list[InstantSample]:
+        result = self._connection.custom_query(query, {"time": f"{at:.3f}", **_NO_CACHE})
+        return self._read_series(result, _instant_sample)
 
-    def range(self, query: str, start: float, end: float, step: float) -> list[Result]:
-        # VictoriaMetrics moves the steps to suit its cache unless told not to.
-        results: list[Result] = self._connection.custom_query_range(
-            query,
-            datetime.fromtimestamp(start, UTC),
-            datetime.fromtimestamp(end, UTC),
-            f"{step:g}",
-            {"nocache": "1"},
+    def range(self, query: str, start: float, end: float, step: float) -> list[RangeSeries]:
+        result = self._connection.custom_query_range(
+            query, datetime.fromtimestamp(start, UTC), datetime.fromtimestamp(end, UTC), f"{step:g}", _NO_CACHE
         )
-        return results
-
-    def labelled(self, results: Iterable[Result]) -> Iterator[tuple[dict[str, str], Result]]:
-        for result in results:
-            try:
-                labels = _LABELS.decode(result.spelled)
-            except (msgspec.DecodeError, ValueError):
-                self._session.warnings.add(_MALFORMED)
-            else:
-                yield labels, result
+        return self._read_series(result, _range_series)
 
     def take_warnings(self) -> list[str]:
-        with self.lock:
-            warnings, self._session.warnings = self._session.warnings, set()
+        """Return, and forget, the reasons why replies since the last call may have been incomplete."""
+        with self._warnings_lock:
+            warnings, self._warnings = self._warnings, set()
         return sorted(warnings)
+
+    def _warn(self, warnings: Iterable[str]) -> None:
+        with self._warnings_lock:
+            self._warnings.update(warnings)
+
+    def _read_series(self, result: list[Any] | None, read: Callable[[Any], T]) -> list[T]:
+        series = []
+        for item in result or ():
+            try:
+                series.append(read(item))
+            except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
+                self._warn(["a malformed series was left out"])
+        return series
+
+
+def _instant_sample(item: Any) -> InstantSample:
+    _, value = item["value"]
+    return InstantSample(_labels(item), float(value))
+
+
+def _range_series(item: Any) -> RangeSeries:
+    return RangeSeries(_labels(item), [(float(at), float(value)) for at, value in item["values"]])
+
+
+def _labels(item: Any) -> dict[str, str]:
+    labels: dict[str, str] = item["metric"]
+    "".join(labels.values())  # This is the cheapest check that every value is a string.
+    return labels
