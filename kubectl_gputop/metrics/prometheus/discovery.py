@@ -125,4 +125,4 @@ class PrometheusDiscovery:
             results = client.instant(promql.presence(range(len(EXPORTERS)), self._matchers), client.now())
         except GputopError as error:
             return Probe(candidate, error=error)
-        return Probe(candidate, promql.tags(labels for labels, _ in client.labelled(results)))
+        return Probe(candidate, promql.tags(result.labels for result in results))

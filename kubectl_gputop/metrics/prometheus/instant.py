@@ -1,13 +1,12 @@
 """The replies to one round of queries, put together again as series."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 
 from msgspec import Struct
 
 from kubectl_gputop.metrics.exporters import DETAIL_LABELS, EXPORTERS, clean
 from kubectl_gputop.metrics.prometheus import promql
-from kubectl_gputop.metrics.prometheus.client import PrometheusClient, Result
+from kubectl_gputop.metrics.prometheus.client import InstantSample
 from kubectl_gputop.metrics.series import Series, card_of
 from kubectl_gputop.model.devices import Metric as Q
 
@@ -23,32 +22,33 @@ class InstantQuery(Struct, frozen=True):
 
 
 class InstantResults:
-    def __init__(self, client: PrometheusClient) -> None:
+    def __init__(self) -> None:
         self.series: dict[tuple[int, frozenset[tuple[str, str]]], Series] = {}
         self.health: dict[Q, dict[str, float]] = {}
         self.dialects: set[int] = set()
-        self._labelled = client.labelled
         self._reserves: dict[tuple[object, ...], float] = {}
-        self._by_spelling: dict[int, dict[bytes, Series]] = defaultdict(dict)
 
-    def add(self, query: InstantQuery, results: list[Result]) -> None:
+    def add(self, query: InstantQuery, results: list[InstantSample]) -> None:
         if query.purpose == "presence":
-            self.dialects |= promql.tags(labels for labels, _ in self._labelled(results))
+            self.dialects |= promql.tags(result.labels for result in results)
         elif query.purpose == "health":
-            for labels, result in self._labelled(results):
+            for result in results:
+                labels = result.labels
                 quantity = Q(labels.get(promql.TAG, Q.XID))
                 values, uuid = self.health.setdefault(quantity, {}), card_of(EXPORTERS[query.dialect], labels)[1]
-                if uuid and (value := clean(quantity, result.value[1], 1)) is not None:
+                if uuid and (value := clean(quantity, result.value, 1)) is not None:
                     values[uuid] = value
         elif query.purpose == "reserve":
-            for labels, result in self._labelled(results):
-                self._reserves[query.dialect, *map(labels.get, KIND_LABELS)] = result.value[1]
+            for result in results:
+                labels = result.labels
+                self._reserves[query.dialect, *map(labels.get, KIND_LABELS)] = result.value
         elif query.purpose == "clock":
-            for labels, result in self._labelled(results):
+            for result in results:
+                labels = result.labels
                 details = {name: labels.pop(name) for name in DETAIL_LABELS if name in labels}
                 series = self._series(query.dialect, labels)
                 series.labels.update(details)
-                series.sampled_at = result.value[1]
+                series.sampled_at = result.value
         else:
             self._add_values(query, results)
 
@@ -71,10 +71,7 @@ class InstantResults:
         key = dialect, frozenset(labels.items())
         return self.series.get(key) or self.series.setdefault(key, Series(dialect, labels))
 
-    def _add_values(self, query: InstantQuery, results: list[Result]) -> None:
-        known, quantity, recent = self._by_spelling[query.dialect], query.quantity, query.purpose == "recent"
-        for labels, result in self._labelled([one for one in results if bytes(one.spelled) not in known]):
-            known[bytes(result.spelled)] = self._series(query.dialect, labels)
+    def _add_values(self, query: InstantQuery, results: list[InstantSample]) -> None:
         for result in results:
-            if series := known.get(bytes(result.spelled)):
-                (series.recent if recent else series.values)[quantity] = result.value[1]
+            series = self._series(query.dialect, result.labels)
+            (series.recent if query.purpose == "recent" else series.values)[query.quantity] = result.value

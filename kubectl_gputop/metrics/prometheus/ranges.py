@@ -41,12 +41,13 @@ class RangeQueries:
         def run(request: tuple[ExporterSchema, Q, str]) -> list[TimeSeries]:
             dialect, quantity, text = request
             traces = []
-            for labels, result in self._client.labelled(self._client.range(text, start, end, query.step_seconds)):
+            for result in self._client.range(text, start, end, query.step_seconds):
+                labels = result.labels
                 device = identify(dialect, labels)
                 if device and not (quantity is Q.DUTY and "GPU_I_ID" in labels):
-                    scale = scale_of(dialect, quantity, (value for _, value in result.values))
-                    cleaned = {raw: clean(quantity, raw, scale) for raw in {raw for _, raw in result.values}}
-                    points = [(at, value) for at, raw in result.values if (value := cleaned[raw]) is not None]
+                    scale = scale_of(dialect, quantity, (value for _, value in result.points))
+                    cleaned = {raw: clean(quantity, raw, scale) for raw in {raw for _, raw in result.points}}
+                    points = [(at, value) for at, raw in result.points if (value := cleaned[raw]) is not None]
                     pod, cluster = pod_of(dialect, labels)[0], first(labels, CLUSTER_LABELS)
                     traces.append(TimeSeries(device, pod, query.step_seconds, points, cluster))
             return traces

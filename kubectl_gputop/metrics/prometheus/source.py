@@ -3,6 +3,7 @@
 Only the dialects seen before are queried, beside one cheap query that notices any other.
 """
 
+import threading
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -67,12 +68,13 @@ class PrometheusSource:
         return replace(metrics, history_seconds=float("inf"), warnings=tuple(warnings))
 
     def _gather(self, scope: MetricsRequest, at: float) -> InstantResults:
-        found = InstantResults(self._client)
+        found = InstantResults()
+        lock = threading.Lock()
 
         def run(queries: Sequence[InstantQuery]) -> None:
             def fetch(query: InstantQuery) -> None:
                 results = self._client.instant(query.text, at)
-                with self._client.lock:
+                with lock:
                     found.add(query, results)
 
             gather(fetch, queries)
