@@ -16,7 +16,8 @@ from kubectl_gputop.hosts.shell import Shell, check_destination
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.errors import ReportWarning, UsageError
 from kubectl_gputop.model.reports import Report
-from kubectl_gputop.nvidia_smi.values import Capture, UnreadableError
+from kubectl_gputop.nvidia_smi.lines import MAX_INPUT_BYTES, TOO_LARGE
+from kubectl_gputop.nvidia_smi.values import Capture, InputWarning, UnreadableError
 
 _MAX_WARNINGS = 5
 
@@ -58,11 +59,11 @@ def _shown(devices: Iterable[Device], flags: dict[str, Any]) -> list[Device]:
 
 
 def _read_saved(path: str, name: str | None, flags: dict[str, Any], log: Log | None) -> Report:
-    messages: dict[str, None] = {}
+    problems: dict[InputWarning, None] = {}
 
-    def warn(message: str) -> None:
-        if len(messages) < _MAX_WARNINGS:
-            messages[message] = None
+    def warn(problem: InputWarning) -> None:
+        if len(problems) < _MAX_WARNINGS:
+            problems[problem] = None
 
     def named(captures: Iterable[Capture]) -> Iterator[Capture]:
         for capture in captures:
@@ -74,13 +75,11 @@ def _read_saved(path: str, name: str | None, flags: dict[str, Any], log: Log | N
     title = "the standard input" if path == "-" else path
     try:
         with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as stream:
-            if os.fstat(stream.fileno()).st_size > saved.MAX_INPUT_BYTES:
-                raise UnreadableError(saved.TOO_LARGE)
+            if os.fstat(stream.fileno()).st_size > MAX_INPUT_BYTES:
+                raise UnreadableError(TOO_LARGE)
             devices = saved.latest(named(saved.read_captures(stream, warn, flags["condor"])), warn)
     except (OSError, UnreadableError) as error:
         raise UsageError(f"cannot read {title}: {getattr(error, 'strerror', error)}.") from error
-    warnings = [
-        ReportWarning("input", f"{message}.", partial=not message.startswith("nvidia-smi")) for message in messages
-    ]
+    warnings = [ReportWarning("input", f"{problem.message}.", partial=problem.partial) for problem in problems]
     only_processes = all(one.processes and one.memory_total_bytes is None and one.index is None for one in devices)
     return machine_report(devices if only_processes else _shown(devices, flags), "input", title, warnings)

@@ -209,8 +209,8 @@ class Inventory:
         claiming = any(pod.gpu_request.claims for pod in pods) or any(
             g.gpu_request.claims for w in workloads for g in w.pod_sets or ()
         )
-        training = {str(w.awaits_runtime.spec["runtimeRef"]) for w in workloads if w.awaits_runtime}
-        local = any("'TrainingRuntime'" in reference for reference in training)
+        training = {workload.runtime_ref for workload in workloads if workload.runtime_ref}
+        local = any(reference.namespaced for reference in training)
         trainer = "trainer.kubeflow.org"
         claims = self._companion((_DRA, "ResourceClaim"), read_claim, claiming)
         templates = self._companion((_DRA, "ResourceClaimTemplate"), read_claim, claiming)

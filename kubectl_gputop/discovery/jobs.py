@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kubectl_gputop.discovery.api_types import dig
+from kubectl_gputop.discovery.api_types import Unstructured
 from kubectl_gputop.discovery.claims import Claims
 from kubectl_gputop.discovery.owners import Forest, Member, Tree
 from kubectl_gputop.discovery.pod_sets import PodSet, train_job
@@ -149,9 +149,9 @@ class JobBuilder:
     def _own_groups(self, member: Member) -> Sequence[PodSet] | None:
         if isinstance(member, Pod):
             return None
-        if job := member.awaits_runtime:
-            namespaced = dig(job.spec, "runtimeRef", "kind") == "TrainingRuntime"
-            runtime = self._runtimes.get((member.namespace if namespaced else "", dig(job.spec, "runtimeRef", "name")))
+        if reference := member.runtime_ref:
+            runtime = self._runtimes.get((member.namespace if reference.namespaced else "", reference.name))
+            job = Unstructured(spec=member.train_job_spec)
             try:
                 return train_job(job, self._resources.request_of_template, runtime.spec if runtime else None)
             except UNREADABLE:

@@ -15,6 +15,13 @@ UNREADABLE = (AttributeError, IndexError, KeyError, TypeError, ValueError, Arith
 """What reading a spec of the wrong shape raises. CRDs without a schema accept anything."""
 
 
+class RuntimeRef(Struct, frozen=True):
+    """The runtime that a TrainJob names: a TrainingRuntime if `namespaced`, else a ClusterTrainingRuntime."""
+
+    name: str
+    namespaced: bool
+
+
 class Workload(Struct, frozen=True):
     kind: GroupKind
     namespace: str
@@ -34,7 +41,9 @@ class Workload(Struct, frozen=True):
     launcher_works: bool = False
     staged: bool = False
     """It starts some of its pods only after others."""
-    awaits_runtime: Unstructured | None = None
+    runtime_ref: RuntimeRef | None = None
+    train_job_spec: Json = {}
+    """A TrainJob's spec is kept, because its pod sets depend on a runtime that is listed later."""
     malformed: bool = False
 
 
@@ -63,12 +72,17 @@ def read_owner(kind: GroupKind, owner: PartialObjectMetadata | Unstructured) -> 
     )
 
 
+def _runtime_ref(reference: object) -> RuntimeRef:
+    return RuntimeRef(str(dig(reference, "name", default="")), dig(reference, "kind") == "TrainingRuntime")
+
+
 def read_workload(resources: GpuResources, adapter: WorkloadAdapter, kind: GroupKind, job: Unstructured) -> Workload:
     workload, spec = read_owner(kind, job), job.spec
     try:
         pod_sets = adapter.pod_sets(job, resources.request_of_template) if adapter.pod_sets else None
         processes = (str(dig(spec, *path.split("."))) for path in adapter.processes)
         chosen = spec.get("coordinator")
+        runtime_ref = _runtime_ref(spec["runtimeRef"]) if "runtimeRef" in spec else None
         return replace(
             workload,
             adapter=adapter,
@@ -82,7 +96,8 @@ def read_workload(resources: GpuResources, adapter: WorkloadAdapter, kind: Group
             launcher_works=bool(spec.get("runLauncherAsWorker")),
             staged=any(entry.get("dependsOn") for entry in spec.get("replicatedJobs") or ())
             or dig(spec, "startupPolicy", "startupPolicyOrder") == "InOrder",
-            awaits_runtime=Unstructured(spec=spec) if "runtimeRef" in spec else None,
+            runtime_ref=runtime_ref,
+            train_job_spec=spec if runtime_ref else {},
         )
     except UNREADABLE:
         return replace(workload, adapter=adapter, malformed=True)

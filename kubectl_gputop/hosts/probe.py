@@ -7,26 +7,13 @@ from msgspec.structs import replace
 
 from kubectl_gputop.hosts import condor
 from kubectl_gputop.hosts import processes as process_info
-from kubectl_gputop.hosts.saved import lines_of, read_captures
+from kubectl_gputop.hosts.saved import read_captures
 from kubectl_gputop.hosts.shell import Done, Shell
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.errors import GputopError
-from kubectl_gputop.nvidia_smi import smi_xml, values
-from kubectl_gputop.nvidia_smi.values import UnreadableError
-
-_NOT_FOUND = 127
-
-
-def why_no_gpus(program: str, code: int, printed: str, stderr: str) -> str:
-    """nvidia-smi explains its failures on stdout."""
-    if failure := values.failure(f"{printed}\n{stderr}"):
-        return failure
-    if code == _NOT_FOUND:
-        return f"{program} is not installed, or not on the PATH"
-    if not code:
-        return f"{program} lists no GPU"
-    said = stderr or ("" if printed.lstrip().startswith("<") else " ".join(printed.split())[:200])
-    return said or f"{program} failed with exit code {code}"
+from kubectl_gputop.nvidia_smi import smi_xml
+from kubectl_gputop.nvidia_smi.lines import lines_of
+from kubectl_gputop.nvidia_smi.values import UnreadableError, why_no_gpus
 
 
 def _failed(program: str, done: Done) -> GputopError:

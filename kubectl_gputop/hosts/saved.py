@@ -1,7 +1,5 @@
 """Saved output: its encoding and format are told from its content, and it is read a line at a time."""
 
-import codecs
-import io
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -12,43 +10,13 @@ from msgspec.structs import replace
 from kubectl_gputop.hosts import condor
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.nvidia_smi import smi_csv, smi_table, smi_xml, values
-from kubectl_gputop.nvidia_smi.values import Capture, UnreadableError, Warn
+from kubectl_gputop.nvidia_smi.lines import lines_of
+from kubectl_gputop.nvidia_smi.values import Capture, InputWarning, UnreadableError, Warn
 
-MAX_INPUT_BYTES = 256_000_000
-TOO_LARGE = f"it is over {MAX_INPUT_BYTES // 10**6} MB, which is the limit"
-_CHUNK_BYTES = 1 << 16
-_MAX_LINE = 1 << 20
 _PREAMBLE_LINES, _PREAMBLE_CHARACTERS = 2000, 1 << 21
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\ufeff")
-_BOMS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 
 Lines = Iterable[tuple[int, str]]
 Reader = Callable[[Lines, Warn], Iterator[Capture]]
-
-
-def _encoding(start: bytes) -> str:
-    if found := next((name for bom, name in _BOMS if start.startswith(bom)), None):
-        return found
-    even, odd = start[:200:2].count(0), start[1:200:2].count(0)
-    return "utf-8" if max(even, odd) < len(start[:200]) / 3 else "utf-16-le" if odd > even else "utf-16-be"
-
-
-def lines_of(stream: BinaryIO) -> Iterator[tuple[int, str]]:
-    """Numbered lines with their newline. An overlong one comes in pieces."""
-    chunk, size, number, rest = stream.read(_CHUNK_BYTES), 0, 1, ""
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(_encoding(chunk))("replace"), translate=True)
-    while True:
-        if (size := size + len(chunk)) > MAX_INPUT_BYTES:
-            raise UnreadableError(TOO_LARGE)
-        *whole, rest = _ESCAPES.sub("", rest + decoder.decode(chunk, final=not chunk)).replace("\xa0", " ").split("\n")
-        yield from enumerate((f"{line}\n" for line in whole), number)
-        number += len(whole)
-        if rest and (not chunk or len(rest) > _MAX_LINE):
-            yield number, rest
-            rest = ""
-        if not chunk:
-            return
-        chunk = stream.read(_CHUNK_BYTES)
 
 
 def _reader_of(line: str) -> Reader | None:
@@ -96,9 +64,9 @@ def read_captures(stream: BinaryIO, warn: Warn, pool: bool = False) -> Iterator[
         return
     problems: list[str] = []
 
-    def note(message: str) -> None:
-        problems[:] = [message]
-        warn(message)
+    def note(warning: InputWarning) -> None:
+        problems[:] = [warning.message]
+        warn(warning)
 
     captures = filter(None, reader(itertools.chain(preamble, lines), note))
     if first := next(captures, None):
@@ -122,7 +90,7 @@ def latest(captures: Iterable[Capture], warn: Warn) -> list[Device]:
         values.check_size(len(devices) if number else 0)
     current = {(device.node, device.key) for device in last}
     if len(current) < len(devices):
-        warn("some GPUs are not in the last capture, and show their earlier values")
+        warn(InputWarning("some GPUs are not in the last capture, and show their earlier values", partial=True))
     return [
         one if key in current else replace(one, error=one.error or "not in the last capture")
         for key, one in devices.items()

@@ -12,8 +12,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, NamedTuple, cast
 
-from kubectl_gputop.hosts.saved import MAX_INPUT_BYTES
 from kubectl_gputop.model.errors import GputopError, UsageError
+from kubectl_gputop.nvidia_smi.lines import MAX_INPUT_BYTES
 from kubectl_gputop.threads import gather
 
 _DESTINATION = re.compile(r"(ssh://)?(\w[\w.@+\\-]*@)?(\w[\w.:%+-]*|\[[\w.:%]+\](:\d+)?|::[\w.:%]*)")

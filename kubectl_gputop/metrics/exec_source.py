@@ -4,8 +4,6 @@ import io
 
 from msgspec.structs import replace
 
-from kubectl_gputop.hosts.probe import why_no_gpus
-from kubectl_gputop.hosts.saved import lines_of
 from kubectl_gputop.http.transport import HttpTransport
 from kubectl_gputop.kube.execute import execute
 from kubectl_gputop.metrics.source import MetricsRequest, ask_each
@@ -14,7 +12,8 @@ from kubectl_gputop.model.errors import GputopError, ReportWarning, has_status
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.units import join_truncated, pluralize
 from kubectl_gputop.nvidia_smi import smi_xml
-from kubectl_gputop.nvidia_smi.values import UnreadableError
+from kubectl_gputop.nvidia_smi.lines import lines_of
+from kubectl_gputop.nvidia_smi.values import UnreadableError, why_no_gpus
 
 Target = tuple[Pod, str | None]
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import Device, Process, pci_bus_id
 from kubectl_gputop.nvidia_smi import values
-from kubectl_gputop.nvidia_smi.values import Capture, UnreadableError, Warn
+from kubectl_gputop.nvidia_smi.values import Capture, InputWarning, UnreadableError, Warn
 
 # Each field: its reader, and the columns that may hold it, best first.
 _FIELDS: dict[str, tuple[Callable[[str], Any], tuple[str, ...]]] = {
@@ -128,7 +128,7 @@ def _rows(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Device | Non
             else:
                 yield device
     if torn:
-        warn(f"the last row is cut short, and was left out ({torn})")
+        warn(InputWarning(f"the last row is cut short, and was left out ({torn})", partial=True))
 
 
 def _is_remark(cells: list[str], header: Header) -> bool:
@@ -174,4 +174,4 @@ def _doubt_identity(rows_of_this_run: int, earlier_rows: int, warn: Warn) -> Non
     if rows_of_this_run >= _MOST_UNNAMED_GPUS:
         raise UnreadableError(f"{problem}, so its rows may be different GPUs or different times")
     if earlier_rows:
-        warn(f"{problem}, so rows are taken for different GPUs unless their times differ")
+        warn(InputWarning(f"{problem}, so rows are taken for different GPUs unless their times differ", partial=True))

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import Device, Process, pci_bus_id
 from kubectl_gputop.nvidia_smi import values
-from kubectl_gputop.nvidia_smi.values import Capture, UnreadableError, Warn
+from kubectl_gputop.nvidia_smi.values import Capture, InputWarning, UnreadableError, Warn
 
 _NAME_CELL = re.compile(r"(\d{1,4})\.? +(.*?)(?: +(?:On|Off|N/A|WDDM|TCC|MCDM|ERR!))?")
 _PROCESS = re.compile(
@@ -113,7 +113,7 @@ def read_tables(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Captur
                 table.lost[lost.card] = lost
                 values.check_size(len(table.lost))
             elif line.lstrip().startswith("WARNING:"):
-                warn(f"nvidia-smi says: {line.strip().removeprefix('WARNING:').strip()}")
+                warn(InputWarning(f"nvidia-smi says: {line.strip().removeprefix('WARNING:').strip()}", partial=False))
             continue
         cells = cells_of(line)
         again = is_gpu_row(cells) and (int(cells[0].split()[0].rstrip(".")), None) in table.devices
@@ -127,5 +127,5 @@ def read_tables(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Captur
         except UnreadableError as error:
             raise UnreadableError(f"line {number}: {error}") from None
     if table.opened:
-        warn(f"the last table is cut short, in the middle of GPU {table.opened.index}")
+        warn(InputWarning(f"the last table is cut short, in the middle of GPU {table.opened.index}", partial=True))
     yield table.capture()

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from kubectl_gputop.model.devices import Device, Process, pci_bus_id
 from kubectl_gputop.model.units import MIB
 from kubectl_gputop.nvidia_smi import values
-from kubectl_gputop.nvidia_smi.values import Capture, UnreadableError, Warn
+from kubectl_gputop.nvidia_smi.values import Capture, InputWarning, UnreadableError, Warn
 
 COMMAND = ("nvidia-smi", "-q", "-x")
 """One call that every driver knows, and that has MIG slices and processes too."""
@@ -53,7 +53,7 @@ def read_xml(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
                 yield [*(replace(one, index=None) if lost else one for one in devices), *lost.values()]
                 parts, lost = [], {}
     if parts:
-        warn(f"the XML document that begins on line {first} is cut short")
+        warn(InputWarning(f"the XML document that begins on line {first} is cut short", partial=True))
     yield list(lost.values())
 
 
@@ -63,7 +63,12 @@ def _devices(text: str, first_line: int, warn: Warn) -> Capture:
         root = ElementTree.fromstring(_NOT_XML.sub(lambda odd: "&amp;" if odd[0] == "&" else "?", text))
         sampled_at, gpus = values.moment(root.findtext("timestamp") or ""), root.findall("gpu")
         if gpus and len(gpus) < (attached := values.integer(root.findtext("attached_gpus")) or 0):
-            warn(f"nvidia-smi lists {len(gpus)} of {attached} GPUs, so the numbers shown may not be the machine's")
+            warn(
+                InputWarning(
+                    f"nvidia-smi lists {len(gpus)} of {attached} GPUs, so the numbers shown may not be the machine's",
+                    partial=False,
+                )
+            )
         return [device for index, gpu in enumerate(gpus) for device in _gpu(gpu, index, sampled_at)]
     except (ElementTree.ParseError, UnreadableError) as error:
         cause = str(error).partition(": line")[0]

@@ -6,15 +6,17 @@ import time
 from collections.abc import Callable
 from functools import lru_cache
 
+from msgspec import Struct
+
 from kubectl_gputop.model.devices import Device, pci_bus_id
 from kubectl_gputop.model.errors import UsageError
 from kubectl_gputop.model.units import MIB
 
 Capture = list[Device]
 """The devices of one run of nvidia-smi."""
-Warn = Callable[[str], None]
 MAX_DEVICES = 1024
 MAX_PROCESSES = 10_000
+_NOT_FOUND = 127
 
 _UNAVAILABLE = re.compile(
     r"|-|\[.*\]|#?n/?a|err!|none|null|nan|not .*|unknown error|insufficient .*|gpu .*|.*deprecated"
@@ -28,6 +30,17 @@ _TIME_FORMATS = ("%a %b %d %H:%M:%S %Y", "%Y/%m/%d %H:%M:%S", "%Y-%m-%d %H:%M:%S
 
 class UnreadableError(UsageError):
     """The text is not what it should be. The message says where and why."""
+
+
+class InputWarning(Struct, frozen=True):
+    """A problem in the text that does not keep it from being read."""
+
+    message: str
+    partial: bool
+    """Whether some of the text was left out or may be misread. A remark by nvidia-smi itself is not partial."""
+
+
+Warn = Callable[[InputWarning], None]
 
 
 def is_unavailable(text: str | None) -> bool:
@@ -109,6 +122,18 @@ def failure(text: str) -> str | None:
     """What nvidia-smi says in place of any output."""
     found = _FAILURE.search(text)
     return found[0].strip() if found else None
+
+
+def why_no_gpus(program: str, code: int, printed: str, stderr: str) -> str:
+    """Explain a run that listed no GPU. nvidia-smi prints its failures on stdout."""
+    if cause := failure(f"{printed}\n{stderr}"):
+        return cause
+    if code == _NOT_FOUND:
+        return f"{program} is not installed, or not on the PATH"
+    if not code:
+        return f"{program} lists no GPU"
+    message = stderr or ("" if printed.lstrip().startswith("<") else " ".join(printed.split())[:200])
+    return message or f"{program} failed with exit code {code}"
 
 
 def check_size(devices: int, processes: int = 0) -> None:

@@ -66,6 +66,10 @@ def test_upstream_captures_give_their_listed_values(read):
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
         lambda text: text.replace("\n", "\r\n").encode("utf-16"),
         lambda text: text.encode("utf-16-be"),
+        lambda text: text.encode("utf-32"),
+        lambda text: f"\x1b[01;32mjos\xe9\x1b[0m$ \x07\n{text}".encode("utf-16-le"),
+        lambda text: f"\x1b[01;32m\u7528\u6237\x1b[0m \u276f \x07\n{text}",
+        lambda text: f"jos\xe9 \xff$ nvidia-smi\n{text}".encode("cp1252"),
         lambda text: f"[me@gpu1 ~]$ nvidia-smi --query-gpu=index,memory.used\n{text}[me@gpu1 ~]$ ",
         lambda text: "".join(f"    {line}\n\n" for line in text.splitlines()).rstrip(),
     ],
@@ -116,6 +120,15 @@ def test_of_several_captures_the_last_is_shown_and_all_are_logged(read, write, t
 )
 def test_what_is_ambiguous_or_something_else_exits_2_with_the_cause(read, content, cause):
     assert cause in read(content, code=2).err
+
+
+@pytest.mark.parametrize(
+    ("content", "complete"),
+    [(as_table(CARDS) + "WARNING: infoROM is corrupted\n", True), (as_csv(CARDS) + "2, NVIDIA", False)],
+)
+def test_a_cut_row_makes_the_answer_partial_and_a_remark_by_nvidia_smi_does_not(read, content, complete):
+    result = read(content, code=None)
+    assert (result.warnings, result.json["complete"]) == (["input"], complete)
 
 
 def test_a_table_of_an_old_driver(read):
