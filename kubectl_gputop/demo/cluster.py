@@ -1,4 +1,4 @@
-"""An API server in memory. The real client lists and watches it."""
+"""Simulates an API server in memory, which the real client lists and watches."""
 
 import json
 import time
@@ -11,11 +11,13 @@ from kubectl_gputop.kube.client import KubeClient
 from kubectl_gputop.model.errors import HttpError
 
 
-def _plural(made: Json) -> str:
-    return f"{made['kind'].lower()}s"
+def _plural(resource: Json) -> str:
+    return f"{resource['kind'].lower()}s"
 
 
 class SimulatedApi:
+    """A `Transport` that answers from the objects that a function returns."""
+
     address = "simulated"
     timeout = 30.0
 
@@ -52,11 +54,11 @@ class SimulatedApi:
         known: dict[str, Json] = {}
         yield b""
         while True:
-            current = {made["metadata"]["uid"]: made for made in self._matching(path)}
-            events = [("MODIFIED", made) for uid, made in current.items() if known.get(uid) != made]
-            events += [("DELETED", made) for uid, made in known.items() if uid not in current]
-            for kind, made in events:
-                yield json.dumps({"type": kind, "object": made}).encode()
+            current = {resource["metadata"]["uid"]: resource for resource in self._matching(path)}
+            events = [("MODIFIED", resource) for uid, resource in current.items() if known.get(uid) != resource]
+            events += [("DELETED", resource) for uid, resource in known.items() if uid not in current]
+            for kind, resource in events:
+                yield json.dumps({"type": kind, "object": resource}).encode()
             known = current
             time.sleep(1)
             yield b""
@@ -66,19 +68,19 @@ class SimulatedApi:
         prefix, _, plural = path.rpartition("/")
         version = (root if scoped else prefix).split("/", 2)[2]
         return [
-            made
-            for made in self._objects()
-            if (made["apiVersion"], _plural(made)) == (version, plural)
-            and (not scoped or made["metadata"].get("namespace") == scoped.partition("/")[0])
+            resource
+            for resource in self._objects()
+            if (resource["apiVersion"], _plural(resource)) == (version, plural)
+            and (not scoped or resource["metadata"].get("namespace") == scoped.partition("/")[0])
         ]
 
     def _discovery(self) -> Json:
         groups: dict[str, dict[str, dict[str, Json]]] = {}
-        for made in self._objects():
-            group, _, version = made["apiVersion"].rpartition("/")
-            scope = "Namespaced" if "namespace" in made["metadata"] else "Cluster"
-            entry = {"resource": _plural(made), "responseKind": {"kind": made["kind"]}, "scope": scope}
-            groups.setdefault(group, {}).setdefault(version, {})[made["kind"]] = entry
+        for resource in self._objects():
+            group, _, version = resource["apiVersion"].rpartition("/")
+            scope = "Namespaced" if "namespace" in resource["metadata"] else "Cluster"
+            entry = {"resource": _plural(resource), "responseKind": {"kind": resource["kind"]}, "scope": scope}
+            groups.setdefault(group, {}).setdefault(version, {})[resource["kind"]] = entry
         items = [
             {
                 "metadata": {"name": group},

@@ -1,4 +1,4 @@
-"""Kubernetes objects as their controllers and kubelets would leave them."""
+"""Builds Kubernetes objects as their controllers and kubelets would leave them, for the demo and the tests."""
 
 import time
 import uuid
@@ -23,7 +23,7 @@ def make(
     annotations: dict[str, str] | None = None,
     **body: Any,
 ) -> Json:
-    """`path` is `NAMESPACE/NAME`, or a bare name for a kind without namespaces."""
+    """Build an object. `path` is `NAMESPACE/NAME`, or a bare name for a kind without namespaces."""
     namespace, _, name = path.rpartition("/")
     meta: Json = {
         "name": name,
@@ -76,9 +76,10 @@ def pod(path: str, gpus: int | Json, node: str | None, started: float, unschedul
 
 
 def finish(running: Json, at: float, exit_code: int = 0) -> Json:
-    ending = {"exitCode": exit_code, "reason": "Error" if exit_code else "Completed", "finishedAt": stamp(at)}
+    termination = {"exitCode": exit_code, "reason": "Error" if exit_code else "Completed", "finishedAt": stamp(at)}
     containers = [
-        {**one, "ready": False, "state": {"terminated": ending}} for one in running["status"]["containerStatuses"]
+        {**container, "ready": False, "state": {"terminated": termination}}
+        for container in running["status"]["containerStatuses"]
     ]
     status = {
         "phase": "Failed" if exit_code else "Succeeded",
@@ -112,7 +113,7 @@ def node(name: str, gpus: int | Json, joined: float, model: str = "NVIDIA-H100-8
 def pytorch_job(
     path: str, gpus: int, nodes: list[str | None], started: float, why: str = "", **meta: Any
 ) -> list[Json]:
-    """The job, then its master and workers, one for each of the nodes."""
+    """Return the job, then its master and workers, one for each of the nodes."""
     roles = {"Master": 1, "Worker": len(nodes) - 1}
     spec = {
         "nprocPerNode": str(gpus),
@@ -127,13 +128,13 @@ def pytorch_job(
             pod(
                 f"{path}-{role}-{index}",
                 gpus,
-                where,
+                node_name,
                 started,
                 why,
                 owner=job,
                 labels=replica_labels(role, index),
             )
-            for (role, index), where in zip(members, nodes, strict=True)
+            for (role, index), node_name in zip(members, nodes, strict=True)
         ),
     ]
 
@@ -148,7 +149,7 @@ def batch_job(path: str, gpus: int | Json, created: float, spec: Json | None = N
 
 
 def app(kind: str, path: str, gpus: int | Json, replicas: int, created: float, **meta: Any) -> Json:
-    """A Deployment, ReplicaSet or StatefulSet."""
+    """Build a Deployment, ReplicaSet or StatefulSet."""
     labels = {"app": path.rpartition("/")[2]}
     spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template(gpus, labels)}
     return make("apps/v1", kind, path, created, **meta, spec=spec)
@@ -159,6 +160,7 @@ def deployment(path: str, gpus: int | Json, nodes: list[str | None], started: fl
     replicas = app("ReplicaSet", f"{path}-7d9c5", gpus, len(nodes), started, owner=top)
     labels = {"pod-template-hash": "7d9c5"}
     pods = (
-        pod(f"{path}-7d9c5-x{n}k", gpus, where, started, owner=replicas, labels=labels) for n, where in enumerate(nodes)
+        pod(f"{path}-7d9c5-x{number}k", gpus, node_name, started, owner=replicas, labels=labels)
+        for number, node_name in enumerate(nodes)
     )
     return [top, replicas, *pods]

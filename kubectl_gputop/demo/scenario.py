@@ -1,4 +1,4 @@
-"""A small cluster on an ordinary bad day."""
+"""Describes the demo's cluster: a small one with a few healthy jobs and the usual problems."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -19,7 +19,7 @@ _EVALUATION_SECONDS = 60
 
 
 @cache
-def _opened_at() -> float:
+def _program_start() -> float:
     return time.time()
 
 
@@ -27,10 +27,10 @@ class Scenario:
     """The cluster at `now`. Its troubles began at fixed times before the program started."""
 
     def __init__(self, now: float) -> None:
-        self._t0 = t0 = _opened_at()
+        self._start = start = _program_start()
         self.objects: list[Json] = [
-            *(objects.node(name, 8, t0 - 40 * DAY, unschedulable=name == "gpu-17") for name in _NODES),
-            *(objects.node(name, size, t0 - 90 * DAY, "NVIDIA-L40S") for name, size in _SMALL_NODES.items()),
+            *(objects.node(name, 8, start - 40 * DAY, unschedulable=name == "gpu-17") for name in _NODES),
+            *(objects.node(name, size, start - 90 * DAY, "NVIDIA-L40S") for name, size in _SMALL_NODES.items()),
         ]
         self.gpus = [Gpu(name, index) for name in _NODES for index in range(8)] + [
             Gpu(name, index, model="NVIDIA L40S", mebibytes=46068)
@@ -47,21 +47,25 @@ class Scenario:
     def at(second: int) -> "Scenario":
         return Scenario(second)
 
-    def _add(self, made: Iterable[Json], started: float, load: Callable[[str, int], Load]) -> None:
-        for one in made:
-            self.objects.append(one)
-            if one["kind"] == "Pod" and "nodeName" in one["spec"]:
-                key = one["metadata"]["namespace"], one["metadata"]["name"]
-                wanted = int(one["spec"]["containers"][0]["resources"]["limits"].get(objects.GPU, 0))
-                vacant = [n for n, gpu in enumerate(self.gpus) if gpu.node == one["spec"]["nodeName"] and not gpu.pod]
-                for at in vacant[:wanted]:
-                    self.gpus[at] = replace(
-                        self.gpus[at], pod=key, load=load(key[1], self.gpus[at].index), since=started
+    def _add(self, resources: Iterable[Json], started: float, load: Callable[[str, int], Load]) -> None:
+        for resource in resources:
+            self.objects.append(resource)
+            if resource["kind"] == "Pod" and "nodeName" in resource["spec"]:
+                key = resource["metadata"]["namespace"], resource["metadata"]["name"]
+                gpu_count = int(resource["spec"]["containers"][0]["resources"]["limits"].get(objects.GPU, 0))
+                free_gpus = [
+                    position
+                    for position, gpu in enumerate(self.gpus)
+                    if gpu.node == resource["spec"]["nodeName"] and not gpu.pod
+                ]
+                for position in free_gpus[:gpu_count]:
+                    self.gpus[position] = replace(
+                        self.gpus[position], pod=key, load=load(key[1], self.gpus[position].index), since=started
                     )
 
     def _training(self) -> None:
-        t0 = self._t0
-        hung_at = t0 - 23 * MINUTE
+        start = self._start
+        hung_at = start - 23 * MINUTE
 
         def hung(name: str, index: int) -> Load:
             working = busy(f"{name}{index}", 96, 91).duty
@@ -75,49 +79,51 @@ class Scenario:
         def lagging(name: str, index: int) -> Load:
             return busy(f"{name}{index}", 38 if (name, index) == ("vit-worker-0", 3) else 93, 74)
 
-        started = t0 - 2.2 * DAY
+        started = start - 2.2 * DAY
         self._add(objects.pytorch_job("nlp/llama", 8, [*_NODES[:8]], started, labels={"team": "nlp"}), started, hung)
-        started = t0 - 7 * HOUR
+        started = start - 7 * HOUR
         self._add(objects.pytorch_job("vision/vit", 8, [*_NODES[8:10]], started), started, lagging)
-        started = t0 - 19 * HOUR
+        started = start - 19 * HOUR
         speech = objects.pytorch_job("speech/whisper", 8, [*_NODES[10:12]], started)
         self._add(speech, started, lambda name, index: busy(f"{name}{index}", 91, 83, swing=7))
-        started = t0 - 3 * HOUR
+        started = start - 3 * HOUR
         job = objects.batch_job("bio/folding", 8, started)
         worker = pod("bio/folding-q7x2m", 8, "gpu-13", started, owner=job)
         self._add([job, worker], started, lambda name, index: busy(f"{name}{index}", 84, 57))
         failing = _NODES.index("gpu-13") * 8 + 6
-        self.gpus[failing] = replace(self.gpus[failing], xid=lambda t: 48 if t > t0 - 6 * MINUTE else 0)
+        self.gpus[failing] = replace(self.gpus[failing], xid=lambda t: 48 if t > start - 6 * MINUTE else 0)
 
     def _waiting(self) -> None:
-        t0 = self._t0
-        started = t0 - 41 * MINUTE
+        start = self._start
+        started = start - 41 * MINUTE
         partial = objects.pytorch_job("vision/sweep-4", 8, ["gpu-14", None], started, _NO_ROOM)
         self._add(partial, started, lambda name, index: Load(lambda t: 0, 1))
         queue = {"kueue.x-k8s.io/queue-name": "research"}
-        job = objects.batch_job("vision/ablation", 8, t0 - 3 * MINUTE, {"suspend": True}, labels=queue)
+        job = objects.batch_job("vision/ablation", 8, start - 3 * MINUTE, {"suspend": True}, labels=queue)
         why = "insufficient unused quota for nvidia.com/gpu in flavor h100, 8 more needed"
-        status = {"conditions": [condition("QuotaReserved", t0 - 3 * MINUTE, "False", reason="Pending", message=why)]}
-        entry = make("kueue.x-k8s.io/v1beta2", "Workload", "vision/job-ablation", t0 - 3 * MINUTE, job)
+        status = {
+            "conditions": [condition("QuotaReserved", start - 3 * MINUTE, "False", reason="Pending", message=why)]
+        }
+        entry = make("kueue.x-k8s.io/v1beta2", "Workload", "vision/job-ablation", start - 3 * MINUTE, job)
         self.objects += [job, entry | {"spec": {"queueName": "research"}, "status": status}]
 
     def _services(self) -> None:
-        t0 = self._t0
-        started, abandoned = t0 - 9 * DAY, t0 - 31 * HOUR
+        start = self._start
+        started, abandoned = start - 9 * DAY, start - 31 * HOUR
         notebook = make("kubeflow.org/v1", "Notebook", "alice/scratch", started, spec={"template": objects.template(4)})
-        holder = objects.app("StatefulSet", "alice/scratch", 4, 1, started, owner=notebook)
-        made = [notebook, holder, pod("alice/scratch-0", 4, "gpu-15", started, owner=holder)]
-        self._add(made, started, lambda name, index: Load(lambda t: 70 if t < abandoned else 0, 62))
-        started = t0 - 12 * DAY
+        stateful_set = objects.app("StatefulSet", "alice/scratch", 4, 1, started, owner=notebook)
+        resources = [notebook, stateful_set, pod("alice/scratch-0", 4, "gpu-15", started, owner=stateful_set)]
+        self._add(resources, started, lambda name, index: Load(lambda t: 70 if t < abandoned else 0, 62))
+        started = start - 12 * DAY
         serving = objects.deployment("serving/embedder", 2, ["infer-01", "infer-01", "infer-02"], started)
         self._add(serving, started, lambda name, index: busy(f"{name}{index}", 52, 44, swing=22))
-        started = t0 - 52 * MINUTE
-        alone = pod("nlp/tokenizer-bench", 2, "gpu-16", started)
-        self._add([alone], started, lambda name, index: busy(f"{name}{index}", 68, 23, swing=9))
+        started = start - 52 * MINUTE
+        bare_pod = pod("nlp/tokenizer-bench", 2, "gpu-16", started)
+        self._add([bare_pod], started, lambda name, index: busy(f"{name}{index}", 68, 23, swing=9))
 
     def _evaluation(self, now: float) -> None:
-        """A short job that finishes, and is followed by the next."""
-        run, elapsed = divmod(now - self._t0 + 20, _EVALUATION_SECONDS)
+        """Add a short job that finishes, and is followed by the next."""
+        run, elapsed = divmod(now - self._start + 20, _EVALUATION_SECONDS)
         started, path = now - elapsed, f"nlp/eval-{int(run) + 1}"
         job = objects.batch_job(path, 2, started)
         worker = pod(f"{path}-b4n8r", 2, "gpu-16", started, owner=job)

@@ -1,4 +1,4 @@
-"""The fields that we read from Kubernetes objects. The decoder skips all others unparsed."""
+"""Declares the fields that we read from Kubernetes objects. The decoder skips all others unparsed."""
 
 from datetime import datetime
 from typing import Any
@@ -13,10 +13,12 @@ _NOTHING_IGNORED: frozenset[str] = frozenset()
 
 
 class ApiStruct(Struct, rename="camel", gc=False, frozen=True):
-    pass
+    """The base of all API types. Their fields are spelled in camel case on the wire."""
 
 
 class Annotations(ApiStruct, frozen=True):
+    """The annotations that we read. Others can be large, so they are never decoded."""
+
     ignore: str = field(default="", name="gputop/ignore")
     gpu_fraction: str | float = field(default="", name="gpu-fraction")
     gpu_memory: str | float = field(default="", name="gpu-memory")
@@ -27,6 +29,8 @@ class Annotations(ApiStruct, frozen=True):
 
 
 class OwnerReference(ApiStruct, frozen=True):
+    """An entry of `metadata.ownerReferences`."""
+
     kind: str
     name: str
     api_version: str = ""
@@ -35,6 +39,8 @@ class OwnerReference(ApiStruct, frozen=True):
 
 
 class ObjectMeta(ApiStruct, frozen=True):
+    """The `metadata` of any object."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -51,11 +57,13 @@ class ObjectMeta(ApiStruct, frozen=True):
         return None
 
     def ignored(self) -> frozenset[str]:
-        listed = self.annotations.ignore
-        return frozenset(listed.replace(",", " ").split()) if listed else _NOTHING_IGNORED
+        annotation = self.annotations.ignore
+        return frozenset(annotation.replace(",", " ").split()) if annotation else _NOTHING_IGNORED
 
 
 class Condition(ApiStruct, frozen=True):
+    """An entry of `status.conditions`."""
+
     type: str = ""
     status: str = ""
     reason: str | None = None
@@ -64,16 +72,22 @@ class Condition(ApiStruct, frozen=True):
 
 
 class Resources(ApiStruct, frozen=True):
+    """The resource requests and limits of a container."""
+
     limits: Quantities | None = None
     requests: Quantities | None = None
 
 
 class Port(ApiStruct, frozen=True):
+    """A port that a container declares."""
+
     container_port: int = 0
     name: str = ""
 
 
 class Container(ApiStruct, frozen=True):
+    """A container or init container in a pod's spec."""
+
     name: str = ""
     resources: Resources | None = None
     restart_policy: str | None = None
@@ -81,12 +95,16 @@ class Container(ApiStruct, frozen=True):
 
 
 class PodClaim(ApiStruct, frozen=True):
+    """A pod's reference to a DRA claim, in its spec or its status."""
+
     name: str = ""
     resource_claim_name: str | None = None
     resource_claim_template_name: str | None = None
 
 
 class PodSpec(ApiStruct, frozen=True):
+    """The spec of a pod or of a pod template."""
+
     containers: tuple[Container, ...] | None = None
     init_containers: tuple[Container, ...] | None = None
     resource_claims: tuple[PodClaim, ...] | None = None
@@ -94,7 +112,7 @@ class PodSpec(ApiStruct, frozen=True):
 
 
 class Unstructured(ApiStruct, frozen=True):
-    """An object whose spec and status a row of the kinds table interprets."""
+    """An object of any kind, whose spec and status the kind's adapter interprets."""
 
     metadata: ObjectMeta = ObjectMeta()
     spec: Json = {}
@@ -102,11 +120,13 @@ class Unstructured(ApiStruct, frozen=True):
 
 
 class PartialObjectMetadata(ApiStruct, frozen=True):
+    """An object of which only the metadata was fetched."""
+
     metadata: ObjectMeta
 
 
-def seconds(moment: datetime | None) -> float | None:
-    return moment.timestamp() if moment else None
+def seconds(timestamp: datetime | None) -> float | None:
+    return timestamp.timestamp() if timestamp else None
 
 
 def dig(value: Any, *path: str, default: Any = None) -> Any:

@@ -1,4 +1,4 @@
-"""Dynamic resource allocation: claims, their templates, and the slices that list a node's devices."""
+"""Reads dynamic resource allocation (DRA): claims, their templates, and the slices that list a node's devices."""
 
 from collections.abc import Iterable
 
@@ -24,7 +24,9 @@ class Claim(Struct, frozen=True):
     amount: GpuCount
 
 
-class Slice(Struct, frozen=True):
+class Slice(Struct, frozen=True, kw_only=True):
+    """The GPUs and shares that one ResourceSlice offers on a node."""
+
     uid: str
     node: str | None
     pool: tuple[str, str]
@@ -38,26 +40,26 @@ class Slice(Struct, frozen=True):
 def read_claim(claim: Unstructured) -> Claim:
     meta = claim.metadata
     requests = dig(claim.spec.get("spec", claim.spec), "devices", "requests", default=())
-    granted = dig(claim.status, "allocation", "devices", "results")
-    amounts = map(_asked, requests) if granted is None else (_granted(result, requests) for result in granted)
+    results = dig(claim.status, "allocation", "devices", "results")
+    amounts = map(_requested, requests) if results is None else (_allocated(result, requests) for result in results)
     return Claim(meta.namespace, meta.name, meta.uid, total(amounts))
 
 
-def _asked(request: Json) -> GpuCount:
+def _requested(request: Json) -> GpuCount:
     if options := request.get("firstAvailable"):
-        amounts = {_asked(option) for option in options}
+        amounts = {_requested(option) for option in options}
         return amounts.pop() if len(amounts) == 1 else UNKNOWN
     exact = request.get("exactly") or request
-    each = _CLASSES.get(exact.get("deviceClassName", ""))
-    if each is None or exact.get("adminAccess"):
+    unit = _CLASSES.get(exact.get("deviceClassName", ""))
+    if unit is None or exact.get("adminAccess"):
         return NOTHING
     if exact.get("allocationMode") == "All":
         return UNKNOWN
     count = int(exact.get("count") or 1)
-    return GpuCount(shares=count) if each.shares or exact.get("capacity") else GpuCount(gpus=count)
+    return GpuCount(shares=count) if unit.shares or exact.get("capacity") else GpuCount(gpus=count)
 
 
-def _granted(result: Json, requests: list[Json]) -> GpuCount:
+def _allocated(result: Json, requests: list[Json]) -> GpuCount:
     if result.get("driver") not in GPU_DRIVERS or result.get("adminAccess"):
         return NOTHING
     name, _, option = result.get("request", "").partition("/")
@@ -70,8 +72,8 @@ def _granted(result: Json, requests: list[Json]) -> GpuCount:
 
 def read_slice(resource_slice: Unstructured) -> Slice:
     spec = resource_slice.spec
-    listed = spec.get("devices") or () if spec.get("driver") in GPU_DRIVERS else ()
-    devices = [device.get("basic") or device for device in listed]
+    entries = spec.get("devices") or () if spec.get("driver") in GPU_DRIVERS else ()
+    devices = [device.get("basic") or device for device in entries]
 
     def attribute(device: Json, name: str) -> str | None:
         value: str | None = dig(device, "attributes", name, "string")
@@ -81,19 +83,19 @@ def read_slice(resource_slice: Unstructured) -> Slice:
     cards = [device for device in devices if attribute(device, "type") not in ("mig", "vfio", "amdgpu-partition")]
     cards = cards or [device for device in devices if attribute(device, "type") == "vfio"]
     return Slice(
-        resource_slice.metadata.uid,
-        spec.get("nodeName"),
-        (spec.get("driver", ""), dig(spec, "pool", "name", default="")),
-        dig(spec, "pool", "generation", default=0),
-        len(cards),
-        sum(any(taint.get("effect") != "None" for taint in card.get("taints") or ()) for card in cards),
-        sum(attribute(device, "type") in ("mig", "amdgpu-partition") for device in devices),
-        next(filter(None, (attribute(device, "productName") for device in devices)), None),
+        uid=resource_slice.metadata.uid,
+        node=spec.get("nodeName"),
+        pool=(spec.get("driver", ""), dig(spec, "pool", "name", default="")),
+        generation=dig(spec, "pool", "generation", default=0),
+        gpus=len(cards),
+        tainted_gpus=sum(any(taint.get("effect") != "None" for taint in card.get("taints") or ()) for card in cards),
+        shares=sum(attribute(device, "type") in ("mig", "amdgpu-partition") for device in devices),
+        model=next(filter(None, (attribute(device, "productName") for device in devices)), None),
     )
 
 
 class Claims:
-    """Turns what specs ask for into amounts. Either list is None if it could not be read."""
+    """Counts the GPUs of a request, with its DRA claims looked up. Either list is None if it could not be read."""
 
     def __init__(self, claims: Iterable[Claim] | None = (), templates: Iterable[Claim] | None = ()) -> None:
         self._claims_known, self._templates_known = claims is not None, templates is not None
@@ -111,8 +113,8 @@ class Claims:
 
     def _claimed(self, namespace: str, ref: ClaimRef, pods: int) -> GpuCount:
         if claim := self._claims.get((namespace, ref.name or "")):
-            held = claim.amount
-            return GpuCount(held.gpus, held.shares, held.known, ((claim.uid, held.gpus, held.shares),))
+            amount = claim.amount
+            return GpuCount(amount.gpus, amount.shares, amount.known, ((claim.uid, amount.gpus, amount.shares),))
         if template := self._templates.get((namespace, ref.template or "")):
             return _times(template.amount, pods)
         # A claim that does not exist holds nothing; one that we may not read could hold anything.

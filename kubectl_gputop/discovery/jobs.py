@@ -1,4 +1,4 @@
-"""One job for each top controller."""
+"""Builds one job for each top controller, with its requested and allocated GPUs, status and instances."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -20,7 +20,7 @@ from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod, total
 
 
 class Objects(Struct, frozen=True):
-    """What specs refer to."""
+    """The objects that job specs refer to: DRA claims, training runtimes and Kueue's Workloads."""
 
     claims: Claims
     runtimes: Collection[Runtime] = ()
@@ -30,7 +30,7 @@ class Objects(Struct, frozen=True):
 def find_trees(
     pods: Collection[Pod], workloads: Collection[Workload], name: str | None = None
 ) -> tuple[list[tuple[str, Tree]], set[tuple[str, str]]]:
-    """The trees that may be jobs, and the kinds of the owners that were not among the objects."""
+    """Return the trees that may be jobs, and the kinds of the owners that were not among the objects."""
     forest = Forest(pods, workloads)
     members: list[Member] = [pod for pod in pods if pod.gpu_request or pod.name == name]
     members += [
@@ -39,7 +39,7 @@ def find_trees(
         if workload.namespace
         and (
             (workload.adapter and workload.adapter.training)
-            or any(group.gpu_request for group in workload.pod_sets or ())
+            or any(pod_set.gpu_request for pod_set in workload.pod_sets or ())
             or workload.name == name
         )
     ]
@@ -47,6 +47,8 @@ def find_trees(
 
 
 class JobBuilder:
+    """Builds a `Job` from the tree of objects under one top controller."""
+
     def __init__(self, objects: Objects, resources: GpuResources) -> None:
         self._claims = objects.claims
         self._resources = resources
@@ -56,22 +58,31 @@ class JobBuilder:
 
     def build(self, namespace: str, tree: Tree) -> Job:
         top, members = tree.member, list(tree)
-        seats = assign_ranks(tree)
+        ranked_pods = assign_ranks(tree)
         instances = []
-        for seat in seats:
-            asked = self._claims.amount(namespace, seat.pod.gpu_request)
-            first = seat.rank * seat.processes if seat.rank is not None and seat.processes else None
-            processes = None if first is None else (first, first + (seat.processes or 1) - 1)
-            held = asked if seat.pod.is_allocated else NOTHING
-            instances.append(Instance(seat.pod, seat.role, seat.rank, processes, asked, held))
+        for ranked in ranked_pods:
+            pod_request = self._claims.amount(namespace, ranked.pod.gpu_request)
+            first_process = ranked.rank * ranked.processes if ranked.rank is not None and ranked.processes else None
+            processes = None if first_process is None else (first_process, first_process + (ranked.processes or 1) - 1)
+            pod_allocation = pod_request if ranked.pod.is_allocated else NOTHING
+            instances.append(
+                Instance(
+                    pod=ranked.pod,
+                    role=ranked.role,
+                    rank=ranked.rank,
+                    process_ranks=processes,
+                    requested=pod_request,
+                    allocated=pod_allocation,
+                )
+            )
         state = _state(tree)
         finished = state.status in FINISHED
         allocated = total(instance.allocated for instance in instances)
-        requested = self._amount(namespace, self._demand(tree, finished))
-        if not requested.known and allocated and all(one.pod.node for one in instances):
-            requested = total(one.requested for one in instances if not one.pod.finished)
+        requested = self._amount(namespace, self._requested_pod_sets(tree, finished))
+        if not requested.known and allocated and all(instance.pod.node for instance in instances):
+            requested = total(instance.requested for instance in instances if not instance.pod.finished)
         entry = next(filter(None, (self._queue_entries.get(member.uid) for member in members)), None)
-        labelled = (member.labels.get(label) for member in members[:3] for label in QUEUE_LABELS)
+        queue_labels = (member.labels.get(label) for member in members[:3] for label in QUEUE_LABELS)
         job = Job(
             namespace=namespace,
             name=top.name,
@@ -79,26 +90,37 @@ class JobBuilder:
             uid=top.uid or None,
             # An owner that we could not read has no labels to match, so its pods' serve.
             labels=top.labels if top.created_at or not instances else instances[0].pod.labels,
-            ignored=frozenset().union(*(one.ignored for one in members if one is top or isinstance(one, Workload))),
-            wraps=tuple((one.kind, one.name) for one in members[1:] if isinstance(one, Workload)),
+            ignored=frozenset().union(
+                *(member.ignored for member in members if member is top or isinstance(member, Workload))
+            ),
+            wraps=tuple((member.kind, member.name) for member in members[1:] if isinstance(member, Workload)),
             status=state.status or Status.RUNNING,
             reason=state.reason,
-            queue=(entry and entry.queue) or getattr(top, "queue", None) or next(filter(None, labelled), None),
-            created_at=top.created_at or min(filter(None, (one.created_at for one in members)), default=None),
+            queue=(entry and entry.queue) or getattr(top, "queue", None) or next(filter(None, queue_labels), None),
+            created_at=top.created_at or min(filter(None, (member.created_at for member in members)), default=None),
             finished_at=state.changed_at if finished else None,
             uses_gpus=bool(requested)
             or any(instance.requested for instance in instances)
-            or any(self._claims.amount(namespace, group.gpu_request) for group in getattr(top, "pod_sets", None) or ()),
-            training=any(isinstance(one, Workload) and one.adapter and one.adapter.training for one in members),
+            or any(
+                self._claims.amount(namespace, pod_set.gpu_request) for pod_set in getattr(top, "pod_sets", None) or ()
+            ),
+            training=any(
+                isinstance(member, Workload) and member.adapter and member.adapter.training for member in members
+            ),
             requested=requested,
             allocated=allocated,
-            chief=chief_of(seats),
+            chief=chief_of(ranked_pods),
             instances=tuple(instances),
         )
         return job if finished else self._with_progress(job, tree, state, entry)
 
     def _with_progress(self, job: Job, tree: Tree, state: State, entry: QueueEntry | None) -> Job:
-        pods = [one.pod for one in job.instances if not one.pod.finished and (one.requested or not job.uses_gpus)]
+        """Decide whether an unfinished job is suspended, pending, partial or running, and why it waits."""
+        pods = [
+            instance.pod
+            for instance in job.instances
+            if not instance.pod.finished and (instance.requested or not job.uses_gpus)
+        ]
         unscheduled = [pod for pod in pods if pod.node is None and not pod.terminating]
         if state.status is Status.SUSPENDED:
             status = Status.SUSPENDED
@@ -107,11 +129,15 @@ class JobBuilder:
         elif unscheduled or self._has_missing_pods(job.namespace, tree):
             status = Status.PARTIAL
         else:
-            crashing = (one.pod.reason for one in job.instances if one.pod.crashing and not one.pod.finished)
+            crashing = (
+                instance.pod.reason for instance in job.instances if instance.pod.crashing and not instance.pod.finished
+            )
             return replace(job, reason=next(crashing, None))
         if entry and entry.waiting:
             return replace(job, status=status, queued=True, reason=entry.reason, waiting_since=entry.since)
-        events = (moment for one in job.instances for moment in (one.pod.started_at, one.pod.ended_at))
+        events = (
+            timestamp for instance in job.instances for timestamp in (instance.pod.started_at, instance.pod.ended_at)
+        )
         return replace(
             job,
             status=status,
@@ -121,32 +147,39 @@ class JobBuilder:
             or max(filter(None, (state.changed_at, *events)), default=job.created_at),
         )
 
-    def _amount(self, namespace: str, groups: Iterable[PodSet]) -> GpuCount:
+    def _amount(self, namespace: str, pod_sets: Iterable[PodSet]) -> GpuCount:
         return total(
-            self._claims.amount(namespace, group.gpu_request, group.count) for group in groups if group.counted
+            self._claims.amount(namespace, pod_set.gpu_request, pod_set.count)
+            for pod_set in pod_sets
+            if pod_set.counted
         )
 
-    def _demand(self, tree: Tree, finished: bool) -> Sequence[PodSet]:
+    def _requested_pod_sets(self, tree: Tree, finished: bool) -> Sequence[PodSet]:
+        """Return the pod sets that the tree asks for: those in its top's spec, or else those of its children."""
         member = tree.member
-        own = self._own_groups(member)
-        if isinstance(member, Workload) and own is not None and not (member.adapter and member.adapter.defers):
-            return own
-        below = [
-            group
+        declared = self._declared_pod_sets(member)
+        if (
+            isinstance(member, Workload)
+            and declared is not None
+            and not (member.adapter and member.adapter.prefers_children)
+        ):
+            return declared
+        from_children = [
+            pod_set
             for child in tree.children
-            if (finished and own is not None) or not _is_over(child)
-            for group in self._demand(child, finished)
+            if (finished and declared is not None) or not _is_finished(child)
+            for pod_set in self._requested_pod_sets(child, finished)
         ]
         if isinstance(member, Pod):
-            return [PodSet("", 1, member.gpu_request), *below]
+            return [PodSet("", 1, member.gpu_request), *from_children]
         # A wrapper's spec still counts while only some of what it wraps exists.
-        made = any(isinstance(child.member, Workload) and child.member.pod_sets for child in tree.children)
-        known = own is not None and all(group.gpu_request.amount.known for group in own)
-        return (
-            own or () if own is not None and not (any(g.gpu_request for g in below) and (made or not known)) else below
-        )
+        has_workloads = any(isinstance(child.member, Workload) and child.member.pod_sets for child in tree.children)
+        known = declared is not None and all(pod_set.gpu_request.amount.known for pod_set in declared)
+        if declared is None or (any(pod_set.gpu_request for pod_set in from_children) and (has_workloads or not known)):
+            return from_children
+        return declared
 
-    def _own_groups(self, member: Member) -> Sequence[PodSet] | None:
+    def _declared_pod_sets(self, member: Member) -> Sequence[PodSet] | None:
         if isinstance(member, Pod):
             return None
         if reference := member.runtime_ref:
@@ -159,24 +192,32 @@ class JobBuilder:
         return member.pod_sets
 
     def _has_missing_pods(self, namespace: str, tree: Tree) -> bool:
-        """Whether a controller has yet to make a GPU pod that its spec calls for."""
+        """Tell whether a controller has yet to create a GPU pod that its spec calls for."""
         member = tree.member
         if isinstance(member, Pod) or member.state.status:
             return False
         pods, adapter = tree.pods(), member.adapter
-        parts = [child for child in tree.children if isinstance(child.member, Workload) and child.member.pod_sets]
-        progressed = member.staged or any(pod.phase == "Succeeded" for pod in pods) or any(map(_is_over, parts))
-        if member.pod_sets is None or adapter is None or (parts and (adapter.defers or progressed)):
+        child_workloads = [
+            child for child in tree.children if isinstance(child.member, Workload) and child.member.pod_sets
+        ]
+        progressed = (
+            member.staged or any(pod.phase == "Succeeded" for pod in pods) or any(map(_is_finished, child_workloads))
+        )
+        if member.pod_sets is None or adapter is None or (child_workloads and (adapter.prefers_children or progressed)):
             return any(self._has_missing_pods(namespace, child) for child in tree.children)
 
         def present(pod: Pod) -> bool:
             return not pod.finished or (pod.phase == "Succeeded" and not adapter.replaces_pods)
 
-        wanted = sum(g.count for g in member.pod_sets if g.counted and self._claims.amount(namespace, g.gpu_request))
-        return wanted > sum(present(pod) for pod in pods if self._claims.amount(namespace, pod.gpu_request))
+        expected = sum(
+            pod_set.count
+            for pod_set in member.pod_sets
+            if pod_set.counted and self._claims.amount(namespace, pod_set.gpu_request)
+        )
+        return expected > sum(present(pod) for pod in pods if self._claims.amount(namespace, pod.gpu_request))
 
 
-def _is_over(tree: Tree) -> bool:
+def _is_finished(tree: Tree) -> bool:
     return _state(tree).status in FINISHED
 
 
@@ -184,12 +225,12 @@ def _state(tree: Tree) -> State:
     member = tree.member
     if isinstance(member, Pod):
         return State(Status(member.phase), member.reason, member.ended_at) if member.finished else State()
-    described = member.adapter and member.created_at and not member.malformed
-    if member.state.status or described or not tree.children:
+    readable = member.adapter and member.created_at and not member.malformed
+    if member.state.status or readable or not tree.children:
         return member.state
     # We cannot read this kind's status, so it is that of what it owns.
-    below = [_state(child) for child in tree.children]
-    unfinished = [state for state in below if state.status not in FINISHED]
+    child_states = [_state(child) for child in tree.children]
+    unfinished = [state for state in child_states if state.status not in FINISHED]
     if not unfinished:
-        return max(below, key=lambda state: (state.changed_at or 0, state.status is Status.FAILED))
+        return max(child_states, key=lambda state: (state.changed_at or 0, state.status is Status.FAILED))
     return unfinished[0] if all(state.status is Status.SUSPENDED for state in unfinished) else State()

@@ -1,4 +1,7 @@
-"""The job kinds that we can read. Any other owner still gives a row, counted from its pods."""
+"""Lists the job kinds that we can read, with an adapter for each.
+
+An owner of any other kind is still a job, whose GPUs are counted from its pods.
+"""
 
 from collections.abc import Sequence
 
@@ -9,54 +12,58 @@ from kubectl_gputop.discovery import pod_sets, replica_ids
 from kubectl_gputop.discovery.api_types import Unstructured
 from kubectl_gputop.discovery.pod_sets import GpuRequestFn, PodSet, PodSetsFn, replica_specs
 from kubectl_gputop.discovery.replica_ids import ReplicaIdFn, by_labels
-from kubectl_gputop.discovery.states import ReadState, argo_workflow, by_conditions, by_phase, ray_job
+from kubectl_gputop.discovery.states import StateFn, argo_workflow, by_conditions, by_phase, ray_job
 from kubectl_gputop.model.jobs import GroupKind
 
 
-class WorkloadAdapter(Struct, frozen=True):
+class WorkloadAdapter(Struct, frozen=True, kw_only=True):
+    """How to read one job kind: the pods that its spec asks for, its status, and the ranks of its pods."""
+
     name: GroupKind
     pod_sets: PodSetsFn | None = None
     replica_id: ReplicaIdFn | None = None
-    """None for a wrapper: what it wraps places the pods."""
-    state: ReadState = by_conditions
-    ranked: tuple[str, ...] | None = None
-    """The roles that have ranks, in rank order. None: those with GPUs, in the spec's order."""
+    """This is None for a wrapper, whose pods get their roles from the job that it wraps."""
+    state: StateFn = by_conditions
+    ranked_roles: tuple[str, ...] | None = None
+    """The roles that have ranks, in rank order. None means the roles with GPUs, in the spec's order."""
     chief: tuple[str, ...] = ()
     """Roles whose first pod leads, in order of preference. After them comes rank 0."""
     processes: tuple[str, ...] = ()
     """Dotted paths in the spec that may give the number of processes per node."""
     training: bool = True
-    """Listed by --all even without GPUs."""
-    defers: bool = False
-    """What it has made is more current than its own spec."""
+    """Whether --all lists it even without GPUs."""
+    prefers_children: bool = False
+    """Whether the workloads that it has created are more current than its own spec."""
     replaces_pods: bool = False
-    """A pod that has succeeded leaves a place to fill."""
+    """Whether the controller replaces a pod that has succeeded."""
     ranks_per_replica: bool = False
+    """Whether ranks start again at 0 in each replica."""
 
 
 def _app_wrapper(job: Unstructured, gpu_request_of: GpuRequestFn) -> Sequence[PodSet]:
-    groups: list[PodSet] = []
+    wrapped_pod_sets: list[PodSet] = []
     for component in job.spec.get("components") or ():
         wrapped = component["template"]
         key = wrapped.get("apiVersion", "").rpartition("/")[0], wrapped.get("kind")
-        kind = KINDS.get(key)
+        adapter = KINDS.get(key)
         if key == ("", "Pod"):
-            groups.append(PodSet("", 1, gpu_request_of(wrapped)))
-        elif kind and kind.pod_sets:
-            groups += (
-                kind.pod_sets(msgspec.convert({"spec": wrapped.get("spec") or {}}, Unstructured), gpu_request_of) or ()
+            wrapped_pod_sets.append(PodSet("", 1, gpu_request_of(wrapped)))
+        elif adapter and adapter.pod_sets:
+            wrapped_pod_sets += (
+                adapter.pod_sets(msgspec.convert({"spec": wrapped.get("spec") or {}}, Unstructured), gpu_request_of)
+                or ()
             )
         else:
-            groups += pod_sets.declared_pod_sets(component, gpu_request_of)
-    return groups
+            wrapped_pod_sets += pod_sets.declared_pod_sets(component, gpu_request_of)
+    return wrapped_pod_sets
 
 
-def _operator(kind: str, key: str, ranked: tuple[str, ...], chief: tuple[str, ...] = ()) -> WorkloadAdapter:
+def _operator(kind: str, key: str, ranked_roles: tuple[str, ...], chief: tuple[str, ...] = ()) -> WorkloadAdapter:
     return WorkloadAdapter(
-        GroupKind("kubeflow.org", kind, f"{kind.lower()}s"),
-        replica_specs(key),
-        replica_ids.training_operator,
-        ranked=ranked,
+        name=GroupKind("kubeflow.org", kind, f"{kind.lower()}s"),
+        pod_sets=replica_specs(key),
+        replica_id=replica_ids.training_operator,
+        ranked_roles=ranked_roles,
         chief=chief,
         processes=("nprocPerNode", "elasticPolicy.nProcPerNode"),
     )
@@ -64,12 +71,18 @@ def _operator(kind: str, key: str, ranked: tuple[str, ...], chief: tuple[str, ..
 
 def _app(kind: str, short: str, replica_id: ReplicaIdFn | None = None) -> WorkloadAdapter:
     name = GroupKind("apps", kind, f"{kind.lower()}s", (short,))
-    return WorkloadAdapter(name, pod_sets.replicas, replica_id, training=False, replaces_pods=True)
+    return WorkloadAdapter(
+        name=name, pod_sets=pod_sets.replicas, replica_id=replica_id, training=False, replaces_pods=True
+    )
 
 
 _ADAPTERS = (
     WorkloadAdapter(
-        GroupKind("batch", "Job", "jobs"), pod_sets.batch_job, replica_ids.indexed, training=False, replaces_pods=True
+        name=GroupKind("batch", "Job", "jobs"),
+        pod_sets=pod_sets.batch_job,
+        replica_id=replica_ids.indexed,
+        training=False,
+        replaces_pods=True,
     ),
     _app("Deployment", "deploy"),
     _app("StatefulSet", "sts", replica_ids.stateful),
@@ -80,82 +93,87 @@ _ADAPTERS = (
     _operator("JAXJob", "jaxReplicaSpecs", ("worker",)),
     _operator("MXJob", "mxReplicaSpecs", ("worker",), chief=("server", "scheduler")),
     WorkloadAdapter(
-        GroupKind("kubeflow.org", "MPIJob", "mpijobs"),
-        pod_sets.mpi_job,
-        replica_ids.mpi,
-        by_phase("launcherStatus"),
-        ranked=("worker",),
+        name=GroupKind("kubeflow.org", "MPIJob", "mpijobs"),
+        pod_sets=pod_sets.mpi_job,
+        replica_id=replica_ids.mpi,
+        state=by_phase("launcherStatus"),
+        ranked_roles=("worker",),
         chief=("launcher",),
         processes=("slotsPerWorker",),
     ),
     WorkloadAdapter(
-        GroupKind("kubeflow.org", "Notebook", "notebooks"),
-        pod_sets.notebook,
-        replica_ids.stateful,
+        name=GroupKind("kubeflow.org", "Notebook", "notebooks"),
+        pod_sets=pod_sets.notebook,
+        replica_id=replica_ids.stateful,
         training=False,
         replaces_pods=True,
     ),
     WorkloadAdapter(
-        GroupKind("trainer.kubeflow.org", "TrainJob", "trainjobs"),
-        pod_sets.train_job,
+        name=GroupKind("trainer.kubeflow.org", "TrainJob", "trainjobs"),
+        pod_sets=pod_sets.train_job,
         processes=("trainer.numProcPerNode",),
-        defers=True,
+        prefers_children=True,
     ),
     WorkloadAdapter(
-        GroupKind("jobset.x-k8s.io", "JobSet", "jobsets"), pod_sets.job_set, replica_ids.job_set, chief=("launcher",)
+        name=GroupKind("jobset.x-k8s.io", "JobSet", "jobsets"),
+        pod_sets=pod_sets.job_set,
+        replica_id=replica_ids.job_set,
+        chief=("launcher",),
     ),
     WorkloadAdapter(
-        GroupKind("batch.volcano.sh", "Job", "jobs", ("vcjob", "vj")),
-        pod_sets.volcano_job,
-        by_labels(("volcano.sh/task-spec",), ("volcano.sh/task-index",)),
-        by_phase("state.phase"),
+        name=GroupKind("batch.volcano.sh", "Job", "jobs", ("vcjob", "vj")),
+        pod_sets=pod_sets.volcano_job,
+        replica_id=by_labels(("volcano.sh/task-spec",), ("volcano.sh/task-index",)),
+        state=by_phase("state.phase"),
         chief=("master", "mpimaster", "launcher", "chief"),
     ),
     WorkloadAdapter(
-        GroupKind("ray.io", "RayCluster", "rayclusters"),
-        pod_sets.ray_cluster,
-        replica_ids.ray,
-        by_phase("state"),
+        name=GroupKind("ray.io", "RayCluster", "rayclusters"),
+        pod_sets=pod_sets.ray_cluster,
+        replica_id=replica_ids.ray,
+        state=by_phase("state"),
         chief=("head",),
     ),
     WorkloadAdapter(
-        GroupKind("ray.io", "RayJob", "rayjobs"),
-        pod_sets.ray_cluster,
-        replica_ids.ray,
-        ray_job,
+        name=GroupKind("ray.io", "RayJob", "rayjobs"),
+        pod_sets=pod_sets.ray_cluster,
+        replica_id=replica_ids.ray,
+        state=ray_job,
         chief=("head",),
-        defers=True,
+        prefers_children=True,
     ),
     WorkloadAdapter(
-        GroupKind("leaderworkerset.x-k8s.io", "LeaderWorkerSet", "leaderworkersets", ("lws",)),
-        pod_sets.leader_worker_set,
-        replica_ids.leader_worker,
-        ranked=("leader", "worker"),
+        name=GroupKind("leaderworkerset.x-k8s.io", "LeaderWorkerSet", "leaderworkersets", ("lws",)),
+        pod_sets=pod_sets.leader_worker_set,
+        replica_id=replica_ids.leader_worker,
+        ranked_roles=("leader", "worker"),
         training=False,
         replaces_pods=True,
         ranks_per_replica=True,
     ),
     WorkloadAdapter(
-        GroupKind("workload.codeflare.dev", "AppWrapper", "appwrappers", ("aw",)),
-        _app_wrapper,
+        name=GroupKind("workload.codeflare.dev", "AppWrapper", "appwrappers", ("aw",)),
+        pod_sets=_app_wrapper,
         state=by_phase("phase"),
-        defers=True,
+        prefers_children=True,
     ),
-    WorkloadAdapter(GroupKind("argoproj.io", "Workflow", "workflows", ("wf",)), state=argo_workflow, training=False),
     WorkloadAdapter(
-        GroupKind("sparkoperator.k8s.io", "SparkApplication", "sparkapplications", ("sparkapp",)),
-        pod_sets.spark_application,
-        by_labels(("spark-role",)),
-        by_phase("applicationState.state"),
-        ranked=(),
+        name=GroupKind("argoproj.io", "Workflow", "workflows", ("wf",)), state=argo_workflow, training=False
+    ),
+    WorkloadAdapter(
+        name=GroupKind("sparkoperator.k8s.io", "SparkApplication", "sparkapplications", ("sparkapp",)),
+        pod_sets=pod_sets.spark_application,
+        replica_id=by_labels(("spark-role",)),
+        state=by_phase("applicationState.state"),
+        ranked_roles=(),
         chief=("driver",),
     ),
     WorkloadAdapter(
-        GroupKind("kai.alibabacloud.com", "TrainingJob", "trainingjobs", ("etjob",)),
-        replica_specs("etReplicaSpecs"),
-        by_labels(("training-job-role",)),
-        by_phase("phase"),
-        ranked=("worker",),
+        name=GroupKind("kai.alibabacloud.com", "TrainingJob", "trainingjobs", ("etjob",)),
+        pod_sets=replica_specs("etReplicaSpecs"),
+        replica_id=by_labels(("training-job-role",)),
+        state=by_phase("phase"),
+        ranked_roles=("worker",),
         chief=("launcher",),
         processes=("slotsPerWorker",),
     ),
@@ -173,4 +191,4 @@ NOT_JOBS = frozenset(
         ("sparkoperator.k8s.io", "ScheduledSparkApplication"),
     }
 )
-"""Owners at which the climb stops: each thing that they start is a job of its own."""
+"""The search for a top controller stops below these owners, since each thing that they start is a job."""

@@ -1,4 +1,4 @@
-"""Node objects to our Nodes, with what their pods hold."""
+"""Reads Node objects, and adds the GPUs that DRA offers on them and that pods hold."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -46,6 +46,8 @@ class _NodeStatus(ApiStruct, frozen=True):
 
 
 class NodeObject(ApiStruct, frozen=True):
+    """A Node as the API server sends it."""
+
     metadata: ObjectMeta
     spec: _NodeSpec = _NodeSpec()
     status: _NodeStatus = _NodeStatus()
@@ -57,12 +59,12 @@ def read_node(resources: GpuResources, node: NodeObject) -> Node:
     capacity = resources.amounts(status.capacity)
     allocatable = capacity if status.allocatable is None else resources.amounts(status.allocatable)
 
-    def counted(amounts: dict[str, float], resource_type: ResourceType) -> float:
+    def total_of(amounts: dict[str, float], resource_type: ResourceType) -> float:
         return sum(amount for name, amount in amounts.items() if resources.resource_type(name) is resource_type)
 
-    gpus, shares = int(counted(capacity, ResourceType.GPU)), counted(capacity, ResourceType.SHARE)
+    gpus, shares = int(total_of(capacity, ResourceType.GPU)), total_of(capacity, ResourceType.SHARE)
     ready = next((condition for condition in status.conditions if condition.type == "Ready"), Condition())
-    moments = [meta.creation_timestamp, *(condition.last_transition_time for condition in status.conditions)]
+    timestamps = [meta.creation_timestamp, *(condition.last_transition_time for condition in status.conditions)]
     return Node(
         name=meta.name,
         uid=meta.uid,
@@ -73,11 +75,11 @@ def read_node(resources: GpuResources, node: NodeObject) -> Node:
         schedulable=not node.spec.unschedulable,
         taints=tuple(f"{taint.key}:{taint.effect}" for taint in node.spec.taints),
         leaving=bool(meta.deletion_timestamp) or any(taint.key in _LEAVING_TAINTS for taint in node.spec.taints),
-        joined_at=seconds(min(filter(None, moments), default=None)),
-        aliases=(labels.get("kubernetes.io/hostname", meta.name), *(one.address for one in status.addresses)),
+        joined_at=seconds(min(filter(None, timestamps), default=None)),
+        aliases=(labels.get("kubernetes.io/hostname", meta.name), *(address.address for address in status.addresses)),
         model=next((labels[label] for label in _MODEL_LABELS if label in labels), None),
         total_gpus=gpus,
-        allocatable_gpus=int(counted(allocatable, ResourceType.GPU)),
+        allocatable_gpus=int(total_of(allocatable, ResourceType.GPU)),
         # Shared by memory alone, a node has no fixed number of shares.
         total_shares=None if capacity and not (gpus or shares) else shares,
         modes=_modes(meta, capacity, resources),
@@ -87,12 +89,12 @@ def read_node(resources: GpuResources, node: NodeObject) -> Node:
 def _modes(meta: ObjectMeta, capacity: dict[str, float], resources: GpuResources) -> frozenset[str]:
     labels = meta.labels or {}
     product = labels.get("nvidia.com/gpu.product", "")
-    others = [name for name in capacity if resources.resource_type(name) is not ResourceType.GPU]
-    slices = [name for name in others if "/mig-" in name or "_nps" in name]
+    fractional = [name for name in capacity if resources.resource_type(name) is not ResourceType.GPU]
+    slices = [name for name in fractional if "/mig-" in name or "_nps" in name]
     mig = slices or "-MIG-" in product or "cloud.google.com/gke-gpu-partition-size" in labels
     shared = (
-        len(others) > len(slices)
-        or any(name.endswith(".shared") for name in others)
+        len(fractional) > len(slices)
+        or any(name.endswith(".shared") for name in fractional)
         or product.endswith("-SHARED")
         or labels.get("nvidia.com/gpu.sharing-strategy", "none") != "none"
         or labels.get("nvidia.com/gpu.replicas", "1") not in ("0", "1")
@@ -103,39 +105,43 @@ def _modes(meta: ObjectMeta, capacity: dict[str, float], resources: GpuResources
 
 
 def add_allocations(nodes: Iterable[Node], pods: Iterable[Pod], slices: Iterable[Slice], claims: Claims) -> list[Node]:
-    """The nodes with their DRA devices and their allocation."""
-    tenants: dict[str | None, list[Pod]] = defaultdict(list)
+    """Return the nodes with their DRA devices and the GPUs that their pods hold."""
+    pods_by_node: dict[str | None, list[Pod]] = defaultdict(list)
     for pod in pods:
         if (pod.gpu_request.slots or pod.gpu_request) and pod.is_allocated:
-            tenants[pod.node].append(pod)
-    offered = _current_slices(slices)
-    occupied = []
+            pods_by_node[pod.node].append(pod)
+    slices_by_node = _current_slices(slices)
+    updated_nodes = []
     for node in nodes:
-        if own := offered.get(node.name):
-            node = _with_dra_devices(node, own)
-        if held_by := tenants.get(node.name):
-            allocated = total(claims.amount(pod.namespace, pod.gpu_request) for pod in held_by)
-            node = replace(node, allocated=allocated, slots=sum(pod.gpu_request.slots for pod in held_by))
-        occupied.append(node)
-    return occupied
+        if node_slices := slices_by_node.get(node.name):
+            node = _with_dra_devices(node, node_slices)
+        if node_pods := pods_by_node.get(node.name):
+            allocated = total(claims.amount(pod.namespace, pod.gpu_request) for pod in node_pods)
+            node = replace(node, allocated=allocated, slots=sum(pod.gpu_request.slots for pod in node_pods))
+        updated_nodes.append(node)
+    return updated_nodes
 
 
 def _current_slices(slices: Iterable[Slice]) -> dict[str | None, list[Slice]]:
     newest: dict[tuple[str, str], int] = {}
     by_node: dict[str | None, list[Slice]] = defaultdict(list)
-    for one in sorted(slices, key=lambda one: -one.generation):
-        if newest.setdefault(one.pool, one.generation) == one.generation and (one.gpus or one.shares):
-            by_node[one.node].append(one)
+    for resource_slice in sorted(slices, key=lambda resource_slice: -resource_slice.generation):
+        if newest.setdefault(resource_slice.pool, resource_slice.generation) == resource_slice.generation and (
+            resource_slice.gpus or resource_slice.shares
+        ):
+            by_node[resource_slice.node].append(resource_slice)
     return by_node
 
 
 def _with_dra_devices(node: Node, slices: list[Slice]) -> Node:
-    gpus = sum(one.gpus for one in slices)
+    gpus = sum(resource_slice.gpus for resource_slice in slices)
     if gpus > node.total_gpus:  # Otherwise a device plugin offers the same cards.
-        node = replace(node, total_gpus=gpus, allocatable_gpus=gpus - sum(one.tainted_gpus for one in slices))
+        node = replace(
+            node, total_gpus=gpus, allocatable_gpus=gpus - sum(resource_slice.tainted_gpus for resource_slice in slices)
+        )
     return replace(
         node,
-        total_shares=max(node.total_shares or 0, sum(one.shares for one in slices)),
+        total_shares=max(node.total_shares or 0, sum(resource_slice.shares for resource_slice in slices)),
         model=node.model or slices[0].model,
         modes=node.modes | {"dra"},
     )

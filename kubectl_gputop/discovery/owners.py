@@ -1,4 +1,4 @@
-"""Pods and workloads as trees under their top controllers."""
+"""Arranges pods and workloads into trees under their top controllers, by their owner references."""
 
 from collections.abc import Iterable, Iterator
 
@@ -11,6 +11,8 @@ Member = Pod | Workload
 
 
 class Tree:
+    """A pod or workload with everything that it owns. Iterating yields its members, parents first."""
+
     __slots__ = ("children", "member")
 
     def __init__(self, member: Member) -> None:
@@ -30,77 +32,81 @@ class Tree:
 
 
 class Forest:
+    """An index of pods and workloads by owner. It copes with owner chains that loop, dangle or cannot be read."""
+
     def __init__(self, pods: Iterable[Pod], workloads: Iterable[Workload]) -> None:
-        self._members: dict[tuple[str, str], Member] = {(one.namespace, one.uid): one for one in workloads}
-        self._named = {
-            (one.namespace, one.kind.group, one.kind.kind, one.name): one
-            for one in self._members.values()
-            if isinstance(one, Workload)
+        self._members: dict[tuple[str, str], Member] = {
+            (workload.namespace, workload.uid): workload for workload in workloads
+        }
+        self._by_name = {
+            (workload.namespace, workload.kind.group, workload.kind.kind, workload.name): workload
+            for workload in self._members.values()
+            if isinstance(workload, Workload)
         }
         self._members.update({(pod.namespace, pod.uid): pod for pod in pods})
-        self._owned: dict[str, list[Member]] = {}
+        self._children_by_uid: dict[str, list[Member]] = {}
         for member in self._members.values():
             if member.owner:
-                self._owned.setdefault(member.owner.uid, []).append(member)
+                self._children_by_uid.setdefault(member.owner.uid, []).append(member)
         self._tops: dict[tuple[str, str], Member] = {}
         self.missing_kinds: set[tuple[str, str]] = set()
 
     def trees(self, members: Iterable[Member]) -> list[tuple[str, Tree]]:
-        """The whole tree of each top that one of the members leads to, with its namespace."""
+        """Return the namespace and the whole tree of each top controller that one of the members leads to."""
         tops: dict[tuple[str, str], Member] = {}
         for member in members:
             top = self._top(member)
             tops[member.namespace, top.uid] = top
-        return [(namespace, self._grow(namespace, top, set())) for (namespace, _), top in tops.items()]
+        return [(namespace, self._build_tree(namespace, top, set())) for (namespace, _), top in tops.items()]
 
     def _top(self, member: Member) -> Member:
-        namespace, hint = member.namespace, member
-        climbed: list[Member] = []
+        namespace, descendant = member.namespace, member
+        chain: list[Member] = []
         while (top := self._tops.get((namespace, member.uid))) is None:
-            if any(member is earlier for earlier in climbed):
-                loop = climbed[next(n for n, earlier in enumerate(climbed) if earlier is member) :]
-                top = min(loop, key=lambda one: (isinstance(one, Pod), one.name, one.uid))
+            if any(member is earlier for earlier in chain):
+                loop = chain[next(position for position, earlier in enumerate(chain) if earlier is member) :]
+                top = min(loop, key=lambda item: (isinstance(item, Pod), item.name, item.uid))
                 break
-            climbed.append(member)
-            parent = self._parent(namespace, member, hint)
+            chain.append(member)
+            parent = self._parent(namespace, member, descendant)
             if parent is None:
                 top = member
                 break
             member = parent
-        self._tops.update({(namespace, one.uid): top for one in climbed})
+        self._tops.update({(namespace, ancestor.uid): top for ancestor in chain})
         return top
 
-    def _parent(self, namespace: str, member: Member, hint: Member) -> Member | None:
+    def _parent(self, namespace: str, member: Member, descendant: Member) -> Member | None:
         owner = member.owner
         if owner is None or (owner.group, owner.kind) in NOT_JOBS:
             return None
-        found = self._members.get((namespace, owner.uid)) or self._members.get(("", owner.uid))
-        return found or self._placeholder_owner(namespace, owner, hint)
+        parent = self._members.get((namespace, owner.uid)) or self._members.get(("", owner.uid))
+        return parent or self._placeholder_owner(namespace, owner, descendant)
 
-    def _placeholder_owner(self, namespace: str, owner: OwnerRef, hint: Member) -> Workload:
-        """An owner that is gone or cannot be read, as far as the reference describes it."""
+    def _placeholder_owner(self, namespace: str, owner: OwnerRef, descendant: Member) -> Workload:
+        """Build an owner that is gone or cannot be read, as far as the reference describes it."""
         self.missing_kinds.add((owner.group, owner.kind))
         adapter = KINDS.get((owner.group, owner.kind))
-        above = self._named.get((namespace, *_implied_parent(owner, hint)))
-        stand_in = Workload(
-            adapter.name if adapter else GroupKind(owner.group, owner.kind),
-            namespace,
-            owner.name,
-            owner.uid,
-            owner=OwnerRef(above.kind.group, above.kind.kind, above.name, above.uid) if above else None,
+        parent = self._by_name.get((namespace, *_implied_parent(owner, descendant)))
+        placeholder = Workload(
+            kind=adapter.name if adapter else GroupKind(owner.group, owner.kind),
+            namespace=namespace,
+            name=owner.name,
+            uid=owner.uid,
+            owner=OwnerRef(parent.kind.group, parent.kind.kind, parent.name, parent.uid) if parent else None,
             adapter=adapter,
         )
-        self._members[namespace, owner.uid] = stand_in
-        if above:
-            self._owned.setdefault(above.uid, []).append(stand_in)
-        return stand_in
+        self._members[namespace, owner.uid] = placeholder
+        if parent:
+            self._children_by_uid.setdefault(parent.uid, []).append(placeholder)
+        return placeholder
 
-    def _grow(self, namespace: str, member: Member, seen: set[str]) -> Tree:
+    def _build_tree(self, namespace: str, member: Member, visited_uids: set[str]) -> Tree:
         tree = Tree(member)
-        seen.add(member.uid)
-        for child in self._owned.get(member.uid, ()):
-            if child.namespace in (namespace, "") and child.uid not in seen:
-                tree.children.append(self._grow(namespace, child, seen))
+        visited_uids.add(member.uid)
+        for child in self._children_by_uid.get(member.uid, ()):
+            if child.namespace in (namespace, "") and child.uid not in visited_uids:
+                tree.children.append(self._build_tree(namespace, child, visited_uids))
         return tree
 
 

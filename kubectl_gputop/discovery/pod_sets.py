@@ -1,4 +1,4 @@
-"""What each kind's spec asks for: so many pods of this template in this role."""
+"""Reads from each kind's spec which pods it asks for: how many, in which role and with which GPUs."""
 
 import copy
 import re
@@ -15,6 +15,8 @@ GpuRequestFn = Callable[[Json | None], GpuRequest]
 
 
 class PodSet(Struct, frozen=True, gc=False):
+    """A number of identical pods in one role of a job. The term is Kueue's."""
+
     role: str
     count: int
     gpu_request: GpuRequest
@@ -26,8 +28,8 @@ class PodSet(Struct, frozen=True, gc=False):
 PodSetsFn = Callable[[Unstructured, GpuRequestFn], Sequence[PodSet] | None]
 
 
-def _count(holder: Json | None, key: str, default: int) -> int:
-    return max(0, int(dig(holder, key, default=default)))
+def _count(fields: Json | None, key: str, default: int) -> int:
+    return max(0, int(dig(fields, key, default=default)))
 
 
 def _template(resources: Json | None) -> Json:
@@ -43,7 +45,7 @@ def notebook(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
 
 
 def replica_specs(key: str, default_workers: int = 1) -> PodSetsFn:
-    def groups(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+    def read_pod_sets(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
         return [
             PodSet(
                 role.lower(),
@@ -53,7 +55,7 @@ def replica_specs(key: str, default_workers: int = 1) -> PodSetsFn:
             for role, spec in dig(job.spec, key, default={}).items()
         ]
 
-    return groups
+    return read_pod_sets
 
 
 def mpi_job(job: Unstructured, gpu_request_of: GpuRequestFn) -> Sequence[PodSet] | None:
@@ -76,12 +78,14 @@ def _parallel_pods(spec: Json) -> int:
 def batch_job(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
     spec, status = job.spec, job.status or {}
     pods, succeeded = _parallel_pods(spec), _count(status, "succeeded", 0)
-    conditions = {one.get("type") for one in status.get("conditions") or () if one.get("status") == "True"}
+    conditions = {
+        condition.get("type") for condition in status.get("conditions") or () if condition.get("status") == "True"
+    }
     if not conditions & {"Complete", "Failed"}:
         if spec.get("completions") is not None:
             spans = [span.split("-") for span in (status.get("failedIndexes") or "").split(",") if span]
-            given_up = sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
-            pods = max(0, min(pods, spec["completions"] - succeeded - given_up))
+            failed_indexes = sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
+            pods = max(0, min(pods, spec["completions"] - succeeded - failed_indexes))
         elif succeeded:  # A work queue starts no more pods once one has succeeded.
             pods = _count(status, "active", 0)
     return [PodSet("", pods, gpu_request_of(spec.get("template")))]
@@ -89,48 +93,49 @@ def batch_job(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
 
 def job_set(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
     replicated = job.spec.get("replicatedJobs") or ()
-    groups = []
+    pod_sets = []
     for entry in replicated:
         spec = dig(entry, "template", "spec", default={})
         size = _parallel_pods(spec)
         pods = _count(entry, "replicas", 1) * size
-        groups.append(PodSet(entry["name"], pods, gpu_request_of(spec.get("template")), replica_size=size))
-    peak = _heaviest_stage([group for group in groups if group.gpu_request], _finished_before(replicated))
-    return [replace(group, counted=group in peak) for group in groups]
+        pod_sets.append(PodSet(entry["name"], pods, gpu_request_of(spec.get("template")), replica_size=size))
+    peak = _heaviest_stage([pod_set for pod_set in pod_sets if pod_set.gpu_request], _finished_before(replicated))
+    return [replace(pod_set, counted=pod_set in peak) for pod_set in pod_sets]
 
 
 def _finished_before(replicated: Sequence[Json]) -> dict[str, set[str]]:
-    """For each replicated job, those that must have completed before it starts."""
+    """Return, for each replicated job, those that must have completed before it starts."""
     before: dict[str, set[str]] = {}
     for entry in replicated:
         before[entry["name"]] = set()
-        for need in entry.get("dependsOn") or ():
-            before[entry["name"]] |= before.get(need["name"], set())
-            if need.get("status") == "Complete":
-                before[entry["name"]].add(need["name"])
+        for dependency in entry.get("dependsOn") or ():
+            before[entry["name"]] |= before.get(dependency["name"], set())
+            if dependency.get("status") == "Complete":
+                before[entry["name"]].add(dependency["name"])
     return before
 
 
-def _heaviest_stage(groups: list[PodSet], before: dict[str, set[str]]) -> list[PodSet]:
-    if not groups:
+def _heaviest_stage(pod_sets: list[PodSet], before: dict[str, set[str]]) -> list[PodSet]:
+    if not pod_sets:
         return []
-    first, *rest = groups
-    alongside = [group for group in rest if first.role not in before[group.role]]
+    first, *rest = pod_sets
+    alongside = [pod_set for pod_set in rest if first.role not in before[pod_set.role]]
     options = [[first, *_heaviest_stage(alongside, before)]]
     if len(alongside) < len(rest):
         options.append(_heaviest_stage(rest, before))
 
     def weight(stage: list[PodSet]) -> float:
         return sum(
-            g.count * (g.gpu_request.amount.gpus + g.gpu_request.amount.shares + len(g.gpu_request.claims))
-            for g in stage
+            pod_set.count
+            * (pod_set.gpu_request.amount.gpus + pod_set.gpu_request.amount.shares + len(pod_set.gpu_request.claims))
+            for pod_set in stage
         )
 
     return max(options, key=weight)
 
 
 def train_job(job: Unstructured, gpu_request_of: GpuRequestFn, runtime: Json | None = None) -> list[PodSet]:
-    """The JobSet that the controller would make. Without the runtime, only the job's overrides are known."""
+    """Read the JobSet that the controller would create. Without the runtime, only the job's overrides are known."""
     trainer = job.spec.get("trainer") or {}
     nodes, override = trainer.get("numNodes"), trainer.get("resourcesPerNode")
     if runtime is None:
@@ -138,14 +143,14 @@ def train_job(job: Unstructured, gpu_request_of: GpuRequestFn, runtime: Json | N
         return [PodSet("node", nodes or 1, gpu_request if gpu_request and nodes else GpuRequest(UNKNOWN))]
     nodes = nodes or dig(runtime, "mlPolicy", "numNodes", default=1)
     mpi = dig(runtime, "mlPolicy", "mpi")
-    launcher_works = dig(mpi, "runLauncherAsNode", default=False)
+    launcher_is_worker = dig(mpi, "runLauncherAsNode", default=False)
     spec = copy.deepcopy(dig(runtime, "template", "spec", default={}))
     for entry in spec.get("replicatedJobs") or ():
         step = dig(entry, "template", "metadata", "labels", "trainer.kubeflow.org/trainjob-ancestor-step")
         launcher = mpi is not None and entry["name"] == "launcher"
-        if (step != "trainer" and entry["name"] != "node") or (launcher and not launcher_works):
+        if (step != "trainer" and entry["name"] != "node") or (launcher and not launcher_is_worker):
             continue
-        pods = 1 if launcher else max(nodes - 1, 1) if launcher_works else nodes
+        pods = 1 if launcher else max(nodes - 1, 1) if launcher_is_worker else nodes
         job_spec = entry["template"]["spec"]
         job_spec.update(parallelism=pods, completions=pods)
         for container in dig(job_spec, "template", "spec", "containers", default=()):
@@ -174,21 +179,21 @@ def volcano_job(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]
 
 def ray_cluster(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
     spec = job.spec.get("rayClusterSpec") or job.spec.get("rayClusterConfig") or job.spec
-    groups = [PodSet("head", 1, gpu_request_of(dig(spec, "headGroupSpec", "template")))]
+    pod_sets = [PodSet("head", 1, gpu_request_of(dig(spec, "headGroupSpec", "template")))]
     for group in spec.get("workerGroupSpecs") or ():
-        wanted = max(_count(group, "replicas", 0), _count(group, "minReplicas", 0))
-        wanted = 0 if group.get("suspend") else min(wanted, _count(group, "maxReplicas", wanted))
+        count = max(_count(group, "replicas", 0), _count(group, "minReplicas", 0))
+        count = 0 if group.get("suspend") else min(count, _count(group, "maxReplicas", count))
         hosts = _count(group, "numOfHosts", 1) or 1
-        groups.append(PodSet(group.get("groupName", "worker"), wanted * hosts, gpu_request_of(group.get("template"))))
-    return groups
+        pod_sets.append(PodSet(group.get("groupName", "worker"), count * hosts, gpu_request_of(group.get("template"))))
+    return pod_sets
 
 
 def leader_worker_set(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
-    templates, sets = job.spec.get("leaderWorkerTemplate") or {}, _count(job.spec, "replicas", 1)
+    templates, group_count = job.spec.get("leaderWorkerTemplate") or {}, _count(job.spec, "replicas", 1)
     worker = templates.get("workerTemplate")
     return [
-        PodSet("leader", sets, gpu_request_of(templates.get("leaderTemplate") or worker)),
-        PodSet("worker", sets * max(0, _count(templates, "size", 1) - 1), gpu_request_of(worker)),
+        PodSet("leader", group_count, gpu_request_of(templates.get("leaderTemplate") or worker)),
+        PodSet("worker", group_count * max(0, _count(templates, "size", 1) - 1), gpu_request_of(worker)),
     ]
 
 
@@ -206,19 +211,19 @@ def spark_application(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[P
     executors = dig(spec, "executor", "instances", default=settings.get("spark.executor.instances"))
     if dig(spec, "dynamicAllocation", "enabled") or settings.get("spark.dynamicAllocation.enabled") == "true":
         states = dig(job.status, "executorState", default={}).values()
-        floor = max(_count(spec.get("dynamicAllocation"), key, 0) for key in ("initialExecutors", "minExecutors"))
+        minimum = max(_count(spec.get("dynamicAllocation"), key, 0) for key in ("initialExecutors", "minExecutors"))
         live = sum(state in ("PENDING", "RUNNING") for state in states)
-        executors = live if states else max(floor, int(executors or 0))
+        executors = live if states else max(minimum, int(executors or 0))
     count = 1 if executors is None else int(executors)
     return [PodSet("driver", 1, gpu_request("driver")), PodSet("executor", count, gpu_request("executor"))]
 
 
 def declared_pod_sets(component: Json, gpu_request_of: GpuRequestFn) -> list[PodSet]:
-    """An AppWrapper component of a kind that we do not know, by the paths that it declares."""
-    groups = []
-    for pod_set in component.get("podSets") or ():
+    """Read an AppWrapper component of a kind that we do not know, by the paths that it declares."""
+    pod_sets = []
+    for declaration in component.get("podSets") or ():
         template: Any = component
-        for key in re.findall(r"[^.\[\]]+", pod_set["path"]):
+        for key in re.findall(r"[^.\[\]]+", declaration["path"]):
             template = template[int(key) if isinstance(template, list) else key]
-        groups.append(PodSet("", _count(pod_set, "replicas", 1), gpu_request_of(template)))
-    return groups
+        pod_sets.append(PodSet("", _count(declaration, "replicas", 1), gpu_request_of(template)))
+    return pod_sets

@@ -1,4 +1,4 @@
-"""A Pod object to our Pod, with the status that `kubectl get pods` shows."""
+"""Reads a Pod object into the model's Pod, with the status that `kubectl get pods` shows."""
 
 from datetime import datetime
 
@@ -22,7 +22,7 @@ _CRASH_REASONS = frozenset(
 )
 
 
-class _Detail(ApiStruct, frozen=True):
+class _StateDetail(ApiStruct, frozen=True):
     reason: str = ""
     message: str = ""
     exit_code: int = 0
@@ -30,14 +30,14 @@ class _Detail(ApiStruct, frozen=True):
     started_at: datetime | None = None
     finished_at: datetime | None = None
 
-    def ending(self) -> str:
+    def exit_reason(self) -> str:
         return self.reason or (f"Signal:{self.signal}" if self.signal else f"ExitCode:{self.exit_code}")
 
 
 class _State(ApiStruct, frozen=True):
-    waiting: _Detail | None = None
-    running: _Detail | None = None
-    terminated: _Detail | None = None
+    waiting: _StateDetail | None = None
+    running: _StateDetail | None = None
+    terminated: _StateDetail | None = None
 
 
 class _ContainerStatus(ApiStruct, frozen=True):
@@ -59,14 +59,16 @@ class _PodStatus(ApiStruct, frozen=True):
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodClaim, ...] = ()
 
-    def condition(self, wanted: str) -> Condition | None:
-        return next((condition for condition in self.conditions if condition.type == wanted), None)
+    def condition(self, condition_type: str) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == condition_type), None)
 
-    def holds(self, wanted: str) -> bool:
-        return any(condition.type == wanted and condition.status == "True" for condition in self.conditions)
+    def is_true(self, condition_type: str) -> bool:
+        return any(condition.type == condition_type and condition.status == "True" for condition in self.conditions)
 
 
 class PodObject(ApiStruct, frozen=True):
+    """A Pod as the API server sends it."""
+
     metadata: ObjectMeta
     spec: PodSpec = PodSpec()
     status: _PodStatus = _PodStatus()
@@ -101,11 +103,11 @@ def read_pod(resources: GpuResources, pod: PodObject) -> Pod:
         labels=meta.labels or {},
         ignored=meta.ignored(),
         owner=meta.controller(),
-        gpu_request=_ask(resources, pod),
+        gpu_request=_gpu_request(resources, pod),
         node=spec.node_name or None,
         node_ip=status.host_ip,
         phase=status.phase,
-        status=_shown_status(pod),
+        status=_display_status(pod),
         reason=reason,
         crashing=crashing,
         terminating=meta.deletion_timestamp is not None,
@@ -120,19 +122,19 @@ def read_pod(resources: GpuResources, pod: PodObject) -> Pod:
     )
 
 
-def _later(one: datetime | None, other: datetime | None) -> datetime | None:
-    return max(one, other) if one and other else one or other
+def _later(first: datetime | None, second: datetime | None) -> datetime | None:
+    return max(first, second) if first and second else first or second
 
 
-def _ask(resources: GpuResources, pod: PodObject) -> GpuRequest:
+def _gpu_request(resources: GpuResources, pod: PodObject) -> GpuRequest:
     gpu_request = resources.request_of_spec(pod.spec, pod.metadata.annotations)
     if pod.metadata.namespace in RESERVATION_NAMESPACES:
         return GpuRequest(slots=gpu_request.amount.gpus)
     if not gpu_request.claims:
         return gpu_request
-    made = {claim.name: claim.resource_claim_name for claim in pod.status.resource_claim_statuses}
+    generated_claims = {claim.name: claim.resource_claim_name for claim in pod.status.resource_claim_statuses}
     claims = tuple(
-        ClaimRef(claim.resource_claim_name or made.get(claim.name), claim.resource_claim_template_name)
+        ClaimRef(claim.resource_claim_name or generated_claims.get(claim.name), claim.resource_claim_template_name)
         for claim in pod.spec.resource_claims or ()
     )
     return GpuRequest(gpu_request.amount, claims, gpu_request.slots, gpu_request.containers)
@@ -148,47 +150,47 @@ def _metrics_port(spec: PodSpec) -> int | None:
     return first
 
 
-def _shown_status(pod: PodObject) -> str:
+def _display_status(pod: PodObject) -> str:
     status = pod.status
     if pod.metadata.deletion_timestamp:
         if status.reason == "NodeLost":
             return "Unknown"
         if status.phase not in ("Succeeded", "Failed"):
             return "Terminating"
-    shown = status.reason or status.phase
+    display = status.reason or status.phase
     if not pod.spec.node_name and (status.condition("PodScheduled") or Condition()).reason == "SchedulingGated":
-        shown = "SchedulingGated"
+        display = "SchedulingGated"
     if status.init_container_statuses and (initializing := _init_status(pod)):
-        shown = initializing
-        if not status.holds("Initialized"):
-            return shown
+        display = initializing
+        if not status.is_true("Initialized"):
+            return display
     running, failure = False, ""
     for container in reversed(status.container_statuses):
         state = container.state
         if state.waiting and state.waiting.reason:
-            shown = state.waiting.reason
+            display = state.waiting.reason
         elif state.terminated:
-            shown = state.terminated.ending()
-            failure = shown if state.terminated.exit_code else failure
+            display = state.terminated.exit_reason()
+            failure = display if state.terminated.exit_code else failure
         elif container.ready and state.running:
             running = True
-    if shown != "Completed":
-        return shown
-    if running and status.holds("Ready"):
+    if display != "Completed":
+        return display
+    if running and status.is_true("Ready"):
         return "Running"
-    return failure or ("NotReady" if running else shown)
+    return failure or ("NotReady" if running else display)
 
 
 def _init_status(pod: PodObject) -> str | None:
     declared = pod.spec.init_containers or ()
     sidecars = {container.name for container in declared if container.restart_policy == "Always"}
-    for done, container in enumerate(pod.status.init_container_statuses):
+    for position, container in enumerate(pod.status.init_container_statuses):
         state = container.state
         if (state.terminated and not state.terminated.exit_code) or (container.name in sidecars and container.started):
             continue
         if state.terminated:
-            return f"Init:{state.terminated.ending()}"
+            return f"Init:{state.terminated.exit_reason()}"
         if state.waiting and state.waiting.reason not in ("", "PodInitializing"):
             return f"Init:{state.waiting.reason}"
-        return f"Init:{done}/{len(declared)}"
+        return f"Init:{position}/{len(declared)}"
     return None

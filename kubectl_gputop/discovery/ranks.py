@@ -1,4 +1,4 @@
-"""Roles, node ranks and the chief."""
+"""Gives a job's pods their roles and node ranks, and finds the chief."""
 
 from collections import Counter
 
@@ -11,88 +11,100 @@ from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.units import natural_order
 
 
-class RankedPod(Struct, frozen=True, gc=False):
+class RankedPod(Struct, frozen=True, kw_only=True, gc=False):
+    """A pod with its role and node rank. `processes` is the number of training processes on each node."""
+
     pod: Pod
     role: str | None = None
     rank: int | None = None
     processes: int | None = None
     precedence: float = float("inf")
-    """The lowest is the chief."""
+    """The pod with the lowest value is the chief."""
     replica: int = 0
 
 
 def assign_ranks(tree: Tree) -> list[RankedPod]:
-    """The tree's pods in rank order, after any leader that has no rank."""
+    """Return the tree's pods in rank order, after any leader that has no rank."""
     return sorted(
-        _seats(tree, None),
-        key=lambda seat: (
-            seat.replica,
-            seat.rank if seat.rank is not None else -1 if seat.precedence < 0 else float("inf"),
-            natural_order(seat.pod.name) if seat.rank is None else seat.pod.name,
+        _rank_tree(tree, None),
+        key=lambda ranked: (
+            ranked.replica,
+            ranked.rank if ranked.rank is not None else -1 if ranked.precedence < 0 else float("inf"),
+            natural_order(ranked.pod.name) if ranked.rank is None else ranked.pod.name,
         ),
     )
 
 
-def chief_of(seats: list[RankedPod]) -> Pod | None:
-    """Of a chief that was restarted, the live and newest pod."""
+def chief_of(ranked_pods: list[RankedPod]) -> Pod | None:
+    """Return the pod that leads the job. If the chief was replaced, that is the newest live pod."""
 
-    def order(seat: RankedPod) -> tuple[float, bool, float]:
-        leads = seat.precedence != float("inf")
-        absent = not seat.pod.is_allocated if leads else seat.pod.node is None or seat.pod.finished
-        return seat.precedence, absent, -(seat.pod.created_at or 0) if leads else not seat.pod.gpu_request
+    def order(ranked: RankedPod) -> tuple[float, bool, float]:
+        leads = ranked.precedence != float("inf")
+        absent = not ranked.pod.is_allocated if leads else ranked.pod.node is None or ranked.pod.finished
+        return ranked.precedence, absent, -(ranked.pod.created_at or 0) if leads else not ranked.pod.gpu_request
 
-    return min(seats, key=order).pod if seats else None
+    return min(ranked_pods, key=order).pod if ranked_pods else None
 
 
-def _seats(tree: Tree, processes: int | None) -> list[RankedPod]:
+def _rank_tree(tree: Tree, processes: int | None) -> list[RankedPod]:
     member = tree.member
     if isinstance(member, Pod):
-        return [RankedPod(pod) for pod in tree.pods()]
+        return [RankedPod(pod=pod) for pod in tree.pods()]
     processes = processes or member.processes_per_node
     if member.adapter and member.adapter.replica_id:
-        return _ranked(member, [(pod, member.adapter.replica_id(pod)) for pod in tree.pods()], processes)
-    return [seat for child in tree.children for seat in _seats(child, processes)]
+        return _rank_workload(member, [(pod, member.adapter.replica_id(pod)) for pod in tree.pods()], processes)
+    return [ranked for child in tree.children for ranked in _rank_tree(child, processes)]
 
 
-def _ranked(workload: Workload, placed: list[tuple[Pod, ReplicaId]], processes: int | None) -> list[RankedPod]:
+def _rank_workload(workload: Workload, pod_ids: list[tuple[Pod, ReplicaId]], processes: int | None) -> list[RankedPod]:
     adapter = workload.adapter
     assert adapter
-    sizes = {group.role: group.replica_size for group in workload.pod_sets or ()}
-    offsets = _first_ranks(workload, placed)
-    seats = []
-    for pod, place in placed:
+    sizes = {pod_set.role: pod_set.replica_size for pod_set in workload.pod_sets or ()}
+    offsets = _first_ranks(workload, pod_ids)
+    ranked_pods = []
+    for pod, replica_id in pod_ids:
         rank = None
-        if place.index is not None and place.role in offsets:
-            before = offsets[place.role] + place.replica * sizes.get(place.role, 1)
-            rank = place.index + (0 if adapter.ranks_per_replica else before)
-        if (place.role, place.replica, place.index) == workload.coordinator:
+        if replica_id.index is not None and replica_id.role in offsets:
+            offset = offsets[replica_id.role] + replica_id.replica * sizes.get(replica_id.role, 1)
+            rank = replica_id.index + (0 if adapter.ranks_per_replica else offset)
+        if (replica_id.role, replica_id.replica, replica_id.index) == workload.coordinator:
             precedence = -100.0
-        elif place.role in adapter.chief and not place.index and not place.replica:
-            precedence = adapter.chief.index(place.role) - len(adapter.chief)
+        elif replica_id.role in adapter.chief and not replica_id.index and not replica_id.replica:
+            precedence = adapter.chief.index(replica_id.role) - len(adapter.chief)
         else:
-            precedence = place.replica if rank == 0 and not adapter.replaces_pods else float("inf")
-        replica = place.replica if adapter.ranks_per_replica else 0
-        seats.append(RankedPod(pod, place.role or None, rank, processes, precedence, replica))
-    return seats
+            precedence = replica_id.replica if rank == 0 and not adapter.replaces_pods else float("inf")
+        replica = replica_id.replica if adapter.ranks_per_replica else 0
+        ranked_pods.append(
+            RankedPod(
+                pod=pod,
+                role=replica_id.role or None,
+                rank=rank,
+                processes=processes,
+                precedence=precedence,
+                replica=replica,
+            )
+        )
+    return ranked_pods
 
 
-def _first_ranks(workload: Workload, placed: list[tuple[Pod, ReplicaId]]) -> dict[str, int]:
+def _first_ranks(workload: Workload, pod_ids: list[tuple[Pod, ReplicaId]]) -> dict[str, int]:
+    """Return the rank of the first pod of each role that has ranks."""
     adapter = workload.adapter
     assert adapter
     if workload.pod_sets is None:
-        counts = dict(Counter(place.role for _, place in placed))
-        with_gpus = sorted({place.role for pod, place in placed if pod.gpu_request})
+        counts = dict(Counter(replica_id.role for _, replica_id in pod_ids))
+        with_gpus = sorted({replica_id.role for pod, replica_id in pod_ids if pod.gpu_request})
     else:
-        counts = {group.role: group.count for group in workload.pod_sets}
-        with_gpus = [group.role for group in workload.pod_sets if group.gpu_request]
-    roles = adapter.ranked
+        counts = {pod_set.role: pod_set.count for pod_set in workload.pod_sets}
+        with_gpus = [pod_set.role for pod_set in workload.pod_sets if pod_set.gpu_request]
+    roles = adapter.ranked_roles
     if roles is None:
-        members = [role for role in counts if role in with_gpus or role == "master" or not with_gpus]
-        roles = tuple(sorted(members, key=lambda role: role not in adapter.chief))
-    if workload.launcher_works:
+        eligible = [role for role in counts if role in with_gpus or role == "master" or not with_gpus]
+        roles = tuple(sorted(eligible, key=lambda role: role not in adapter.chief))
+    if workload.launcher_is_worker:
         roles = ("launcher", *roles)
-    offsets, taken = {}, 0
+    offsets, next_rank = {}, 0
     for role in roles:
-        offsets[role] = taken
-        taken += counts.get(role, 0)
+        offsets[role] = next_rank
+        next_rank += counts.get(role, 0)
     return offsets

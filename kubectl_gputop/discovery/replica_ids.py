@@ -1,4 +1,4 @@
-"""Where a pod stands in its job, from the labels that each controller sets."""
+"""Reads a pod's role and index in its job from the labels that each controller sets."""
 
 from collections.abc import Callable
 
@@ -8,6 +8,8 @@ from kubectl_gputop.model.pods import Pod
 
 
 class ReplicaId(Struct, frozen=True, gc=False):
+    """A pod's role in its job, and its index among the pods of that role."""
+
     role: str = ""
     index: int | None = None
     replica: int = 0
@@ -64,8 +66,8 @@ def stateful(pod: Pod) -> ReplicaId:
 
 
 def indexed(pod: Pod) -> ReplicaId:
-    labelled = _number(pod.labels.get("batch.kubernetes.io/job-completion-index"))
-    return ReplicaId("", labelled if pod.completion_index is None else pod.completion_index)
+    label_index = _number(pod.labels.get("batch.kubernetes.io/job-completion-index"))
+    return ReplicaId("", label_index if pod.completion_index is None else pod.completion_index)
 
 
 def job_set(pod: Pod) -> ReplicaId:

@@ -1,4 +1,4 @@
-"""Which resource names are GPUs, and how many a pod asks for."""
+"""Decides which resource names are GPUs, and counts how many a pod asks for."""
 
 import re
 from collections import Counter
@@ -13,6 +13,8 @@ from kubectl_gputop.model.pods import ClaimRef, GpuCount, GpuRequest
 
 
 class ResourceType(Enum):
+    """What one unit of an extended resource stands for."""
+
     GPU = auto()
     SHARE = auto()
     SIZE = auto()
@@ -47,18 +49,20 @@ _SUFFIXES = {
     **{f"{letter}i": 1024.0**power for power, letter in enumerate("KMGTPE", 1)},
 }
 _QUANTITY = re.compile(r"(\+?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?)([A-Za-z]{0,2})")
-_NO_ASK = GpuRequest()
+_NO_REQUEST = GpuRequest()
 
 
 @lru_cache(maxsize=256)
 def parse_quantity(text: str | float) -> float:
-    found = _QUANTITY.fullmatch(str(text).strip())
-    if not found or found[2] not in _SUFFIXES:
+    match = _QUANTITY.fullmatch(str(text).strip())
+    if not match or match[2] not in _SUFFIXES:
         raise ValueError(f"{text!r} is not a quantity")
-    return round(float(found[1]) * _SUFFIXES[found[2]], 9)
+    return round(float(match[1]) * _SUFFIXES[match[2]], 9)
 
 
 class GpuResources:
+    """Recognises GPU resources by name, and counts them in pod specs. `extra` has the names of --gpu-resource."""
+
     def __init__(self, extra: Iterable[str] = ()) -> None:
         self._extra = frozenset(extra)
         self._resource_types: dict[str, ResourceType | None] = {}
@@ -70,7 +74,7 @@ class GpuResources:
         return self._resource_types[name]
 
     def amounts(self, quantities: Quantities) -> dict[str, float]:
-        """The GPU resources among these, without zeros."""
+        """Return the GPU resources among these quantities, without zeros."""
         return {
             name: amount
             for name, text in quantities.items()
@@ -84,22 +88,30 @@ class GpuResources:
         )
 
     def request_of_spec(self, spec: PodSpec, annotations: Annotations) -> GpuRequest:
-        """As the scheduler counts: all that run together, or the largest init container if that is more."""
-        main = [(one, needs) for one in spec.containers or () if (needs := self._needs(one))]
-        early = [(one, needs) for one in spec.init_containers or () if (needs := self._needs(one))]
+        """Count as the scheduler does: all containers that run together, or the largest init container if more."""
+        containers = [
+            (container, requests)
+            for container in spec.containers or ()
+            if (requests := self._container_requests(container))
+        ]
+        init_containers = [
+            (container, requests)
+            for container in spec.init_containers or ()
+            if (requests := self._container_requests(container))
+        ]
         fraction = annotations.gpu_fraction or annotations.gpu_memory
-        if not (main or early or fraction or spec.resource_claims):
-            return _NO_ASK
+        if not (containers or init_containers or fraction or spec.resource_claims):
+            return _NO_REQUEST
         running: Counter[tuple[str, str]] = Counter()
         peak: Counter[tuple[str, str]] = Counter()
-        for container, needs in early:
+        for container, requests in init_containers:
             if container.restart_policy == "Always":
-                running.update(needs)
-                main.append((container, {}))
+                running.update(requests)
+                containers.append((container, {}))
             else:
-                peak |= running + Counter(needs)
-        for _, needs in main:
-            running.update(needs)
+                peak |= running + Counter(requests)
+        for _, requests in containers:
+            running.update(requests)
         sums = {"gpus": 0.0, "shares": 0.0, "slots": 0.0}
         for (unit, _), amount in (running | peak if peak else running).items():
             sums[unit] += amount
@@ -109,12 +121,16 @@ class GpuResources:
             sums["shares"] += part * parse_quantity(annotations.fraction_devices)
         return GpuRequest(
             GpuCount(int(sums["gpus"]), round(sums["shares"], 6)),
-            tuple(ClaimRef(c.resource_claim_name, c.resource_claim_template_name) for c in spec.resource_claims or ()),
+            tuple(
+                ClaimRef(claim.resource_claim_name, claim.resource_claim_template_name)
+                for claim in spec.resource_claims or ()
+            ),
             int(sums["slots"]),
-            tuple(container.name for container, _ in main) or tuple(one.name for one in spec.containers or ()),
+            tuple(container.name for container, _ in containers)
+            or tuple(container.name for container in spec.containers or ()),
         )
 
-    def _needs(self, container: Container) -> dict[tuple[str, str], float]:
+    def _container_requests(self, container: Container) -> dict[tuple[str, str], float]:
         resources = container.resources
         if resources is None:
             return {}
@@ -123,15 +139,15 @@ class GpuResources:
         if not amounts:
             return {}
         sized = any(self._resource_types[name] is ResourceType.SIZE for name in amounts)
-        needs: dict[tuple[str, str], float] = {}
+        requests: dict[tuple[str, str], float] = {}
         for name, amount in amounts.items():
             match self._resource_types[name]:
                 case ResourceType.GPU if sized:
-                    needs["shares", name] = needs["slots", name] = amount
+                    requests["shares", name] = requests["slots", name] = amount
                 case ResourceType.GPU if amount.is_integer():
-                    needs["gpus", name] = amount
+                    requests["gpus", name] = amount
                 case ResourceType.GPU | ResourceType.SHARE:
-                    needs["shares", name] = amount
+                    requests["shares", name] = amount
                 case ResourceType.PERCENT:
-                    needs["shares", name] = amount / 100
-        return needs or {("shares", "implied"): 1}
+                    requests["shares", name] = amount / 100
+        return requests or {("shares", "implied"): 1}

@@ -1,4 +1,4 @@
-"""What each kind's own status says: finished, suspended, or neither."""
+"""Reads from each kind's own status whether it has finished or is suspended."""
 
 from collections.abc import Callable
 
@@ -25,38 +25,42 @@ _PHASES = {
 
 
 class State(Struct, frozen=True, gc=False):
+    """What a workload's own status says. `status` is None unless it has finished or is suspended."""
+
     status: Status | None = None
     reason: str | None = None
     changed_at: float | None = None
 
 
-ReadState = Callable[[Unstructured], State]
+StateFn = Callable[[Unstructured], State]
 
 
 def by_conditions(job: Unstructured) -> State:
     conditions = msgspec.convert(dig(job.status, "conditions", default=[]), list[Condition])
-    true = {condition.type: condition for condition in conditions if condition.status == "True"}
+    true_conditions = {condition.type: condition for condition in conditions if condition.status == "True"}
     for name, status in _CONDITIONS.items():
-        if ending := true.get(name):
-            reason = ending.message or ending.reason if status is Status.FAILED else None
-            return State(status, reason, seconds(ending.last_transition_time))
-    changed_at = seconds(max(filter(None, (one.last_transition_time for one in conditions)), default=None))
-    asked = dig(job.spec, "suspend", default=dig(job.spec, "runPolicy", "suspend"))
-    if asked or (asked is None and "Suspended" in true) or job.metadata.annotations.stopped is not None:
+        if final := true_conditions.get(name):
+            reason = final.message or final.reason if status is Status.FAILED else None
+            return State(status, reason, seconds(final.last_transition_time))
+    changed_at = seconds(max(filter(None, (condition.last_transition_time for condition in conditions)), default=None))
+    suspend = dig(job.spec, "suspend", default=dig(job.spec, "runPolicy", "suspend"))
+    if suspend or (suspend is None and "Suspended" in true_conditions) or job.metadata.annotations.stopped is not None:
         return State(Status.SUSPENDED, None, changed_at)
-    return State(None, true["ReplicaFailure"].message if "ReplicaFailure" in true else None, changed_at)
+    return State(
+        None, true_conditions["ReplicaFailure"].message if "ReplicaFailure" in true_conditions else None, changed_at
+    )
 
 
-def by_phase(*paths: str) -> ReadState:
-    """For kinds with a phase at one of these dotted paths in their status. The first that is telling wins."""
+def by_phase(*paths: str) -> StateFn:
+    """Return a reader for kinds with a phase at one of these dotted paths. The first phase that we know wins."""
 
     def read(job: Unstructured) -> State:
         state = by_conditions(job)
         for path in paths:
             *parents, key = path.split(".")
-            holder = dig(job.status, *parents, default={})
-            if status := _PHASES.get(str(holder.get(key)).lower()):
-                reason = holder.get("message") or holder.get("errorMessage") or holder.get("reason")
+            fields = dig(job.status, *parents, default={})
+            if status := _PHASES.get(str(fields.get(key)).lower()):
+                reason = fields.get("message") or fields.get("errorMessage") or fields.get("reason")
                 return State(status, None if status is Status.SUCCEEDED else reason, state.changed_at)
         return state
 

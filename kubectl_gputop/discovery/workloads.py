@@ -1,4 +1,4 @@
-"""An owner of pods, read through its row of the kinds table."""
+"""Reads an owner of pods, such as a Job or a PyTorchJob, through the adapter of its kind."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,7 +22,12 @@ class RuntimeRef(Struct, frozen=True):
     namespaced: bool
 
 
-class Workload(Struct, frozen=True):
+class Workload(Struct, frozen=True, kw_only=True):
+    """An object that owns pods, directly or through other workloads.
+
+    Without an adapter, only its metadata is known. `malformed` means that the adapter could not read its spec.
+    """
+
     kind: GroupKind
     namespace: str
     name: str
@@ -38,9 +43,9 @@ class Workload(Struct, frozen=True):
     queue: str | None = None
     processes_per_node: int | None = None
     coordinator: tuple[str, int, int] | None = None
-    launcher_works: bool = False
+    launcher_is_worker: bool = False
     staged: bool = False
-    """It starts some of its pods only after others."""
+    """Whether it starts some of its pods only after others."""
     runtime_ref: RuntimeRef | None = None
     train_job_spec: Json = {}
     """A TrainJob's spec is kept, because its pod sets depend on a runtime that is listed later."""
@@ -48,6 +53,8 @@ class Workload(Struct, frozen=True):
 
 
 class Runtime(Struct, frozen=True):
+    """A TrainingRuntime, or a ClusterTrainingRuntime if the namespace is empty."""
+
     namespace: str
     name: str
     uid: str
@@ -61,14 +68,14 @@ def read_runtime(runtime: Unstructured) -> Runtime:
 def read_owner(kind: GroupKind, owner: PartialObjectMetadata | Unstructured) -> Workload:
     meta = owner.metadata
     return Workload(
-        kind,
-        meta.namespace,
-        meta.name,
-        meta.uid,
-        meta.labels or {},
-        meta.ignored(),
-        meta.controller(),
-        seconds(meta.creation_timestamp),
+        kind=kind,
+        namespace=meta.namespace,
+        name=meta.name,
+        uid=meta.uid,
+        labels=meta.labels or {},
+        ignored=meta.ignored(),
+        owner=meta.controller(),
+        created_at=seconds(meta.creation_timestamp),
     )
 
 
@@ -81,7 +88,7 @@ def read_workload(resources: GpuResources, adapter: WorkloadAdapter, kind: Group
     try:
         pod_sets = adapter.pod_sets(job, resources.request_of_template) if adapter.pod_sets else None
         processes = (str(dig(spec, *path.split("."))) for path in adapter.processes)
-        chosen = spec.get("coordinator")
+        coordinator = spec.get("coordinator")
         runtime_ref = _runtime_ref(spec["runtimeRef"]) if "runtimeRef" in spec else None
         return replace(
             workload,
@@ -90,10 +97,10 @@ def read_workload(resources: GpuResources, adapter: WorkloadAdapter, kind: Group
             state=adapter.state(job),
             queue=spec["queue"] if isinstance(spec.get("queue"), str) else None,
             processes_per_node=next((int(text) for text in processes if text.isdecimal()), None),
-            coordinator=(chosen["replicatedJob"], chosen.get("jobIndex", 0), chosen.get("podIndex", 0))
-            if chosen
+            coordinator=(coordinator["replicatedJob"], coordinator.get("jobIndex", 0), coordinator.get("podIndex", 0))
+            if coordinator
             else None,
-            launcher_works=bool(spec.get("runLauncherAsWorker")),
+            launcher_is_worker=bool(spec.get("runLauncherAsWorker")),
             staged=any(entry.get("dependsOn") for entry in spec.get("replicatedJobs") or ())
             or dig(spec, "startupPolicy", "startupPolicyOrder") == "InOrder",
             runtime_ref=runtime_ref,

@@ -1,1 +1,1 @@
-"""Machines outside Kubernetes: nvidia-smi and HTCondor, here, over SSH or from a file."""
+"""This package reads machines outside Kubernetes, with nvidia-smi or HTCondor: locally, over SSH or from a file."""

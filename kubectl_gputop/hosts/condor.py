@@ -1,4 +1,4 @@
-"""The GPUs in HTCondor's machine ads: `condor_status -json` or `-long`, or condor_gpu_discovery's attributes."""
+"""Reads the GPUs in HTCondor's machine ads, from `condor_status -json` or `-long`, or condor_gpu_discovery."""
 
 import json
 import re
@@ -34,10 +34,10 @@ def read_attributes(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Ca
 
 
 def _json_ads(lines: Iterable[tuple[int, str]]) -> Iterator[Ad]:
-    """One ad at a time, so that a large pool's reply is never in memory whole."""
-    decoder, pending, begun = json.JSONDecoder(object_hook=_lowered), "", False
+    """Yield one ad at a time, so that a large pool's reply is never in memory whole."""
+    decoder, pending, started = json.JSONDecoder(object_hook=_lowered), "", False
     for number, line in lines:
-        if not begun and not (begun := line.lstrip().startswith(("[", "{")) and "@" not in line.partition("{")[0]):
+        if not started and not (started := line.lstrip().startswith(("[", "{")) and "@" not in line.partition("{")[0]):
             continue
         pending += line
         while pending := pending.lstrip("[, \t\r\n") if "}" in line or "]" in line else pending:
@@ -53,7 +53,7 @@ def _json_ads(lines: Iterable[tuple[int, str]]) -> Iterator[Ad]:
             yield ad
         if len(pending) > _MAX_AD_BYTES:
             raise UnreadableError(f"line {number}: this is not the JSON of a machine ad")
-    if begun:
+    if started:
         raise UnreadableError("its JSON is damaged or cut short")
 
 
@@ -72,34 +72,34 @@ def _value(text: str) -> Any:
 def _text_ads(lines: Iterable[tuple[int, str]]) -> Iterator[Ad]:
     ad: Ad = {}
     for _, line in lines:
-        found = _ATTRIBUTE.match(line)
-        if (not line.strip() and "machine" in ad) or (found and found[1].lower() in ad):
+        match = _ATTRIBUTE.match(line)
+        if (not line.strip() and "machine" in ad) or (match and match[1].lower() in ad):
             yield ad
             ad = {}
-        if found and len(ad) < 10_000:
-            ad[found[1].lower()] = _value(found[2])
+        if match and len(ad) < 10_000:
+            ad[match[1].lower()] = _value(match[2])
     yield ad
 
 
-def _ids(listed: Any, ad: Ad) -> list[str]:
-    """From a string of ids, or a list of references to nested ads. A machine without GPUs has the number 0."""
-    if isinstance(listed, str):
-        return listed.replace(",", " ").split()
+def _ids(value: Any, ad: Ad) -> list[str]:
+    """Read GPU ids from a string, or from references to nested ads. A machine without GPUs has the number 0."""
+    if isinstance(value, str):
+        return value.replace(",", " ").split()
     ids = []
-    for item in listed if isinstance(listed, list) else ():
-        if isinstance(item, str) and (found := _REFERENCE.fullmatch(item)):
-            name = found[1] or found[2] or ""
+    for item in value if isinstance(value, list) else ():
+        if isinstance(item, str) and (match := _REFERENCE.fullmatch(item)):
+            name = match[1] or match[2] or ""
             item = ad.get(f"gpus_{name.lower()}") or name.replace("_", "-")
         ids.append(item.get("id") if isinstance(item, dict) else item)
-    return [one for one in ids if isinstance(one, str) and one]
+    return [gpu_id for gpu_id in ids if isinstance(gpu_id, str) and gpu_id]
 
 
 def _property(ad: Ad, gpu_id: str, name: str, common: bool = False) -> Any:
     stem = re.sub(r"\W", "_", gpu_id.lower())
-    nests = [ad.get(f"gpus_{stem}"), ad.get(stem), ad.get("common") if common else None]
-    found = [*(nest.get(name) for nest in nests if isinstance(nest, dict)), ad.get(stem + name)]
-    found += [ad.get(f"gpus_{name}"), ad.get(f"cuda{name}")] if common else []
-    return next((value for value in found if value is not None and not str(value).startswith("/Expr(")), None)
+    nested_ads = [ad.get(f"gpus_{stem}"), ad.get(stem), ad.get("common") if common else None]
+    candidates = [*(nested.get(name) for nested in nested_ads if isinstance(nested, dict)), ad.get(stem + name)]
+    candidates += [ad.get(f"gpus_{name}"), ad.get(f"cuda{name}")] if common else []
+    return next((value for value in candidates if value is not None and not str(value).startswith("/Expr(")), None)
 
 
 def _text(value: Any) -> str | None:
@@ -111,21 +111,21 @@ def _number(value: Any, limit: float, scale: float = 1) -> float | None:
     return value * scale if type(value) in (int, float) and 0 <= value <= limit else None
 
 
-def _described(device: Device, ad: Ad, alone: bool) -> Device:
-    """The device with its gaps filled. A value for "the GPUs" of a slot is an identity only if there is one GPU."""
+def _with_properties(device: Device, ad: Ad, only_gpu: bool) -> Device:
+    """Fill the device's gaps from the ad. A value for "the GPUs" of a slot identifies one only if it is alone."""
     name = device.card
-    own = not name.startswith(("MIG-", "GPU-MIG-"))
-    uuid = _text(_property(ad, name, "deviceuuid", alone)) or (name if len(name) >= 40 else None)
-    size = _number(_property(ad, name, "globalmemorymb", own or alone), 2**21, MIB)
-    found: dict[str, Any] = {
+    whole_card = not name.startswith(("MIG-", "GPU-MIG-"))
+    uuid = _text(_property(ad, name, "deviceuuid", only_gpu)) or (name if len(name) >= 40 else None)
+    size = _number(_property(ad, name, "globalmemorymb", whole_card or only_gpu), 2**21, MIB)
+    properties: dict[str, Any] = {
         "uuid": uuid and gpu_uuid(uuid),
-        "pci_bus_id": pci_bus_id(_text(_property(ad, name, "devicepcibusid", alone))),
+        "pci_bus_id": pci_bus_id(_text(_property(ad, name, "devicepcibusid", only_gpu))),
         "model": _text(_property(ad, name, "devicename", True)),
         "memory_total_bytes": int(size) if size else None,
         "temperature_celsius": _number(_property(ad, name, "dietempc"), 200),
         "power_watts": _number(_property(ad, name, "powerusage_mw"), 5e6, 0.001),
     }
-    return replace(device, **{field: value for field, value in found.items() if getattr(device, field) is None})
+    return replace(device, **{field: value for field, value in properties.items() if getattr(device, field) is None})
 
 
 def _pool(ads: Iterable[Ad]) -> Capture:
@@ -142,14 +142,16 @@ def _pool(ads: Iterable[Ad]) -> Capture:
         holder = Holder(job=_text(ad.get("jobid")), user=_text(ad.get("remoteowner")))
         for name in dict.fromkeys([*detected, *assigned]):
             if name not in gpus:
-                gpus[name], count = _blank(name, machine, gpus.values()), count + 1
+                gpus[name], count = _new_device(name, machine, gpus.values()), count + 1
                 check_size(len(gpus))
             device = gpus[name]
             if name in assigned or not assigned:
-                device = _described(device, ad, alone=len({*(assigned or detected)}) == 1)
+                device = _with_properties(device, ad, only_gpu=len({*(assigned or detected)}) == 1)
             else:  # The slot's common values speak of its own GPUs.
-                device = _described(
-                    device, {k: v for k, v in ad.items() if k.count("_") != 1 or k[:5] != "gpus_"}, False
+                device = _with_properties(
+                    device,
+                    {key: value for key, value in ad.items() if key.count("_") != 1 or key[:5] != "gpus_"},
+                    False,
                 )
             if name in assigned and not parent and (holder.user or holder.job):
                 holders = tuple(dict.fromkeys((*device.holders, holder)))
@@ -164,10 +166,12 @@ def _pool(ads: Iterable[Ad]) -> Capture:
     return [device for gpus in machines.values() for device in gpus.values()]
 
 
-def _blank(name: str, machine: str | None, earlier: Iterable[Device]) -> Device:
-    """The ads have no index and no MIG instance, so each is a place in the machine's list."""
+def _new_device(name: str, machine: str | None, earlier: Iterable[Device]) -> Device:
+    """Ads have no index and no MIG instance, so both are taken from the position in the machine's list."""
     sliced = name.startswith(("MIG-", "GPU-MIG-"))
-    place = sum((device.mig_instance is not None) == sliced for device in earlier)
+    position = sum((device.mig_instance is not None) == sliced for device in earlier)
     if numbered := re.fullmatch(r"(?:CUDA|OCL)(\d{1,4})", name):
-        place = int(numbered[1])
-    return Device(name, place if sliced else None, node=machine, index=None if sliced else place, scheduler_id=name)
+        position = int(numbered[1])
+    return Device(
+        name, position if sliced else None, node=machine, index=None if sliced else position, scheduler_id=name
+    )

@@ -1,4 +1,4 @@
-"""Who runs a GPU's processes, and their place in a distributed job."""
+"""Finds who runs a GPU's processes, and their ranks in a distributed job."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -50,7 +50,7 @@ def is_fact(line: str) -> bool:
 
 
 def with_owners(devices: Iterable[Device], lines: Iterable[str]) -> list[Device]:
-    """`lines` are those that the script printed about the processes."""
+    """Add users and ranks to the devices' processes, from the `lines` that the script printed about them."""
     facts: dict[str, dict[str, str]] = defaultdict(dict)
     for line in lines:
         pid, _, fact = line.removeprefix(_MARK).strip().partition(" ")
@@ -59,8 +59,10 @@ def with_owners(devices: Iterable[Device], lines: Iterable[str]) -> list[Device]
     described = []
     for device in devices:
         if device.processes:
-            processes = tuple(describe(one, facts[str(one.pid)]) for one in device.processes)
-            holders = tuple(dict.fromkeys(Holder(job=one.job_id, user=one.user) for one in processes if one.user))
+            processes = tuple(describe(process, facts[str(process.pid)]) for process in device.processes)
+            holders = tuple(
+                dict.fromkeys(Holder(job=process.job_id, user=process.user) for process in processes if process.user)
+            )
             device = replace(device, processes=processes, holders=holders)
         described.append(device)
     return described
@@ -74,7 +76,7 @@ def describe(process: Process, facts: dict[str, str]) -> Process:
     present = [launcher for launcher in _LAUNCHERS if number(launcher.rank) is not None]
     rank = number(present[0].rank) if present else None
     # PMIx has no size of its own, and only passes on the ranks of the launcher around it.
-    sizes = (number(one.size) for one in present if one is present[0] or present[0].rank == "PMIX_RANK")
+    sizes = (number(launcher.size) for launcher in present if launcher is present[0] or present[0].rank == "PMIX_RANK")
     # Slurm's id is the one to look up or cancel, and torchrun's is "none" unless it was given.
     ids = (facts.get(name) for name in ("SLURM_JOB_ID", *(launcher.job for launcher in _LAUNCHERS)))
     return replace(
@@ -83,5 +85,5 @@ def describe(process: Process, facts: dict[str, str]) -> Process:
         command=facts.get("command") or process.command,
         rank=rank,
         world_size=next(filter(None, sizes), None),
-        job_id=next((one for one in ids if one and one != "none"), None),
+        job_id=next((job_id for job_id in ids if job_id and job_id != "none"), None),
     )

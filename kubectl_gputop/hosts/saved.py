@@ -1,4 +1,4 @@
-"""Saved output: its encoding and format are told from its content, and it is read a line at a time."""
+"""Reads saved output a line at a time, and recognises its format from its content."""
 
 import itertools
 import re
@@ -33,7 +33,7 @@ def _reader_of(line: str) -> Reader | None:
     return smi_csv.read_csv if smi_csv.Header.of(start) else None
 
 
-def _why_not(text: str) -> str:
+def _why_unreadable(text: str) -> str:
     if not text.strip():
         return "it is empty"
     if failure := values.failure(text):
@@ -46,7 +46,7 @@ def _why_not(text: str) -> str:
 
 
 def read_captures(stream: BinaryIO, warn: Warn, pool: bool = False) -> Iterator[Capture]:
-    """`pool` insists on HTCondor's output, of which none is a pool without machines."""
+    """Yield each capture in the stream. With `pool`, only HTCondor's output is accepted, and it may list no GPU."""
     lines, preamble, size, reader = lines_of(stream), [], 0, None
     for numbered in lines:
         preamble.append(numbered)
@@ -54,29 +54,29 @@ def read_captures(stream: BinaryIO, warn: Warn, pool: bool = False) -> Iterator[
         if (reader := _reader_of(numbered[1])) or len(preamble) > _PREAMBLE_LINES or size > _PREAMBLE_CHARACTERS:
             break
     text = "".join(line for _, line in preamble)
-    of_pool = reader in (condor.read_json, condor.read_attributes)
-    if pool and not of_pool:
+    is_condor = reader in (condor.read_json, condor.read_attributes)
+    if pool and not is_condor:
         raise UnreadableError("it is not the output of condor_status" if text.strip() else "it is empty")
     if reader is None:
         if not (lost := list(filter(None, map(values.lost_gpu, text.splitlines())))):
-            raise UnreadableError(_why_not(text))
+            raise UnreadableError(_why_unreadable(text))
         yield lost
         return
     problems: list[str] = []
 
-    def note(warning: InputWarning) -> None:
+    def record_warning(warning: InputWarning) -> None:
         problems[:] = [warning.message]
         warn(warning)
 
-    captures = filter(None, reader(itertools.chain(preamble, lines), note))
+    captures = filter(None, reader(itertools.chain(preamble, lines), record_warning))
     if first := next(captures, None):
         yield from itertools.chain([first], captures)
-    elif not (pool and of_pool):
+    elif not (pool and is_condor):
         raise UnreadableError(problems[0] if problems else "it lists no GPU")
 
 
 def latest(captures: Iterable[Capture], warn: Warn) -> list[Device]:
-    """Each device as it was last seen."""
+    """Return each device as the last capture that has it shows it."""
     devices: dict[object, Device] = {}
     cards: dict[object, object] = {}
     last: Capture = []
@@ -92,6 +92,6 @@ def latest(captures: Iterable[Capture], warn: Warn) -> list[Device]:
     if len(current) < len(devices):
         warn(InputWarning("some GPUs are not in the last capture, and show their earlier values", partial=True))
     return [
-        one if key in current else replace(one, error=one.error or "not in the last capture")
-        for key, one in devices.items()
+        device if key in current else replace(device, error=device.error or "not in the last capture")
+        for key, device in devices.items()
     ]

@@ -21,7 +21,9 @@ _SSH_OPTIONS = ("BatchMode=yes", "ClearAllForwardings=yes", "RemoteCommand=none"
 _SSH_FAILED = 255
 
 
-class Done(NamedTuple):
+class CommandResult(NamedTuple):
+    """The exit code of a command, its output as an open file, and the last words of its stderr."""
+
     code: int
     output: BinaryIO
     stderr: str
@@ -33,10 +35,12 @@ def check_destination(host: str) -> None:
 
 
 class Shell:
+    """Runs commands locally or over ssh. It keeps connections for `reuse_seconds`, and `close` ends them all."""
+
     def __init__(self, timeout: float, ssh_config: str | None = None, reuse_seconds: float = 0) -> None:
         self._timeout = timeout
         self._running: set[subprocess.Popen[bytes]] = set()
-        self._visited: set[str] = set()
+        self._connected_hosts: set[str] = set()
         self._sockets = None
         options = [*_SSH_OPTIONS, f"ConnectTimeout={max(1, int(timeout))}"]
         if reuse_seconds:
@@ -44,13 +48,13 @@ class Shell:
             self._sockets = tempfile.mkdtemp(prefix="gputop-", dir="/tmp" if os.access("/tmp", os.W_OK) else None)
             options += ["ControlMaster=auto", f"ControlPath={self._sockets}/%C", "ServerAliveInterval=5"]
             options.append(f"ControlPersist={int(reuse_seconds)}")
-        self._ssh = ["ssh", "-T", *(("-F", ssh_config) if ssh_config else ()), *(f"-o{one}" for one in options)]
+        self._ssh = ["ssh", "-T", *(("-F", ssh_config) if ssh_config else ()), *(f"-o{option}" for option in options)]
 
     def close(self) -> None:
         for process in list(self._running):
             _kill(process)
         if self._sockets:
-            gather(self._disconnect, self._visited)
+            gather(self._disconnect, self._connected_hosts)
             shutil.rmtree(self._sockets, ignore_errors=True)
 
     def _disconnect(self, host: str) -> None:
@@ -59,35 +63,35 @@ class Shell:
             subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=2)
 
     @contextlib.contextmanager
-    def run(self, host: str | None, command: Sequence[str], script: str = "") -> Iterator[Done]:
+    def run(self, host: str | None, command: Sequence[str], script: str = "") -> Iterator[CommandResult]:
         """The output goes to files: a jump host's ssh outlives the command, and would hold a pipe open."""
-        words = [*self._ssh, "--", host, shlex.join(command)] if host else list(command)
-        self._visited.update([host] if host else ())
-        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-            given.write(script.encode())
-            given.seek(0)
+        argv = [*self._ssh, "--", host, shlex.join(command)] if host else list(command)
+        self._connected_hosts.update([host] if host else ())
+        with tempfile.TemporaryFile() as script_file, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+            script_file.write(script.encode())
+            script_file.seek(0)
             try:
                 # BatchMode does not reach a jump host's ssh, but without a terminal that cannot prompt either.
                 environment = os.environ | {"SSH_ASKPASS_REQUIRE": "never", "SSH_ASKPASS": "false"}
                 process = subprocess.Popen(
-                    words, stdin=given, stdout=out, stderr=err, env=environment, start_new_session=True
+                    argv, stdin=script_file, stdout=out, stderr=err, env=environment, start_new_session=True
                 )
             except OSError as error:
-                raise GputopError(f"cannot run {words[0]}: {error.strerror}") from error
+                raise GputopError(f"cannot run {argv[0]}: {error.strerror}") from error
             code = self._wait(process, out.fileno(), err.fileno())
             out.seek(0)
             err.seek(0)
-            said = err.read(4096).decode(errors="replace").strip().splitlines()
-            stderr = " ".join(said[-2:] if code == _SSH_FAILED else said[-1:])
-            yield Done(code, cast(BinaryIO, out), stderr)
+            error_lines = err.read(4096).decode(errors="replace").strip().splitlines()
+            stderr = " ".join(error_lines[-2:] if code == _SSH_FAILED else error_lines[-1:])
+            yield CommandResult(code, cast(BinaryIO, out), stderr)
 
     def _wait(self, process: subprocess.Popen[bytes], *files: int) -> int:
         deadline = time.monotonic() + self._timeout
         self._running.add(process)
         try:
-            while (left := deadline - time.monotonic()) > 0:
+            while (remaining := deadline - time.monotonic()) > 0:
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    return process.wait(min(0.2, left))
+                    return process.wait(min(0.2, remaining))
                 if sum(os.fstat(file).st_size for file in files) > MAX_INPUT_BYTES:
                     raise GputopError("its output does not end")
             raise GputopError(f"no answer in {self._timeout:g}s")

@@ -1,1 +1,1 @@
-"""HTTP with a limit on every wait and every reply, for the API server and for Prometheus alike."""
+"""This package sends HTTP requests to the API server and to Prometheus, with a limit on every wait and reply."""

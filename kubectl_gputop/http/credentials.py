@@ -1,4 +1,4 @@
-"""Credentials that are fetched when first needed, and again when they expire or are refused."""
+"""Fetches credentials when they are first needed, and again when they expire or are refused."""
 
 import contextlib
 import os
@@ -18,6 +18,8 @@ TOKEN_FILE_SECONDS = 60
 
 
 class Credential(Struct, frozen=True):
+    """What proves our identity to one server: an Authorization header, a client certificate, or both."""
+
     authorization: str | None = None
     certificate_pem: bytes | None = None
     """A client certificate followed by its key."""
@@ -28,41 +30,44 @@ class Credential(Struct, frozen=True):
 
 
 class Credentials:
+    """A thread-safe cache of one server's credential, or of the error that fetching it gave."""
+
     def __init__(self, fetch: Callable[[], Credential] = Credential) -> None:
         self._fetch = fetch
         self._lock = threading.Lock()
-        self._held: Credential | GputopError | None = None
+        self._cached: Credential | GputopError | None = None
         self._fetched_at = 0.0
 
     def current(self) -> Credential:
         with self._lock:
-            if self._held is None or self._due():
+            if self._cached is None or self._needs_refresh():
                 try:
-                    self._held = self._fetch()
+                    self._cached = self._fetch()
                 except GputopError as error:
-                    self._held = error
+                    self._cached = error
                 self._fetched_at = time.time()
-            if isinstance(self._held, GputopError):
-                raise self._held
-            return self._held
+            if isinstance(self._cached, GputopError):
+                raise self._cached
+            return self._cached
 
-    def _due(self) -> bool:
+    def _needs_refresh(self) -> bool:
         now = time.time()
         # The pauses keep a dozen parallel requests from running a login command a dozen times.
-        if isinstance(self._held, GputopError):
+        if isinstance(self._cached, GputopError):
             return now - self._fetched_at > 5
-        expires_at = self._held.expires_at if self._held else None
+        expires_at = self._cached.expires_at if self._cached else None
         return expires_at is not None and now >= expires_at and now - self._fetched_at > 1
 
     def renew(self, refused: Credential) -> bool:
-        """Replace a credential that the server refused. False if there is no other to try."""
+        """Replace a credential that the server refused. Return False if there is no other one to try."""
         with self._lock:
-            if self._held is refused:
-                self._held = None
+            if self._cached is refused:
+                self._cached = None
         return self.current() != refused
 
 
 def bearer(token: str, origin: str) -> str:
+    """Return the Authorization header for a token. `origin` names its source in the error message."""
     token = token.strip()
     if not token or not token.isascii() or not token.isprintable():
         raise GputopError(f"{origin} does not hold a token: expected one line of plain text")
@@ -106,9 +111,9 @@ def run_login_command(
     interactive: bool = False,
     install_hint: str = "",
 ) -> bytes:
-    """The output of a program that prints a credential."""
+    """Run a program that prints a credential, and return its output."""
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             command,
             env=env,
             timeout=timeout,
@@ -121,8 +126,8 @@ def run_login_command(
         raise GputopError(f"cannot run the login command {command[0]}: {error.strerror}. {hint}") from error
     except subprocess.TimeoutExpired:
         raise GputopError(f"the login command {command[0]} did not finish in {timeout:g}s") from None
-    if done.returncode:
-        said = " ".join((done.stderr or b"").decode(errors="replace").split())[-300:]
-        cause = f": {said}" if said else ""
-        raise GputopError(f"the login command {command[0]} failed (exit {done.returncode}){cause}. Log in again.")
-    return done.stdout
+    if process.returncode:
+        stderr = " ".join((process.stderr or b"").decode(errors="replace").split())[-300:]
+        cause = f": {stderr}" if stderr else ""
+        raise GputopError(f"the login command {command[0]} failed (exit {process.returncode}){cause}. Log in again.")
+    return process.stdout

@@ -1,4 +1,4 @@
-"""How to reach a server: its TLS settings and the proxy in between."""
+"""Describes how to reach a server, and opens connections with its TLS settings and proxy."""
 
 import ipaddress
 import os
@@ -16,6 +16,8 @@ _POOL_SIZE = 64
 
 
 class Endpoint(Struct, frozen=True):
+    """A server's URL, with the TLS settings and the proxy that lead to it."""
+
     url: str
     ca_pem: bytes | None = None
     insecure: bool = False
@@ -24,7 +26,7 @@ class Endpoint(Struct, frozen=True):
     compress: bool = True
 
     @property
-    def shown(self) -> str:
+    def display_url(self) -> str:
         return without_secrets(self.url)
 
     @property
@@ -54,7 +56,7 @@ def basic_authorization(url: str) -> str | None:
 
 
 def proxy_from_environment(url: str, environment: Mapping[str, str]) -> str | None:
-    """Go's rules, which kubectl follows. Python's prefer lower case, and know no CIDR or loopback."""
+    """Choose the proxy by Go's rules, as kubectl does. Python's prefer lower case, and know no CIDR or loopback."""
 
     def variable(name: str) -> str:
         return environment.get(name.upper()) or environment.get(name) or ""
@@ -102,7 +104,9 @@ def tls_context(endpoint: Endpoint, certificate_pem: bytes | None) -> ssl.SSLCon
 
                 context.load_verify_locations(certifi.where())
     except (ssl.SSLError, ValueError) as error:
-        raise GputopError(f"the certificate authority given for {endpoint.shown} is not a PEM certificate") from error
+        raise GputopError(
+            f"the certificate authority given for {endpoint.display_url} is not a PEM certificate"
+        ) from error
     if certificate_pem:
         _load_client_certificate(context, certificate_pem)
     return context
@@ -125,7 +129,7 @@ def open_pool(endpoint: Endpoint, certificate_pem: bytes | None) -> urllib3.HTTP
         settings["server_hostname"] = endpoint.server_name
         if endpoint.insecure:
             urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-    return _manager(endpoint.proxy).connection_from_url(endpoint.shown, pool_kwargs=settings)
+    return _manager(endpoint.proxy).connection_from_url(endpoint.display_url, pool_kwargs=settings)
 
 
 def _manager(proxy: str | None) -> urllib3.PoolManager:

@@ -1,4 +1,4 @@
-"""HTTP with a limit on everything: time, size and retries. Redirects are never followed."""
+"""Sends HTTP requests with limits on time, size and retries. Redirects are never followed."""
 
 import contextlib
 import logging
@@ -34,16 +34,18 @@ _SKEW_NOISE_SECONDS = 10
 log = logging.getLogger(__name__)
 Pairs = Mapping[str, str]
 Peek = Callable[[bytes], None]
-"""Gets the beginning of a successful reply while the rest is still on its way."""
+"""A callback that gets the beginning of a successful reply while the rest is still on its way."""
 _PEEK_BYTES = 4096
 
 
 class Transport(Protocol):
+    """What clients need of a connection to one server. The demo implements it in memory."""
+
     address: str
     timeout: float
 
     def now(self) -> float:
-        """The time by the server's clock."""
+        """Return the Unix time by the server's clock."""
 
     def request(
         self,
@@ -56,10 +58,10 @@ class Transport(Protocol):
         max_bytes: int = MAX_REPLY_BYTES,
         peek: Peek | None = None,
     ) -> bytes:
-        """The body of a 2xx reply to a GET, or to a POST if there is a body to send."""
+        """Send a GET, or a POST if there is a body, and return the body of a 2xx reply. Otherwise raise."""
 
     def lines(self, path: str, params: Pairs, headers: Pairs, silence_seconds: float) -> Iterator[bytes]:
-        """The lines of a stream. An empty one comes first, as soon as the server has accepted."""
+        """Yield the lines of a stream. An empty one comes first, as soon as the server has accepted the request."""
 
 
 class _BrokenConnectionError(GputopError):
@@ -67,6 +69,12 @@ class _BrokenConnectionError(GputopError):
 
 
 class HttpTransport:
+    """A thread-safe `Transport` over urllib3.
+
+    One deadline covers a request and its retries. A credential that the server refuses is renewed once. Every failure
+    is raised as a `GputopError` that names the server and the cause.
+    """
+
     def __init__(
         self,
         endpoint: Endpoint,
@@ -77,7 +85,7 @@ class HttpTransport:
         self.endpoint = endpoint
         self.credentials = credentials
         self.headers = (("User-Agent", f"kubectl-gputop/{__version__}"), *headers)
-        self.address = endpoint.shown.rstrip("/")
+        self.address = endpoint.display_url.rstrip("/")
         self.timeout = timeout
         self._skew = 0.0
         self._lock = threading.Lock()
@@ -98,16 +106,16 @@ class HttpTransport:
         peek: Peek | None = None,
     ) -> bytes:
         target = f"{path}?{urlencode(params)}" if params else path
-        sent = {**({"Accept-Encoding": "gzip"} if self.endpoint.compress else {}), **(headers or {})}
+        request_headers = {**({"Accept-Encoding": "gzip"} if self.endpoint.compress else {}), **(headers or {})}
         credential = self.credentials.current()
         limit = timeout or self.timeout
         deadline = time.monotonic() + limit
         pauses, renewed = iter(_RETRY_PAUSES), False
         while True:
             failure: GputopError
-            asked_pause = 0.0
+            requested_pause = 0.0
             try:
-                reply, content = self._exchange(target, sent, body, credential, deadline, max_bytes, peek)
+                reply, content = self._exchange(target, request_headers, body, credential, deadline, max_bytes, peek)
             except TimeoutError:
                 raise self.timed_out(limit) from None
             except _BrokenConnectionError as error:
@@ -115,18 +123,18 @@ class HttpTransport:
             else:
                 if 200 <= reply.status < 300:
                     return content
-                failure = self._refusal(reply, content)
+                failure = self._status_error(reply, content)
                 if reply.status == 401 and not renewed and self.credentials.renew(credential):
                     credential, renewed = self.credentials.current(), True
                     continue
                 if reply.status not in _RETRY_STATUSES:
                     raise failure
                 retry_after = reply.headers.get("Retry-After", "")
-                asked_pause = float(retry_after) if retry_after.isdecimal() else 0
+                requested_pause = float(retry_after) if retry_after.isdecimal() else 0
             pause = next(pauses, None)
-            if pause is None or time.monotonic() + max(pause, asked_pause) >= deadline:
+            if pause is None or time.monotonic() + max(pause, requested_pause) >= deadline:
                 raise failure
-            time.sleep(max(pause, asked_pause))
+            time.sleep(max(pause, requested_pause))
 
     def _exchange(
         self,
@@ -135,31 +143,31 @@ class HttpTransport:
         body: bytes | None,
         credential: Credential,
         deadline: float,
-        limit: int,
+        max_bytes: int,
         peek: Peek | None,
     ) -> tuple[urllib3.BaseHTTPResponse, bytes]:
-        """One try. It runs on its own thread, as socket timeouts bound neither DNS nor a slow drip."""
+        """Make one attempt. It runs on its own thread, as socket timeouts bound neither DNS nor a slow reply."""
         started = time.monotonic()
-        opened: list[urllib3.BaseHTTPResponse] = []
+        replies: list[urllib3.BaseHTTPResponse] = []
 
-        def talk() -> bytes:
+        def send_and_read() -> bytes:
             # A second more, so that the deadline below is what reports a stall.
             reply = self._open(target, headers, body, credential, max(0, deadline - started) + 1)
-            opened.append(reply)
-            return self._read(reply, limit, deadline, peek if reply.status == 200 else None)
+            replies.append(reply)
+            return self._read(reply, max_bytes, deadline, peek if reply.status == 200 else None)
 
         try:
-            content = spawn(talk).result(deadline - started)
+            content = spawn(send_and_read).result(deadline - started)
         except TimeoutError:
-            for reply in opened:
+            for reply in replies:
                 with contextlib.suppress(OSError, ValueError, RuntimeError):
                     reply.shutdown()
             raise
         except NETWORK_ERRORS as error:
             raise self.network_failure(error) from error
-        shown = target if log.isEnabledFor(logging.DEBUG) else target.partition("?")[0]
-        log.info("%s %s, %d bytes in %.3fs", shown, opened[0].status, len(content), time.monotonic() - started)
-        return opened[0], content
+        logged_target = target if log.isEnabledFor(logging.DEBUG) else target.partition("?")[0]
+        log.info("%s %s, %d bytes in %.3fs", logged_target, replies[0].status, len(content), time.monotonic() - started)
+        return replies[0], content
 
     def _pool_for(self, credential: Credential) -> urllib3.HTTPConnectionPool:
         with self._lock:
@@ -168,7 +176,7 @@ class HttpTransport:
             return self._pool[1]
 
     def open_socket(self, credential: Credential) -> socket.socket:
-        """A connection for another protocol. urllib3 has no public way to lend one."""
+        """Open a connection for another protocol. urllib3 has no public way to lend one."""
         pool = self._pool_for(credential)
         connection: Any = pool._new_conn()
         connection.timeout = self.timeout
@@ -182,16 +190,16 @@ class HttpTransport:
         self, target: str, headers: Pairs, body: bytes | None, credential: Credential, timeout: float
     ) -> urllib3.BaseHTTPResponse:
         pool = self._pool_for(credential)
-        sent = urllib3.HTTPHeaderDict(self.headers)
-        sent.update(headers)
+        request_headers = urllib3.HTTPHeaderDict(self.headers)
+        request_headers.update(headers)
         if credential.authorization:
-            sent["Authorization"] = credential.authorization
+            request_headers["Authorization"] = credential.authorization
         plain_proxy = pool.proxy is not None and self.address.startswith("http:")
         reply = pool.urlopen(
             "GET" if body is None else "POST",
             (self.address if plain_proxy else urlsplit(self.address).path) + target,
             body=body,
-            headers=sent,
+            headers=request_headers,
             timeout=timeout,
             retries=False,
             redirect=False,
@@ -204,26 +212,26 @@ class HttpTransport:
             self._skew = skew if abs(skew) > _SKEW_NOISE_SECONDS else 0
         return reply
 
-    def _read(self, reply: urllib3.BaseHTTPResponse, limit: int, deadline: float, peek: Peek | None) -> bytes:
-        zipped = reply.headers.get("Content-Encoding") == "gzip"
-        packed = bytearray(reply.read(_PEEK_BYTES, decode_content=False))
+    def _read(self, reply: urllib3.BaseHTTPResponse, max_bytes: int, deadline: float, peek: Peek | None) -> bytes:
+        gzipped = reply.headers.get("Content-Encoding") == "gzip"
+        body = bytearray(reply.read(_PEEK_BYTES, decode_content=False))
         if peek:
-            peek(zlib.decompressobj(wbits=31).decompress(packed, _PEEK_BYTES) if zipped else bytes(packed))
-        while len(packed) <= limit and (chunk := reply.read(MIB, decode_content=False)):
-            packed += chunk
+            peek(zlib.decompressobj(wbits=31).decompress(body, _PEEK_BYTES) if gzipped else bytes(body))
+        while len(body) <= max_bytes and (chunk := reply.read(MIB, decode_content=False)):
+            body += chunk
             if time.monotonic() > deadline:
                 reply.close()
                 raise TimeoutError
-        if len(packed) <= limit and zipped:
+        if len(body) <= max_bytes and gzipped:
             inflater = zlib.decompressobj(wbits=31)
-            content = inflater.decompress(packed, limit + 1)
-            if len(content) <= limit and not inflater.eof:
+            content = inflater.decompress(body, max_bytes + 1)
+            if len(content) <= max_bytes and not inflater.eof:
                 raise zlib.error("the reply was cut short")
         else:
-            content = bytes(packed) if len(packed) <= limit else b""
-        if max(len(packed), len(content)) > limit:
+            content = bytes(body) if len(body) <= max_bytes else b""
+        if max(len(body), len(content)) > max_bytes:
             reply.close()
-            raise GputopError(f"{self.address} sent a reply of more than {limit // MIB} MiB, which is the limit")
+            raise GputopError(f"{self.address} sent a reply of more than {max_bytes // MIB} MiB, which is the limit")
         return content
 
     def lines(self, path: str, params: Pairs, headers: Pairs, silence_seconds: float) -> Iterator[bytes]:
@@ -234,12 +242,12 @@ class HttpTransport:
                 if reply.status != 200:
                     if reply.status == 401:
                         self.credentials.renew(credential)
-                    raise self._refusal(reply, reply.read(MIB))
+                    raise self._status_error(reply, reply.read(MIB))
                 yield b""
                 unfinished = b""
                 while chunk := reply.read1(MIB):
-                    *whole, unfinished = (unfinished + chunk).split(b"\n")
-                    yield from whole
+                    *complete_lines, unfinished = (unfinished + chunk).split(b"\n")
+                    yield from complete_lines
                     if len(unfinished) > MAX_EVENT_BYTES:
                         raise GputopError(f"{self.address} sent an event of more than {MAX_EVENT_BYTES // MIB} MiB")
         except NETWORK_ERRORS as error:
@@ -252,36 +260,36 @@ class HttpTransport:
 
     def network_failure(self, error: Exception) -> GputopError:
         cause: BaseException = error
-        while deeper := cause.__cause__ or next((a for a in cause.args if isinstance(a, Exception)), None):
+        while deeper := cause.__cause__ or next((arg for arg in cause.args if isinstance(arg, Exception)), None):
             cause = deeper
         if mismatch := getattr(cause, "verify_message", None):
             return GputopError(
                 f"the certificate of {self.address} is not trusted: {mismatch}. "
                 "Check the certificate authority and server name that are configured for it."
             )
-        said = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
+        message = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
         if isinstance(error, urllib3.exceptions.ProtocolError | HTTPException | zlib.error | ConnectionError):
-            return _BrokenConnectionError(f"the connection to {self.address} broke: {said}. Try again.")
+            return _BrokenConnectionError(f"the connection to {self.address} broke: {message}. Try again.")
         via = f" through the proxy {without_secrets(self.endpoint.proxy)}" if self.endpoint.proxy else ""
-        return GputopError(f"cannot reach {self.address}{via}: {said}. Check the address and the network.")
+        return GputopError(f"cannot reach {self.address}{via}: {message}. Check the address and the network.")
 
-    def _refusal(self, reply: urllib3.BaseHTTPResponse, content: bytes) -> HttpError:
+    def _status_error(self, reply: urllib3.BaseHTTPResponse, content: bytes) -> HttpError:
         if 300 <= reply.status < 400:
             elsewhere = re.sub(r"//[^/]*@|[?#].*", "", reply.headers.get("Location", "another address"))
-            said = f"a redirect to {elsewhere}, which is not followed. Is a login page in the way?"
+            message = f"a redirect to {elsewhere}, which is not followed. Is a login page in the way?"
         else:
-            said = explanation(content) or reply.reason or ""
-        return HttpError(reply.status, f"{self.address} answered {reply.status}: {said}")
+            message = explanation(content) or reply.reason or ""
+        return HttpError(reply.status, f"{self.address} answered {reply.status}: {message}")
 
 
 def explanation(content: bytes) -> str:
-    """The message in an error reply of Kubernetes or Prometheus."""
+    """Return the message in an error reply of Kubernetes or Prometheus."""
     try:
         document = msgspec.json.decode(content)
-        said = str(document.get("message") or document.get("error") or "")
+        message = str(document.get("message") or document.get("error") or "")
     except (msgspec.DecodeError, UnicodeDecodeError, AttributeError):
-        said = "" if content.lstrip().startswith(b"<") else content[:300].decode(errors="replace")
-    return " ".join(said.split())[:400]
+        message = "" if content.lstrip().startswith(b"<") else content[:300].decode(errors="replace")
+    return " ".join(message.split())[:400]
 
 
 def unexpected_reply(address: str, content: bytes, expected: str) -> GputopError:

@@ -1,1 +1,1 @@
-"""One connection to the API server, made as kubectl would make it."""
+"""This package talks to the API server: it logs in as kubectl would, and discovers, lists, watches and executes."""

@@ -1,4 +1,4 @@
-"""Which kinds a server serves, from API discovery, which every user may read."""
+"""Finds out which kinds a server serves. It uses API discovery, which every user may read."""
 
 import threading
 from urllib.parse import quote
@@ -19,11 +19,13 @@ _AGGREGATED = ",".join(
 
 
 def segment(name: str) -> str:
-    """A name as one segment of a URL path."""
+    """Escape a name, so that it stays one segment of a URL path."""
     return quote(name, safe=":") if name.strip(".") else name.replace(".", "%252E")
 
 
 class Resource(Struct, frozen=True):
+    """A kind in one API version, which is enough to build its URL."""
+
     name: GroupKind
     version: str = "v1"
     namespaced: bool = True
@@ -78,30 +80,32 @@ class _Groups(Struct):
 
 
 class ApiDiscovery:
+    """The groups and resources that one server serves. The constructor fetches the list of groups."""
+
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._lock = threading.Lock()
         content = transport.request("/apis", headers={"Accept": _AGGREGATED})
         try:
-            found = msgspec.json.decode(content, type=_Groups)
+            reply = msgspec.json.decode(content, type=_Groups)
         except msgspec.DecodeError:
             raise unexpected_reply(transport.address, content, "a list of Kubernetes APIs") from None
-        self._aggregated = bool(found.items)
+        self._aggregated = bool(reply.items)
         self._versions = {
             group.metadata.name if group.metadata else group.name: group.versions
-            for group in found.items or found.groups
+            for group in reply.items or reply.groups
         }
 
     def has_group(self, group: str) -> bool:
         return group in self._versions
 
     def find(self, group: str, kind: str) -> Resource | None:
-        """The kind in the most preferred version that serves it."""
-        return next((found for found in self._resources(group) if found.name.kind == kind), None)
+        """Return the kind in the most preferred version that serves it."""
+        return next((resource for resource in self._resources(group) if resource.name.kind == kind), None)
 
     def knows(self, spelling: str) -> bool:
         groups = self._versions if self._aggregated else ()
-        return any(found.name.matches(spelling) for group in groups for found in self._resources(group))
+        return any(resource.name.matches(spelling) for group in groups for resource in self._resources(group))
 
     def _resources(self, group: str) -> list[Resource]:
         return [

@@ -1,4 +1,4 @@
-"""Who we are and what we may do, as `kubectl auth` asks it. Neither request stores anything."""
+"""Asks the server who we are and what we may do, as `kubectl auth` does. Neither request stores anything."""
 
 import json
 from typing import Any
@@ -10,9 +10,11 @@ from kubectl_gputop.model.errors import HttpError
 
 
 class Permission(Struct, frozen=True):
+    """A verb on a resource, as RBAC grants it."""
+
     verb: str
     resource: str
-    """With its subresource, as in `services/proxy`."""
+    """This includes any subresource, as in `services/proxy`."""
     namespace: str | None = None
     group: str = ""
     name: str = ""
@@ -23,8 +25,8 @@ class Permission(Struct, frozen=True):
 
 
 def get_json(transport: Transport, path: str, body: object = None) -> dict[str, Any]:
-    sent = None if body is None else json.dumps(body).encode()
-    content = transport.request(path, headers={"Content-Type": "application/json"}, body=sent)
+    encoded_body = None if body is None else json.dumps(body).encode()
+    content = transport.request(path, headers={"Content-Type": "application/json"}, body=encoded_body)
     try:
         return dict(json.loads(content))
     except (ValueError, TypeError):
@@ -48,7 +50,7 @@ def is_allowed(transport: Transport, permission: Permission) -> bool:
 
 
 def user_name(transport: Transport) -> str | None:
-    """None on servers before 1.28."""
+    """Return the name that the server knows us by. Servers before 1.28 cannot tell, which gives None."""
     try:
         review = get_json(transport, "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
     except HttpError as error:

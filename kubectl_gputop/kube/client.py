@@ -1,4 +1,4 @@
-"""Lists and watches. Objects are decoded straight into the caller's types, which name only the fields used."""
+"""Lists and watches objects. They are decoded straight into the caller's types, which name only the fields used."""
 
 import queue
 import re
@@ -30,7 +30,7 @@ _CONTINUE = re.compile(rb'"metadata":\{[^{}]*"continue":"([\w=+/-]+)"')
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
 
 
-class _Meta(Struct, rename="camel"):
+class _Metadata(Struct, rename="camel"):
     resource_version: str = ""
     continue_token: str = msgspec.field(default="", name="continue")
     uid: str = ""
@@ -38,7 +38,7 @@ class _Meta(Struct, rename="camel"):
 
 
 class _Page(Struct, Generic[T]):
-    metadata: _Meta
+    metadata: _Metadata
     items: list[T] | None
 
 
@@ -48,12 +48,14 @@ class _Event(Struct):
 
 
 class _Header(Struct):
-    metadata: _Meta = msgspec.field(default_factory=_Meta)
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
     code: int = 0
     message: str = ""
 
 
 class Listing(Struct, Generic[R]):
+    """The objects of one list request, and the resource version from which a watch can continue."""
+
     items: list[R] = []
     malformed: list[str] = []
     """Names of the objects that could not be read."""
@@ -61,6 +63,8 @@ class Listing(Struct, Generic[R]):
 
 
 class WatchEvent(Struct, Generic[R]):
+    """A change to one object, or a sign that the watch is alive."""
+
     version: str
     uid: str = ""
     """Empty when the event only says that the watch is alive."""
@@ -77,26 +81,31 @@ def _page_decoder(item_type: Any) -> "msgspec.json.Decoder[_Page[Any]]":
 _Fetch = Callable[[dict[str, str], Peek], bytes]
 
 
-class _Download:
-    """One page. The next one's token heads it, so the server can start on that while it still sends this one."""
+class _PageDownload:
+    """Fetches one page of a list, and starts on the next as soon as its continue token arrives.
+
+    The token is at the head of the reply, so the server can build the next page while it still sends this one.
+    """
 
     def __init__(self, fetch: _Fetch, token: str = "") -> None:
         self.token, self._fetch = token, fetch
-        self._heads = heads = queue.SimpleQueue[bytes]()
+        self._prefixes = prefixes = queue.SimpleQueue[bytes]()
         self._lock = threading.Lock()
-        self._following: list[_Download | None] = []
-        self.content = spawn(fetch, {"continue": token} if token else {}, self._heads.put)
-        self.content.add_done_callback(lambda _: heads.put(b""))
+        self._next_page: list[_PageDownload | None] = []
+        self.content = spawn(fetch, {"continue": token} if token else {}, self._prefixes.put)
+        self.content.add_done_callback(lambda _: prefixes.put(b""))
 
-    def following(self) -> "_Download | None":
+    def next_page(self) -> "_PageDownload | None":
         with self._lock:
-            if not self._following:
-                found = _CONTINUE.search(self._heads.get())
-                self._following.append(_Download(self._fetch, found[1].decode()) if found else None)
-            return self._following[0]
+            if not self._next_page:
+                match = _CONTINUE.search(self._prefixes.get())
+                self._next_page.append(_PageDownload(self._fetch, match[1].decode()) if match else None)
+            return self._next_page[0]
 
 
 class KubeClient:
+    """A read-only client of one API server. `context` and `namespace` are those that the kubeconfig selects."""
+
     def __init__(self, transport: Transport, context: str, namespace: str) -> None:
         self.transport = transport
         self.context = context
@@ -111,6 +120,7 @@ class KubeClient:
         metadata_only: bool = False,
         **filters: str,
     ) -> Listing[R]:
+        """List all pages. Each object is decoded as `item_type` and converted by `read`."""
         headers = {"Accept": _METADATA_ONLY.format("List") if metadata_only else "application/json"}
 
         def fetch(paging: dict[str, str], peek: Peek, limit: dict[str, str]) -> bytes:
@@ -126,28 +136,28 @@ class KubeClient:
 
     def _read_pages(self, fetch: _Fetch, item_type: type[T], read: Callable[[T], R]) -> Listing[R]:
         listing: Listing[R] = Listing()
-        page = _Download(fetch)
+        page = _PageDownload(fetch)
         tokens: set[str] = set()
         while True:
-            if following := page.following():
-                spawn(following.following)
-            meta = self._decode(page.content.result(), item_type, read, listing)
-            listing.version = meta.resource_version
-            if not meta.continue_token:
+            if next_page := page.next_page():
+                spawn(next_page.next_page)
+            metadata = self._decode(page.content.result(), item_type, read, listing)
+            listing.version = metadata.resource_version
+            if not metadata.continue_token:
                 return listing
-            if meta.continue_token in tokens or len(tokens) >= _MAX_PAGES:
+            if metadata.continue_token in tokens or len(tokens) >= _MAX_PAGES:
                 raise GputopError(f"{self.transport.address} sent a list that does not end")
-            tokens.add(meta.continue_token)
+            tokens.add(metadata.continue_token)
             page = (
-                following
-                if following and following.token == meta.continue_token
-                else _Download(fetch, meta.continue_token)
+                next_page
+                if next_page and next_page.token == metadata.continue_token
+                else _PageDownload(fetch, metadata.continue_token)
             )
 
-    def _decode(self, content: bytes, item_type: type[T], read: Callable[[T], R], into: Listing[R]) -> _Meta:
+    def _decode(self, content: bytes, item_type: type[T], read: Callable[[T], R], listing: Listing[R]) -> _Metadata:
         try:
             page = _page_decoder(item_type).decode(content)  # type: ignore[arg-type]
-            into.items += [read(item) for item in page.items or ()]
+            listing.items += [read(item) for item in page.items or ()]
             return page.metadata
         except (msgspec.DecodeError, ValueError):
             pass
@@ -157,9 +167,9 @@ class KubeClient:
             raise unexpected_reply(self.transport.address, content, "a Kubernetes list") from None
         for raw in page.items or ():
             try:
-                into.items.append(read(msgspec.json.decode(raw, type=item_type)))
+                listing.items.append(read(msgspec.json.decode(raw, type=item_type)))
             except (msgspec.DecodeError, ValueError):
-                into.malformed.append(_header(raw).metadata.name or "one without a name")
+                listing.malformed.append(_header(raw).metadata.name or "one without a name")
         return page.metadata
 
     def watch(
@@ -172,7 +182,7 @@ class KubeClient:
         metadata_only: bool = False,
         **filters: str,
     ) -> Iterator[WatchEvent[R]]:
-        """Changes after `version`, until the server ends the watch. Status 410 means: list again."""
+        """Yield the changes after `version` until the server ends the watch. After status 410, list again."""
         params = {
             **filters,
             "watch": "true",
@@ -193,13 +203,13 @@ class KubeClient:
             if event.type == "ERROR":
                 raise HttpError(header.code, f"the watch of {resource} ended: {header.message}")
             version = header.metadata.resource_version or version
-            change: WatchEvent[R] = WatchEvent(version, "" if event.type == "BOOKMARK" else header.metadata.uid)
+            watch_event: WatchEvent[R] = WatchEvent(version, "" if event.type == "BOOKMARK" else header.metadata.uid)
             if event.type in ("ADDED", "MODIFIED"):
                 try:
-                    change.item = read(msgspec.json.decode(event.object, type=item_type))
+                    watch_event.item = read(msgspec.json.decode(event.object, type=item_type))
                 except (msgspec.DecodeError, ValueError):
-                    change.malformed = header.metadata.name
-            yield change
+                    watch_event.malformed = header.metadata.name
+            yield watch_event
 
 
 def _header(raw: Raw) -> _Header:
@@ -210,6 +220,7 @@ def _header(raw: Raw) -> _Header:
 
 
 def connect(flags: ConnectionFlags, timeout: float) -> KubeClient:
+    """Log in to the cluster that kubectl would reach with these flags."""
     context = resolve_context(flags)
     credentials = Credentials(lambda: load_credentials(context, flags, timeout))
     credentials.current()  # A login may prompt, so it comes before any spinner or screen.

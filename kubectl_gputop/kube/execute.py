@@ -1,4 +1,4 @@
-"""Runs a command in a container, over a WebSocket that takes the same way as every other request."""
+"""Runs a command in a container, over a WebSocket with the same TLS, proxy and credentials as other requests."""
 
 import contextlib
 import json
@@ -24,24 +24,26 @@ _STDOUT, _STDERR, _STATUS = 1, 2, 3
 _MAX_OUTPUT_BYTES = 16 * MIB
 
 
-class Executed(NamedTuple):
+class ExecResult(NamedTuple):
+    """The exit code and output of a command that ran in a container."""
+
     code: int
     stdout: bytes
     stderr: str
 
 
-def execute(transport: HttpTransport, pod: PodKey, container: str | None, command: Sequence[str]) -> Executed:
+def execute(transport: HttpTransport, pod: PodKey, container: str | None, command: Sequence[str]) -> ExecResult:
     params = [*(("command", word) for word in command), ("stdout", "true"), ("stderr", "true")]
     params += [("container", container)] if container else []
     url = f"ws{transport.address.removeprefix('http')}{PODS.path(pod[0])}/{segment(pod[1])}/exec?{urlencode(params)}"
     credential = transport.credentials.current()
-    opened: list[socket.socket] = []
+    sockets: list[socket.socket] = []
 
-    def attempt(credential: Credential) -> Executed:
-        opened.append(transport.open_socket(credential))
-        return _talk(transport, opened[-1], url, credential)
+    def attempt(credential: Credential) -> ExecResult:
+        sockets.append(transport.open_socket(credential))
+        return _run_over_websocket(transport, sockets[-1], url, credential)
 
-    def talk() -> Executed:
+    def attempt_with_renewal() -> ExecResult:
         try:
             return attempt(credential)
         except HttpError as error:
@@ -50,18 +52,20 @@ def execute(transport: HttpTransport, pod: PodKey, container: str | None, comman
             return attempt(transport.credentials.current())
 
     try:
-        return spawn(talk).result(transport.timeout)
+        return spawn(attempt_with_renewal).result(transport.timeout)
     except (TimeoutError, websocket.WebSocketTimeoutException):
         raise transport.timed_out(transport.timeout) from None
     except (*NETWORK_ERRORS, websocket.WebSocketException) as error:
         raise transport.network_failure(error) from error
     finally:
-        for one in opened:
+        for connection in sockets:
             with contextlib.suppress(OSError):
-                one.close()
+                connection.close()
 
 
-def _talk(transport: HttpTransport, connected: socket.socket, url: str, credential: Credential) -> Executed:
+def _run_over_websocket(
+    transport: HttpTransport, connection: socket.socket, url: str, credential: Credential
+) -> ExecResult:
     headers = [f"{name}: {value.encode('latin-1').decode()}" for name, value in transport.headers]
     headers += [f"Authorization: {credential.authorization}"] if credential.authorization else []
     deadline = time.monotonic() + transport.timeout
@@ -69,7 +73,7 @@ def _talk(transport: HttpTransport, connected: socket.socket, url: str, credenti
         stream = websocket.create_connection(
             url,
             transport.timeout,
-            socket=connected,
+            socket=connection,
             header=headers,
             subprotocols=[_PROTOCOL],
             suppress_origin=True,
@@ -86,14 +90,14 @@ def _talk(transport: HttpTransport, connected: socket.socket, url: str, credenti
                 channels[frame[1][0]] += frame[1][1:]
             if sum(map(len, channels.values())) > _MAX_OUTPUT_BYTES or time.monotonic() > deadline:
                 raise GputopError("its output does not end")
-    return _outcome(bytes(channels[_STDOUT]), channels[_STDERR].decode(errors="replace").strip(), channels[_STATUS])
+    return _result(bytes(channels[_STDOUT]), channels[_STDERR].decode(errors="replace").strip(), channels[_STATUS])
 
 
-def _outcome(stdout: bytes, stderr: str, reported: bytearray) -> Executed:
+def _result(stdout: bytes, stderr: str, status_json: bytearray) -> ExecResult:
     try:
-        status = json.loads(reported)
+        status = json.loads(status_json)
         causes = {cause.get("reason"): cause.get("message") for cause in status.get("details", {}).get("causes", ())}
         code = 0 if status["status"] == "Success" else int(causes.get("ExitCode") or 1)
-        return Executed(code, stdout, (stderr or (str(status.get("message", "")) if code else ""))[-300:])
+        return ExecResult(code, stdout, (stderr or (str(status.get("message", "")) if code else ""))[-300:])
     except (ValueError, KeyError, TypeError, AttributeError):
         raise GputopError("the connection ended before the command did") from None

@@ -21,6 +21,8 @@ Entry = dict[str, Any]
 
 
 class ConnectionFlags(Struct, frozen=True, kw_only=True):
+    """The connection flags that kubectl has. Each one that is set overrides the kubeconfig."""
+
     kubeconfig: str | None = None
     context: str | None = None
     cluster: str | None = None
@@ -41,6 +43,8 @@ class ConnectionFlags(Struct, frozen=True, kw_only=True):
 
 
 class Context(Struct, frozen=True, kw_only=True):
+    """The selected cluster, user and namespace, with the flags applied."""
+
     name: str
     namespace: str
     endpoint: Endpoint
@@ -53,9 +57,11 @@ class Context(Struct, frozen=True, kw_only=True):
 
 
 class Kubeconfig(Struct):
+    """The merged contents of the kubeconfig files."""
+
     current_context: str = ""
     entries: dict[tuple[str, str], Entry] = {}
-    """By section (`cluster`, `user` or `context`) and name."""
+    """The key is the section (`cluster`, `user` or `context`) and the name."""
 
     def names(self, section: str) -> list[str]:
         return sorted(name for kind, name in self.entries if kind == section)
@@ -68,21 +74,21 @@ def load_kubeconfig(explicit: str | None, environment: Mapping[str, str] = os.en
     if explicit:
         paths = [explicit]
     else:
-        listed = environment.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
-        paths = [path for path in listed.split(os.pathsep) if path and os.path.exists(path)]
+        search_path = environment.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
+        paths = [path for path in search_path.split(os.pathsep) if path and os.path.exists(path)]
     return Kubeconfig(*merge_kubeconfigs(paths))
 
 
 def resolve_context(flags: ConnectionFlags, environment: Mapping[str, str] = os.environ) -> Context:
     config = load_kubeconfig(flags.kubeconfig, environment)
     name = flags.context or config.current_context
-    chosen = _entry(config, "context", name, required=True)
-    cluster = _entry(config, "cluster", flags.cluster or chosen.get("cluster"), required=bool(flags.cluster))
-    user = _entry(config, "user", flags.user or chosen.get("user"), required=bool(flags.user))
-    namespace = chosen.get("namespace")
+    context = _entry(config, "context", name, required=True)
+    cluster = _entry(config, "cluster", flags.cluster or context.get("cluster"), required=bool(flags.cluster))
+    user = _entry(config, "user", flags.user or context.get("user"), required=bool(flags.user))
+    namespace = context.get("namespace")
     if not (cluster.get("server") or flags.server):
-        cluster, user, own_namespace = _in_cluster(environment, config)
-        name, namespace = "in-cluster", namespace or own_namespace
+        cluster, user, pod_namespace = _in_cluster(environment, config)
+        name, namespace = "in-cluster", namespace or pod_namespace
     cluster, user = _with_cluster_flags(cluster, flags), _with_user_flags(user, flags)
     return Context(
         name=name,

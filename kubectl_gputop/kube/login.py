@@ -1,4 +1,8 @@
-"""A kubeconfig's user entry to a credential."""
+"""Gets a credential for a kubeconfig's user.
+
+The `kubernetes` package supplies the static ones. Exec plugins are run here, because that package gives them no
+timeout, ignores `interactiveMode`, and goes on anonymously when one fails.
+"""
 
 import base64
 import json
@@ -78,12 +82,12 @@ def _from_plugin(context: Context, timeout: float) -> Credential:
         plugin.get("installHint") or "",
     )
     try:
-        answer = msgspec.json.decode(output, type=_ExecCredential)
+        exec_credential = msgspec.json.decode(output, type=_ExecCredential)
     except msgspec.DecodeError:
         raise GputopError(f"the login command {command} did not print an ExecCredential") from None
-    status = answer.status
-    if answer.api_version != api_version:
-        raise GputopError(f"the login command {command} speaks {answer.api_version}, not {api_version}")
+    status = exec_credential.status
+    if exec_credential.api_version != api_version:
+        raise GputopError(f"the login command {command} speaks {exec_credential.api_version}, not {api_version}")
     if not status.token and not (status.client_certificate_data and status.client_key_data):
         raise GputopError(f"the login command {command} gave neither a token nor a certificate and key")
     pem = f"{status.client_certificate_data}\n{status.client_key_data}".encode()
@@ -115,13 +119,13 @@ def _from_auth_provider(context: Context, flags: ConnectionFlags, timeout: float
     credential = _stored_id_token(flags)
     if credential is None or (credential.expires_at or 0) < time.time() + 5:
         # A refresh spends the refresh token, so it is left to kubectl, which stores the new one.
-        chosen = {
+        selection = {
             "kubeconfig": flags.kubeconfig,
             "context": context.name,
             "user": flags.user,
             "cluster": flags.cluster,
         }
-        options = [f"--{name}={value}" for name, value in chosen.items() if value]
+        options = [f"--{name}={value}" for name, value in selection.items() if value]
         run_login_command(["kubectl", *options, "get", "--raw=/version"], timeout)
         credential = _stored_id_token(flags)
     if credential is None:

@@ -1,1 +1,1 @@
-"""Readers for the formats that nvidia-smi prints. They serve both `host` and `--source exec`."""
+"""This package reads the formats that nvidia-smi prints, for both `host` and `--source exec`."""

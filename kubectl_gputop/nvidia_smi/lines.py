@@ -33,9 +33,9 @@ def lines_of(stream: BinaryIO) -> Iterator[tuple[int, str]]:
     while True:
         if (size := size + len(chunk)) > MAX_INPUT_BYTES:
             raise UnreadableError(TOO_LARGE)
-        *whole, rest = _ESCAPES.sub("", rest + decoder.decode(chunk, final=not chunk)).replace("\xa0", " ").split("\n")
-        yield from enumerate((f"{line}\n" for line in whole), number)
-        number += len(whole)
+        *lines, rest = _ESCAPES.sub("", rest + decoder.decode(chunk, final=not chunk)).replace("\xa0", " ").split("\n")
+        yield from enumerate((f"{line}\n" for line in lines), number)
+        number += len(lines)
         if rest and (not chunk or len(rest) > _MAX_LINE):
             yield number, rest
             rest = ""

@@ -1,4 +1,4 @@
-"""`--format=csv`, of GPUs or of processes, as nvidia-smi wrote it or as a spreadsheet saved it again."""
+"""Reads `--format=csv`, of GPUs or of processes, as nvidia-smi wrote it or as a spreadsheet saved it again."""
 
 import csv
 import re
@@ -13,12 +13,12 @@ from kubectl_gputop.nvidia_smi.values import Capture, InputWarning, UnreadableEr
 
 # Each field: its reader, and the columns that may hold it, best first.
 _FIELDS: dict[str, tuple[Callable[[str], Any], tuple[str, ...]]] = {
-    "node": (values.words, ("hostname", "host", "node")),
+    "node": (values.optional_text, ("hostname", "host", "node")),
     "index": (values.integer, ("index",)),
-    "uuid": (values.words, ("uuid", "gpu_uuid")),
+    "uuid": (values.optional_text, ("uuid", "gpu_uuid")),
     "pci_bus_id": (pci_bus_id, ("pci.bus_id", "gpu_bus_id")),
-    "model": (values.words, ("name", "gpu_name")),
-    "sampled_at": (values.moment, ("timestamp",)),
+    "model": (values.optional_text, ("name", "gpu_name")),
+    "sampled_at": (values.timestamp, ("timestamp",)),
     "duty_percent": (values.percent, ("utilization.gpu",)),
     "memory_used_bytes": (values.memory_bytes, ("memory.used",)),
     "memory_total_bytes": (values.memory_bytes, ("memory.total",)),
@@ -26,14 +26,14 @@ _FIELDS: dict[str, tuple[Callable[[str], Any], tuple[str, ...]]] = {
     "temperature_celsius": (values.celsius, ("temperature.gpu",)),
     "fan_percent": (values.fan, ("fan.speed",)),
     "pid": (values.integer, ("pid",)),
-    "command": (values.words, ("process_name",)),
+    "command": (values.optional_text, ("process_name",)),
     "process_memory": (values.memory_bytes, ("used_gpu_memory", "used_memory")),
 }
 _KNOWN = {name for _, names in _FIELDS.values() for name in names}
 _SPELLINGS = {re.sub(r"[._]", "", name): name for name in _KNOWN}
 _GENERIC = {"index", "name", "timestamp", "pid", "hostname", "host", "node"}
 _ODD_UNIT = re.compile(r"(?:used_(?:gpu_)?memory|memory\.used|memory\.total) *\[(?!Mi?B)(\w+)\]", re.IGNORECASE)
-_MOST_UNNAMED_GPUS = 16
+_MAX_UNNAMED_GPUS = 16
 _ONE_RUN_SECONDS = 0.2
 
 
@@ -46,12 +46,14 @@ def _split(line: str, delimiter: str) -> list[str]:
 
 
 def _name(cell: str) -> str:
-    """Without its unit. Tools that save a table again may respell the dots."""
+    """Return a column's name without its unit. Tools that save a table again may respell the dots."""
     name = re.sub(r" *[\[(].*", "", cell.lower())
     return _SPELLINGS.get(re.sub(r"[._ ]", "", name), name)
 
 
 class Header:
+    """The header line of a CSV. It knows the delimiter and the columns, and so can read the rows below it."""
+
     def __init__(self, names: list[str], delimiters: str) -> None:
         self.names, self._delimiters = names, delimiters
         self.columns = [
@@ -80,66 +82,66 @@ class Header:
         while len(cells) > len(self.names) and not cells[-1]:
             cells.pop()
         if (extra := len(cells) - len(self.names)) > 0 and "process_name" in self.names:  # Its commas are not quoted.
-            at = self.names.index("process_name")
-            cells[at : at + extra + 1] = [", ".join(cells[at : at + extra + 1])]
+            position = self.names.index("process_name")
+            cells[position : position + extra + 1] = [", ".join(cells[position : position + extra + 1])]
         return cells
 
     def read(self, cells: list[str]) -> Device:
         if len(cells) != len(self.names):
             raise UnreadableError(f"it has {len(cells)} fields, and the header has {len(self.names)}")
-        found: dict[str, Any] = {}
-        for field, read, at in self.columns:
-            if found.get(field) is None:
+        fields: dict[str, Any] = {}
+        for field, read, position in self.columns:
+            if fields.get(field) is None:
                 try:
-                    found[field] = read(cells[at])
+                    fields[field] = read(cells[position])
                 except UnreadableError as error:
-                    raise UnreadableError(f"in column {self.names[at]}, {error}") from None
-        process = Process(found.pop("pid", None), found.pop("command", None), found.pop("process_memory", None))
-        card = found.get("pci_bus_id") or found.get("uuid") or found.get("index")
+                    raise UnreadableError(f"in column {self.names[position]}, {error}") from None
+        process = Process(fields.pop("pid", None), fields.pop("command", None), fields.pop("process_memory", None))
+        card = fields.get("pci_bus_id") or fields.get("uuid") or fields.get("index")
         lists_processes = "pid" in self.names or "process_name" in self.names
-        found["error"] = next((cell.strip("[]") for cell in cells if cell.startswith("[GPU ")), None)
-        return Device("" if card is None else str(card), **found, processes=(process,) if lists_processes else None)
+        fields["error"] = next((cell.strip("[]") for cell in cells if cell.startswith("[GPU ")), None)
+        return Device("" if card is None else str(card), **fields, processes=(process,) if lists_processes else None)
 
 
 def _rows(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Device | None]:
-    """None stands for a header."""
-    header, unit, torn = None, "", None
+    """Yield a device for each row, and None for each header."""
+    header, unit, incomplete_row = None, "", None
     for number, line in lines:
         cells: list[str] = header.cells(line) if header else []
         if lost := values.lost_gpu(line):
             yield lost
-        elif not any(cell[:1].isdigit() for cell in cells) and (new := Header.of(line)):
-            if odd := _ODD_UNIT.search(line):
-                raise UnreadableError(f"line {number}: nvidia-smi writes memory in MiB, not {odd[1]}")
-            header, torn = new, None
+        elif not any(cell[:1].isdigit() for cell in cells) and (next_header := Header.of(line)):
+            if odd_unit := _ODD_UNIT.search(line):
+                raise UnreadableError(f"line {number}: nvidia-smi writes memory in MiB, not {odd_unit[1]}")
+            header, incomplete_row = next_header, None
             yield None
         elif header and any(cells) and not _is_remark(cells, header):
-            if torn:
-                raise torn
+            if incomplete_row:
+                raise incomplete_row
             try:
                 # A recording that was interrupted may end in the middle of a number.
                 if unit and not line.endswith("\n") and cells[-1][:1].isdigit() and not cells[-1].endswith(unit):
                     raise UnreadableError("its last value has no unit")
                 device, unit = header.read(cells), "".join(re.findall(r"(?<=\d )(?:MiB|%|W)$", cells[-1]))
             except UnreadableError as error:
-                torn = UnreadableError(f"line {number}: {error}")
+                incomplete_row = UnreadableError(f"line {number}: {error}")
                 if line.endswith("\n") and len(cells) >= len(header.names):
-                    raise torn from None
+                    raise incomplete_row from None
             else:
                 yield device
-    if torn:
-        warn(InputWarning(f"the last row is cut short, and was left out ({torn})", partial=True))
+    if incomplete_row:
+        warn(InputWarning(f"the last row is cut short, and was left out ({incomplete_row})", partial=True))
 
 
 def _is_remark(cells: list[str], header: Header) -> bool:
-    """A prompt, a title or a warning between the rows."""
+    """Tell whether the line is a prompt, a title or a warning between the rows."""
     filled = [cell for cell in cells if cell]
     single = len(filled) == 1 and not filled[0][0].isdigit() and not values.is_unavailable(filled[0])
     return (single and len(header.names) > 1) or "nvidia-smi" in filled[0] or filled[0].endswith(("$", "#", ">"))
 
 
 def read_csv(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
-    """A device that comes again begins the next capture."""
+    """Yield the captures. A device that appears a second time begins the next one."""
     capture: dict[tuple[str | None, str], Device] = {}
     unnamed = 0
     for device in _rows(lines, warn):
@@ -150,10 +152,10 @@ def read_csv(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
             continue
         if not device.card and device.processes is None:
             device = replace(device, card=f"row {len(capture)}")
-            _doubt_identity(len(capture), unnamed, warn)
+            _check_unnamed_rows(len(capture), unnamed, warn)
             unnamed += 1
-        if (known := capture.get((device.node, device.card))) and known.processes and device.processes:
-            device = replace(device, processes=known.processes + device.processes)
+        if (earlier := capture.get((device.node, device.card))) and earlier.processes and device.processes:
+            device = replace(device, processes=earlier.processes + device.processes)
         capture[device.node, device.card] = device
         values.check_size(len(capture), len(device.processes or ()))
     yield list(capture.values())
@@ -165,13 +167,13 @@ def _is_next_run(device: Device, capture: dict[tuple[str | None, str], Device]) 
     last = next(reversed(capture.values()), None)
     if last and last.sampled_at and device.sampled_at:
         return device.sampled_at - last.sampled_at > _ONE_RUN_SECONDS
-    known = capture.get((device.node, device.card), Device()).processes or ()
-    return any(old.pid == new.pid for old in known for new in device.processes or () if new.pid)
+    processes = capture.get((device.node, device.card), Device()).processes or ()
+    return any(old.pid == new.pid for old in processes for new in device.processes or () if new.pid)
 
 
-def _doubt_identity(rows_of_this_run: int, earlier_rows: int, warn: Warn) -> None:
+def _check_unnamed_rows(rows_of_this_run: int, earlier_rows: int, warn: Warn) -> None:
     problem = "no column names the GPU (index, uuid or pci.bus_id)"
-    if rows_of_this_run >= _MOST_UNNAMED_GPUS:
+    if rows_of_this_run >= _MAX_UNNAMED_GPUS:
         raise UnreadableError(f"{problem}, so its rows may be different GPUs or different times")
     if earlier_rows:
         warn(InputWarning(f"{problem}, so rows are taken for different GPUs unless their times differ", partial=True))

@@ -1,4 +1,4 @@
-"""nvidia-smi's plain table. Widths change with the driver, so rows are told by their cells."""
+"""Reads nvidia-smi's plain table. Widths change with the driver, so rows are recognised by their cells."""
 
 import re
 from collections import defaultdict
@@ -28,8 +28,8 @@ def is_gpu_row(cells: list[str]) -> bool:
 
 
 def _pair(cell: str) -> tuple[str, str | None]:
-    found = None if cell == "N/A" else _PAIR.fullmatch(cell)
-    return (found[1], found[2]) if found else (cell, None)
+    match = None if cell == "N/A" else _PAIR.fullmatch(cell)
+    return (match[1], match[2]) if match else (cell, None)
 
 
 class _Table:
@@ -37,29 +37,29 @@ class _Table:
         self.sampled_at = sampled_at
         self.devices: dict[tuple[int | None, int | None], Device] = {}
         self.lost: dict[str, Device] = {}
-        self.opened: Device | None = None
+        self.pending: Device | None = None
         """A GPU whose second line is still to come."""
         self._processes: dict[tuple[int | None, int | None], list[Process]] = defaultdict(list)
         self._section = "gpus"
 
     def add(self, cells: list[str]) -> None:
-        if self.opened:
-            self._add_measures(self.opened, cells)
+        if self.pending:
+            self._add_measures(self.pending, cells)
         elif cells[0].startswith(("Processes:", "Compute processes:")):
             self._section = "processes"
         elif cells[0].startswith("MIG devices"):
             self._section = "slices"
         elif self._section == "processes":
             self._add_process("|".join(cells))
-        elif found := _SLICE.fullmatch(cells[0]):
-            self._add_slice(int(found[1]), values.integer(found[2]), cells[1:])
-        elif is_gpu_row(cells) and (found := _NAME_CELL.fullmatch(cells[0])):
+        elif match := _SLICE.fullmatch(cells[0]):
+            self._add_slice(int(match[1]), values.integer(match[2]), cells[1:])
+        elif is_gpu_row(cells) and (match := _NAME_CELL.fullmatch(cells[0])):
             bus = pci_bus_id(cells[1].partition(" ")[0])
-            self.opened = Device(
-                bus or found[1],
-                index=int(found[1]),
+            self.pending = Device(
+                card=bus or match[1],
+                index=int(match[1]),
                 pci_bus_id=bus,
-                model=values.words(found[2]),
+                model=values.optional_text(match[2]),
                 sampled_at=self.sampled_at,
             )
         elif len(cells) == 3 and "MiB" in cells[1] and self._section == "gpus":
@@ -70,7 +70,7 @@ class _Table:
         if len(cells) != 3 or len(state) != 4 or not re.fullmatch(r"P\d+|N/A|ERR!", state[2]):
             raise UnreadableError(f"the line with the values of GPU {device.index} is missing or damaged")
         used, total = _pair(cells[1].rpartition("%")[2].strip())
-        self.opened = None
+        self.pending = None
         self.devices[device.index, None] = replace(
             device,
             fan_percent=values.fan(state[0]),
@@ -89,26 +89,29 @@ class _Table:
             values.check_size(len(self.devices))
 
     def _add_process(self, row: str) -> None:
-        if found := _PROCESS.fullmatch(row):
-            listed = self._processes[int(found[1]), values.integer(found[2])]
-            listed.append(Process(int(found[3]), found[4], values.memory_bytes(found[5])))
-            values.check_size(len(self._processes), len(listed))
+        if match := _PROCESS.fullmatch(row):
+            processes = self._processes[int(match[1]), values.integer(match[2])]
+            processes.append(Process(int(match[3]), match[4], values.memory_bytes(match[5])))
+            values.check_size(len(self._processes), len(processes))
 
     def capture(self) -> Capture:
-        listed = self._section == "processes"
+        lists_processes = self._section == "processes"
         devices = sorted(self.devices.items(), key=lambda item: item[1].position)
         return [
-            *(replace(one, processes=tuple(self._processes[key]) if listed else None) for key, one in devices),
+            *(
+                replace(device, processes=tuple(self._processes[key]) if lists_processes else None)
+                for key, device in devices
+            ),
             *self.lost.values(),
         ]
 
 
 def read_tables(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
-    table, announced = _Table(None), None
+    table, next_timestamp = _Table(None), None
     for number, line in lines:
         if len(line) > 1000 or line.count("|") < 2:
             if date := _DATE.search(line[:1000]):
-                announced = values.moment(date[0])
+                next_timestamp = values.timestamp(date[0])
             elif lost := values.lost_gpu(line):
                 table.lost[lost.card] = lost
                 values.check_size(len(table.lost))
@@ -116,16 +119,16 @@ def read_tables(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Captur
                 warn(InputWarning(f"nvidia-smi says: {line.strip().removeprefix('WARNING:').strip()}", partial=False))
             continue
         cells = cells_of(line)
-        again = is_gpu_row(cells) and (int(cells[0].split()[0].rstrip(".")), None) in table.devices
-        if (again or cells[0].startswith("NVIDIA-SMI")) and (table.devices or table.opened):
+        repeated = is_gpu_row(cells) and (int(cells[0].split()[0].rstrip(".")), None) in table.devices
+        if (repeated or cells[0].startswith("NVIDIA-SMI")) and (table.devices or table.pending):
             yield table.capture()
             table = _Table(None)
-        if not table.devices and announced:
-            table.sampled_at, announced = announced, None
+        if not table.devices and next_timestamp:
+            table.sampled_at, next_timestamp = next_timestamp, None
         try:
             table.add(cells)
         except UnreadableError as error:
             raise UnreadableError(f"line {number}: {error}") from None
-    if table.opened:
-        warn(InputWarning(f"the last table is cut short, in the middle of GPU {table.opened.index}", partial=True))
+    if table.pending:
+        warn(InputWarning(f"the last table is cut short, in the middle of GPU {table.pending.index}", partial=True))
     yield table.capture()

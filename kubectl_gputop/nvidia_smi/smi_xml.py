@@ -1,4 +1,4 @@
-"""`nvidia-smi -q -x`."""
+"""Reads the XML of `nvidia-smi -q -x`."""
 
 import re
 from collections import defaultdict
@@ -14,7 +14,7 @@ from kubectl_gputop.nvidia_smi import values
 from kubectl_gputop.nvidia_smi.values import Capture, InputWarning, UnreadableError, Warn
 
 COMMAND = ("nvidia-smi", "-q", "-x")
-"""One call that every driver knows, and that has MIG slices and processes too."""
+"""Every driver knows this call, and its output has MIG slices and processes too."""
 OPENING, _CLOSING = "<nvidia_smi_log", "</nvidia_smi_log>"
 MAX_DOCUMENT_BYTES = 16 * MIB
 _POWER_PATHS = [
@@ -32,36 +32,36 @@ def read_xml(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
     """Each document is parsed from its root element on, so no DOCTYPE is ever read and no entity expanded."""
     parts: list[str] = []
     lost: dict[str, Device] = {}
-    first = size = 0
+    first_line = size = 0
     for number, line in lines:
-        if gone := values.lost_gpu(line):
-            lost[gone.card] = gone
+        if lost_gpu := values.lost_gpu(line):
+            lost[lost_gpu.card] = lost_gpu
             values.check_size(len(lost))
             continue
         while line:
             if not parts:
                 if OPENING not in line:
                     break
-                line, first, size = line[line.index(OPENING) :], number, 0
+                line, first_line, size = line[line.index(OPENING) :], number, 0
             inside, closed, line = line.partition(_CLOSING)
             parts.append(inside + closed)
             if (size := size + len(inside)) > MAX_DOCUMENT_BYTES:
-                raise UnreadableError(f"line {first}: the XML document is over {MAX_DOCUMENT_BYTES // MIB} MiB")
+                raise UnreadableError(f"line {first_line}: the XML document is over {MAX_DOCUMENT_BYTES // MIB} MiB")
             if closed:
-                devices = _devices("".join(parts), first, warn)
-                # A GPU's number is its place in the document, which a lost one has shifted.
-                yield [*(replace(one, index=None) if lost else one for one in devices), *lost.values()]
+                devices = _devices("".join(parts), first_line, warn)
+                # A GPU's number is its position in the document, which a lost one has shifted.
+                yield [*(replace(device, index=None) if lost else device for device in devices), *lost.values()]
                 parts, lost = [], {}
     if parts:
-        warn(InputWarning(f"the XML document that begins on line {first} is cut short", partial=True))
+        warn(InputWarning(f"the XML document that begins on line {first_line} is cut short", partial=True))
     yield list(lost.values())
 
 
 def _devices(text: str, first_line: int, warn: Warn) -> Capture:
     text = _PROCESS_NAME.sub(lambda name: name[0].replace("<", "&lt;"), _CLOCK_TABLE.sub("", text))
     try:
-        root = ElementTree.fromstring(_NOT_XML.sub(lambda odd: "&amp;" if odd[0] == "&" else "?", text))
-        sampled_at, gpus = values.moment(root.findtext("timestamp") or ""), root.findall("gpu")
+        root = ElementTree.fromstring(_NOT_XML.sub(lambda match: "&amp;" if match[0] == "&" else "?", text))
+        sampled_at, gpus = values.timestamp(root.findtext("timestamp") or ""), root.findall("gpu")
         if gpus and len(gpus) < (attached := values.integer(root.findtext("attached_gpus")) or 0):
             warn(
                 InputWarning(
@@ -76,24 +76,24 @@ def _devices(text: str, first_line: int, warn: Warn) -> Capture:
 
 
 def _gpu(gpu: Element, index: int, sampled_at: float | None) -> Iterator[Device]:
-    uuid, bus = values.words(gpu.findtext("uuid")), pci_bus_id(gpu.findtext("pci/pci_bus_id") or gpu.get("id"))
+    uuid, bus = values.optional_text(gpu.findtext("uuid")), pci_bus_id(gpu.findtext("pci/pci_bus_id") or gpu.get("id"))
     processes: dict[int | None, list[Process]] = defaultdict(list)
-    for one in gpu.iterfind("processes/process_info"):
-        processes[values.integer(one.findtext("gpu_instance_id"))].append(
+    for element in gpu.iterfind("processes/process_info"):
+        processes[values.integer(element.findtext("gpu_instance_id"))].append(
             Process(
-                values.integer(one.findtext("pid")),
-                values.words(one.findtext("process_name")),
-                values.memory_bytes(one.findtext("used_memory")),
+                values.integer(element.findtext("pid")),
+                values.optional_text(element.findtext("process_name")),
+                values.memory_bytes(element.findtext("used_memory")),
             )
         )
     readings = (values.watts(gpu.findtext(path)) for path in _POWER_PATHS)
     duty = gpu.findtext("utilization/gpu_util") or ""
     card = Device(
-        uuid or bus or str(index),
+        card=uuid or bus or str(index),
         index=index,
         uuid=uuid,
         pci_bus_id=bus,
-        model=values.words(gpu.findtext("product_name")),
+        model=values.optional_text(gpu.findtext("product_name")),
         sampled_at=sampled_at,
         error=duty if duty.startswith(("GPU ", "Unknown Error")) else None,
         duty_percent=values.percent(duty),
@@ -104,10 +104,12 @@ def _gpu(gpu: Element, index: int, sampled_at: float | None) -> Iterator[Device]
         fan_percent=values.fan(gpu.findtext("fan_speed")),
     )
     slices = {}  # The compute instances of one GPU instance share its memory.
-    for one in gpu.iterfind("mig_devices/mig_device"):
-        if (instance := values.integer(one.findtext("gpu_instance_id"))) is not None:
-            used, total = one.findtext("fb_memory_usage/used"), one.findtext("fb_memory_usage/total")
+    for element in gpu.iterfind("mig_devices/mig_device"):
+        if (instance := values.integer(element.findtext("gpu_instance_id"))) is not None:
+            used, total = element.findtext("fb_memory_usage/used"), element.findtext("fb_memory_usage/total")
             slices[instance] = values.slice_of(card, instance, used, total)
-    yield replace(card, processes=tuple(one for key, its in processes.items() if key not in slices for one in its))
+    yield replace(
+        card, processes=tuple(process for key in processes if key not in slices for process in processes[key])
+    )
     for instance, device in sorted(slices.items()):
         yield replace(device, processes=tuple(processes[instance]))

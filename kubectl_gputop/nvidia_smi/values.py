@@ -1,4 +1,4 @@
-"""What every format of nvidia-smi's output has in common."""
+"""Parses the values and error messages that all of nvidia-smi's formats share."""
 
 import contextlib
 import re
@@ -47,19 +47,19 @@ def is_unavailable(text: str | None) -> bool:
     return text is None or bool(_UNAVAILABLE.fullmatch(text.strip().lower()))
 
 
-def words(text: str | None) -> str | None:
+def optional_text(text: str | None) -> str | None:
     return None if text is None or is_unavailable(text) else text.strip()
 
 
 @lru_cache(maxsize=4096)
 def _measure(text: str | None, units: tuple[str, ...], limit: float, whole: bool) -> float | None:
-    """None for the many ways to say "not available", and for what no GPU could measure."""
+    """Parse a number. The result is None for the many ways to say "not available", and for impossible values."""
     if text is None or is_unavailable(text):
         return None
-    found = _NUMBER.fullmatch(" ".join(text.lower().split()))
-    if not found or found[2] not in ("", *units):
+    match = _NUMBER.fullmatch(" ".join(text.lower().split()))
+    if not match or match[2] not in ("", *units):
         raise UnreadableError(f"{text.strip()[:40]!r} is not a number" + (f" of {units[0]}" if units else ""))
-    digits = found[1].strip()
+    digits = match[1].strip()
     if grouped := _GROUPED.fullmatch(digits):  # A spreadsheet's thousands, unless this value may have decimals.
         if whole or grouped[1] in "' ":
             digits = digits.replace(grouped[1], "")
@@ -103,25 +103,25 @@ def memory_bytes(text: str | None) -> int | None:
 
 
 @lru_cache(maxsize=64)
-def moment(text: str) -> float | None:
+def timestamp(text: str) -> float | None:
     """nvidia-smi writes local time without a zone, so it is read as this machine's."""
-    whole, _, fraction = " ".join(text.split()).partition(".")
+    date_and_time, _, fraction = " ".join(text.split()).partition(".")
     for layout in _TIME_FORMATS:
         with contextlib.suppress(ValueError, OverflowError):
-            return time.mktime(time.strptime(whole, layout)) + float(f"0.{fraction or 0}")
+            return time.mktime(time.strptime(date_and_time, layout)) + float(f"0.{fraction or 0}")
     return None
 
 
 def lost_gpu(line: str) -> Device | None:
-    if "Unable" in line and (found := _LOST.search(line)) and (bus := pci_bus_id(found[1])):
-        return Device(card=bus, pci_bus_id=bus, error=found[2].strip().partition(". ")[0] or "lost")
+    if "Unable" in line and (match := _LOST.search(line)) and (bus := pci_bus_id(match[1])):
+        return Device(card=bus, pci_bus_id=bus, error=match[2].strip().partition(". ")[0] or "lost")
     return None
 
 
 def failure(text: str) -> str | None:
-    """What nvidia-smi says in place of any output."""
-    found = _FAILURE.search(text)
-    return found[0].strip() if found else None
+    """Return the error that nvidia-smi prints in place of any output, if the text has one."""
+    match = _FAILURE.search(text)
+    return match[0].strip() if match else None
 
 
 def why_no_gpus(program: str, code: int, printed: str, stderr: str) -> str:
@@ -142,10 +142,10 @@ def check_size(devices: int, processes: int = 0) -> None:
 
 
 def slice_of(card: Device, instance: int, used: str | None, total: str | None) -> Device:
-    """Power and temperature are the card's alone, and nvidia-smi has no duty cycle for a slice."""
+    """Build a MIG slice's device. Power and temperature belong to the card, and a slice has no duty cycle."""
     return Device(
-        card.card,
-        instance,
+        card=card.card,
+        mig_instance=instance,
         index=card.index,
         uuid=card.uuid,
         pci_bus_id=card.pci_bus_id,

@@ -48,7 +48,7 @@ def both(api, gputop, grant):
         )
         ours = gputop("job -o name --source none", *flags, code=3 if theirs.returncode else 0, **env)
         assert ours.out == theirs.stdout
-        compare.complaint = ours.err
+        compare.stderr = ours.err
         return ours.out.strip().removeprefix("pod/") or None
 
     return compare
@@ -73,8 +73,8 @@ def test_merged_empty_and_missing_files(plane, write, both):
     assert both(f"{second}:{first}", "--kubeconfig", first, "-n", "default") == "in-default"
     assert both(f"{first}:{clash}", "--context", "nowhere") is None
     assert both(first, "--kubeconfig", "/no/such") is None
-    assert both(f"{clash}:{first}") is None and "401" in both.complaint
-    assert both(first, "--server", f"https://127.0.0.1:{free_port()}") is None and "cannot reach" in both.complaint
+    assert both(f"{clash}:{first}") is None and "401" in both.stderr
+    assert both(first, "--server", f"https://127.0.0.1:{free_port()}") is None and "cannot reach" in both.stderr
 
 
 def test_client_certificates_and_relative_paths(plane, write, both, tmp_path):
@@ -106,20 +106,20 @@ def test_tls_settings(plane, write, both, tmp_path):
     stranger = Authority(tmp_path).certificate
     config = write("config", plane.config(ADMIN))
     assert both(config, REQUESTS_CA_BUNDLE=stranger, CURL_CA_BUNDLE=stranger, SSL_CERT_FILE=stranger)
-    assert both(config, "--certificate-authority", stranger) is None and "not trusted" in both.complaint
+    assert both(config, "--certificate-authority", stranger) is None and "not trusted" in both.stderr
     assert both(write("other", plane.config(ADMIN, **{"certificate-authority": None})), "--insecure-skip-tls-verify")
     assert both(write("named", plane.config(ADMIN, **{"tls-server-name": "api.lab.test"})))
     assert both(config, "--tls-server-name", "wrong.lab.test") is None
 
 
 def test_proxies_and_a_server_with_a_path(plane, write, both, cleanup):
-    seen = []
+    tunnels = []
     # Go never proxies `localhost`, but does not know it in this spelling. So nothing leaves loopback either way.
     routes = {f"{host}:{plane.port}": plane.port for host in ("LocalHost", "localhost", "127.0.0.1")}
-    port = serve(TcpServer(("127.0.0.1", 0), connect_handler(routes, seen)), cleanup).server_address[1]
+    port = serve(TcpServer(("127.0.0.1", 0), connect_handler(routes, tunnels)), cleanup).server_address[1]
     working, dead = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{free_port()}"
-    assert both(write("config", plane.config(ADMIN, **{"proxy-url": working})), HTTPS_PROXY=dead) and seen
-    assert both(write("config", plane.config(ADMIN, **{"proxy-url": dead}))) is None and "proxy" in both.complaint
+    assert both(write("config", plane.config(ADMIN, **{"proxy-url": working})), HTTPS_PROXY=dead) and tunnels
+    assert both(write("config", plane.config(ADMIN, **{"proxy-url": dead}))) is None and "proxy" in both.stderr
     assert both(plane.kubeconfig, HTTPS_PROXY=dead)
     named = write("named", plane.config(ADMIN, server=f"https://LocalHost:{plane.port}"))
     assert both(named, HTTPS_PROXY=working, https_proxy=dead, HTTP_PROXY=dead)
@@ -141,7 +141,7 @@ def test_exec_credential_plugins(plane, write, both):
     pair = write("pair", credential(clientCertificateData=certificate, clientKeyData=key))
     assert both(write("config", plane.config(plugin(write, f"cat {pair}")))) == "in-default"
     assert both(write("config", plane.config(plugin(write, "echo session expired >&2; exit 1")))) is None
-    assert "session expired" in both.complaint
+    assert "session expired" in both.stderr
     assert both(write("config", plane.config(plugin(write, "echo hello")))) is None
 
 

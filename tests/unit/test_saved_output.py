@@ -1,4 +1,4 @@
-"""`host --input`."""
+"""`host --input` reads saved output in every form that users have, or says why it cannot."""
 
 import csv
 import io
@@ -49,7 +49,7 @@ def test_upstream_captures_give_their_listed_values(read):
     folder = conformance_data("captures")
     rows = list(csv.DictReader((folder / "SOURCES.tsv").open(), delimiter="\t"))
     for row in rows:
-        cards = [one for one in read((folder / row["file"]).read_bytes()).items if one["migInstance"] is None]
+        cards = [device for device in read((folder / row["file"]).read_bytes()).items if device["migInstance"] is None]
         listed = (row[key] for key in ("util_pct", "mem_used_mib", "mem_total_mib", "temp_c", "power_w"))
         expected = [
             None if text in ("NA", "-") else float(text) * unit
@@ -89,7 +89,7 @@ def test_the_way_it_was_saved_changes_nothing(read, write, save):
     ],
 )
 def test_a_spreadsheets_csv(read, content):
-    assert [pick(one, "index", "powerWatts", "memoryUsedBytes") for one in read(content).items] == [
+    assert [pick(device, "index", "powerWatts", "memoryUsedBytes") for device in read(content).items] == [
         (0, 412.5, 30512 * MIB)
     ]
 
@@ -139,7 +139,7 @@ def test_a_table_of_an_old_driver(read):
 
 def test_a_csv_keeps_hosts_apart_and_names_a_lost_gpu(read):
     devices = read("host, index, utilization.gpu [%]\na, 0, 9 %\nb, 0, [GPU is lost]\n").items
-    assert [pick(one, "node", "dutyCyclePercent", "error") for one in devices] == [
+    assert [pick(device, "node", "dutyCyclePercent", "error") for device in devices] == [
         ("a", 9, None),
         ("b", None, "GPU is lost"),
     ]
@@ -164,8 +164,8 @@ def test_a_huge_file_is_refused_and_a_long_one_needs_no_more_memory(cli, tmp_pat
 @pytest.mark.parametrize("indent", [None, 2])
 def test_condor_counts_each_gpu_once_with_its_holder(read, indent):
     content = json.dumps(POOL, indent=indent)
-    held, free = read(content, "--condor -o json").items
-    assert (held["holders"], free["free"]) == ([{"namespace": None, "pod": None, "job": "7.0", "user": "u@x"}], True)
+    claimed, free = read(content, "--condor -o json").items
+    assert (claimed["holders"], free["free"]) == ([{"namespace": None, "pod": None, "job": "7.0", "user": "u@x"}], True)
     assert read(content, "--condor -o pci-map").json == {"m": {"GPU-aa": "0000:01:00.0", "GPU-bb": "0000:02:00.0"}}
     assert "cut short" in read(content[:-20], "--condor", code=2).err
 
@@ -188,8 +188,8 @@ JUNK = st.binary(max_size=6) | st.sampled_from(
 @given(SAMPLES, st.lists(st.tuples(st.floats(0, 1), st.integers(0, 60), JUNK), min_size=1, max_size=4))
 def test_a_damaged_capture_gives_possible_values_or_a_clear_error(sample, damage):
     content = sample.encode()
-    for place, cut, junk in damage:
-        at = int(place * len(content))
+    for fraction, cut, junk in damage:
+        at = int(fraction * len(content))
         content = content[:at] + junk + content[at + cut :]
     try:
         devices = latest(read_captures(io.BytesIO(content), lambda _: None), lambda _: None)
@@ -207,7 +207,7 @@ def test_a_capture_cut_anywhere_never_shows_a_wrong_number(write):
             devices = latest(read_captures(io.BytesIO(content[:length]), lambda _: None), lambda _: None)
         except UnreadableError:
             continue
-        assert {(one.index, one.memory_total_bytes) for one in devices if one.memory_total_bytes} <= truth
+        assert {(device.index, device.memory_total_bytes) for device in devices if device.memory_total_bytes} <= truth
 
 
 @pytest.mark.parametrize(
