@@ -1,9 +1,11 @@
-"""`make picture`: the live screen on the demo's cluster, as the README shows it."""
+"""`make picture` runs this module, which draws the README's pictures of the live screen on the demo's cluster."""
 
 import asyncio
 import re
+from collections.abc import Callable
 from pathlib import Path
 
+from kubectl_gputop.cli.top import supply_frames
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.inventory import Inventory
 from kubectl_gputop.collect.live import Live
@@ -11,17 +13,26 @@ from kubectl_gputop.demo.cluster import demo_cluster
 from kubectl_gputop.demo.metrics import DemoSource
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.model.findings import RuleOptions
+from kubectl_gputop.model.jobs import JobKey
 from kubectl_gputop.model.reports import Question
+from kubectl_gputop.threads import spawn
 from kubectl_gputop.tui.app import Top
+from kubectl_gputop.tui.frame import Frame, job_frame
 from kubectl_gputop.tui.pages import JobsPage
 from kubectl_gputop.tui.state import ScreenState
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 
 
-async def draw(name: str, size: tuple[int, int], *keys: str) -> None:
+def demo_frames() -> Callable[[JobKey | None], Frame]:
     live = Live(Collector(Inventory(demo_cluster(), Question(criteria=RuleOptions()), GpuResources(())), DemoSource()))
-    app = Top(ScreenState(live.frame(), [JobsPage()]), live.frame, 0.5)
+    return lambda focus: job_frame(live.frame(focus))
+
+
+async def draw(name: str, size: tuple[int, int], *keys: str) -> None:
+    fetch = demo_frames()
+    app = Top(ScreenState(fetch(None), [JobsPage()]))
+    spawn(supply_frames, app, fetch, 0.5)
     async with app.run_test(size=size) as pilot:
         await pilot.press(*keys)
         await pilot.pause(3)

@@ -1,4 +1,4 @@
-"""`--log FILE`. Its columns are a stored format, which docs/hosts.md describes."""
+"""This module appends samples to the file of `--log`, whose format docs/hosts.md describes."""
 
 import codecs
 import contextlib
@@ -7,23 +7,32 @@ from collections.abc import Iterable, Iterator
 
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.errors import GputopError, UsageError
-from kubectl_gputop.model.reports import Report
-from kubectl_gputop.render.documents import csv_lines, device_item
+from kubectl_gputop.render.items import DeviceItem, device_item
+from kubectl_gputop.render.records import csv_lines, item_columns
+from kubectl_gputop.render.results import DeviceList
 
-_MEASURES = (
-    "fanPercent",
-    "temperatureCelsius",
-    "powerWatts",
-    "memoryUsedBytes",
-    "memoryTotalBytes",
-    "dutyCyclePercent",
-)
-_FROM_JSON = ("node", "index", "migInstance", "uuid", *_MEASURES)
-HEADER = ",".join(("time", *_FROM_JSON, "holder")).encode()
+# This is format 1, which never changes: each column's name, and the key of the device item that fills it.
+_COLUMNS = {
+    "time": "sampledAt",
+    "node": "node",
+    "index": "index",
+    "migInstance": "migInstance",
+    "uuid": "uuid",
+    "fanPercent": "fanPercent",
+    "temperatureCelsius": "temperatureCelsius",
+    "powerWatts": "powerWatts",
+    "memoryUsedBytes": "memoryUsedBytes",
+    "memoryTotalBytes": "memoryTotalBytes",
+    "dutyCyclePercent": "dutyCyclePercent",
+    "holder": "holders",
+}
+HEADER = ",".join(_COLUMNS).encode()
 _TAIL_BYTES = 1 << 16
 
 
 class Log:
+    """A log is a CSV file that only grows. It can be continued after a crash, and shared by several programs."""
+
     def __init__(self, path: str) -> None:
         self._path = path
         self._logged: dict[object, float | None] = {}
@@ -42,16 +51,16 @@ class Log:
                 f"{self._path} has other columns than a gputop log, so nothing is added. Name another file."
             )
 
-    def record(self, report: Report) -> Report:
-        """Adds the samples that are new since the last report."""
-        seen = {(one.node, one.key): one for one in report.devices if one.sampled_at}
-        self.append(one for key, one in seen.items() if self._logged.get(key) != one.sampled_at)
-        self._logged |= {key: one.sampled_at for key, one in seen.items()}
-        return report
+    def record(self, result: DeviceList) -> DeviceList:
+        """Append the samples that are new since the last result, and return the result."""
+        sampled = {(device.node, device.key): device for device in result.devices if device.sampled_at}
+        self.append(device for key, device in sampled.items() if self._logged.get(key) != device.sampled_at)
+        self._logged |= {key: device.sampled_at for key, device in sampled.items()}
+        return result
 
     def append(self, devices: Iterable[Device]) -> None:
-        items = ((device_item(device), ";".join(map(str, device.holders))) for device in devices)
-        lines = csv_lines([item["sampledAt"], *(item[key] for key in _FROM_JSON), holder] for item, holder in items)
+        columns = item_columns(DeviceItem, [device_item(device) for device in devices])
+        lines = csv_lines(zip(*(columns[key] for key in _COLUMNS.values()), strict=True))
         try:
             with self._locked():
                 unwritten = self._repair_prefix() + lines.encode(errors="replace")
@@ -63,7 +72,7 @@ class Log:
             ) from error
 
     def _repair_prefix(self) -> bytes:
-        """What has to come before a new line: the header, or the end of a line that a crash has torn."""
+        """Return what has to come before a new line: the header, or the end of a line that a crash has torn."""
         size = os.fstat(self._file.fileno()).st_size
         if not size:
             return HEADER + b"\n"
@@ -75,7 +84,7 @@ class Log:
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        """Against another gputop that logs to the same file."""
+        """Lock the file against another gputop that logs to it."""
         if not hasattr(os, "lockf"):
             yield
             return

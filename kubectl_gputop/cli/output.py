@@ -6,22 +6,20 @@ import os
 import select
 import shutil
 import sys
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TextIO
 
 import click
 from msgspec.structs import replace
 
+from kubectl_gputop.cli.terminal import is_terminal, spinner
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.jobs import JobKey
 from kubectl_gputop.model.reports import Report
 from kubectl_gputop.render.tables import Style, paint
 from kubectl_gputop.render.text import Color, printable
 from kubectl_gputop.render.views import View, render
-
-_SPINNER_DELAY_SECONDS = 1
 
 
 def start_logging(flags: dict[str, Any]) -> None:
@@ -37,42 +35,12 @@ def start_logging(flags: dict[str, Any]) -> None:
         click.echo("This is a simulated cluster (--demo): no number here was measured.", err=True)
 
 
-def is_terminal(stream: TextIO | None) -> bool:
-    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
-
-
 def _has_color(stream: TextIO) -> bool:
     return is_terminal(stream) and not os.environ.get("NO_COLOR")
 
 
-@contextlib.contextmanager
-def spinner(message: str) -> Iterator[None]:
-    """Shown on a terminal's stderr, once the wait has become noticeable."""
-    done = threading.Event()
-
-    def spin() -> None:
-        if not done.wait(_SPINNER_DELAY_SECONDS):
-            from rich.console import Console
-            from rich.live import Live
-            from rich.spinner import Spinner
-
-            console = Console(stderr=True)
-            with Live(Spinner("dots", message), console=console, transient=True, redirect_stdout=False):
-                done.wait()
-
-    thread = threading.Thread(target=spin, daemon=True)
-    if is_terminal(sys.stderr):
-        thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        if thread.ident:
-            thread.join()
-
-
 class Printer:
-    def __init__(self, view: View, flags: dict[str, Any]) -> None:
+    def __init__(self, view: View[Report], flags: dict[str, Any]) -> None:
         self._view = view
         self._output: str | None = flags["output"]
         self._warned: set[str] = set()

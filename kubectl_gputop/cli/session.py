@@ -68,7 +68,7 @@ class Session:
         return Collector(inventory, self.source(live))
 
     def present(
-        self, question: Question, view: View, observe: Callable[[Report], Report] = lambda report: report
+        self, question: Question, view: View[Report], observe: Callable[[Report], Report] = lambda report: report
     ) -> Report | None:
         """Gives the report, unless it was a live view."""
         printer = Printer(view, self.flags)

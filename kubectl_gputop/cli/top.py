@@ -1,45 +1,74 @@
-"""`--refresh` in a terminal."""
+"""This module runs `--refresh` in a terminal: it opens the live screen, and fetches the frames that it shows."""
 
 import asyncio
 import signal
+import time
+from collections.abc import Callable
 
-from kubectl_gputop.cli.output import spinner
+from kubectl_gputop.cli.terminal import spinner
 from kubectl_gputop.kube.login import terminal_taken
-from kubectl_gputop.model.reports import Report
-from kubectl_gputop.render import views
+from kubectl_gputop.model.jobs import JobKey
+from kubectl_gputop.render.views import R, StartPage, View
 from kubectl_gputop.report.selection import only_instance
-from kubectl_gputop.tui import pages
-from kubectl_gputop.tui.app import Frames, Top
+from kubectl_gputop.threads import spawn
+from kubectl_gputop.tui.app import Top
+from kubectl_gputop.tui.frame import Frame
+from kubectl_gputop.tui.pages import InstancePage, Page
+from kubectl_gputop.tui.start import STARTS
 from kubectl_gputop.tui.state import ScreenState
 
-
-def first_pages(view: views.View, report: Report, instance: str | None) -> list[pages.Page]:
-    if view is views.JOB_DETAIL:
-        job = report.jobs[0]
-        below = [pages.InstancePage(only_instance(job, instance), instance)] if instance else []
-        return [pages.JobPage(job), *below]
-    if view is views.JOBS:
-        return [pages.JobsPage()]
-    if view is views.NODES:
-        return [pages.NodesPage()]
-    if view in (views.IDLE, views.JOB_PERIOD):
-        return [pages.TablePage("idle" if view is views.IDLE else report.jobs[0].name, view.blocks)]
-    return [pages.DevicesPage()]
+_HISTORY_POLL_SECONDS = 0.25
+_MIN_PAUSE_SECONDS = 0.05
 
 
-def show(view: views.View, frames: Frames, interval: float, wide: bool, instance: str | None = None) -> None:
+def show(
+    view: View[R], fetch: Callable[[JobKey | None], R], interval: float, wide: bool, instance: str | None = None
+) -> None:
+    """Show the live screen until the user quits. `fetch` returns a result, with the history of the job in focus."""
+    assert view.start_page, "the view has no live screen"
+    to_frame = STARTS[view.start_page].frame
     with spinner("Waiting for the first frame"):
-        report = frames(None)
-    app = Top(ScreenState(report, first_pages(view, report, instance), wide), frames, interval)
-
-    async def run() -> Exception | None:
-        if hasattr(signal, "SIGHUP"):  # Being killed must leave the terminal as it was, too.
-            for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-                asyncio.get_running_loop().add_signal_handler(number, app.exit)
-        return await app.run_async()
-
+        frame = to_frame(fetch(None))
+    app = Top(ScreenState(frame, first_pages(view.start_page, frame, instance), wide))
     terminal_taken.set()
-    if error := asyncio.run(run()):
+    spawn(supply_frames, app, lambda focus: to_frame(fetch(focus)), interval)
+    if error := asyncio.run(_run(app)):
         raise error
     if app.return_code:
         raise RuntimeError("the live screen failed")
+
+
+def first_pages(start_page: StartPage, frame: Frame, instance: str | None) -> list[Page]:
+    """Return the pages that are open at the start. With `-i`, the instance's page lies on top of its job's."""
+    pages = [STARTS[start_page].page(frame)]
+    if instance and start_page is StartPage.JOB:
+        pages.append(InstancePage(only_instance(frame.jobs[0], instance), instance))
+    return pages
+
+
+def supply_frames(app: Top, fetch: Callable[[JobKey | None], Frame], interval: float) -> None:
+    """Hand the screen a new frame at each interval, until it closes. An error closes it."""
+    pause = 0 if app.job_in_focus else interval
+    try:
+        while app.wait(pause):
+            started, focus = time.monotonic(), app.job_in_focus
+            frame = fetch(focus)
+            app.show(frame)
+            if _awaits_history(frame, focus):
+                pause = _HISTORY_POLL_SECONDS
+            else:
+                pause = max(_MIN_PAUSE_SECONDS, interval - (time.monotonic() - started))
+    except Exception as error:
+        app.abort(error)
+
+
+def _awaits_history(frame: Frame, focus: JobKey | None) -> bool:
+    """Say whether the history of the job in focus is still on its way. After a warning it may never come."""
+    return not frame.header.warnings and any(job.key == focus and not job.history for job in frame.jobs)
+
+
+async def _run(app: Top) -> Exception | None:
+    if hasattr(signal, "SIGHUP"):  # A signal must leave the terminal as it was, too.
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, app.exit)
+    return await app.run_async()

@@ -83,6 +83,11 @@ class Report(Struct, frozen=True):
         return replace(self, now=now, sample_age_seconds=age, warnings=tuple(warnings))
 
     @property
+    def header(self) -> "Report":
+        """A report stands in for its own header, until each command has a result type."""
+        return self
+
+    @property
     def complete(self) -> bool:
         return not any(warning.partial for warning in self.warnings)
 

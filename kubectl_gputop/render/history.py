@@ -1,102 +1,138 @@
-"""The tables that look back: `idle`, and `job NAME --since`."""
+"""This module defines the tables that look back in time: those of `idle` and of `job NAME --since`."""
 
 from collections.abc import Callable, Sequence
 
+from msgspec.structs import replace
+
 from kubectl_gputop.model.jobs import Idleness, Instance, Job, Period
-from kubectl_gputop.model.reports import Report
 from kubectl_gputop.model.units import duration, gibibytes, pluralize
 from kubectl_gputop.render import text
-from kubectl_gputop.render.devices import sample_age
-from kubectl_gputop.render.jobs import identity_columns, instance_status, job_summary, rank_cell, remarks
+from kubectl_gputop.render.instances import pod_columns
+from kubectl_gputop.render.jobs import ALLOCATED, STATUS, identity_columns, job_summary, problem_lines
+from kubectl_gputop.render.results import Header, IdleList, JobList
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color
 
 _SPARKLINE_WIDTH = 30
 
 
-def _idle_column(header: str, words: Callable[[Job, Idleness], str]) -> Column[Job]:
-    return Column(header, lambda job: Cell(words(job, job.idleness) if job.idleness else ""))
+def _idle_cell(describe: Callable[[Idleness], str]) -> Callable[[Job], Cell]:
+    return lambda job: Cell(describe(job.idleness) if job.idleness else "")
 
 
-def _bound(idle: Idleness) -> str:
-    return ">" if idle.at_least else ""
+def _idle_gpus_cell(job: Job) -> Cell:
+    if (idleness := job.idleness) is None:
+        return Cell("")
+    return Cell(f"{idleness.gpus}/{job.allocated.gpus}" if idleness.gpus else pluralize(idleness.shares, "share"))
 
 
-def idle_blocks(report: Report, wide: bool) -> list[Block]:
-    identity = identity_columns(report.namespace is None)
-    exempt = any(finding.exempted_by for job in report.jobs for finding in job.findings)
-    columns = [
-        *identity,
-        _idle_column(
-            "IDLE-GPUS",
-            lambda job, idle: f"{idle.gpus}/{job.allocated.gpus}" if idle.gpus else pluralize(idle.shares, "share"),
+def _idle_time(idleness: Idleness) -> str:
+    return (">" if idleness.at_least else "") + duration(idleness.seconds)
+
+
+def _idle_gpu_hours(idleness: Idleness) -> str:
+    return f"{'>' if idleness.at_least else ''}{idleness.gpu_hours:.1f}" if idleness.gpus else "-"
+
+
+def _idle_memory(idleness: Idleness) -> str:
+    return text.NA if idleness.memory_used_bytes is None else gibibytes(idleness.memory_used_bytes)
+
+
+def idle_table(jobs: Sequence[Job], header: Header, wide: bool) -> Table[Job]:
+    columns: list[Column[Job]] = [
+        *identity_columns(header),
+        Column(id="idle-gpus", header="IDLE-GPUS", cell=_idle_gpus_cell),
+        Column(id="idle-for", header="IDLE-FOR", cell=_idle_cell(_idle_time)),
+        Column(id="gpu-hours", header="GPU-HOURS", cell=_idle_cell(_idle_gpu_hours)),
+        Column(id="memory-held", header="MEMORY-HELD", cell=_idle_cell(_idle_memory)),
+        # Every job here is idle, so no status stands out in color.
+        replace(STATUS, cell=lambda job: Cell(job.status), priority=0),
+        Column(id="node", header="NODE", cell=lambda job: text.optional(job.findings[0].node)),
+        Column(id="pod", header="POD", cell=lambda job: text.optional(job.findings[0].pod), shown=wide),
+        Column(
+            id="note",
+            header="NOTE",
+            cell=lambda job: Cell("gputop/ignore" if job.findings[0].exempted_by else "", Color.FAINT),
+            shown=any(finding.exempted_by for job in jobs for finding in job.findings),
         ),
-        _idle_column("IDLE-FOR", lambda _, idle: _bound(idle) + duration(idle.seconds)),
-        _idle_column("GPU-HOURS", lambda _, idle: f"{_bound(idle)}{idle.gpu_hours:.1f}" if idle.gpus else "-"),
-        _idle_column(
-            "MEMORY-HELD",
-            lambda _, idle: text.NA if idle.memory_used_bytes is None else gibibytes(idle.memory_used_bytes),
-        ),
-        Column("STATUS", lambda job: Cell(job.status)),
-        Column("NODE", lambda job: text.optional(job.findings[0].node)),
-        Column("POD", lambda job: text.optional(job.findings[0].pod), wide),
-        Column("NOTE", lambda job: Cell("gputop/ignore" if job.findings[0].exempted_by else "", Color.FAINT), exempt),
     ]
-    blocks: list[Block] = [Table(columns, report.jobs)]
-    if idle := [job.idleness for job in report.jobs if job.idleness]:
-        hours = f"{'at least ' if any(one.at_least for one in idle) else ''}{sum(one.gpu_hours for one in idle):.1f}"
-        gpus = pluralize(sum(one.gpus for one in idle), "idle GPU")
-        blocks += [Cell(""), Cell(f"Total: {gpus}, {hours} GPU-hours wasted.{sample_age(report)}")]
-    if report.unknown_jobs:
-        unknown = [
-            *identity,
-            Column("ALLOCATED", lambda job: text.gpus(job.allocated)),
-            Column("REPORTING", lambda job: Cell(str(job.usage.reporting))),
-        ]
+    return Table(columns=columns, rows=jobs)
+
+
+def _unknown_table(jobs: Sequence[Job], header: Header) -> Table[Job]:
+    columns: list[Column[Job]] = [
+        *identity_columns(header),
+        ALLOCATED,
+        Column(id="reporting", header="REPORTING", cell=lambda job: Cell(str(job.usage.reporting))),
+    ]
+    return Table(columns=columns, rows=jobs)
+
+
+def idle_blocks(result: IdleList, wide: bool) -> list[Block]:
+    header = result.header
+    blocks: list[Block] = [idle_table(result.jobs, header, wide)]
+    if idle := [job.idleness for job in result.jobs if job.idleness]:
+        bound = "at least " if any(idleness.at_least for idleness in idle) else ""
+        hours = sum(idleness.gpu_hours for idleness in idle)
+        gpus = pluralize(sum(idleness.gpus for idleness in idle), "idle GPU")
+        blocks += [Cell(""), Cell(f"Total: {gpus}, {bound}{hours:.1f} GPU-hours wasted.{text.sample_age(header)}")]
+    if result.unknown_jobs:
         blocks += [Cell("")] if idle else []
-        blocks += [Cell("Unknown, for lack of samples:", Color.WARN), Table(unknown, report.unknown_jobs)]
+        blocks += [Cell("Unknown, for lack of samples:", Color.WARN), _unknown_table(result.unknown_jobs, header)]
     return blocks
 
 
-def _hours(period: Period) -> Cell:
+def _period_cell(cell: Callable[[Period], Cell]) -> Callable[[Instance], Cell]:
+    return lambda instance: cell(instance.history) if instance.history else text.NOT_APPLICABLE
+
+
+def _sparkline_cell(period: Period) -> Cell:
+    return Cell(text.sparkline(text.resampled(period.duty_percent, _SPARKLINE_WIDTH)))
+
+
+def _gpu_hours_cell(period: Period) -> Cell:
     return text.known(None if period.gpu_hours is None else f"{period.gpu_hours:.1f}")
 
 
-def _period_table(instances: Sequence[Instance]) -> Table[Instance]:
-    def column(header: str, cell: Callable[[Period], Cell], shown: bool = True) -> Column[Instance]:
-        return Column(header, lambda one: cell(one.history) if one.history else Cell("-", Color.FAINT), shown)
-
-    tensors = any(one.history and one.history.mean_tensor_percent is not None for one in instances)
+def period_table(instances: Sequence[Instance]) -> Table[Instance]:
     columns: list[Column[Instance]] = [
-        Column("INSTANCE", lambda one: Cell(one.pod.name)),
-        Column("NODE-RANK", rank_cell, any(one.rank is not None for one in instances)),
-        Column("STATUS", instance_status),
-        Column("NODE", lambda one: text.optional(one.pod.node)),
-        column("DUTY", lambda period: Cell(text.sparkline(text.resampled(period.duty_percent, _SPARKLINE_WIDTH)))),
-        column("MEAN", lambda period: text.duty(period.mean_duty_percent)),
-        column("TENSOR", lambda period: text.known(period.mean_tensor_percent, "%"), tensors),
-        column("PEAK-MEMORY", lambda period: Cell(text.mebibytes(period.peak_memory_used_bytes))),
-        column("GPU-HOURS", _hours),
-        column("RAN", lambda period: Cell(duration(period.held_seconds))),
-        column("SAMPLED", lambda period: text.known(period.coverage_percent, "%")),
+        *(column.with_priority(0) for column in pod_columns(instances, wide=False)),
+        Column(id="duty", header="DUTY", cell=_period_cell(_sparkline_cell)),
+        Column(id="mean", header="MEAN", cell=_period_cell(lambda period: text.duty(period.mean_duty_percent))),
+        Column(
+            id="tensor",
+            header="TENSOR",
+            cell=_period_cell(lambda period: text.known(period.mean_tensor_percent, "%")),
+            shown=any(instance.history and instance.history.mean_tensor_percent is not None for instance in instances),
+        ),
+        Column(
+            id="peak-memory",
+            header="PEAK-MEMORY",
+            cell=_period_cell(lambda period: Cell(text.mebibytes(period.peak_memory_used_bytes))),
+        ),
+        Column(id="gpu-hours", header="GPU-HOURS", cell=_period_cell(_gpu_hours_cell)),
+        Column(id="ran", header="RAN", cell=_period_cell(lambda period: Cell(duration(period.held_seconds)))),
+        Column(
+            id="sampled", header="SAMPLED", cell=_period_cell(lambda period: text.known(period.coverage_percent, "%"))
+        ),
     ]
-    return Table(columns, instances)
+    return Table(columns=columns, rows=instances)
 
 
-def period_blocks(report: Report, wide: bool) -> list[Block]:
-    if not report.jobs:
+def period_blocks(result: JobList, wide: bool) -> list[Block]:
+    if not result.jobs:
         return []
-    job = report.jobs[0]
-    blocks: list[Block] = [*heading, Cell("")] if (heading := remarks(job)) else []
-    blocks += [_period_table(job.instances) if job.instances else Cell("It has no pods."), Cell("")]
+    job, now = result.jobs[0], result.header.now
+    blocks: list[Block] = [*problems, Cell("")] if (problems := problem_lines(job)) else []
+    blocks += [period_table(job.instances) if job.instances else Cell("It has no pods."), Cell("")]
     blocks.append(Cell(job_summary(job)))
     if (period := job.history) and period.held_seconds:
-        ended = f"{duration(report.now - period.end)} ago" if report.now - period.end > 60 else "now"
+        ended = f"{duration(now - period.end)} ago" if now - period.end > 60 else "now"
         blocks.append(
             Cell(
                 f"Last {duration(period.seconds)}: mean duty {text.duty(period.mean_duty_percent).text}, "
-                f"{_hours(period).text} GPU-hours, samples for {period.coverage_percent:.0f}% of the period. "
-                f"The plots run from {duration(report.now - period.start)} ago to {ended}."
+                f"{_gpu_hours_cell(period).text} GPU-hours, samples for {period.coverage_percent:.0f}% of the period. "
+                f"The plots run from {duration(now - period.start)} ago to {ended}."
             )
         )
     elif period:

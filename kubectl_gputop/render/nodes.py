@@ -1,26 +1,28 @@
-"""The node table, and totals for each GPU model."""
+"""This module defines the node table, and the table of totals for each GPU model."""
 
 from collections.abc import Sequence
 
 from kubectl_gputop.model.nodes import ModelTotal, Node
-from kubectl_gputop.model.reports import Report
 from kubectl_gputop.model.units import pluralize
-from kubectl_gputop.render import text
-from kubectl_gputop.render.devices import device_table, sample_age
+from kubectl_gputop.render import text, usage
+from kubectl_gputop.render.devices import device_table
+from kubectl_gputop.render.results import NodeList
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color
 
 
-def _status(node: Node) -> Cell:
-    tone = Color.BAD if node.status != "Ready" else Color.PLAIN if node.schedulable else Color.WARN
-    return Cell(node.status + ("" if node.schedulable else ",SchedulingDisabled"), tone)
+def _status_cell(node: Node) -> Cell:
+    color = Color.BAD if node.status != "Ready" else Color.PLAIN if node.schedulable else Color.WARN
+    return Cell(node.status + ("" if node.schedulable else ",SchedulingDisabled"), color)
 
 
-def _unhealthy(gpus: int) -> Cell:
-    return Cell(str(gpus), Color.BAD if gpus else Color.PLAIN)
+def _shares_cell(node: Node) -> Cell:
+    # A node that has handed out shares, but advertises none, has an unknown number of them.
+    unknown_total = node.allocated.shares and not node.total_shares
+    return text.shares(node.allocated.shares, None if unknown_total else node.total_shares)
 
 
-def _note(node: Node) -> Cell:
+def _note_cell(node: Node) -> Cell:
     remarks = [
         "shared: GPUs are slots" if mode == "shared" and node.total_gpus else mode for mode in sorted(node.modes)
     ]
@@ -31,74 +33,96 @@ def _note(node: Node) -> Cell:
     return Cell(", ".join(remarks), Color.FAINT)
 
 
+# A node and a model's total have these columns in common.
+_Capacity = Node | ModelTotal
+_MODEL: Column[_Capacity] = Column(id="model", header="MODEL", cell=lambda row: text.known(row.model), priority=4)
+_TOTAL: Column[_Capacity] = Column(
+    id="total", header="TOTAL", cell=lambda row: Cell(str(row.total_gpus)), sort_key=lambda row: (row.total_gpus,)
+)
+_ALLOCATED: Column[_Capacity] = Column(
+    id="allocated",
+    header="ALLOCATED",
+    cell=lambda row: text.gpus(row.allocated),
+    sort_key=lambda row: (row.allocated.gpus,),
+)
+_FREE: Column[_Capacity] = Column(
+    id="free", header="FREE", cell=lambda row: text.known(row.free_gpus), sort_key=lambda row: (row.free_gpus,)
+)
+_UNHEALTHY: Column[_Capacity] = Column(
+    id="unhealthy",
+    header="UNHEALTHY",
+    cell=lambda row: Cell(str(row.unhealthy_gpus), Color.BAD if row.unhealthy_gpus else Color.PLAIN),
+    sort_key=lambda row: (row.unhealthy_gpus,),
+    priority=1,
+)
+
+
 def node_table(nodes: Sequence[Node], wide: bool) -> Table[Node]:
     columns: list[Column[Node]] = [
-        Column("NAME", lambda node: Cell(node.name)),
-        Column("STATUS", _status, priority=2),
-        Column("MODEL", lambda node: text.known(node.model), priority=4),
-        Column("TOTAL", lambda node: Cell(str(node.total_gpus)), order=lambda node: node.total_gpus),
-        Column("ALLOCATED", lambda node: text.gpus(node.allocated), order=lambda node: node.allocated.gpus),
-        Column("FREE", lambda node: text.known(node.free_gpus), order=lambda node: node.free_gpus),
+        Column(id="name", header="NAME", cell=lambda node: Cell(node.name)),
+        Column(id="status", header="STATUS", cell=_status_cell, priority=2),
+        _MODEL,
+        _TOTAL,
+        _ALLOCATED,
+        _FREE,
+        _UNHEALTHY,
         Column(
-            "UNHEALTHY",
-            lambda node: _unhealthy(node.unhealthy_gpus),
-            priority=1,
-            order=lambda node: node.unhealthy_gpus,
-        ),
-        Column(
-            "SHARES",
-            lambda node: text.shares(
-                node.allocated.shares, node.total_shares or None if node.allocated.shares else node.total_shares
-            ),
-            any(node.allocated.shares or node.total_shares != 0 for node in nodes),
-            3,
-        ),
-        Column("DUTY", lambda node: text.mean_duty(node.usage), order=lambda node: node.usage.duty_percent),
-        Column(
-            "MEMORY",
-            lambda node: text.memory_percent(node.usage),
+            id="shares",
+            header="SHARES",
+            cell=_shares_cell,
             priority=3,
-            order=lambda node: node.usage.memory_percent,
+            shown=any(node.allocated.shares or node.total_shares != 0 for node in nodes),
         ),
-        Column("POWER", lambda node: text.known(node.usage.power_watts, "W"), wide, 6),
-        Column("TAINTS", lambda node: text.optional(",".join(node.taints)), wide, 7),
-        Column("NOTE", _note, any(_note(node).text for node in nodes), 5),
+        usage.DUTY.through(lambda node: node.usage),
+        usage.MEMORY.with_priority(3).through(lambda node: node.usage),
+        usage.POWER.with_priority(6).shown_if(wide).through(lambda node: node.usage),
+        Column(
+            id="taints", header="TAINTS", cell=lambda node: text.optional(",".join(node.taints)), priority=7, shown=wide
+        ),
+        Column(
+            id="note", header="NOTE", cell=_note_cell, priority=5, shown=any(_note_cell(node).text for node in nodes)
+        ),
     ]
-    return Table(columns, nodes)
+    return Table(columns=columns, rows=nodes)
 
 
 def _model_table(models: Sequence[ModelTotal]) -> Table[ModelTotal]:
     columns: list[Column[ModelTotal]] = [
-        Column("MODEL", lambda total: text.known(total.model)),
-        Column("NODES", lambda total: Cell(str(total.nodes))),
-        Column("WHOLLY-FREE", lambda total: Cell(str(total.free_nodes))),
-        Column("TOTAL", lambda total: Cell(str(total.total_gpus))),
-        Column("ALLOCATED", lambda total: text.gpus(total.allocated)),
-        Column("FREE", lambda total: text.known(total.free_gpus)),
+        _MODEL,
+        Column(id="nodes", header="NODES", cell=lambda total: Cell(str(total.nodes))),
+        Column(id="wholly-free", header="WHOLLY-FREE", cell=lambda total: Cell(str(total.free_nodes))),
+        _TOTAL,
+        _ALLOCATED,
+        _FREE,
         Column(
-            "SCHEDULABLE",
-            lambda total: text.known(total.schedulable_gpus),
-            any(m.schedulable_gpus != m.free_gpus for m in models),
+            id="schedulable",
+            header="SCHEDULABLE",
+            cell=lambda total: text.known(total.schedulable_gpus),
+            shown=any(total.schedulable_gpus != total.free_gpus for total in models),
         ),
-        Column("UNHEALTHY", lambda total: _unhealthy(total.unhealthy_gpus)),
+        _UNHEALTHY,
         Column(
-            "SHARES",
-            lambda total: text.shares(total.allocated.shares, total.total_shares),
-            any(m.total_shares != 0 for m in models),
+            id="shares",
+            header="SHARES",
+            cell=lambda total: text.shares(total.allocated.shares, total.total_shares),
+            shown=any(total.total_shares != 0 for total in models),
         ),
     ]
-    return Table(columns, models)
+    return Table(columns=columns, rows=models)
 
 
-def node_blocks(report: Report, wide: bool) -> list[Block]:
-    if not report.nodes:
+def node_blocks(result: NodeList, wide: bool) -> list[Block]:
+    if not (nodes := result.nodes):
         return []
-    gpus = pluralize(sum(node.total_gpus for node in report.nodes), "GPU")
-    summary = Cell(f"Total: {gpus} on {pluralize(len(report.nodes), 'node')}.{sample_age(report)}")
-    return [node_table(report.nodes, wide), Cell(""), _model_table(report.models), Cell(""), summary]
+    gpus = pluralize(sum(node.total_gpus for node in nodes), "GPU")
+    summary = Cell(f"Total: {gpus} on {pluralize(len(nodes), 'node')}.{text.sample_age(result.header)}")
+    return [node_table(nodes, wide), Cell(""), _model_table(result.models), Cell(""), summary]
 
 
-def node_detail_blocks(report: Report, wide: bool) -> list[Block]:
-    devices: list[Block] = [Cell(""), device_table(report.devices, wide, identities=False)] if report.devices else []
-    age = [Cell(""), Cell(sample_age(report).strip())] if report.sample_age_seconds is not None else []
-    return [node_table(report.nodes, wide), *devices, *age]
+def node_detail_blocks(result: NodeList, wide: bool) -> list[Block]:
+    blocks: list[Block] = [node_table(result.nodes, wide)]
+    if result.devices:
+        blocks += [Cell(""), device_table(result.devices, wide, with_ids=False)]
+    if age := text.sample_age(result.header):
+        blocks += [Cell(""), Cell(age.strip())]
+    return blocks

@@ -1,62 +1,98 @@
-"""Tables and lines, for a terminal or a pipe."""
+"""This module defines columns and tables, and prints them as plain text for a terminal or a pipe."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 import click
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kubectl_gputop.render.text import Cell, Color, printable
 
-T = TypeVar("T")
-_MIN_LAST_COLUMN = 24
+Row = TypeVar("Row", contravariant=True)
+OuterRow = TypeVar("OuterRow")
+_MIN_PROSE_WIDTH = 24
 
 
-class Column(Struct, Generic[T], frozen=True):
+class Column(Struct, Generic[Row], frozen=True, kw_only=True):
+    """A column says how one value of a row is shown and sorted, in the plain tables and on the live screen."""
+
+    id: str
+    """Code and `--sort-by` refer to the column by its id, which is unique in a table."""
     header: str
-    cell: Callable[[T], Cell]
-    shown: bool = True
+    cell: Callable[[Row], Cell]
+    sort_key: Callable[[Row], tuple[float | None, ...]] | None = None
+    """These numbers order the rows, largest first. A column without them is sorted by its text."""
     priority: int = 0
-    """On a narrow live screen, the highest number goes first."""
-    order: Callable[[T], float | None] | None = None
+    """A narrow live screen drops the column with the highest number first, and never one with 0."""
+    shown: bool = True
+
+    def shown_if(self, condition: bool) -> "Column[Row]":
+        return replace(self, shown=condition)
+
+    def with_priority(self, priority: int) -> "Column[Row]":
+        return replace(self, priority=priority)
+
+    def through(self, part_of: Callable[[OuterRow], Row]) -> "Column[OuterRow]":
+        """Return this column for a table whose rows contain this column's rows."""
+        cell, sort_key = self.cell, self.sort_key
+        return Column(
+            id=self.id,
+            header=self.header,
+            cell=lambda row: cell(part_of(row)),
+            sort_key=sort_key and (lambda row: sort_key(part_of(row))),
+            priority=self.priority,
+            shown=self.shown,
+        )
+
+    def sort(self, rows: Iterable[Row], reverse: bool = False, text_key: Callable[[str], str] = str) -> list[Row]:
+        """Sort rows by this column. Ties keep their order, and unknown numbers come last in both directions."""
+        if (sort_key := self.sort_key) is None:
+            return sorted(rows, key=lambda row: text_key(self.cell(row).text), reverse=reverse)
+        sign = 1 if reverse else -1
+        return sorted(rows, key=lambda row: [(value is None, sign * (value or 0)) for value in sort_key(row)])
 
 
-class Table(Struct, Generic[T], frozen=True):
-    columns: Sequence[Column[T]]
-    rows: Sequence[T]
-    trims_last: bool = False
-    """The last column is prose, which may be cut to the terminal's width."""
+class Table(Struct, Generic[Row], frozen=True, kw_only=True):
+    """A table pairs rows with the columns that show them."""
 
-    def visible(self) -> list[Column[T]]:
+    columns: Sequence[Column[Row]]
+    rows: Sequence[Row]
+    ends_in_prose: bool = False
+    """If true, the last column may be cut to the terminal's width."""
+
+    def visible_columns(self) -> list[Column[Row]]:
         return [column for column in self.columns if column.shown]
 
 
 Block = Table[Any] | Cell
-"""A cell on its own is a line."""
+"""A command's output is a list of blocks. A cell on its own is a line."""
 
 
-class Style(Struct, frozen=True):
+class Style(Struct, frozen=True, kw_only=True):
+    """A style holds what the flags and the terminal say about how to print."""
+
     wide: bool = False
     headers: bool = True
     color: bool = False
     width: int | None = None
 
 
-def paint(text: str, tone: Color) -> str:
-    if tone is Color.PLAIN or not text:
+def paint(text: str, color: Color) -> str:
+    if color is Color.PLAIN or not text:
         return text
-    if tone is Color.FAINT or tone is Color.STRONG:
-        return click.style(text, dim=tone is Color.FAINT or None, bold=tone is Color.STRONG or None)
-    return click.style(text, fg=tone.value)
+    if color is Color.FAINT or color is Color.STRONG:
+        return click.style(text, dim=color is Color.FAINT or None, bold=color is Color.STRONG or None)
+    return click.style(text, fg=color.value)
 
 
 def format_blocks(blocks: Sequence[Block], style: Style) -> str:
-    if not style.headers:  # For scripts: the rows of the main table and nothing else.
+    if not style.headers:  # A script wants the rows of the main table and nothing else.
         blocks = [block for block in blocks if isinstance(block, Table)][:1]
     lines = []
     for block in blocks:
         if isinstance(block, Cell):
-            lines.append(paint(printable(block.text), block.tone if style.color else Color.PLAIN))
+            lines.append(paint(printable(block.text), block.color if style.color else Color.PLAIN))
         elif block.rows:
             lines += _table_lines(block, style)
     return "".join(f"{line}\n" for line in lines)
@@ -65,18 +101,18 @@ def format_blocks(blocks: Sequence[Block], style: Style) -> str:
 def _table_lines(table: Table[Any], style: Style) -> list[str]:
     from tabulate import tabulate
 
-    columns = table.visible()
+    columns = table.visible_columns()
     cells = [[column.cell(row) for column in columns] for row in table.rows]
     if style.headers and any(column.header for column in columns):
         cells.insert(0, [Cell(column.header, Color.STRONG) for column in columns])
     texts = [[printable(cell.text) for cell in row] for row in cells]
-    if table.trims_last and style.width and not style.wide:
-        taken = sum(max(len(row[at]) for row in texts) + 2 for at in range(len(columns) - 1))
-        room = max(_MIN_LAST_COLUMN, style.width - taken)
+    if table.ends_in_prose and style.width and not style.wide:
+        taken = sum(max(len(row[index]) for row in texts) + 2 for index in range(len(columns) - 1))
+        room = max(_MIN_PROSE_WIDTH, style.width - taken)
         texts = [[*row[:-1], row[-1] if len(row[-1]) <= room else f"{row[-1][: room - 1]}…"] for row in texts]
     if style.color:
         texts = [
-            [paint(text, cell.tone) for text, cell in zip(*pair, strict=True)]
+            [paint(text, cell.color) for text, cell in zip(*pair, strict=True)]
             for pair in zip(texts, cells, strict=True)
         ]
     return [line.rstrip() for line in tabulate(texts, tablefmt="plain", disable_numparse=True).split("\n")]

@@ -1,4 +1,4 @@
-"""Values as text. Unknown is N/A."""
+"""This module turns values into the text of a table's cells. An unknown value is shown as N/A, never as 0."""
 
 from enum import Enum
 from itertools import pairwise
@@ -8,6 +8,7 @@ from msgspec import Struct
 from kubectl_gputop.model.jobs import Usage
 from kubectl_gputop.model.pods import GpuCount
 from kubectl_gputop.model.units import MIB, duration, number
+from kubectl_gputop.render.results import Header
 
 NA = "N/A"
 NONE = "<none>"
@@ -15,7 +16,7 @@ _SPARKS = "▁▂▃▄▅▆▇█"
 
 
 class Color(Enum):
-    """Each value is a rich style."""
+    """A color says what a text means. Each value is the rich style that shows it."""
 
     PLAIN = ""
     GOOD = "green"
@@ -26,14 +27,19 @@ class Color(Enum):
 
 
 class Cell(Struct, frozen=True, gc=False):
+    """A cell is a piece of text with its color."""
+
     text: str
-    tone: Color = Color.PLAIN
+    color: Color = Color.PLAIN
     level: float | None = None
-    """A percentage, which the live screen draws as a bar."""
+    """The live screen draws this percentage as a bar."""
+
+
+NOT_APPLICABLE = Cell("-", Color.FAINT)
 
 
 def printable(text: str) -> str:
-    """Control characters, and those that reorder text, spelled out so that a terminal cannot obey them."""
+    """Spell out control characters, and those that reorder text, so that a terminal cannot obey them."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
@@ -49,14 +55,14 @@ def optional(value: str | None) -> Cell:
     return Cell(value) if value else Cell(NONE, Color.FAINT)
 
 
-def gpus(amount: GpuCount) -> Cell:
-    return known(amount.gpus if amount.known else None)
+def gpus(count: GpuCount) -> Cell:
+    return known(count.gpus if count.known else None)
 
 
-def shares(held: float, of: float | None) -> Cell:
-    return (
-        Cell("-", Color.FAINT) if not held and of == 0 else Cell(f"{number(held)}/{NA if of is None else number(of)}")
-    )
+def shares(allocated: float, total: float | None) -> Cell:
+    if not allocated and total == 0:
+        return NOT_APPLICABLE
+    return Cell(f"{number(allocated)}/{NA if total is None else number(total)}")
 
 
 def duty(percent: float | None) -> Cell:
@@ -96,15 +102,22 @@ def age(now: float, since: float | None) -> Cell:
     return known(None if since is None else duration(now - since))
 
 
+def sample_age(header: Header) -> str:
+    """Return the sentence that ends a summary line, with a space before it."""
+    return "" if header.sample_age_seconds is None else f" Samples {duration(header.sample_age_seconds)} old."
+
+
 def sparkline(percents: tuple[float | None, ...]) -> str:
-    """A dot is a stretch without samples."""
+    """Draw percentages as one line of bars. A dot is a stretch without samples."""
     return "".join("·" if value is None else _SPARKS[min(7, int(value / 12.5))] for value in percents)
 
 
 def resampled(values: tuple[float | None, ...], width: int) -> tuple[float | None, ...]:
-    """A plot's points, thinned by their means or repeated, to fill exactly this width."""
+    """Average or repeat a plot's points, so that they fill exactly this width."""
     if not values:
         return ()
-    edges = [at * len(values) // width for at in range(width + 1)]
-    parts = ([one for one in values[a : max(a + 1, b)] if one is not None] for a, b in pairwise(edges))
+    edges = [index * len(values) // width for index in range(width + 1)]
+    parts = (
+        [value for value in values[start : max(start + 1, end)] if value is not None] for start, end in pairwise(edges)
+    )
     return tuple(sum(part) / len(part) if part else None for part in parts)

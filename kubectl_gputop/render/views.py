@@ -1,131 +1,203 @@
-"""What each command prints, in each format."""
+"""A view says what one command prints, and a printer writes any view in one format of `-o`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum, auto
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
-from kubectl_gputop.model.devices import Device
-from kubectl_gputop.model.jobs import GroupKind, Idleness, Job
-from kubectl_gputop.model.nodes import Node
-from kubectl_gputop.model.reports import Report
-from kubectl_gputop.render import documents
+from kubectl_gputop.render import items
 from kubectl_gputop.render.devices import device_blocks, host_blocks
-from kubectl_gputop.render.documents import Document, device_item, envelope, flatten, job_item, job_totals
+from kubectl_gputop.render.documents import Document, build_document, pci_map, to_json, to_yaml
 from kubectl_gputop.render.history import idle_blocks, period_blocks
-from kubectl_gputop.render.jobs import detail_blocks, instance_rows, job_blocks
+from kubectl_gputop.render.instances import instance_rows
+from kubectl_gputop.render.jobs import job_blocks, job_detail_blocks
 from kubectl_gputop.render.nodes import node_blocks, node_detail_blocks
+from kubectl_gputop.render.records import CsvColumns, Part, csv_columns, item_columns, to_csv
+from kubectl_gputop.render.results import DeviceList, Header, IdleList, JobList, NodeList
 from kubectl_gputop.render.tables import Block, Style, format_blocks
 from kubectl_gputop.render.text import printable
 
 
-class View(Struct, frozen=True):
-    blocks: Callable[[Report, bool], list[Block]]
-    document: Callable[[Report], Document]
-    names: Callable[[Report], Iterable[str]]
-    blank: Callable[[], Document]
-    """An item without values, which gives an empty CSV its header."""
+class Result(Protocol):
+    """Every command's result has a header."""
+
+    @property
+    def header(self) -> Header: ...
+
+
+R = TypeVar("R", bound=Result)
+
+
+class StartPage(Enum):
+    """The live screen of a view opens on one of these pages."""
+
+    JOBS = auto()
+    JOB = auto()
+    JOB_PERIOD = auto()
+    IDLE = auto()
+    NODES = auto()
+    NODE_DEVICES = auto()
+    DEVICES = auto()
+    HOSTS = auto()
+
+
+class View(Struct, Generic[R], frozen=True, kw_only=True):
+    """A view turns one type of result into what the printers need."""
+
+    blocks: Callable[[R, bool], list[Block]]
+    """This gives the tables and lines for people. The second argument is true for `-o wide`."""
+    document: Callable[[R], Document]
+    csv: Callable[[R], CsvColumns]
+    names: Callable[[R], Iterable[str]]
     nothing: str = ""
-    """Said on stderr in place of an empty table."""
-    records: Callable[[Report], list[Document]] | None = None
-    """CSV records, where they are not the document's items."""
-    formats: dict[str, Callable[[Report, bool], str]] = {}
-    """Its own formats, given the report and whether it is one of a stream."""
+    """This message goes to stderr in place of an empty table."""
+    formats: Mapping[str, Callable[[R, bool], str]] = {}
+    """These formats belong to this view alone. The second argument is true if the result is one of a stream."""
+    start_page: StartPage | None = None
+    """A command without `--refresh` has none."""
 
 
-def render(view: View, report: Report, output: str | None, style: Style, streaming: bool = False) -> str:
-    if output in view.formats:
-        return view.formats[output or ""](report, streaming)
-    if output == "json":
-        return documents.to_json(view.document(report), one_line=streaming)
-    if output == "yaml":
-        return ("---\n" if streaming else "") + documents.to_yaml(view.document(report))
-    if output == "name":
-        return "".join(f"{printable(name)}\n" for name in view.names(report))
-    if output == "csv":
-        items = view.records(report) if view.records else view.document(report)["items"]
-        stamp = {"generatedAt": documents.timestamp(report.now)} if streaming else {}
-        records = [stamp | flatten(item) for item in items]
-        header = list({key: None for record in records or [stamp | flatten(view.blank())] for key in record})
-        rows = [[record.get(key) for key in header] for record in records]
-        return documents.csv_lines([header, *rows] if style.headers else rows)
-    return format_blocks(view.blocks(report, style.wide), style)
+def _print_tables(view: View[R], result: R, style: Style, streaming: bool) -> str:
+    return format_blocks(view.blocks(result, style.wide), style)
 
 
-def blank_job() -> Document:
-    return job_item(Job("", "", GroupKind("", "")))
+def _print_json(view: View[R], result: R, style: Style, streaming: bool) -> str:
+    return to_json(view.document(result), one_line=streaming)
 
 
-def _instance_records(report: Report) -> list[Document]:
-    records = []
-    for job in report.jobs:
+def _print_yaml(view: View[R], result: R, style: Style, streaming: bool) -> str:
+    return ("---\n" if streaming else "") + to_yaml(view.document(result))
+
+
+def _print_csv(view: View[R], result: R, style: Style, streaming: bool) -> str:
+    generated_at = items.timestamp(result.header.now) if streaming else None
+    return to_csv(view.csv(result), with_header=style.headers, generated_at=generated_at)
+
+
+def _print_names(view: View[R], result: R, style: Style, streaming: bool) -> str:
+    return "".join(f"{printable(name)}\n" for name in view.names(result))
+
+
+_PRINTERS: dict[str | None, Callable[[View[Any], Any, Style, bool], str]] = {
+    None: _print_tables,
+    "wide": _print_tables,
+    "json": _print_json,
+    "yaml": _print_yaml,
+    "csv": _print_csv,
+    "name": _print_names,
+}
+
+
+def render(view: View[R], result: R, output: str | None, style: Style, streaming: bool = False) -> str:
+    """Return a result in the format that `-o` names. `streaming` says that more results will follow."""
+    if output and output in view.formats:
+        return view.formats[output](result, streaming)
+    return _PRINTERS[output](view, result, style, streaming)
+
+
+def _job_document(result: JobList | IdleList, with_instances: bool = False, **extra: object) -> Document:
+    return build_document(
+        "JobList",
+        result.header,
+        totals=items.job_totals_item(requested=result.requested, allocated=result.allocated),
+        items=[items.job_item(job, with_instances) for job in result.jobs],
+        departed=[items.removed_job_item(removed) for removed in result.departed] or UNSET,
+        **extra,
+    )
+
+
+def _job_names(result: JobList | IdleList) -> list[str]:
+    return [job.full_name for job in result.jobs]
+
+
+def _instance_csv(result: JobList) -> CsvColumns:
+    """Return a record for each device of each instance."""
+    names, instances, devices = [], [], []
+    for job in result.jobs:
         for instance, device in instance_rows(job.instances):
-            own = documents.instance_item(instance)
-            measured = {
-                key: value for key, value in device_item(device).items() if key not in ("node", "holders", "free")
-            }
-            del own["devices"]
-            records.append(
-                {"namespace": job.namespace, "job": job.name, "instance": own.pop("name"), **own, **measured}
-            )
-    return records
+            names.append(items.InstanceRefItem(namespace=job.namespace, job=job.name, instance=instance.pod.name))
+            instances.append(items.instance_item(instance))
+            devices.append(items.device_item(device))
+    history = ["history"] if any(job.history for job in result.jobs) else []
+    return csv_columns(
+        Part(item_type=items.InstanceRefItem, items=names),
+        Part(item_type=items.InstanceItem, items=instances, omit=["name", "devices"], always=history),
+        Part(item_type=items.DeviceItem, items=devices, omit=["node", "free", "holders"]),
+        # A key that is added to any of these items, or to HistoryItem, is appended here.
+        last=[],
+    )
 
 
-def _job_list(report: Report, with_instances: bool = False) -> Document:
-    items = [job_item(job, with_instances) for job in report.jobs]
-    departed = [documents.departure_item(departure) for departure in report.departed]
-    return envelope("JobList", report, items, totals=job_totals(report)) | ({"departed": departed} if departed else {})
+def _idle_document(result: IdleList) -> Document:
+    return _job_document(result, unknown=[items.job_item(job) for job in result.unknown_jobs])
 
 
-JOBS = View(
-    job_blocks,
-    _job_list,
-    lambda report: (job.full_name for job in report.jobs),
-    blank_job,
-    "No GPU jobs found",
+def _idle_csv(result: IdleList) -> CsvColumns:
+    jobs = [items.job_item(job) for job in result.jobs]
+    return csv_columns(Part(item_type=items.JobItem, items=jobs, always=items.IDLE_KEYS))
+
+
+def _node_document(result: NodeList, with_devices: bool = False) -> Document:
+    return build_document(
+        "NodeList",
+        result.header,
+        models=[items.model_item(total) for total in result.models],
+        items=[items.node_item(node, with_devices) for node in result.nodes],
+    )
+
+
+def _device_items(result: DeviceList) -> list[items.DeviceItem]:
+    return [items.device_item(device) for device in result.devices]
+
+
+JOBS: View[JobList] = View(
+    blocks=job_blocks,
+    document=_job_document,
+    csv=lambda result: item_columns(items.JobItem, [items.job_item(job) for job in result.jobs]),
+    names=_job_names,
+    nothing="No GPU jobs found",
+    start_page=StartPage.JOBS,
 )
-JOB_DETAIL = View(
-    detail_blocks,
-    lambda report: _job_list(report, with_instances=True),
-    JOBS.names,
-    lambda: {"namespace": None, "job": None, "instance": None, **device_item(Device())},
-    records=_instance_records,
+JOB_DETAIL: View[JobList] = View(
+    blocks=job_detail_blocks,
+    document=partial(_job_document, with_instances=True),
+    csv=_instance_csv,
+    names=_job_names,
+    start_page=StartPage.JOB,
 )
-
-JOB_PERIOD = replace(JOB_DETAIL, blocks=period_blocks)
-IDLE = replace(
-    JOBS,
+JOB_PERIOD = replace(JOB_DETAIL, blocks=period_blocks, start_page=StartPage.JOB_PERIOD)
+IDLE: View[IdleList] = View(
     blocks=idle_blocks,
-    document=lambda report: JOBS.document(report) | {"unknown": [job_item(job) for job in report.unknown_jobs]},
-    blank=lambda: job_item(Job("", "", GroupKind("", ""), idleness=Idleness(0, 0, 0, 0, False, None))),
+    document=_idle_document,
+    csv=_idle_csv,
+    names=_job_names,
     nothing="No idle GPUs found",
+    start_page=StartPage.IDLE,
 )
-
-
-def _node_list(report: Report, with_devices: bool = False) -> Document:
-    items = [documents.node_item(node, with_devices) for node in report.nodes]
-    return envelope("NodeList", report, items, models=[documents.model_item(total) for total in report.models])
-
-
-NODES = View(
-    node_blocks,
-    _node_list,
-    lambda report: (f"node/{node.name}" for node in report.nodes),
-    lambda: documents.node_item(Node("")),
-    "No GPU nodes found",
+NODES: View[NodeList] = View(
+    blocks=node_blocks,
+    document=_node_document,
+    csv=lambda result: item_columns(items.NodeItem, [items.node_item(node) for node in result.nodes]),
+    names=lambda result: (f"node/{node.name}" for node in result.nodes),
+    nothing="No GPU nodes found",
+    start_page=StartPage.NODES,
 )
 NODE_DETAIL = replace(
     NODES,
     blocks=node_detail_blocks,
-    document=lambda report: _node_list(report, with_devices=True),
-    records=lambda report: [documents.node_item(node) for node in report.nodes],
+    document=partial(_node_document, with_devices=True),
+    start_page=StartPage.NODE_DEVICES,
 )
-DEVICES = View(
-    device_blocks,
-    lambda report: envelope("DeviceList", report, [device_item(device) for device in report.devices]),
-    lambda report: (f"{device.node}/{device.label}" for device in report.devices if device.index is not None),
-    lambda: device_item(Device()),
-    "No GPUs found",
-    formats={"pci-map": lambda report, streaming: documents.to_json(documents.pci_map(report.devices), streaming)},
+DEVICES: View[DeviceList] = View(
+    blocks=device_blocks,
+    document=lambda result: build_document("DeviceList", result.header, items=_device_items(result)),
+    csv=lambda result: item_columns(items.DeviceItem, _device_items(result)),
+    names=lambda result: (f"{device.node}/{device.label}" for device in result.devices if device.index is not None),
+    nothing="No GPUs found",
+    formats={"pci-map": lambda result, streaming: to_json(pci_map(result.devices), one_line=streaming)},
+    start_page=StartPage.DEVICES,
 )
-HOSTS = replace(DEVICES, blocks=host_blocks)
+HOSTS = replace(DEVICES, blocks=host_blocks, start_page=StartPage.HOSTS)

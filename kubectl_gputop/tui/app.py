@@ -1,10 +1,8 @@
-"""The live screen in a terminal. Frames are fetched on a thread of their own, so a key never waits for one."""
+"""This module connects the screen's state to a terminal, through Textual."""
 
 import contextlib
 import os
 import threading
-import time
-from collections.abc import Callable
 from functools import lru_cache
 
 from rich.segment import Segment
@@ -18,12 +16,11 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from kubectl_gputop.model.jobs import JobKey
-from kubectl_gputop.model.reports import Report
+from kubectl_gputop.tui.frame import Frame
 from kubectl_gputop.tui.spans import Line
 from kubectl_gputop.tui.state import ScreenState
 
-Frames = Callable[[JobKey | None], Report]
-_EAGER_SECONDS = 0.25
+_ROWS_PER_SCROLL = 3
 
 
 @lru_cache
@@ -33,16 +30,18 @@ def _style(name: str, color: bool) -> Style:
 
 
 class _Canvas(Widget):
+    """The canvas fills the terminal with the lines that the state gives it."""
+
     ALLOW_SELECT = False
 
-    def __init__(self, board: ScreenState) -> None:
+    def __init__(self, state: ScreenState) -> None:
         super().__init__()
-        self._board, self._color = board, not os.environ.get("NO_COLOR")
+        self._state, self._color = state, not os.environ.get("NO_COLOR")
         self._lines: list[Line] = []
 
     def redraw(self) -> None:
-        """Only the lines that changed go to the terminal."""
-        before, self._lines = self._lines, self._board.lines()
+        """Send only the lines that changed to the terminal."""
+        before, self._lines = self._lines, self._state.lines()
         changed = [y for y, line in enumerate(self._lines) if before[y : y + 1] != [line]]
         if changed:
             self.refresh(*(Region(0, y, self.size.width, 1) for y in changed))
@@ -53,82 +52,100 @@ class _Canvas(Widget):
         return strip.adjust_cell_length(self.size.width, _style("", self._color))
 
     def on_resize(self, event: events.Resize) -> None:
-        self._board.size, self._lines = (event.size.width, max(1, event.size.height)), []
+        self._state.size, self._lines = (event.size.width, max(1, event.size.height)), []
         self.redraw()
 
     def on_click(self, event: events.Click) -> None:
-        self._board.click(event.y)
+        self._state.click(event.y)
         self.redraw()
 
     def on_mouse_scroll_down(self) -> None:
-        self._board.move(self._board.page.position + 3)
+        self._state.move(self._state.page.position + _ROWS_PER_SCROLL)
         self.redraw()
 
     def on_mouse_scroll_up(self) -> None:
-        self._board.move(self._board.page.position - 3)
+        self._state.move(self._state.page.position - _ROWS_PER_SCROLL)
         self.redraw()
 
 
 class FrameReady(Message):
-    def __init__(self, content: Report | Exception) -> None:
+    """This message carries a frame to the screen's thread."""
+
+    def __init__(self, frame: Frame) -> None:
         super().__init__()
-        self.content = content
+        self.frame = frame
+
+
+class FramesFailed(Message):
+    """This message carries the error that has ended the frames to the screen's thread."""
+
+    def __init__(self, error: Exception) -> None:
+        super().__init__()
+        self.error = error
 
 
 class Top(App[Exception]):
-    """`run` gives the error that ended it, if any."""
+    """This application is the live screen. `run` returns the error that was passed to `abort`, if any.
+
+    Another thread supplies the frames, so a key never waits for one. That thread may use `job_in_focus`, `wait`, `show`
+    and `abort`.
+    """
 
     ENABLE_COMMAND_PALETTE = False
     TITLE = "kubectl gputop"
     BINDINGS = [Binding("ctrl+c", "quit", priority=True), Binding("ctrl+z", "suspend_process")]
 
-    def __init__(self, board: ScreenState, frames: Frames, interval: float) -> None:
+    def __init__(self, state: ScreenState) -> None:
         super().__init__(ansi_color=True)
-        self._board, self._frames, self._interval = board, frames, interval
-        self._canvas = _Canvas(board)
-        self._wake, self._over = threading.Event(), threading.Event()
+        self._state = state
+        self._canvas = _Canvas(state)
+        self._has_opened, self._has_closed, self._wake_up = threading.Event(), threading.Event(), threading.Event()
+
+    @property
+    def job_in_focus(self) -> JobKey | None:
+        """The open page plots the history of this job."""
+        return self._state.page.focus
+
+    def wait(self, seconds: float) -> bool:
+        """Wait that long on the open screen, or until another job comes into focus. Return False once it has closed."""
+        self._has_opened.wait()
+        self._wake_up.wait(seconds)
+        self._wake_up.clear()
+        return not self._has_closed.is_set()
+
+    def show(self, frame: Frame) -> None:
+        self._post_from_thread(FrameReady(frame))
+
+    def abort(self, error: Exception) -> None:
+        self._post_from_thread(FramesFailed(error))
+
+    def _post_from_thread(self, message: Message) -> None:
+        with contextlib.suppress(RuntimeError):  # The event loop may have closed meanwhile.
+            self.post_message(message)
 
     def compose(self) -> ComposeResult:
         yield self._canvas
 
     def on_mount(self) -> None:
-        threading.Thread(target=self._fetch, daemon=True).start()
+        self._has_opened.set()
 
     def on_unmount(self) -> None:
-        self._over.set()
-        self._wake.set()
+        self._has_closed.set()
+        self._wake_up.set()
 
     def on_key(self, event: events.Key) -> None:
-        board, focus = self._board, self._board.page.focus
-        if event.key == "q" and not board.typing:
+        if event.key == "q" and not self._state.typing:
             self.exit()
             return
-        board.press(event.key, event.character)
+        previous_focus = self.job_in_focus
+        self._state.press(event.key, event.character)
         self._canvas.redraw()
-        if board.page.focus not in (None, focus):
-            self._wake.set()
+        if self.job_in_focus not in (None, previous_focus):
+            self._wake_up.set()
 
-    def on_frame_ready(self, frame: FrameReady) -> None:
-        if isinstance(frame.content, Exception):
-            self.exit(frame.content)
-        else:
-            self._board.report = frame.content
-            self._canvas.redraw()
+    def on_frame_ready(self, message: FrameReady) -> None:
+        self._state.frame = message.frame
+        self._canvas.redraw()
 
-    def _fetch(self) -> None:
-        pause = 0 if self._board.page.focus else self._interval
-        while True:
-            self._wake.wait(pause)
-            self._wake.clear()
-            if self._over.is_set():
-                return
-            started, focus = time.monotonic(), self._board.page.focus
-            try:
-                report = self._frames(focus)
-            except Exception as error:
-                self.post_message(FrameReady(error))
-                return
-            with contextlib.suppress(RuntimeError):  # The event loop has closed meanwhile.
-                self.post_message(FrameReady(report))
-            plotless = not report.warnings and any(job.key == focus and not job.history for job in report.jobs)
-            pause = _EAGER_SECONDS if plotless else max(0.05, self._interval - (time.monotonic() - started))
+    def on_frames_failed(self, message: FramesFailed) -> None:
+        self.exit(message.error)

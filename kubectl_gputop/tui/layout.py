@@ -1,4 +1,4 @@
-"""A table as the live screen shows it: filtered, sorted, and cut to the width."""
+"""This module fits a table to the live screen."""
 
 from typing import Any
 
@@ -16,83 +16,91 @@ _LONG_BAR, _SHORT_BAR = 10, 5
 
 
 class TableLayout:
-    def __init__(self, table: Table[Any], width: int, wanted: str, sort_header: str | None, reverse: bool) -> None:
-        self.columns = table.visible()
-        self.unfiltered = len(table.rows)
-        self._sort_header, self._reverse = sort_header, reverse
-        self._entries = [(row, [column.cell(row) for column in self.columns]) for row in table.rows]
-        self._lay_out(width, table.trims_last)
-        if words := wanted.lower().split():
+    """A layout holds a table's rows, filtered and sorted, and the columns that fit into the screen's width."""
+
+    def __init__(
+        self, table: Table[Any], *, width: int, filter_text: str, sort_column_id: str | None, reverse: bool
+    ) -> None:
+        self.columns = table.visible_columns()
+        self.unfiltered_count = len(table.rows)
+        self._sort_column_id, self._reverse = sort_column_id, reverse
+        if sort_column := next((column for column in self.columns if column.id == sort_column_id), None):
+            rows = sort_column.sort(table.rows, reverse, text_key=natural_order)
+        else:
+            rows = list(reversed(table.rows) if reverse else table.rows)
+        self._entries = [(row, [column.cell(row) for column in self.columns]) for row in rows]
+        # The widths come from all rows, so that the columns stay in place while the user types a filter.
+        self._lay_out(width, table.ends_in_prose)
+        if words := filter_text.lower().split():
             texts = (" ".join(cell.text for cell in cells).lower() for _, cells in self._entries)
             pairs = zip(self._entries, texts, strict=True)
             self._entries = [entry for entry, text in pairs if all(word in text for word in words)]
-        self._sort()
         self.rows = [row for row, _ in self._entries]
 
-    def _sort(self) -> None:
-        at = next((at for at, column in enumerate(self.columns) if column.header == self._sort_header), None)
-        if at is None:
-            self._entries = self._entries[::-1] if self._reverse else self._entries
-        elif order := self.columns[at].order:
-            sign = 1 if self._reverse else -1  # What is unknown comes last either way.
-            self._entries.sort(key=lambda entry: ((value := order(entry[0])) is None, sign * (value or 0)))
-        else:
-            self._entries.sort(key=lambda entry: natural_order(entry[1][at].text), reverse=self._reverse)
-
     def _lay_out(self, width: int, ends_in_prose: bool) -> None:
-        """Gives up, in this order: long bars, minor columns, all bars but the first, the ends of names, the rest."""
-        self._measured: list[int] = []
+        """Choose the columns and their widths.
+
+        Until the table fits, it gives up long bars, minor columns, all bars but the first, the ends of names, and then
+        the other columns that have a priority.
+        """
+        self._with_bars: list[int] = []
         self._widths = widths = dict[int, int]()
-        for at in range(len(self.columns)):
-            cells = [cells[at] for _, cells in self._entries]
-            widths[at] = max((cell_len(printable(text)) for text in {cell.text for cell in cells}), default=0)
-            self._measured += [at] if any(cell.level is not None for cell in cells) else []
+        for index in range(len(self.columns)):
+            cells = [cells[index] for _, cells in self._entries]
+            widths[index] = max((cell_len(printable(text)) for text in {cell.text for cell in cells}), default=0)
+            self._with_bars += [index] if any(cell.level is not None for cell in cells) else []
         last = len(self.columns) - 1
         if ends_in_prose:
             widths[last] = min(widths[last], _PROSE_WIDTH)
 
         def spare() -> int:
-            return width + _GAP - sum(self._full_width(at) + _GAP for at in widths)
+            return width + _GAP - sum(self._full_width(index) + _GAP for index in widths)
 
         def drop(above: int) -> None:
-            for at in sorted(widths, key=lambda at: -self.columns[at].priority):
-                if spare() < 0 and self.columns[at].priority > above and self.columns[at].header != self._sort_header:
-                    del widths[at]
+            for index in sorted(widths, key=lambda index: -self.columns[index].priority):
+                column = self.columns[index]
+                if spare() < 0 and column.priority > above and column.id != self._sort_column_id:
+                    del widths[index]
 
         def shorten(to: int) -> None:
-            texts = [at for at in widths if at not in self._measured and not (ends_in_prose and at == last)]
+            texts = [
+                index for index in widths if index not in self._with_bars and not (ends_in_prose and index == last)
+            ]
             while spare() < 0 and texts and widths[widest := max(texts, key=widths.__getitem__)] > to:
                 widths[widest] -= 1
 
-        self._bar = _LONG_BAR
-        self._bar = _LONG_BAR if spare() >= _PROSE_WIDTH else _SHORT_BAR
+        self._bar_width = _LONG_BAR  # spare() measures with this width.
+        self._bar_width = _LONG_BAR if spare() >= _PROSE_WIDTH else _SHORT_BAR
         drop(above=2)
-        self._measured = self._measured if spare() >= 0 else self._measured[:1]
+        self._with_bars = self._with_bars if spare() >= 0 else self._with_bars[:1]
         shorten(to=_NAME_WIDTH)
         drop(above=0)
         shorten(to=6)
         if ends_in_prose:
             widths[last] = max(1, widths[last] + spare())
 
-    def _full_width(self, at: int) -> int:
-        return max(len(self.columns[at].header), self._widths[at] + (self._bar + 1 if at in self._measured else 0))
+    def _full_width(self, index: int) -> int:
+        return max(
+            len(self.columns[index].header),
+            self._widths[index] + (self._bar_width + 1 if index in self._with_bars else 0),
+        )
 
     def header(self) -> Line:
         line: Line = []
-        for at in self._widths:
-            column, full = self.columns[at], self._full_width(at)
-            sorting = column.header == self._sort_header
-            arrow = ("▼" if bool(column.order) != self._reverse else "▲") if sorting else ""
+        for index in self._widths:
+            column, full = self.columns[index], self._full_width(index)
+            sorting = column.id == self._sort_column_id
+            arrow = ("▼" if bool(column.sort_key) != self._reverse else "▲") if sorting else ""
             line.append((fitted(column.header + arrow, full + _GAP), "bold cyan" if sorting else "bold"))
         return line
 
     def line(self, position: int) -> Line:
         line: Line = []
-        for at, width in self._widths.items():
-            cell = self._entries[position][1][at]
-            text, room = printable(cell.text), self._full_width(at)
-            if at in self._measured:
-                line += [*bar(cell.level, self._bar, cell.tone.value or "blue"), (" ", "")]
-                text, room = text.rjust(width), room - self._bar - 1
-            line += [(fitted(text, room), cell.tone.value), (" " * _GAP, "")]
+        for index, width in self._widths.items():
+            cell = self._entries[position][1][index]
+            text, room = printable(cell.text), self._full_width(index)
+            if index in self._with_bars:
+                line += [*bar(cell.level, self._bar_width, cell.color.value or "blue"), (" ", "")]
+                text, room = text.rjust(width), room - self._bar_width - 1
+            line += [(fitted(text, room), cell.color.value), (" " * _GAP, "")]
         return line

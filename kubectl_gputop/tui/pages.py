@@ -1,6 +1,7 @@
-"""The pages of the live screen: what each one lists, and where Enter leads."""
+"""Each page of the live screen says what it lists, and where Enter leads."""
 
-from collections.abc import Callable, Hashable
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from typing import Any
 
 from msgspec.structs import replace
@@ -9,133 +10,141 @@ from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.jobs import Instance, Job, JobKey, RemovedJob, Usage
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import NOTHING
-from kubectl_gputop.model.reports import Report
-from kubectl_gputop.render import jobs, text
-from kubectl_gputop.render.devices import device_table, process_table
+from kubectl_gputop.render import jobs, usage
+from kubectl_gputop.render.devices import ProcessRow, device_table, process_table
+from kubectl_gputop.render.history import idle_table, period_table
+from kubectl_gputop.render.instances import InstanceRow, device_columns, instance_rows, pod_columns
 from kubectl_gputop.render.nodes import node_table
-from kubectl_gputop.render.tables import Block, Column, Table
+from kubectl_gputop.render.tables import Column, Table
 from kubectl_gputop.render.text import Cell, Color
 from kubectl_gputop.tui import plots
+from kubectl_gputop.tui.frame import Frame
 from kubectl_gputop.tui.spans import Line, line_of, wrapped
 
 _GRID_FROM_INSTANCES = 5
 
-_HELD: Column[Job] = Column(
-    "GPUS",
-    lambda job: Cell(f"{text.gpus(job.allocated).text}/{text.gpus(job.requested).text}"),
-    order=lambda job: job.allocated.gpus,
-)
+# `job NAME` prints a row for each device. A job's page has a row for each instance, and sums its devices up in these.
+_INSTANCE_USAGE_COLUMNS: list[Column[Instance]] = [
+    Column(id="gpus", header="GPUS", cell=lambda instance: Cell(plots.gpu_strip(instance) or "-")),
+    usage.DUTY.through(lambda instance: instance.usage),
+    usage.MEMORY.with_priority(1).through(lambda instance: instance.usage),
+    usage.POWER.with_priority(4).through(lambda instance: instance.usage),
+]
 
 
-class Page:
-    """Each page remembers its own cursor, order and filter."""
+class Page(ABC):
+    """A page is a table with some lines above it. It remembers its own cursor, order and filter."""
 
     title = ""
     focus: JobKey | None = None
-    """The job whose history it plots."""
+    """The page plots the history of this job."""
 
     def __init__(self) -> None:
         self.cursor: Hashable = None
         self.position = self.top = 0
-        self.sort_header: str | None = None
+        self.sort_column_id: str | None = None
         self.reverse = False
         self.filter = ""
 
-    def table(self, report: Report, wide: bool) -> Table[Any]:
-        raise NotImplementedError
+    @abstractmethod
+    def table(self, frame: Frame, wide: bool) -> Table[Any]: ...
 
+    @abstractmethod
     def key(self, row: Any) -> Hashable:
-        raise NotImplementedError
+        """Return what identifies a row from one frame to the next."""
 
-    def heading(self, report: Report, width: int, height: int) -> list[Line]:
-        """Called after `table`. It should leave a third of the height to the rows."""
+    def heading(self, frame: Frame, width: int, height: int) -> list[Line]:
+        """Return the lines above the table, leaving room for some rows. It is called after `table`."""
         return []
 
-    def open(self, row: Any, report: Report) -> "Page | None":
+    def open(self, row: Any, frame: Frame) -> "Page | None":
+        """Return the page that Enter opens on this row."""
         return None
 
 
 class JobsPage(Page):
+    """This page lists the jobs, and for a while those that have finished or were deleted."""
+
     title = "jobs"
 
-    def table(self, report: Report, wide: bool) -> Table[Job]:
-        gone = {departure.job.key: departure for departure in report.departed}
-
-        def marked(column: Column[Job]) -> Column[Job]:
-            def cell(job: Job) -> Cell:
-                if (departure := gone.get(job.key)) is None:
-                    return column.cell(job)
-                said = {"STATUS": departure.status, "NOTE": f"just {'deleted' if departure.deleted else 'finished'}"}
-                return Cell(said.get(column.header) or column.cell(job).text, Color.FAINT)
-
-            return replace(column, cell=cell)
-
-        table = jobs.job_table(report, wide)
-        columns = [_HELD if one.header == "ALLOCATED" else one for one in table.columns if one.header != "REQUESTED"]
-        table = replace(table, columns=columns)
-        if not gone:
+    def table(self, frame: Frame, wide: bool) -> Table[Job]:
+        table = jobs.job_table(frame.jobs, frame.header, wide, compact=True)
+        if not frame.departed:
             return table
-        left = (replace(departure.job, allocated=NOTHING, usage=Usage()) for departure in gone.values())
-        return replace(table, columns=list(map(marked, table.columns)), rows=[*table.rows, *left])
+        removed_jobs = {removed.job.key: removed for removed in frame.departed}
+        last_rows = (replace(removed.job, allocated=NOTHING, usage=Usage()) for removed in removed_jobs.values())
+        columns = [_dim_removed_jobs(column, removed_jobs) for column in table.columns]
+        return replace(table, columns=columns, rows=[*table.rows, *last_rows])
 
     def key(self, row: Job) -> Hashable:
         return row.key
 
-    def open(self, row: Job, report: Report) -> Page:
+    def open(self, row: Job, frame: Frame) -> Page:
         return JobPage(row)
 
 
+def _dim_removed_jobs(column: Column[Job], removed_jobs: dict[JobKey, RemovedJob]) -> Column[Job]:
+    def cell(job: Job) -> Cell:
+        if (removed := removed_jobs.get(job.key)) is None:
+            return column.cell(job)
+        texts = {jobs.STATUS.id: removed.status, jobs.NOTE.id: "just deleted" if removed.deleted else "just finished"}
+        return Cell(texts.get(column.id) or column.cell(job).text, Color.FAINT)
+
+    return replace(column, cell=cell)
+
+
+class IdlePage(JobsPage):
+    """This page lists the jobs that hold idle GPUs."""
+
+    title = "idle"
+
+    def table(self, frame: Frame, wide: bool) -> Table[Job]:
+        return idle_table(frame.jobs, frame.header, wide)
+
+
 class JobPage(Page):
+    """This page shows one job: its findings, its recent history and its instances."""
+
     def __init__(self, job: Job) -> None:
         super().__init__()
         self.title, self.focus, self._job = job.name, job.key, job
-        self._departure: RemovedJob | None = None
+        self._removed: RemovedJob | None = None
         self._listed = True
 
-    def _update(self, report: Report) -> None:
-        known = self._job
-        namesakes = [job for job in report.jobs if (job.namespace, job.full_name) == (known.namespace, known.full_name)]
+    def _update(self, frame: Frame) -> None:
+        """Find the job in a new frame. If it was deleted and created again, follow the new one."""
+        last = self._job
+        namesakes = [job for job in frame.jobs if (job.namespace, job.full_name) == (last.namespace, last.full_name)]
         self._listed = bool(namesakes)
         if namesakes:
-            self._job = next((job for job in namesakes if job.key == known.key), namesakes[0])
-            self.focus, self._departure = self._job.key, None
-        elif departure := next((one for one in report.departed if one.job.key == known.key), None):
-            self._departure = departure
-            self._job = replace(departure.job, instances=()) if departure.deleted else departure.job
-        elif self._departure is None:
-            self._job = replace(known, instances=())
+            self._job = next((job for job in namesakes if job.key == last.key), namesakes[0])
+            self.focus, self._removed = self._job.key, None
+        elif removed := next((removed for removed in frame.departed if removed.job.key == last.key), None):
+            self._removed = removed
+            self._job = replace(removed.job, instances=()) if removed.deleted else removed.job
+        elif self._removed is None:
+            self._job = replace(last, instances=())
 
-    def table(self, report: Report, wide: bool) -> Table[Any]:
-        self._update(report)
+    def table(self, frame: Frame, wide: bool) -> Table[Any]:
+        self._update(frame)
         instances = self._job.instances
-        columns: list[Column[Instance]] = [
-            Column("INSTANCE", lambda one: Cell(one.pod.name)),
-            Column("ROLE", lambda one: Cell(one.role or "-"), wide, 5),
-            Column("NODE-RANK", jobs.rank_cell, any(one.rank is not None for one in instances), 4),
-            Column("STATUS", jobs.instance_status, priority=2),
-            Column("RESTARTS", lambda one: Cell(str(one.pod.restarts)), wide, 5),
-            Column("NODE", lambda one: text.optional(one.pod.node), priority=3),
-            Column("GPUS", lambda one: Cell(plots.gpu_strip(one) or "-")),
-            Column("DUTY", lambda one: text.mean_duty(one.usage), order=lambda one: one.usage.duty_percent),
-            Column("MEMORY", lambda one: text.memory_percent(one.usage), True, 1, lambda one: one.usage.memory_percent),
-            Column("POWER", lambda one: text.known(one.usage.power_watts, "W"), True, 4, lambda o: o.usage.power_watts),
-        ]
-        return Table(columns, instances)
+        return Table(columns=[*pod_columns(instances, wide), *_INSTANCE_USAGE_COLUMNS], rows=instances)
 
     def key(self, row: Any) -> Hashable:
         return str(row.pod.name)
 
-    def _summary(self, report: Report, width: int, height: int) -> list[Line]:
+    def _summary(self, frame: Frame, width: int, height: int) -> list[Line]:
         job = self._job
+        if self._removed:
+            return [line_of(Cell(jobs.removed_job_line(self._removed, frame.header.now), Color.WARN))]
         if not self._listed:
-            said = jobs.departure_line(self._departure, report.now) if self._departure else f"{job.name} is not listed."
-            return [line_of(Cell(said, Color.WARN))]
+            return [line_of(Cell(f"{job.name} is not listed.", Color.WARN))]
         ended = [[(f"This job has {job.status.lower()}.", "yellow")]] if job.finished else []
-        remarks = [line for cell in jobs.remarks(job) for line in wrapped(cell, width, 3)]
-        return [*ended, *wrapped(Cell(jobs.job_summary(job)), width, 1), *remarks[: max(1, height // 6)]]
+        problems = [line for cell in jobs.problem_lines(job) for line in wrapped(cell, width, 3)]
+        return [*ended, *wrapped(Cell(jobs.job_summary(job)), width, 1), *problems[: max(1, height // 6)]]
 
-    def heading(self, report: Report, width: int, height: int) -> list[Line]:
-        lines, job = self._summary(report, width, height), self._job
+    def heading(self, frame: Frame, width: int, height: int) -> list[Line]:
+        lines, job = self._summary(frame, width, height), self._job
         if not self._listed or not job.allocated:
             return lines
         lines += plots.history_plots(job.history, width, 1 if height < 30 else 3)
@@ -143,98 +152,103 @@ class JobPage(Page):
             lines += plots.gpu_grid(job.instances, width, height * 4 // 5 - len(lines))
         return lines
 
-    def open(self, row: Any, report: Report) -> Page | None:
+    def open(self, row: Any, frame: Frame) -> Page | None:
         return InstancePage(self._job, row.pod.name)
 
 
 class InstancePage(JobPage):
+    """This page shows one instance of a job: its recent history and its devices."""
+
     def __init__(self, job: Job, pod_name: str) -> None:
         super().__init__(job)
-        self.title = pod_name
+        self.title = self._pod_name = pod_name
 
-    def _instances(self) -> list[Instance]:
-        return [one for one in self._job.instances if one.pod.name == self.title]
+    def _instance(self) -> Instance | None:
+        return next((instance for instance in self._job.instances if instance.pod.name == self._pod_name), None)
 
-    def table(self, report: Report, wide: bool) -> Table[jobs.InstanceRow]:
-        self._update(report)
-        table = jobs.instance_table(self._instances(), wide)
-        first = next(at for at, column in enumerate(table.columns) if column.header == "GPU")
-        return replace(table, columns=table.columns[first:])
+    def table(self, frame: Frame, wide: bool) -> Table[InstanceRow]:
+        self._update(frame)
+        instance = self._instance()
+        return Table(columns=device_columns(wide), rows=instance_rows([instance] if instance else []))
 
-    def key(self, row: jobs.InstanceRow) -> Hashable:
+    def key(self, row: InstanceRow) -> Hashable:
         return row.device.key
 
-    def heading(self, report: Report, width: int, height: int) -> list[Line]:
-        lines = self._summary(report, width, height)
-        for one in self._instances():
-            rank = "" if one.rank is None else f", node rank {one.rank}"
-            said = (
-                f"{one.pod.name}: {one.pod.status} on {one.pod.node or 'no node'}{rank}, {one.pod.restarts} restarts."
-            )
-            plotted = plots.history_plots(one.history, width, 2 if height < 30 else 4) if one.allocated else []
-            return [*lines, line_of(Cell(said, Color.STRONG)), *plotted]
-        return [*lines, line_of(Cell(f"Pod {self.title} is gone.", Color.WARN))]
+    def heading(self, frame: Frame, width: int, height: int) -> list[Line]:
+        lines, instance = self._summary(frame, width, height), self._instance()
+        if instance is None:
+            return [*lines, line_of(Cell(f"Pod {self._pod_name} is gone.", Color.WARN))]
+        pod, rank = instance.pod, "" if instance.rank is None else f", node rank {instance.rank}"
+        status = f"{pod.name}: {pod.status} on {pod.node or 'no node'}{rank}, {pod.restarts} restarts."
+        lines.append(line_of(Cell(status, Color.STRONG)))
+        if instance.allocated:
+            lines += plots.history_plots(instance.history, width, 2 if height < 30 else 4)
+        return lines
 
-    def open(self, row: Any, report: Report) -> None:
+    def open(self, row: Any, frame: Frame) -> None:
         return None
 
 
+class PeriodPage(Page):
+    """This page shows what each instance of a job did in the period of `--since`."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self.title = job.name
+
+    def table(self, frame: Frame, wide: bool) -> Table[Instance]:
+        instances = frame.jobs[0].instances if frame.jobs else ()
+        return period_table(instances) if instances else Table(columns=[], rows=[])
+
+    def key(self, row: Instance) -> Hashable:
+        return row.pod.key
+
+
 class NodesPage(Page):
+    """This page lists the GPU nodes."""
+
     title = "nodes"
 
-    def table(self, report: Report, wide: bool) -> Table[Node]:
-        return node_table(report.nodes, wide)
+    def table(self, frame: Frame, wide: bool) -> Table[Node]:
+        return node_table(frame.nodes, wide)
 
     def key(self, row: Node) -> Hashable:
         return row.name
 
-    def open(self, row: Node, report: Report) -> Page:
+    def open(self, row: Node, frame: Frame) -> Page:
         return DevicesPage(row.name)
 
 
 class DevicesPage(Page):
+    """This page lists the devices of one node, or all devices."""
+
     def __init__(self, node: str | None = None) -> None:
         super().__init__()
         self.title, self._node = node or "devices", node
 
-    def table(self, report: Report, wide: bool) -> Table[Device]:
-        return device_table([one for one in report.devices if self._node in (None, one.node)], wide)
+    def table(self, frame: Frame, wide: bool) -> Table[Device]:
+        return device_table([device for device in frame.devices if self._node in (None, device.node)], wide)
 
     def key(self, row: Device) -> Hashable:
         return row.node, row.key
 
-    def open(self, row: Device, report: Report) -> Page | None:
+    def open(self, row: Device, frame: Frame) -> Page | None:
         if row.processes is not None:
             return ProcessesPage(row)
         pods = {(holder.namespace, holder.pod) for holder in row.holders}
-        job = next((job for job in report.jobs if any(one.pod.key in pods for one in job.instances)), None)
+        job = next((job for job in frame.jobs if any(instance.pod.key in pods for instance in job.instances)), None)
         return JobPage(job) if job else None
 
 
 class ProcessesPage(Page):
+    """This page lists the processes on one device."""
+
     def __init__(self, device: Device) -> None:
         super().__init__()
-        self.title, self._device = f"{device.node} GPU {device.label}", (device.node, device.key)
+        self.title, self._device_key = f"{device.node} GPU {device.label}", (device.node, device.key)
 
-    def table(self, report: Report, wide: bool) -> Table[Any]:
-        return process_table([one for one in report.devices if (one.node, one.key) == self._device])
+    def table(self, frame: Frame, wide: bool) -> Table[ProcessRow]:
+        return process_table([device for device in frame.devices if (device.node, device.key) == self._device_key])
 
-    def key(self, row: Any) -> Hashable:
-        return str(row.process.pid)
-
-
-class TablePage(Page):
-    """The main table of a view whose rows are jobs or instances."""
-
-    def __init__(self, title: str, blocks: Callable[[Report, bool], list[Block]]) -> None:
-        super().__init__()
-        self.title, self._blocks = title, blocks
-
-    def table(self, report: Report, wide: bool) -> Table[Any]:
-        return next((block for block in self._blocks(report, wide) if isinstance(block, Table)), Table([], []))
-
-    def key(self, row: Job | Instance) -> Hashable:
-        return row.key if isinstance(row, Job) else row.pod.key
-
-    def open(self, row: Job | Instance, report: Report) -> Page | None:
-        return JobPage(row) if isinstance(row, Job) else None
+    def key(self, row: ProcessRow) -> Hashable:
+        return row.process.pid

@@ -1,4 +1,4 @@
-"""Lines of the live screen, as styled pieces of text."""
+"""A line of the live screen is a list of spans, which are styled pieces of text. This module builds such lines."""
 
 from collections.abc import Sequence
 
@@ -7,29 +7,30 @@ from rich.cells import cell_len, chop_cells, set_cell_size
 from kubectl_gputop.render.text import Cell, printable
 
 Span = tuple[str, str]
-"""Text and its rich style. The text is never read as markup."""
+"""A span is a text and its rich style. The text is never read as markup."""
 Line = list[Span]
 
 
 def line_of(cell: Cell) -> Line:
-    return [(printable(cell.text), cell.tone.value)]
+    return [(printable(cell.text), cell.color.value)]
 
 
 def fitted(text: str, width: int) -> str:
-    """Padded or cut to exactly this many cells."""
+    """Pad or cut a text to exactly this many cells."""
     return set_cell_size(text, width) if cell_len(text) <= width else set_cell_size(text, max(0, width - 1)) + "…"
 
 
-def wrapped(cell: Cell, width: int, most: int) -> list[Line]:
+def wrapped(cell: Cell, width: int, max_lines: int) -> list[Line]:
+    """Wrap a text between words. What does not fit into `max_lines` is cut."""
     lines = [""]
     for word in printable(cell.text).split(" "):
         if lines[-1] and cell_len(lines[-1]) + 1 + cell_len(word) > width:
             lines += chop_cells(word, max(2, width)) or [""]
         else:
             lines[-1] += f" {word}" if lines[-1] else word
-    if len(lines) > most:
-        lines[most - 1 :] = [fitted(" ".join(lines[most - 1 :]), width)]
-    return [[(line, cell.tone.value)] for line in lines]
+    if len(lines) > max_lines:
+        lines[max_lines - 1 :] = [fitted(" ".join(lines[max_lines - 1 :]), width)]
+    return [[(line, cell.color.value)] for line in lines]
 
 
 def bar(percent: float | None, width: int, style: str) -> Line:

@@ -1,4 +1,4 @@
-"""The live screen, driven by Textual's pilot."""
+"""These tests drive the live screen, through its state or with Textual's pilot."""
 
 import asyncio
 import threading
@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from rich.cells import cell_len
 
-from kubectl_gputop.cli.top import first_pages
+from kubectl_gputop.cli.top import first_pages, supply_frames
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.inventory import Inventory
 from kubectl_gputop.collect.live import Live
@@ -19,22 +19,49 @@ from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.model.errors import ReportWarning
 from kubectl_gputop.model.findings import RuleOptions
 from kubectl_gputop.model.jobs import RemovedJob
+from kubectl_gputop.model.pods import GpuCount, total
 from kubectl_gputop.model.reports import Question
 from kubectl_gputop.render import views
+from kubectl_gputop.render.jobs import sort_jobs
+from kubectl_gputop.threads import spawn
 from kubectl_gputop.tui.app import Top
+from kubectl_gputop.tui.frame import node_frame
 from kubectl_gputop.tui.pages import JobPage, JobsPage, NodesPage
 from kubectl_gputop.tui.spans import plain
+from kubectl_gputop.tui.start import STARTS
 from kubectl_gputop.tui.state import ScreenState
+
+# The demo has other jobs too, and one of them comes and goes every minute. These stay as they are.
+JOBS = {"nlp/llama", "speech/whisper", "vision/vit", "bio/folding", "vision/ablation"}
 
 
 def demo():
+    """Return a function from the job in focus to a result with the demo's jobs, nodes and devices."""
     question = Question(criteria=RuleOptions(), hardware=True)
-    return Live(Collector(Inventory(demo_cluster(), question, GpuResources(())), DemoSource()))
+    return Live(Collector(Inventory(demo_cluster(), question, GpuResources(())), DemoSource())).frame
+
+
+def steady_frame(result):
+    frame = node_frame(result)
+    jobs = sort_jobs((job for job in frame.jobs if f"{job.namespace}/{job.name}" in JOBS), "gpus")
+    return replace(
+        frame,
+        jobs=jobs,
+        departed=(),
+        nodes=[node for node in frame.nodes if node.name in ("gpu-01", "gpu-02")],
+        requested=total(job.requested for job in jobs),
+        allocated=total(job.allocated for job in jobs),
+    )
 
 
 @pytest.fixture(scope="module")
-def report():
-    return demo().frame()
+def result():
+    return demo()(None)
+
+
+@pytest.fixture(scope="module")
+def frame(result):
+    return steady_frame(result)
 
 
 def shown(app):
@@ -42,46 +69,54 @@ def shown(app):
     return "\n".join(canvas.render_line(y).text for y in range(canvas.size.height))
 
 
-def text_of(board):
-    return "\n".join(map(plain, board.lines()))
+def text_of(state):
+    return "\n".join(map(plain, state.lines()))
 
 
-def cursor(board):
-    return next(plain(line) for line in board.lines() if line and line[0][1] == "reverse").split()
+def cursor(state):
+    return next(plain(line) for line in state.lines() if line and line[0][1] == "reverse").split()
 
 
-def drive(board, script, frames=None):
-    """Without frames, the network never answers."""
+def drive(state, script, fetch=None):
+    """Run the screen and its fetch loop. Without `fetch`, the network never answers."""
+    app = Top(state)
+    spawn(supply_frames, app, fetch or (lambda focus: threading.Event().wait()), 0.05)
 
     async def run():
-        app = Top(board, frames or (lambda focus: threading.Event().wait()), 0.05)
         async with app.run_test(size=(80, 24)) as pilot:
             await script(app, pilot)
 
     asyncio.run(run())
+    return app
 
 
-def test_keys_work_while_the_network_hangs(report):
-    board = ScreenState(report, [JobsPage()])
+async def until(condition):
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.05)
+
+
+def test_keys_work_while_the_network_hangs(frame):
+    state = ScreenState(frame, [JobsPage()])
 
     async def script(app, pilot):
-        assert "126 GPUs allocated, 142 requested" in shown(app) and "probably hung" in shown(app)
+        assert "104 GPUs allocated, 112 requested" in shown(app) and "probably hung" in shown(app)
         await pilot.press("down", "j", "k")
-        assert cursor(board)[1] == "whisper"
+        assert cursor(state)[1] == "whisper"
         await pilot.press("slash", *"nlp q", "backspace", "backspace", "enter")
         assert "whisper" not in shown(app) and "llama" in shown(app)
         await pilot.press("home", "enter", "end", "up", "enter")
         assert "jobs > llama > llama-worker-5" in shown(app) and "81559MiB" in shown(app)
         await pilot.press("escape", "escape", "escape")
-        assert "whisper" in shown(app) and cursor(board)[1] == "llama"
+        assert "whisper" in shown(app) and cursor(state)[1] == "llama"
         await pilot.press("question_mark")
         assert "reverse the order" in shown(app)
         await pilot.press("x", "s", "s", "home")
-        assert "NAME▲" in shown(app) and cursor(board)[1] == "ablation"
+        assert "NAME▲" in shown(app) and cursor(state)[1] == "ablation"
         await pilot.press("r", "home")
-        assert cursor(board)[1] == "whisper"
+        assert cursor(state)[1] == "whisper"
         await pilot.click(offset=(3, 4))
-        assert cursor(board)[1] == "vit"
+        assert cursor(state)[1] == "vit"
         await pilot.resize_terminal(200, 50)
         assert "PyTorchJob" in shown(app) and "POWER" not in shown(app)
         await pilot.press("w")
@@ -89,67 +124,105 @@ def test_keys_work_while_the_network_hangs(report):
         await pilot.press("q")
         assert app.return_code == 0
 
-    drive(board, script)
+    drive(state, script)
 
 
-def test_an_opened_job_gets_its_plots(report):
-    live = demo()
+def test_an_opened_job_gets_its_plots(frame):
+    fetch = demo()
 
     async def script(app, pilot):
         await pilot.press("enter")
-        for _ in range(600):
-            if "MEMORY 30m" in shown(app):
-                break
-            await pilot.pause(0.1)
+        await until(lambda: "MEMORY 30m" in shown(app))
         assert "DUTY 30m" in shown(app)
 
-    drive(ScreenState(live.frame(), [JobsPage()]), script, live.frame)
+    drive(ScreenState(frame, [JobsPage()]), script, lambda focus: steady_frame(fetch(focus)))
 
 
-def test_the_cursor_stays_on_its_job_when_rows_move(report):
-    board = ScreenState(report, [JobsPage()])
-    board.press("down")
-    board.report = replace(report, jobs=report.jobs[::-1])
-    assert cursor(board)[1] == "whisper"
+def test_an_error_while_fetching_closes_the_screen_and_is_returned(frame):
+    error, ready = RuntimeError("broken"), threading.Event()
+
+    def fetch(focus):
+        ready.wait()
+        raise error
+
+    async def script(app, pilot):
+        ready.set()
+        await until(lambda: app.return_value)
+
+    assert drive(ScreenState(frame, [JobsPage()]), script, fetch).return_value is error
 
 
-def test_unknown_duty_sorts_last_both_ways(report):
-    board = ScreenState(report, [JobsPage()])
-    board.page.sort_header = "DUTY"
+@pytest.mark.parametrize(
+    ("view", "column", "totals"),
+    [
+        (views.JOBS, "GPUS", "allocated"),
+        (views.JOB_DETAIL, "INSTANCE", "allocated"),
+        (views.JOB_PERIOD, "PEAK-MEMORY", "allocated"),
+        (views.NODES, "UNHEALTHY", "allocated"),
+        (views.NODE_DETAIL, "HOLDER", "allocated"),
+        (views.DEVICES, "HOLDER", "allocated"),
+        (views.HOSTS, "TEMP", "devices"),
+    ],
+)
+def test_each_view_opens_its_page(result, view, column, totals):
+    frame = STARTS[view.start_page].frame(result)
+    state = ScreenState(frame, first_pages(view.start_page, frame, None))
+    state.size = 200, 50
+    assert column in text_of(state) and totals in plain(state.lines()[1])
+
+
+def test_the_gpus_column_sorts_by_what_is_requested(frame):
+    running, waiting = frame.jobs[0], replace(frame.jobs[1], allocated=GpuCount(), requested=GpuCount(gpus=512))
+    state = ScreenState(replace(frame, jobs=(running, waiting)), [JobsPage()])
+    state.page.sort_column_id = "gpus"
+    assert cursor(state)[1] == waiting.name
+
+
+def test_the_cursor_stays_on_its_job_when_rows_move(frame):
+    state = ScreenState(frame, [JobsPage()])
+    state.press("down")
+    state.frame = replace(frame, jobs=frame.jobs[::-1])
+    assert cursor(state)[1] == "whisper"
+
+
+def test_unknown_duty_sorts_last_both_ways(frame):
+    state = ScreenState(frame, [JobsPage()])
+    state.page.sort_column_id = "duty"
     for key in ("r", "r"):
-        board.press(key)
-        board.press("end")
-        assert cursor(board)[1] == "ablation"
+        state.press(key)
+        state.press("end")
+        assert cursor(state)[1] == "ablation"
 
 
-def test_an_instance_opens_directly_and_a_device_leads_to_its_job(report):
-    board = ScreenState(report, first_pages(views.JOB_DETAIL, report, "llama-worker-5"))
-    assert "llama-worker-5: Running on gpu-07" in text_of(board)
-    board = ScreenState(report, [NodesPage()])
-    board.press("enter")
-    board.press("enter")
-    assert "nodes > gpu-01 > llama" in text_of(board)
+def test_an_instance_opens_directly_and_a_device_leads_to_its_job(frame):
+    state = ScreenState(frame, first_pages(views.JOB_DETAIL.start_page, frame, "llama-worker-5"))
+    assert "llama-worker-5: Running on gpu-07" in text_of(state)
+    state = ScreenState(frame, [NodesPage()])
+    state.press("enter")
+    state.press("enter")
+    assert "nodes > gpu-01 > llama" in text_of(state)
 
 
-def test_one_cold_gpu_among_512_shows_at_80x24(report):
-    llama = report.jobs[0]
+def test_one_cold_gpu_among_512_shows_at_80x24(frame):
+    llama = frame.jobs[0]
     warm, cold = llama.instances[0], llama.instances[6]
     many = [replace(cold if n == 45 else warm, rank=n, pod=replace(warm.pod, name=f"w-{n}")) for n in range(64)]
     job = replace(llama, instances=tuple(many))
     grid = [
         line
-        for line in text_of(ScreenState(replace(report, jobs=(job,)), [JobPage(job)])).splitlines()
+        for line in text_of(ScreenState(replace(frame, jobs=(job,)), [JobPage(job)])).splitlines()
         if line[:3] == "   "
     ]
     marks = "".join(grid[:-1])
     assert (marks.count("■"), marks.count("▁")) == (511, 1)
 
 
-def test_a_deleted_job_and_stale_data_say_so(report):
-    listing, opened = ScreenState(report, [JobsPage()]), ScreenState(report, [JobPage(report.jobs[0])])
+def test_a_deleted_job_and_stale_data_say_so(frame):
+    listing, opened = ScreenState(frame, [JobsPage()]), ScreenState(frame, [JobPage(frame.jobs[0])])
     warning = ReportWarning("stale", "no route to [bold]host\x1b[2J", stale=True)
-    departure = RemovedJob(report.jobs[0], report.now, deleted=True)
-    listing.report = opened.report = replace(report, jobs=report.jobs[1:], departed=(departure,), warnings=(warning,))
+    removed = RemovedJob(frame.jobs[0], frame.header.now, deleted=True)
+    header = replace(frame.header, warnings=(warning,))
+    listing.frame = opened.frame = replace(frame, header=header, jobs=frame.jobs[1:], departed=(removed,))
     assert "Deleted" in text_of(listing) and "STALE" in text_of(listing)
     assert r"no route to [bold]host\x1b[2J" in text_of(listing)
     assert "nlp/llama was deleted" in text_of(opened) and "100%" not in text_of(opened)
@@ -160,11 +233,11 @@ KEYS = st.sampled_from(["up", "down", "end", "pagedown", "enter", "escape", "s",
 
 @settings(max_examples=60)
 @given(st.lists(KEYS, max_size=15), st.integers(1, 220), st.integers(1, 60), st.booleans())
-def test_any_keys_at_any_size_fill_the_screen(report, keys, width, height, nodes):
-    board = ScreenState(report, [NodesPage() if nodes else JobsPage()])
-    board.size = width, height
+def test_any_keys_at_any_size_fill_the_screen(frame, keys, width, height, nodes):
+    state = ScreenState(frame, [NodesPage() if nodes else JobsPage()])
+    state.size = width, height
     for key in keys:
-        board.press(key, key if len(key) == 1 else None)
-        lines = board.lines()
+        state.press(key, key if len(key) == 1 else None)
+        lines = state.lines()
         assert len(lines) == height
         assert width < 80 or all(cell_len(plain(line).rstrip()) <= width for line in lines)

@@ -1,0 +1,40 @@
+"""This module says whether a stream is a terminal, and shows a spinner on one during a wait."""
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from typing import TextIO
+
+_SPINNER_DELAY_SECONDS = 1
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+@contextlib.contextmanager
+def spinner(message: str) -> Iterator[None]:
+    """Show a spinner on a terminal's stderr, once the wait has become noticeable."""
+    done = threading.Event()
+
+    def spin() -> None:
+        if not done.wait(_SPINNER_DELAY_SECONDS):
+            from rich.console import Console
+            from rich.live import Live
+            from rich.spinner import Spinner
+
+            console = Console(stderr=True)
+            with Live(Spinner("dots", message), console=console, transient=True, redirect_stdout=False):
+                done.wait()
+
+    thread = threading.Thread(target=spin, daemon=True)
+    if is_terminal(sys.stderr):
+        thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        if thread.ident:
+            thread.join()

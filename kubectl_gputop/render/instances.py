@@ -1,0 +1,93 @@
+"""This module defines the columns of a job's instances, for `job NAME` and for a job's page on the live screen."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kubectl_gputop.model.devices import Device
+from kubectl_gputop.model.jobs import Instance
+from kubectl_gputop.render import devices, text
+from kubectl_gputop.render.tables import Column, Table
+from kubectl_gputop.render.text import Cell, Color
+
+
+def _node_rank_cell(instance: Instance) -> Cell:
+    return text.NOT_APPLICABLE if instance.rank is None else Cell(str(instance.rank))
+
+
+def _process_ranks_cell(instance: Instance) -> Cell:
+    ranks = instance.process_ranks
+    return Cell("-" if ranks is None else "-".join(map(str, dict.fromkeys(ranks))))
+
+
+def _status_cell(instance: Instance) -> Cell:
+    pod = instance.pod
+    return Cell(pod.status, Color.BAD if pod.crashing or pod.phase == "Failed" else Color.PLAIN)
+
+
+NAME: Column[Instance] = Column(id="instance", header="INSTANCE", cell=lambda instance: Cell(instance.pod.name))
+ROLE: Column[Instance] = Column(id="role", header="ROLE", cell=lambda instance: Cell(instance.role or "-"), priority=5)
+NODE_RANK: Column[Instance] = Column(id="node-rank", header="NODE-RANK", cell=_node_rank_cell, priority=4)
+PROCESS_RANKS: Column[Instance] = Column(id="ranks", header="RANKS", cell=_process_ranks_cell, priority=5)
+STATUS: Column[Instance] = Column(id="status", header="STATUS", cell=_status_cell, priority=2)
+RESTARTS: Column[Instance] = Column(
+    id="restarts", header="RESTARTS", cell=lambda instance: Cell(str(instance.pod.restarts)), priority=5
+)
+NODE: Column[Instance] = Column(
+    id="node", header="NODE", cell=lambda instance: text.optional(instance.pod.node), priority=3
+)
+
+
+def pod_columns(instances: Sequence[Instance], wide: bool, with_process_ranks: bool = False) -> list[Column[Instance]]:
+    """Return the columns with which every table of instances begins."""
+    return [
+        NAME,
+        ROLE.shown_if(wide),
+        NODE_RANK.shown_if(any(instance.rank is not None for instance in instances)),
+        PROCESS_RANKS.shown_if(with_process_ranks and any(instance.process_ranks for instance in instances)),
+        STATUS,
+        RESTARTS.shown_if(wide),
+        NODE,
+    ]
+
+
+class InstanceRow(NamedTuple):
+    """A row of `job NAME` is one device of one instance."""
+
+    instance: Instance
+    device: Device
+
+
+def instance_rows(instances: Sequence[Instance]) -> list[InstanceRow]:
+    """Return a row for each GPU, with or without a sample. An instance that has no sample at all gets one row."""
+    rows = []
+    for instance in instances:
+        missing = instance.usage.expected - len(instance.devices) if instance.devices else 1
+        placeholders = (Device(card=f"?{index}") for index in range(missing))
+        rows += [InstanceRow(instance, device) for device in (*instance.devices, *placeholders)]
+    return rows
+
+
+def device_columns(wide: bool) -> list[Column[InstanceRow]]:
+    """Return the columns that show a row's device."""
+
+    def gpu_cell(row: InstanceRow) -> Cell:
+        return devices.GPU.cell(row.device) if row.instance.requested else text.NOT_APPLICABLE
+
+    def of_device(column: Column[Device]) -> Column[InstanceRow]:
+        return column.through(lambda row: row.device)
+
+    return [
+        replace(of_device(devices.GPU), cell=gpu_cell),
+        *map(of_device, devices.SAMPLE_COLUMNS),
+        of_device(devices.MODEL).with_priority(7).shown_if(wide),
+        of_device(devices.UUID).with_priority(8).shown_if(wide),
+    ]
+
+
+def instance_table(instances: Sequence[Instance], wide: bool) -> Table[InstanceRow]:
+    leading: list[Column[InstanceRow]] = [
+        column.through(lambda row: row.instance) for column in pod_columns(instances, wide, with_process_ranks=wide)
+    ]
+    return Table(columns=[*leading, *device_columns(wide)], rows=instance_rows(instances))

@@ -1,0 +1,461 @@
+"""The items of the JSON, YAML and CSV output are defined here, and their keys are a public contract.
+
+Keys are written in the order of the fields, so a new field goes at the end of its class. A field whose default is UNSET
+is a key that only some documents have; an unknown value is None. An item's `__str__` is its short form in a CSV field.
+"""
+
+import time
+from functools import lru_cache
+
+from msgspec import UNSET, Struct, UnsetType, field
+
+from kubectl_gputop.model.devices import Device, Process
+from kubectl_gputop.model.findings import Check, Finding
+from kubectl_gputop.model.jobs import Instance, Job, Period, RemovedJob
+from kubectl_gputop.model.nodes import ModelTotal, Node
+from kubectl_gputop.model.pods import GpuCount
+from kubectl_gputop.model.reports import Step
+
+
+class Item(Struct, rename="camel", gc=False):
+    """An item is one object of an output document. Its keys are the names of its fields in camel case."""
+
+
+@lru_cache(maxsize=4096)
+def timestamp(seconds: float | None) -> str | None:
+    return None if seconds is None else time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
+
+
+def rounded(value: float | None, digits: int = 2) -> float | None:
+    """Round a value. A whole number becomes an int, so that it is written as `87` and not `87.0`."""
+    if value is None:
+        return None
+    if value == (whole := int(value)):  # Most samples are whole already, and round() is slow.
+        return whole
+    value = round(value, digits)
+    return int(value) if value == int(value) else value
+
+
+def _gpus(count: GpuCount) -> int | None:
+    return count.gpus if count.known else None
+
+
+def _shares(count: GpuCount) -> float | None:
+    return rounded(count.shares, 6) if count.known else None
+
+
+class WarningItem(Item, kw_only=True):
+    """A warning says what is missing from a document, or what is out of date in it."""
+
+    code: str
+    message: str
+
+
+class MetricsItem(Item, kw_only=True):
+    """This item says where a document's samples came from, and how old the oldest is."""
+
+    source: str
+    sample_age_seconds: float | None
+
+
+class HolderItem(Item, kw_only=True):
+    """A holder uses a device: a pod in Kubernetes, and a user or a batch job elsewhere."""
+
+    namespace: str | None
+    pod: str | None
+    job: str | None
+    user: str | None
+
+    def __str__(self) -> str:
+        return "/".join(filter(None, (self.namespace, self.pod) if self.pod else (self.user, self.job)))
+
+
+class ProcessItem(Item, kw_only=True):
+    """This item is a process that nvidia-smi lists on a device."""
+
+    pid: int | None
+    user: str | None
+    command: str | None
+    memory_used_bytes: int | None
+    rank: int | None
+    world_size: int | None
+    job_id: str | None
+
+    def __str__(self) -> str:
+        return str(self.pid)
+
+
+def process_item(process: Process) -> ProcessItem:
+    return ProcessItem(
+        pid=process.pid,
+        user=process.user,
+        command=process.command,
+        memory_used_bytes=process.memory_used_bytes,
+        rank=process.rank,
+        world_size=process.world_size,
+        job_id=process.job_id,
+    )
+
+
+class DeviceItem(Item, kw_only=True):
+    """This item is a GPU or a MIG slice, with its latest sample."""
+
+    node: str | None
+    index: int | None
+    uuid: str | None
+    pci_bus_id: str | None
+    model: str | None
+    mig_instance: int | None
+    mig_profile: str | None
+    shared: bool
+    free: bool | None
+    sampled_at: str | None
+    error: str | None
+    duty_cycle_percent: float | None
+    memory_used_bytes: int | None
+    memory_total_bytes: int | None
+    power_watts: float | None
+    temperature_celsius: float | None
+    fan_percent: float | None
+    holders: list[HolderItem]
+    condor_id: str | UnsetType = UNSET
+    processes: list[ProcessItem] | UnsetType = UNSET
+
+
+def device_item(device: Device) -> DeviceItem:
+    return DeviceItem(
+        node=device.node,
+        index=device.index,
+        uuid=device.uuid,
+        pci_bus_id=device.pci_bus_id,
+        model=device.model,
+        mig_instance=device.mig_instance,
+        mig_profile=device.mig_profile,
+        shared=device.shared,
+        free=device.free,
+        sampled_at=timestamp(device.sampled_at),
+        error=device.error,
+        duty_cycle_percent=rounded(device.duty_percent),
+        memory_used_bytes=device.memory_used_bytes,
+        memory_total_bytes=device.memory_total_bytes,
+        power_watts=rounded(device.power_watts, 3),
+        temperature_celsius=rounded(device.temperature_celsius),
+        fan_percent=rounded(device.fan_percent),
+        holders=[
+            HolderItem(namespace=holder.namespace, pod=holder.pod, job=holder.job, user=holder.user)
+            for holder in device.holders
+        ],
+        condor_id=device.scheduler_id or UNSET,
+        processes=UNSET if device.processes is None else [process_item(process) for process in device.processes],
+    )
+
+
+class JobRefItem(Item, kw_only=True):
+    """This item names a job that a finding is about."""
+
+    namespace: str
+    name: str
+    kind: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class FindingItem(Item, kw_only=True):
+    """This item is a problem that a rule found."""
+
+    id: str
+    severity: str
+    message: str
+    since: str | None
+    evidence: dict[str, object]
+    jobs: list[JobRefItem]
+    pod: str | None
+    node: str | None
+    uuid: str | None
+    exempted_by: str | None
+
+    def __str__(self) -> str:
+        return self.id
+
+
+def finding_item(finding: Finding) -> FindingItem:
+    return FindingItem(
+        id=finding.id,
+        severity=finding.severity.value,
+        message=finding.message,
+        since=timestamp(finding.since),
+        evidence=finding.evidence,
+        jobs=[JobRefItem(namespace=job.namespace, name=job.name, kind=job.kind) for job in finding.jobs],
+        pod=finding.pod,
+        node=finding.node,
+        uuid=finding.uuid,
+        exempted_by=finding.exempted_by,
+    )
+
+
+class CheckItem(Item, kw_only=True):
+    """This item is the outcome of one rule."""
+
+    id: str
+    status: str
+    reason: str | None
+
+
+def check_item(check: Check) -> CheckItem:
+    return CheckItem(id=check.id, status=check.status.value, reason=check.reason)
+
+
+class HistoryItem(Item, kw_only=True):
+    """This item sums up what a job or an instance did in the period of `--since`."""
+
+    mean_duty_cycle_percent: float | None
+    mean_tensor_active_percent: float | None
+    peak_memory_used_bytes: int | None
+    gpu_hours: float | None
+    held_seconds: int
+    coverage_percent: float | None
+
+
+def history_item(period: Period) -> HistoryItem:
+    return HistoryItem(
+        mean_duty_cycle_percent=rounded(period.mean_duty_percent),
+        mean_tensor_active_percent=rounded(period.mean_tensor_percent),
+        peak_memory_used_bytes=period.peak_memory_used_bytes,
+        gpu_hours=rounded(period.gpu_hours),
+        held_seconds=round(period.held_seconds),
+        coverage_percent=rounded(period.coverage_percent, 1),
+    )
+
+
+class InstanceItem(Item, kw_only=True):
+    """This item is one pod of a job, with its devices."""
+
+    name: str
+    role: str | None
+    rank: int | None
+    status: str
+    reason: str | None
+    restarts: int
+    node: str | None
+    requested_gpus: int | None
+    allocated_gpus: int | None
+    requested_shares: float | None
+    allocated_shares: float | None
+    history: HistoryItem | UnsetType = UNSET
+    devices: list[DeviceItem]
+
+
+def instance_item(instance: Instance) -> InstanceItem:
+    return InstanceItem(
+        name=instance.pod.name,
+        role=instance.role,
+        rank=instance.rank,
+        status=instance.pod.status,
+        reason=instance.pod.reason,
+        restarts=instance.pod.restarts,
+        node=instance.pod.node,
+        requested_gpus=_gpus(instance.requested),
+        allocated_gpus=_gpus(instance.allocated),
+        requested_shares=_shares(instance.requested),
+        allocated_shares=_shares(instance.allocated),
+        history=history_item(instance.history) if instance.history else UNSET,
+        devices=[device_item(device) for device in instance.devices],
+    )
+
+
+class InstanceRefItem(Item, kw_only=True):
+    """This item names an instance and its job at the start of a CSV record."""
+
+    namespace: str
+    job: str
+    instance: str
+
+
+class JobItem(Item, kw_only=True):
+    """This item is a job. `--since` adds its history, `idle` the idle keys, and `job NAME` its instances."""
+
+    namespace: str
+    name: str
+    kind: str
+    api_group: str
+    uid: str | None
+    labels: dict[str, str]
+    queue: str | None
+    status: str
+    reason: str | None
+    created_at: str | None
+    chief_node: str | None
+    requested_gpus: int | None
+    allocated_gpus: int | None
+    reporting_gpus: int
+    requested_shares: float | None
+    allocated_shares: float | None
+    duty_cycle_percent: float | None
+    memory_used_bytes: int | None
+    memory_total_bytes: int | None
+    findings: list[FindingItem]
+    history: HistoryItem | UnsetType = UNSET
+    idle_gpus: int | UnsetType = UNSET
+    idle_shares: int | UnsetType = UNSET
+    idle_seconds: int | UnsetType = UNSET
+    idle_gpu_hours: float | UnsetType | None = UNSET
+    idle_at_least: bool | UnsetType = UNSET
+    idle_memory_used_bytes: int | UnsetType | None = UNSET
+    instances: list[InstanceItem] | UnsetType = UNSET
+
+
+IDLE_KEYS = frozenset(key for key in JobItem.__struct_encode_fields__ if key.startswith("idle"))
+
+
+def job_item(job: Job, with_instances: bool = False) -> JobItem:
+    idleness = job.idleness
+    return JobItem(
+        namespace=job.namespace,
+        name=job.name,
+        kind=job.kind.kind,
+        api_group=job.kind.group,
+        uid=job.uid,
+        labels=job.labels,
+        queue=job.queue,
+        status=job.status.value,
+        reason=job.reason,
+        created_at=timestamp(job.created_at),
+        chief_node=job.chief.node if job.chief else None,
+        requested_gpus=_gpus(job.requested),
+        allocated_gpus=_gpus(job.allocated),
+        reporting_gpus=job.usage.reporting,
+        requested_shares=_shares(job.requested),
+        allocated_shares=_shares(job.allocated),
+        duty_cycle_percent=rounded(job.usage.duty_percent),
+        memory_used_bytes=job.usage.memory_used_bytes,
+        memory_total_bytes=job.usage.memory_total_bytes,
+        findings=[finding_item(finding) for finding in job.findings],
+        history=history_item(job.history) if job.history else UNSET,
+        idle_gpus=idleness.gpus if idleness else UNSET,
+        idle_shares=idleness.shares if idleness else UNSET,
+        idle_seconds=round(idleness.seconds) if idleness else UNSET,
+        idle_gpu_hours=rounded(idleness.gpu_hours) if idleness else UNSET,
+        idle_at_least=idleness.at_least if idleness else UNSET,
+        idle_memory_used_bytes=idleness.memory_used_bytes if idleness else UNSET,
+        instances=[instance_item(instance) for instance in job.instances] if with_instances else UNSET,
+    )
+
+
+class JobTotalsItem(Item, kw_only=True):
+    """This item adds up the GPUs and the shares of the listed jobs."""
+
+    requested_gpus: int
+    allocated_gpus: int
+    requested_shares: float | None
+    allocated_shares: float | None
+
+
+def job_totals_item(*, requested: GpuCount, allocated: GpuCount) -> JobTotalsItem:
+    return JobTotalsItem(
+        requested_gpus=requested.gpus,
+        allocated_gpus=allocated.gpus,
+        requested_shares=rounded(requested.shares, 6),
+        allocated_shares=rounded(allocated.shares, 6),
+    )
+
+
+class RemovedJobItem(Item, kw_only=True):
+    """This item is a job that a live view listed until it finished or was deleted."""
+
+    namespace: str
+    name: str
+    kind: str
+    status: str
+    removed_at: str | None = field(name="at")
+
+
+def removed_job_item(removed: RemovedJob) -> RemovedJobItem:
+    return RemovedJobItem(
+        namespace=removed.job.namespace,
+        name=removed.job.name,
+        kind=removed.job.kind.kind,
+        status=removed.status,
+        removed_at=timestamp(removed.at),
+    )
+
+
+class NodeItem(Item, kw_only=True):
+    """This item is a node. `node NAME` adds its devices."""
+
+    name: str
+    status: str
+    schedulable: bool
+    taints: list[str]
+    model: str | None
+    modes: list[str]
+    total_gpus: int
+    allocated_gpus: int | None
+    free_gpus: int | None
+    unhealthy_gpus: int
+    total_shares: float | None
+    allocated_shares: float | None
+    duty_cycle_percent: float | None
+    devices: list[DeviceItem] | UnsetType = UNSET
+
+
+def node_item(node: Node, with_devices: bool = False) -> NodeItem:
+    return NodeItem(
+        name=node.name,
+        status=node.status,
+        schedulable=node.schedulable,
+        taints=list(node.taints),
+        model=node.model,
+        modes=sorted(node.modes),
+        total_gpus=node.total_gpus,
+        allocated_gpus=_gpus(node.allocated),
+        free_gpus=node.free_gpus,
+        unhealthy_gpus=node.unhealthy_gpus,
+        total_shares=rounded(node.total_shares),
+        allocated_shares=_shares(node.allocated),
+        duty_cycle_percent=rounded(node.usage.duty_percent),
+        devices=[device_item(device) for device in node.devices] if with_devices else UNSET,
+    )
+
+
+class ModelItem(Item, kw_only=True):
+    """This item adds up the nodes of one GPU model."""
+
+    model: str | None
+    nodes: int
+    free_nodes: int
+    total_gpus: int
+    allocated_gpus: int | None
+    free_gpus: int | None
+    schedulable_gpus: int | None
+    unhealthy_gpus: int
+    total_shares: float | None
+    allocated_shares: float | None
+
+
+def model_item(total: ModelTotal) -> ModelItem:
+    return ModelItem(
+        model=total.model,
+        nodes=total.nodes,
+        free_nodes=total.free_nodes,
+        total_gpus=total.total_gpus,
+        allocated_gpus=_gpus(total.allocated),
+        free_gpus=total.free_gpus,
+        schedulable_gpus=total.schedulable_gpus,
+        unhealthy_gpus=total.unhealthy_gpus,
+        total_shares=rounded(total.total_shares),
+        allocated_shares=_shares(total.allocated),
+    )
+
+
+class StepItem(Item, kw_only=True):
+    """This item is one of doctor's probes."""
+
+    step: str
+    ok: bool | None
+    detail: str
+    fix: str | None
+
+
+def step_item(step: Step) -> StepItem:
+    return StepItem(step=step.step, ok=step.ok, detail=step.detail, fix=step.fix)

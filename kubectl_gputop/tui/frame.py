@@ -1,0 +1,50 @@
+"""The screen shows frames, so that its pages need not know the result type of the command that opened it."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kubectl_gputop.model.devices import Device
+from kubectl_gputop.model.jobs import Job, RemovedJob, Usage
+from kubectl_gputop.model.nodes import Node
+from kubectl_gputop.model.pods import GpuCount
+from kubectl_gputop.render.results import DeviceList, Header, IdleList, JobList, NodeList
+
+
+class Frame(Struct, frozen=True, kw_only=True):
+    """A frame is all that the screen knows at one moment."""
+
+    header: Header
+    jobs: Sequence[Job]
+    departed: Sequence[RemovedJob]
+    nodes: Sequence[Node] = ()
+    devices: Sequence[Device] = ()
+    requested: GpuCount
+    allocated: GpuCount
+    usage: Usage
+    in_cluster: bool = True
+    """Outside Kubernetes nothing is requested or allocated, so the totals count devices."""
+
+
+def job_frame(result: JobList | IdleList | NodeList | DeviceList) -> Frame:
+    return Frame(
+        header=result.header,
+        jobs=result.jobs,
+        departed=result.departed,
+        requested=result.requested,
+        allocated=result.allocated,
+        usage=result.usage,
+    )
+
+
+def node_frame(result: NodeList) -> Frame:
+    return replace(job_frame(result), nodes=result.nodes, devices=result.devices)
+
+
+def device_frame(result: DeviceList) -> Frame:
+    return replace(job_frame(result), devices=result.devices)
+
+
+def host_frame(result: DeviceList) -> Frame:
+    return replace(device_frame(result), in_cluster=False)
