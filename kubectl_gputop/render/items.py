@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from msgspec import UNSET, Struct, UnsetType, field
 
-from kubectl_gputop.model.devices import Device, Process
+from kubectl_gputop.model.devices import Device, Holder, Process
 from kubectl_gputop.model.findings import Check, Finding
 from kubectl_gputop.model.jobs import Instance, Job, Period, RemovedJob
 from kubectl_gputop.model.nodes import ModelTotal, Node
@@ -30,8 +30,8 @@ def rounded(value: float | None, digits: int = 2) -> float | None:
     """Round a value. A whole number becomes an int, so that it is written as `87` and not `87.0`."""
     if value is None:
         return None
-    if value == (whole := int(value)):  # Most samples are whole already, and round() is slow.
-        return whole
+    if value % 1 == 0:  # Most samples are whole already, and round() is slow.
+        return int(value)
     value = round(value, digits)
     return int(value) if value == int(value) else value
 
@@ -68,6 +68,10 @@ class HolderItem(Item, kw_only=True):
 
     def __str__(self) -> str:
         return "/".join(filter(None, (self.namespace, self.pod) if self.pod else (self.user, self.job)))
+
+
+def holder_item(holder: Holder) -> HolderItem:
+    return HolderItem(namespace=holder.namespace, pod=holder.pod, job=holder.job, user=holder.user)
 
 
 class ProcessItem(Item, kw_only=True):
@@ -141,10 +145,7 @@ def device_item(device: Device) -> DeviceItem:
         power_watts=rounded(device.power_watts, 3),
         temperature_celsius=rounded(device.temperature_celsius),
         fan_percent=rounded(device.fan_percent),
-        holders=[
-            HolderItem(namespace=holder.namespace, pod=holder.pod, job=holder.job, user=holder.user)
-            for holder in device.holders
-        ],
+        holders=list(map(holder_item, device.holders)),
         condor_id=device.scheduler_id or UNSET,
         processes=UNSET if device.processes is None else [process_item(process) for process in device.processes],
     )
