@@ -7,14 +7,13 @@ from pathlib import Path
 
 from kubectl_gputop.cli.top import supply_frames
 from kubectl_gputop.collect.collector import Collector
-from kubectl_gputop.collect.inventory import Inventory
-from kubectl_gputop.collect.live import Live
+from kubectl_gputop.collect.informer_factory import InformerFactory
+from kubectl_gputop.commands.job import JobQuery
+from kubectl_gputop.commands.live import live_jobs
 from kubectl_gputop.demo.cluster import demo_cluster
 from kubectl_gputop.demo.metrics import DemoSource
 from kubectl_gputop.discovery.resources import GpuResources
-from kubectl_gputop.model.findings import RuleOptions
 from kubectl_gputop.model.jobs import JobKey
-from kubectl_gputop.model.reports import Question
 from kubectl_gputop.threads import spawn
 from kubectl_gputop.tui.app import Top
 from kubectl_gputop.tui.frame import Frame, job_frame
@@ -25,7 +24,10 @@ DOCS = Path(__file__).resolve().parent.parent / "docs"
 
 
 def demo_frames() -> Callable[[JobKey | None], Frame]:
-    live = Live(Collector(Inventory(demo_cluster(), Question(criteria=RuleOptions()), GpuResources(())), DemoSource()))
+    query = JobQuery()
+    collector = Collector(InformerFactory(demo_cluster()), DemoSource(), query.snapshot_request(), GpuResources())
+    collector.inventory.start()
+    live = live_jobs(collector, query)
     return lambda focus: job_frame(live.frame(focus))
 
 

@@ -1,28 +1,81 @@
 """`check`."""
 
-import time
-from collections.abc import Callable
-from typing import Any
-
 import click
 
+from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.cli import flags
-from kubectl_gputop.cli.job import split_name
-from kubectl_gputop.model.errors import GputopError, ReportWarning, UsageError
-from kubectl_gputop.model.findings import RULE_IDS, RuleOptions, Severity, Verdict
-from kubectl_gputop.model.reports import Purpose, Question, Report
+from kubectl_gputop.cli.options import ClusterOptions, pass_options, split_target
+from kubectl_gputop.commands.check import CheckQuery, without_answer
+from kubectl_gputop.model.errors import GputopError, UsageError
+from kubectl_gputop.model.findings import Severity, Verdict
 from kubectl_gputop.model.selectors import parse_selector
-
-_POLL_SECONDS = 2
-# Waiting mends none of these.
-_LASTING = ("gpu-xid", "gpu-memory-error")
+from kubectl_gputop.rules.catalog import RULE_IDS
+from kubectl_gputop.rules.context import RuleOptions
+from kubectl_gputop.rules.gate import LOW_DUTY
+from kubectl_gputop.rules.nodes import GPU_MISSING
 
 
 def _rule_ids(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> frozenset[str]:
-    ids = frozenset(name.strip() for listed in values for name in listed.split(","))
+    ids = frozenset(name.strip() for names in values for name in names.split(","))
     if unknown := sorted(ids - set(RULE_IDS)):
         raise click.BadParameter(f"no rule is called {unknown[0]!r}. The ids are {', '.join(RULE_IDS)}.")
     return ids
+
+
+class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
+    """The flags of `check`."""
+
+    target: str | None
+    fail_on: str
+    only: frozenset[str]
+    skip: frozenset[str]
+    idle_seconds: float
+    below: float
+    min_gpus: int | None
+    node_selector: str
+    allow_empty: bool
+    min_duty: float | None
+    wait: float
+
+    @property
+    def implied_rules(self) -> frozenset[str]:
+        """A threshold that was given is meant to be checked, whatever `--only` says."""
+        thresholds = {LOW_DUTY.id: self.min_duty, GPU_MISSING.id: self.min_gpus}
+        return frozenset(rule_id for rule_id, value in thresholds.items() if value is not None)
+
+    def validate(self) -> None:
+        split_target(self.target)
+        parse_selector(self.node_selector)
+        if self.min_duty is not None and not self.target:
+            raise UsageError("--min-duty needs a job: kubectl gputop check NAME --min-duty PCT")
+        if contradicted := sorted(self.skip & (self.only | self.implied_rules)):
+            raise UsageError(f"--skip names {contradicted[0]}, which another flag asks for")
+
+    def command_words(self) -> list[str]:
+        return ["check", *filter(None, [self.target])]
+
+    def query(self, namespace: str | None) -> CheckQuery:
+        kind, name = split_target(self.target)
+        return CheckQuery(
+            selection=Selection(
+                namespace=namespace,
+                job_name=name,
+                kind=kind,
+                node_selector=parse_selector(self.node_selector),
+                with_nodes=not (namespace or name),
+                whole_jobs=True,
+            ),
+            options=RuleOptions(
+                idle_seconds=self.idle_seconds,
+                idle_below_percent=self.below,
+                min_gpus=self.min_gpus,
+                min_duty_percent=self.min_duty,
+            ),
+            only=self.only and self.only | self.implied_rules,
+            skip=self.skip,
+            fail_on=Severity(self.fail_on),
+            allow_empty=self.allow_empty,
+        )
 
 
 @click.command(cls=flags.Command)
@@ -41,7 +94,8 @@ def _rule_ids(ctx: click.Context, param: click.Parameter, values: tuple[str, ...
 @click.option("--wait", type=flags.Duration(), default="0s", help="Give it this long to pass.")
 @flags.output("wide", "json", "yaml", "csv", "name", "junit")
 @flags.cluster
-def check(target: str | None, **given: Any) -> int:
+@pass_options(CheckOptions)
+def check(options: CheckOptions) -> int:
     """Findings, and an exit code for CI.
 
     It exits 0 if all is well, 1 if not, and 3 if it could not tell.
@@ -51,70 +105,17 @@ def check(target: str | None, **given: Any) -> int:
       kubectl gputop check -A --fail-on warning -o junit
       kubectl gputop check whisper -n speech --min-duty 50 --wait 10m
     """
-    from kubectl_gputop.cli.output import Printer, write
+    from kubectl_gputop.cli.output import Printer
     from kubectl_gputop.cli.session import Session
+    from kubectl_gputop.commands.wait import wait_for_check
     from kubectl_gputop.render.checks import CHECK
-    from kubectl_gputop.render.views import render
 
-    kind, name = split_name(target)
-    criteria = _criteria(given, name)
-    nodes = parse_selector(given["node_selector"])
-    session, printer = Session(given), Printer(CHECK, given)
+    session, printer = Session(options), Printer(CHECK, options)
     try:
-        namespace = session.namespace
-        question = Question(
-            namespace,
-            name,
-            kind,
-            node_selector=nodes,
-            hardware=not (namespace or name),
-            criteria=criteria,
-            purpose=Purpose.CHECK,
-        )
-        collector = session.collector(question, live=given["wait"] > 0)
-        return printer.once(lambda: _until_known(collector.report, criteria, given["wait"])).verdict.value
+        query = options.query(session.namespace)
+        with session.collector(query.snapshot_request(), watch=options.wait > 0) as collector:
+            return printer.once(lambda: wait_for_check(collector, query, options.wait)).verdict.value
     except GputopError as error:
-        # CI still gets its report.
-        if given["output"] == "junit" or (error.exit_code == Verdict.UNKNOWN.value and not printer.tabular):
-            blind = Report(time.time(), warnings=(ReportWarning("no-cluster", str(error)),), doubts=(str(error),))
-            write(render(CHECK, blind, given["output"], printer.style))
+        if options.output == "junit" or (error.exit_code == Verdict.UNKNOWN.value and not printer.tabular):
+            printer.write_result(without_answer(error))  # CI still gets its report.
         raise
-
-
-def _criteria(given: dict[str, Any], name: str | None) -> RuleOptions:
-    if given["min_duty"] is not None and not name:
-        raise UsageError("--min-duty needs a job: kubectl gputop check NAME --min-duty PCT")
-    # A threshold that was given is meant to be checked.
-    implied = {"job-low-duty": given["min_duty"], "gpu-missing": given["min_gpus"]}
-    asked = frozenset(rule_id for rule_id, value in implied.items() if value is not None)
-    only = given["only"] and given["only"] | asked
-    if both := sorted(given["skip"] & (only | asked)):
-        raise UsageError(f"--skip names {both[0]}, which another flag asks for")
-    return RuleOptions(
-        given["idle_seconds"],
-        given["below"],
-        given["min_gpus"],
-        given["min_duty"],
-        only,
-        given["skip"],
-        Severity(given["fail_on"]),
-        given["allow_empty"],
-    )
-
-
-def _until_known(produce: Callable[[], Report], criteria: RuleOptions, seconds: float) -> Report:
-    deadline = time.monotonic() + seconds
-    while not _is_final(report := produce(), criteria) and (left := deadline - time.monotonic()) > 0:
-        time.sleep(min(_POLL_SECONDS, left))
-    return report
-
-
-def _is_final(report: Report, criteria: RuleOptions) -> bool:
-    if report.verdict is Verdict.PASSED:
-        return True
-    if any(one.id in _LASTING and one.severity in report.failing for one in report.findings):
-        return True
-    if criteria.min_duty_percent is None or report.stale:
-        return False
-    shown = any(one.id == "job-low-duty" and one.status == "passed" for one in report.checks)
-    return shown or all(job.finished or not job.uses_gpus for job in report.jobs)

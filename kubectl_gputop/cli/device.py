@@ -1,11 +1,28 @@
 """`device`."""
 
-from typing import Any
+from functools import partial
 
 import click
 
+from kubectl_gputop.analysis.selection import Selection
+from kubectl_gputop.analysis.snapshot import SnapshotRequest
 from kubectl_gputop.cli import flags
-from kubectl_gputop.model.reports import Question
+from kubectl_gputop.cli.options import ClusterOptions, pass_options
+from kubectl_gputop.model.samples import SENSORS
+
+
+class DeviceOptions(ClusterOptions, frozen=True, kw_only=True):
+    """The flags of `device`."""
+
+    nodes: tuple[str, ...]
+    log: str | None
+
+    @property
+    def namespaced(self) -> bool:
+        return False
+
+    def command_words(self) -> list[str]:
+        return ["device"]
 
 
 @click.command(cls=flags.Command)
@@ -15,7 +32,8 @@ from kubectl_gputop.model.reports import Question
 @flags.output(*flags.FORMATS, "pci-map")
 @flags.refresh
 @flags.cluster
-def device(nodes: tuple[str, ...], **given: Any) -> None:
+@pass_options(DeviceOptions)
+def device(options: DeviceOptions) -> int:
     """Every GPU and MIG slice in the cluster, with its holder.
 
     \b
@@ -24,10 +42,21 @@ def device(nodes: tuple[str, ...], **given: Any) -> None:
       kubectl gputop device -o pci-map
       kubectl gputop device --refresh --log gpus.csv
     """
-    from kubectl_gputop.cli.log import Log
+    from kubectl_gputop.cli.log import open_log
+    from kubectl_gputop.cli.output import Printer
     from kubectl_gputop.cli.session import Session
+    from kubectl_gputop.commands.device import list_devices
+    from kubectl_gputop.commands.live import live_view
     from kubectl_gputop.render import views
 
-    names = tuple(name for listed in nodes for name in listed.split(","))
-    question = Question(node_names=names, hardware=True, temperatures=True)
-    Session(given).present(question, views.DEVICES, Log(given["log"]).record if given["log"] else lambda report: report)
+    selection = Selection(
+        node_names=tuple(name for names in options.nodes for name in names.split(",")), with_nodes=True
+    )
+    session, printer, record = Session(options), Printer(views.DEVICES, options), open_log(options.log)
+    with session.collector(SnapshotRequest(selection=selection, needs=SENSORS), watch=options.refresh) as collector:
+        if options.refresh:
+            view = live_view(collector, partial(list_devices, selection=selection))
+            printer.follow(lambda focus: record(view.frame(focus)))
+        else:
+            printer.once(lambda: record(list_devices(collector.snapshot(), selection)))
+    return 0

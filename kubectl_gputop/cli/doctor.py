@@ -1,18 +1,26 @@
 """`doctor`."""
 
-from typing import Any
-
 import click
 
 from kubectl_gputop.cli import flags
+from kubectl_gputop.cli.options import ClusterOptions, pass_options
+from kubectl_gputop.model.errors import GputopError, UsageError
+
+
+class DoctorOptions(ClusterOptions, frozen=True, kw_only=True):
+    """The flags of `doctor`."""
+
+    def command_words(self) -> list[str]:
+        return ["doctor"]
 
 
 @click.command(cls=flags.Command)
 @flags.scope
 @flags.output("wide", "json", "yaml", "csv")
 @flags.cluster
-def doctor(**given: Any) -> int:
-    """Each step from kubeconfig to a pod's sample, and how to mend it.
+@pass_options(DoctorOptions)
+def doctor(options: DoctorOptions) -> int:
+    """Each step from kubeconfig to a pod's sample, and how to fix it.
 
     \b
     Examples:
@@ -21,17 +29,17 @@ def doctor(**given: Any) -> int:
     """
     from kubectl_gputop.cli.output import Printer
     from kubectl_gputop.cli.session import Session
-    from kubectl_gputop.collect.doctor import examine, unreachable
-    from kubectl_gputop.model.errors import GputopError, UsageError
+    from kubectl_gputop.collect.informer_factory import InformerFactory
+    from kubectl_gputop.commands.doctor.run import run_doctor, without_cluster
     from kubectl_gputop.render.checks import DOCTOR
 
-    session, printer = Session(given), Printer(DOCTOR, given)
+    session, printer = Session(options), Printer(DOCTOR, options)
     try:
-        cluster = session.cluster
+        factory = InformerFactory(session.client)
     except UsageError:
         raise
     except GputopError as error:
-        printer.show(unreachable(error))
+        printer.show(without_cluster(error))
         return 1
-    report = printer.once(lambda: examine(cluster, session.namespace, session.source(), session.resources))
+    report = printer.once(lambda: run_doctor(factory, session.namespace, session.source(factory), session.resources))
     return int(any(step.ok is False for step in report.steps))

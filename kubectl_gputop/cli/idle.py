@@ -1,13 +1,24 @@
 """`idle`."""
 
-from typing import Any
-
 import click
 
+from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.cli import flags
-from kubectl_gputop.model.findings import RuleOptions
-from kubectl_gputop.model.reports import Purpose, Question
+from kubectl_gputop.cli.options import ClusterOptions, pass_options
+from kubectl_gputop.model.samples import SENSORS, MetricNeeds
 from kubectl_gputop.model.selectors import parse_selector
+from kubectl_gputop.rules.context import RuleOptions
+
+
+class IdleOptions(ClusterOptions, frozen=True, kw_only=True):
+    """The flags of `idle`."""
+
+    selector: str
+    idle_seconds: float
+    below: float
+
+    def command_words(self) -> list[str]:
+        return ["idle"]
 
 
 @click.command(cls=flags.Command)
@@ -17,7 +28,8 @@ from kubectl_gputop.model.selectors import parse_selector
 @flags.output(*flags.FORMATS)
 @flags.refresh
 @flags.cluster
-def idle(**given: Any) -> int:
+@pass_options(IdleOptions)
+def idle(options: IdleOptions) -> int:
     """Jobs with idle GPUs, the most wasted GPU-hours first.
 
     \b
@@ -25,11 +37,21 @@ def idle(**given: Any) -> int:
       kubectl gputop idle -A
       kubectl gputop idle -n research --for 4h --below 10
     """
+    from kubectl_gputop.cli.output import Printer
     from kubectl_gputop.cli.session import Session
+    from kubectl_gputop.commands.idle import IdleQuery, list_idle_jobs
+    from kubectl_gputop.commands.live import live_idle_jobs
     from kubectl_gputop.render import views
 
-    selector, session = parse_selector(given["selector"]), Session(given)
-    criteria = RuleOptions(given["idle_seconds"], given["below"])
-    question = Question(session.namespace, selector=selector, power=False, criteria=criteria, purpose=Purpose.IDLE)
-    report = session.present(question, views.IDLE)
-    return 3 if report and report.doubts else 0
+    selector, session, printer = parse_selector(options.selector), Session(options), Printer(views.IDLE, options)
+    query = IdleQuery(
+        selection=Selection(namespace=session.namespace, job_selector=selector),
+        options=RuleOptions(idle_seconds=options.idle_seconds, idle_below_percent=options.below),
+        shown_metrics=SENSORS if options.refresh and printer.interactive else MetricNeeds(),
+    )
+    with session.collector(query.snapshot_request(), watch=options.refresh) as collector:
+        if options.refresh:
+            printer.follow(live_idle_jobs(collector, query).frame)
+            return 0
+        result = printer.once(lambda: list_idle_jobs(collector.snapshot(), collector.history, query))
+    return 3 if result.unknown_reasons else 0

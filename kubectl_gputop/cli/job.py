@@ -1,24 +1,36 @@
 """`job` and `job NAME`."""
 
-from typing import Any
-
 import click
+from msgspec.structs import replace
 
+from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.cli import flags
+from kubectl_gputop.cli.options import ClusterOptions, pass_options, split_target
 from kubectl_gputop.model.errors import UsageError
-from kubectl_gputop.model.findings import RuleOptions
-from kubectl_gputop.model.reports import Question
+from kubectl_gputop.model.samples import POWER, SENSORS, MetricNeeds
 from kubectl_gputop.model.selectors import parse_selector
 
 
-def split_name(target: str | None, kind: str | None = None) -> tuple[str | None, str | None]:
-    """`[KIND/]NAME` as kind and name."""
-    if target is None:
-        return kind, None
-    spelled, slash, name = target.rpartition("/")
-    if not name or (slash and not spelled) or "/" in spelled:
-        raise UsageError(f"a job is named as NAME or KIND/NAME, not {target!r}")
-    return spelled or kind, name
+class JobOptions(ClusterOptions, frozen=True, kw_only=True):
+    """The flags of `job`."""
+
+    target: str | None
+    selector: str
+    kind: str | None
+    all_jobs: bool
+    sort_by: str
+    instance: str | None
+    since: float | None
+
+    def validate(self) -> None:
+        for value, flag, example in ((self.instance, "--instance", "-i POD"), (self.since, "--since", "--since 6h")):
+            if value and not self.target:
+                raise UsageError(f"{flag} needs a job: kubectl gputop job NAME {example}")
+        if self.target and self.selector:
+            raise UsageError("give a job's name or -l, not both")
+
+    def command_words(self) -> list[str]:
+        return ["job", *filter(None, [self.target])]
 
 
 @click.command(cls=flags.Command)
@@ -26,7 +38,7 @@ def split_name(target: str | None, kind: str | None = None) -> tuple[str | None,
 @flags.scope
 @click.option("-l", "--selector", default="", metavar="LABELS", help="Only jobs with these labels.")
 @click.option("-T", "--type", "kind", metavar="KIND", help="Only jobs of this kind, spelled as for kubectl.")
-@click.option("--all", "everything", is_flag=True, help="Also finished jobs, and training jobs without GPUs.")
+@click.option("--all", "all_jobs", is_flag=True, help="Also finished jobs, and training jobs without GPUs.")
 @click.option(
     "--sort-by",
     type=click.Choice(["gpus", "duty", "memory", "age", "name"]),
@@ -38,7 +50,8 @@ def split_name(target: str | None, kind: str | None = None) -> tuple[str | None,
 @flags.output(*flags.FORMATS)
 @flags.refresh
 @flags.cluster
-def job(target: str | None, **given: Any) -> None:
+@pass_options(JobOptions)
+def job(options: JobOptions) -> int:
     """Jobs and their GPUs; with NAME, each instance's devices.
 
     \b
@@ -48,28 +61,37 @@ def job(target: str | None, **given: Any) -> None:
       kubectl gputop job llama -n nlp -i llama-worker-5 --refresh
       kubectl gputop job llama -n nlp --since 6h
     """
+    from kubectl_gputop.cli.output import Printer
     from kubectl_gputop.cli.session import Session
+    from kubectl_gputop.commands.job import JobList, JobQuery, list_jobs
+    from kubectl_gputop.commands.live import live_jobs
     from kubectl_gputop.render import views
+    from kubectl_gputop.render.jobs import sort_jobs
 
-    kind, name = split_name(target, given["kind"])
-    for flag, example in (("instance", "-i POD"), ("since", "--since 6h")):
-        if not name and given[flag]:
-            raise UsageError(f"--{flag} needs a job: kubectl gputop job NAME {example}")
-    if name and given["selector"]:
-        raise UsageError("give a job's name or -l, not both")
-    selector = parse_selector(given["selector"])
-    session = Session(given)
-    question = Question(
-        session.namespace,
-        name,
-        kind,
-        given["instance"],
-        selector,
-        given["everything"],
-        given["sort_by"],
-        temperatures=bool(name),
-        power=bool(name) or given["output"] == "wide",
-        criteria=RuleOptions(),
-        since_seconds=given["since"],
+    def in_order(result: JobList) -> JobList:
+        return replace(result, jobs=tuple(sort_jobs(result.jobs, options.sort_by)))
+
+    (kind, name), selector = split_target(options.target), parse_selector(options.selector)
+    session = Session(options)
+    printer = Printer(views.JOB_PERIOD if options.since else views.JOB_DETAIL if name else views.JOBS, options)
+    # From the live screen, the user may open any job and any instance.
+    browsing = options.refresh and printer.interactive and not options.since
+    query = JobQuery(
+        selection=Selection(
+            namespace=session.namespace,
+            job_name=name,
+            kind=kind or options.kind,
+            job_selector=selector,
+            all_jobs=options.all_jobs,
+        ),
+        instance=None if browsing else options.instance,
+        since_seconds=options.since,
+        shown_metrics=SENSORS if name or browsing else POWER if printer.style.wide else MetricNeeds(),
     )
-    session.present(question, views.JOB_PERIOD if given["since"] else views.JOB_DETAIL if name else views.JOBS)
+    with session.collector(query.snapshot_request(), watch=options.refresh) as collector:
+        if options.refresh:
+            view = live_jobs(collector, query)
+            printer.follow(lambda focus: in_order(view.frame(focus)), options.instance)
+        else:
+            printer.once(lambda: in_order(list_jobs(collector.snapshot(), collector.history, query)))
+    return 0

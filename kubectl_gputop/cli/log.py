@@ -3,13 +3,13 @@
 import codecs
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
+from kubectl_gputop.commands.device import DeviceList
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.errors import GputopError, UsageError
 from kubectl_gputop.render.items import DeviceItem, device_item
 from kubectl_gputop.render.records import csv_lines, item_columns
-from kubectl_gputop.render.results import DeviceList
 
 # This is format 1, which never changes: each column's name, and the key of the device item that fills it.
 _COLUMNS = {
@@ -97,3 +97,8 @@ class Log:
         finally:
             with contextlib.suppress(OSError):
                 fcntl.flock(self._file, fcntl.LOCK_UN)
+
+
+def open_log(path: str | None) -> Callable[[DeviceList], DeviceList]:
+    """Return a function that logs a result and passes it on. Without a path, it only passes it on."""
+    return Log(path).record if path else lambda result: result

@@ -1,12 +1,29 @@
 """`node` and `node NAME`."""
 
-from typing import Any
+from functools import partial
 
 import click
 
+from kubectl_gputop.analysis.selection import Selection
+from kubectl_gputop.analysis.snapshot import SnapshotRequest
 from kubectl_gputop.cli import flags
-from kubectl_gputop.model.reports import Question
+from kubectl_gputop.cli.options import ClusterOptions, pass_options
+from kubectl_gputop.model.samples import POWER, SENSORS, MetricNeeds
 from kubectl_gputop.model.selectors import parse_selector
+
+
+class NodeOptions(ClusterOptions, frozen=True, kw_only=True):
+    """The flags of `node`."""
+
+    names: tuple[str, ...]
+    selector: str
+
+    @property
+    def namespaced(self) -> bool:
+        return False
+
+    def command_words(self) -> list[str]:
+        return ["node", *self.names]
 
 
 @click.command(cls=flags.Command)
@@ -16,7 +33,8 @@ from kubectl_gputop.model.selectors import parse_selector
 @flags.output(*flags.FORMATS)
 @flags.refresh
 @flags.cluster
-def node(names: tuple[str, ...], **given: Any) -> None:
+@pass_options(NodeOptions)
+def node(options: NodeOptions) -> int:
     """GPUs by node; with names, their devices and holders.
 
     \b
@@ -25,14 +43,23 @@ def node(names: tuple[str, ...], **given: Any) -> None:
       kubectl gputop node -l nvidia.com/gpu.product=NVIDIA-L40S
       kubectl gputop node gpu-07
     """
+    from kubectl_gputop.cli.output import Printer
     from kubectl_gputop.cli.session import Session
+    from kubectl_gputop.commands.live import live_view
+    from kubectl_gputop.commands.node import list_nodes
     from kubectl_gputop.render import views
 
-    question = Question(
-        node_names=tuple(name.removeprefix("node/") for name in names),
-        node_selector=parse_selector(given["selector"]),
-        hardware=True,
-        temperatures=bool(names),
-        power=bool(names) or given["output"] == "wide",
+    selection = Selection(
+        node_names=tuple(name.removeprefix("node/") for name in options.names),
+        node_selector=parse_selector(options.selector),
+        with_nodes=True,
     )
-    Session(given).present(question, views.NODE_DETAIL if names else views.NODES)
+    session, printer = Session(options), Printer(views.NODE_DETAIL if options.names else views.NODES, options)
+    shows_devices = options.names or (options.refresh and printer.interactive)
+    needs = SENSORS if shows_devices else POWER if printer.style.wide else MetricNeeds()
+    with session.collector(SnapshotRequest(selection=selection, needs=needs), watch=options.refresh) as collector:
+        if options.refresh:
+            printer.follow(live_view(collector, partial(list_nodes, selection=selection)).frame)
+        else:
+            printer.once(lambda: list_nodes(collector.snapshot(), selection))
+    return 0

@@ -1,4 +1,4 @@
-"""Prints a report once, or again and again."""
+"""Prints a command's result once, or frame after frame."""
 
 import contextlib
 import logging
@@ -8,30 +8,31 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
-from typing import Any, TextIO
+from typing import Generic, TextIO
 
 import click
 from msgspec.structs import replace
 
+from kubectl_gputop.cli.options import Options
 from kubectl_gputop.cli.terminal import is_terminal, spinner
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.jobs import JobKey
-from kubectl_gputop.model.reports import Report
+from kubectl_gputop.model.warnings import WarningCode
 from kubectl_gputop.render.tables import Style, paint
 from kubectl_gputop.render.text import Color, printable
-from kubectl_gputop.render.views import View, render
+from kubectl_gputop.render.views import R, View, render
 
 
-def start_logging(flags: dict[str, Any]) -> None:
+def start_logging(options: Options) -> None:
     """Only our own log: the libraries' may quote headers."""
     logging.getLogger().addHandler(logging.NullHandler())
-    if flags["verbosity"] > 0:
+    if options.verbosity > 0:
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("%(relativeCreated)6.0fms %(message)s"))
         log = logging.getLogger("kubectl_gputop")
         log.handlers = [handler]
-        log.setLevel(logging.INFO if flags["verbosity"] == 1 else logging.DEBUG)
-    if flags["demo"]:
+        log.setLevel(logging.INFO if options.verbosity == 1 else logging.DEBUG)
+    if options.demo:
         click.echo("This is a simulated cluster (--demo): no number here was measured.", err=True)
 
 
@@ -39,52 +40,55 @@ def _has_color(stream: TextIO) -> bool:
     return is_terminal(stream) and not os.environ.get("NO_COLOR")
 
 
-class Printer:
-    def __init__(self, view: View[Report], flags: dict[str, Any]) -> None:
-        self._view = view
-        self._output: str | None = flags["output"]
-        self._warned: set[str] = set()
-        self.tabular = self._output in (None, "wide")
-        self.live: bool = flags.get("refresh", False)
-        self.interactive = self.tabular and not flags["no_headers"] and all(map(is_terminal, (sys.stdin, sys.stdout)))
-        self._interval: float = flags.get("interval", 0)
+class Printer(Generic[R]):
+    """Writes results to stdout in the format that `-o` names, and their warnings to stderr."""
+
+    def __init__(self, view: View[R], options: Options) -> None:
+        self._view, self._output, self._interval = view, options.output, options.interval
+        self._warned: set[WarningCode] = set()
+        self.tabular = options.output in (None, "wide")
+        self.interactive = self.tabular and not options.no_headers and all(map(is_terminal, (sys.stdin, sys.stdout)))
         self.style = Style(
-            wide=self._output == "wide",
-            headers=not flags["no_headers"],
+            wide=options.output == "wide",
+            headers=not options.no_headers,
             color=_has_color(sys.stdout),
             width=shutil.get_terminal_size().columns if is_terminal(sys.stdout) else None,
         )
 
-    def once(self, produce: Callable[[], Report]) -> Report:
+    def once(self, compute: Callable[[], R]) -> R:
         with spinner("Waiting for the answer"):
-            report = produce()
-        self.show(report)
-        return report
+            result = compute()
+        self.show(result)
+        return result
 
-    def show(self, report: Report, streaming: bool = False) -> bool:
-        """False if nobody reads stdout any more."""
-        for warning in report.warnings:
+    def show(self, result: R, streaming: bool = False) -> bool:
+        """Returns False if nobody reads stdout any more. In a stream, a warning is printed when it begins."""
+        for warning in result.header.warnings:
             if warning.code not in self._warned:
                 line = f"warning: {printable(warning.message)}"
                 click.echo(paint(line, Color.WARN) if _has_color(sys.stderr) else line, err=True)
-        self._warned = {warning.code for warning in report.warnings}
-        text = render(self._view, report, self._output, self.style, streaming)
-        if not text and self.tabular and self._view.nothing:
-            where = f" in namespace {report.namespace}. Try -A for all namespaces" if report.namespace else ""
-            click.echo(printable(f"{self._view.nothing}{where}."), err=True)
-        return write(text + ("\n" if streaming and self.tabular else ""))
+        self._warned = {warning.code for warning in result.header.warnings}
+        return self.write_result(result, streaming)
 
-    def follow(self, frames: Callable[[JobKey | None], Report], instance: str | None = None) -> None:
-        """The live screen or plain frames, until Ctrl-C or until the reader goes."""
+    def write_result(self, result: R, streaming: bool = False) -> bool:
+        text = render(self._view, result, self._output, self.style, streaming)
+        if not text and self.tabular and self._view.nothing:
+            namespace = result.header.namespace
+            where = f" in namespace {namespace}. Try -A for all namespaces" if namespace else ""
+            click.echo(printable(f"{self._view.nothing}{where}."), err=True)
+        return _write(text + ("\n" if streaming and self.tabular else ""))
+
+    def follow(self, next_frame: Callable[[JobKey | None], R], instance: str | None = None) -> None:
+        """Shows the live screen or prints plain frames, until Ctrl-C or until the reader goes."""
         with contextlib.suppress(KeyboardInterrupt):
             if self.interactive:
                 from kubectl_gputop.cli import top
 
-                top.show(self._view, frames, self._interval, self.style.wide, instance)
+                top.show(self._view, next_frame, self._interval, self.style.wide, instance)
                 return
             while True:
                 started = time.monotonic()
-                if not self.show(frames(None), streaming=True):
+                if not self.show(next_frame(None), streaming=True):
                     return
                 if self._output == "csv":
                     self.style = replace(self.style, headers=False)
@@ -92,7 +96,7 @@ class Printer:
                     return
 
 
-def write(text: str) -> bool:
+def _write(text: str) -> bool:
     try:
         sys.stdout.write(text)
         sys.stdout.flush()

@@ -1,85 +1,65 @@
-"""From flags to a cluster, and from a question to its answer on the screen."""
+"""Turns a command's options into a connection, a metrics source and a collector."""
 
 import re
-from collections.abc import Callable
+import shlex
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
 
-import click
-from msgspec.structs import replace
+import msgspec
 
-from kubectl_gputop.cli.output import Printer, start_logging
-from kubectl_gputop.collect.inventory import Inventory
+from kubectl_gputop.analysis.snapshot import SnapshotRequest
+from kubectl_gputop.cli.options import ClusterOptions
+from kubectl_gputop.cli.output import start_logging
+from kubectl_gputop.cli.sources import choose_source
+from kubectl_gputop.collect.collector import Collector
+from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.kube.client import KubeClient, connect
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags
 from kubectl_gputop.metrics.source import MetricsSource
 from kubectl_gputop.model.errors import UsageError
-from kubectl_gputop.model.reports import Question, Report
-from kubectl_gputop.render.views import View
-
-if TYPE_CHECKING:
-    from kubectl_gputop.collect.collector import Collector
 
 
 class Session:
-    def __init__(self, flags: dict[str, Any]) -> None:
-        self.flags = flags
-        self.timeout: float = flags["request_timeout"]
-        self.context = click.get_current_context()
-        start_logging(flags)
+    """One command's access to the cluster. It connects when it is first used."""
+
+    def __init__(self, options: ClusterOptions) -> None:
+        self._options = options
+        self.resources = GpuResources(options.gpu_resource)
+        start_logging(options)
 
     @cached_property
-    def cluster(self) -> KubeClient:
-        if self.flags["demo"]:
+    def client(self) -> KubeClient:
+        if self._options.demo:
             from kubectl_gputop.demo.cluster import demo_cluster
 
             return demo_cluster()
-        return connect(self.connection_flags, self.timeout)
-
-    @property
-    def connection_flags(self) -> ConnectionFlags:
-        return ConnectionFlags(**{name: self.flags[name] for name in ConnectionFlags.__struct_fields__})
+        flags = msgspec.convert(self._options, ConnectionFlags, from_attributes=True)
+        return connect(flags, self._options.request_timeout)
 
     @property
     def namespace(self) -> str | None:
-        """None for all. The demo has no namespace of the user's, so it shows all unless given one."""
-        given: str | None = self.flags["namespace"]
-        if self.flags["all_namespaces"] or (self.flags["demo"] and not given):
+        """None for all namespaces. The demo has no namespace of the user's, so it shows all unless given one."""
+        options, name = self._options, self._options.namespace
+        if options.all_namespaces or not options.namespaced or (options.demo and not name):
             return None
-        if given and not re.fullmatch(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?", given):
-            raise UsageError(f"{given!r} is not a namespace name: those have lower-case letters, digits and dashes")
-        return given or self.cluster.namespace
+        if name and not re.fullmatch(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?", name):
+            raise UsageError(f"{name!r} is not a namespace name: those have lower-case letters, digits and dashes")
+        return name or self.client.namespace
 
-    def source(self, live: bool = False) -> MetricsSource:
-        from kubectl_gputop.cli.sources import choose_source
+    def source(self, factory: InformerFactory) -> MetricsSource:
+        return choose_source(self._options, factory, self._command_without_prometheus())
 
-        return choose_source(self, live)
+    def collector(self, request: SnapshotRequest, watch: bool = False) -> Collector:
+        factory = InformerFactory(self.client, watch)
+        return Collector(factory, self.source(factory), request, self.resources)
 
-    @property
-    def resources(self) -> GpuResources:
-        return GpuResources(self.flags["gpu_resource"])
-
-    def collector(self, question: Question, live: bool = False) -> "Collector":
-        inventory = Inventory(self.cluster, question, self.resources, live)
-        # The server works on the lists while the rest is imported.
-        from kubectl_gputop.collect.collector import Collector
-
-        return Collector(inventory, self.source(live))
-
-    def present(
-        self, question: Question, view: View[Report], observe: Callable[[Report], Report] = lambda report: report
-    ) -> Report | None:
-        """Gives the report, unless it was a live view."""
-        printer = Printer(view, self.flags)
-        if not printer.live:
-            collector = self.collector(question)
-            return printer.once(lambda: observe(collector.report()))
-        instance = question.instance
-        if printer.interactive and not question.since_seconds:  # The user may go anywhere from there.
-            question = replace(question, instance=None, temperatures=True, power=True)
-        from kubectl_gputop.collect.live import Live
-
-        live = Live(self.collector(question, live=True))
-        printer.follow(lambda focus: observe(live.frame(focus)), instance)
-        return None
+    def _command_without_prometheus(self) -> str:
+        """This command with another source. It is built anew, since the typed one may hold a token."""
+        options, words = self._options, self._options.command_words()
+        if namespace := self.namespace:
+            words += ["-n", namespace, "--source", "exec"]
+        else:
+            words += ["-A"] * options.namespaced + ["--source", "exporter"]
+        for flag, value in (("--context", options.context), ("--kubeconfig", options.kubeconfig)):
+            words += [flag, value] if value else []
+        return f"kubectl gputop {shlex.join(words)}"

@@ -1,79 +1,57 @@
-"""From flags to a source of samples."""
+"""Chooses the metrics source that the flags ask for."""
 
 import os
-import shlex
 
-from click.core import ParameterSource
-
-from kubectl_gputop.cli.session import Session
+from kubectl_gputop.cli.options import ClusterOptions
+from kubectl_gputop.collect.informer_factory import InformerFactory
+from kubectl_gputop.collect.recorder import Recorder
+from kubectl_gputop.collect.sources import AutoSource, ScrapeSource
 from kubectl_gputop.http.transport import HttpTransport
-from kubectl_gputop.metrics.fallback import AutoSource
 from kubectl_gputop.metrics.prometheus.connection import PrometheusConnection, PrometheusFlags
-from kubectl_gputop.metrics.recorder import Recorder
-from kubectl_gputop.metrics.scrape_source import ScrapeSource
 from kubectl_gputop.metrics.source import MetricsSource, NoSource
 from kubectl_gputop.model.errors import UsageError
 
-_MOST_FALLBACK_NODES = 50
+_MAX_FALLBACK_NODES = 50
 
 
-def choose_source(session: Session, live: bool) -> MetricsSource:
-    chosen = session.flags["source"]
-    if chosen == "none":
+def choose_source(options: ClusterOptions, factory: InformerFactory, alternative: str) -> MetricsSource:
+    """`alternative` is a command to suggest if Prometheus does not work."""
+    transport = factory.client.transport
+
+    def with_history(source: MetricsSource) -> MetricsSource:
+        return Recorder(source, transport.now) if factory.watch else source
+
+    if options.source == "none":
         return NoSource()
-    if session.flags["demo"]:
+    if options.demo:
         from kubectl_gputop.demo.metrics import DemoSource
 
         return DemoSource()
-    if chosen in ("exec", "exporter"):
-        return _direct_source(session, live)
-    exporters = _direct_source(session, live, _MOST_FALLBACK_NODES) if chosen == "auto" else None
-    return AutoSource(
-        PrometheusConnection(session.cluster, _prometheus_flags(session)), exporters, _alternative(session)
-    )
+    if options.source == "exec":
+        from kubectl_gputop.metrics.pod_exec import ExecSource
+
+        assert isinstance(transport, HttpTransport)
+        return with_history(ExecSource(transport))
+    if options.source == "exporter":
+        return with_history(ScrapeSource(factory))
+    fallback = with_history(ScrapeSource(factory, _MAX_FALLBACK_NODES)) if options.source == "auto" else None
+    return AutoSource(PrometheusConnection(factory.client, _prometheus_flags(options)), fallback, alternative)
 
 
-def _direct_source(session: Session, live: bool, most_nodes: int | None = None) -> MetricsSource:
-    transport = session.cluster.transport
-    source: MetricsSource = ScrapeSource(transport, most_nodes)
-    if session.flags["source"] == "exec" and isinstance(transport, HttpTransport):
-        from kubectl_gputop.metrics.exec_source import ExecSource
-
-        source = ExecSource(transport)
-    return Recorder(source, transport.now) if live else source
-
-
-def _alternative(session: Session) -> str:
-    """This command with a source that needs no Prometheus. It is rebuilt, as the typed one may hold a token."""
-    command, params = session.context.command.name or "job", session.context.params
-    words = [command, *filter(None, [params.get("target"), *params.get("names", ())])]
-    if command in ("node", "device") or not (namespace := session.namespace):
-        words += ["-A"] * (command not in ("node", "device")) + ["--source", "exporter"]
-    else:
-        words += ["-n", namespace, "--source", "exec"]
-    for name in ("context", "kubeconfig"):
-        words += [f"--{name}", session.flags[name]] if session.flags[name] else []
-    return f"kubectl gputop {shlex.join(words)}"
-
-
-def _prometheus_flags(session: Session) -> PrometheusFlags:
-    flags = session.flags
-    url, service = flags["prometheus_url"], flags["prometheus_service"]
-    if url and service:
-        typed = [
-            session.context.get_parameter_source(name) is ParameterSource.COMMANDLINE
-            for name in ("prometheus_url", "prometheus_service")
-        ]
-        if typed[0] == typed[1]:
+def _prometheus_flags(options: ClusterOptions) -> PrometheusFlags:
+    url, service = options.prometheus_url, options.prometheus_service
+    if url and service:  # A typed flag wins over the other one's variable.
+        url_was_typed = "prometheus_url" in options.on_command_line
+        if url_was_typed == ("prometheus_service" in options.on_command_line):
             raise UsageError("give --prometheus-url or --prometheus-service, not both")
-        url, service = (url, None) if typed[0] else (None, service)
+        url, service = (url, None) if url_was_typed else (None, service)
     return PrometheusFlags(
-        url or (None if service else os.environ.get("PROMETHEUS_ADDRESS")),
-        service,
-        os.environ.get("PROMETHEUS_TOKEN"),
-        flags["prometheus_token_file"],
-        flags["prometheus_token_command"],
-        flags["prometheus_header"],
-        flags["prometheus_ca"],
-        flags["prometheus_selector"],
+        url=url or (None if service else os.environ.get("PROMETHEUS_ADDRESS")),
+        service=service,
+        token=os.environ.get("PROMETHEUS_TOKEN"),
+        token_file=options.prometheus_token_file,
+        token_command=options.prometheus_token_command,
+        headers=options.prometheus_header,
+        ca=options.prometheus_ca,
+        selector=options.prometheus_selector,
     )

@@ -5,11 +5,11 @@ import signal
 import time
 from collections.abc import Callable
 
+from kubectl_gputop.analysis.selection import only_instance
 from kubectl_gputop.cli.terminal import spinner
 from kubectl_gputop.kube.login import terminal_taken
 from kubectl_gputop.model.jobs import JobKey
 from kubectl_gputop.render.views import R, StartPage, View
-from kubectl_gputop.report.selection import only_instance
 from kubectl_gputop.threads import spawn
 from kubectl_gputop.tui.app import Top
 from kubectl_gputop.tui.frame import Frame

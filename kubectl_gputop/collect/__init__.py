@@ -1,1 +1,1 @@
-"""Fetches one snapshot, or keeps it current."""
+"""Lists and watches Kubernetes objects, reads a metrics source, and freezes the two into a Snapshot."""

@@ -1,16 +1,15 @@
-"""What Kubernetes says: the jobs and nodes, from as few lists as the question allows."""
+"""Builds the cluster's jobs and nodes from as few lists as a command's selection allows."""
 
-import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from kubectl_gputop.collect.informer import Heartbeat, Informer
-from kubectl_gputop.collect.problems import fatal, informer_warnings, stale_warning
-from kubectl_gputop.collect.targets import ExporterPods, is_exporter
+from kubectl_gputop.analysis.snapshot import SnapshotRequest
+from kubectl_gputop.collect.informer import Informer, ListSpec
+from kubectl_gputop.collect.informer_factory import BUILT_IN_OWNERS, InformerFactory, KindKey
+from kubectl_gputop.collect.list_errors import fatal_error, informer_warnings
 from kubectl_gputop.discovery.api_types import PartialObjectMetadata, Unstructured
 from kubectl_gputop.discovery.claims import Claims, read_claim, read_slice
 from kubectl_gputop.discovery.jobs import JobBuilder, Objects, find_trees
@@ -21,222 +20,179 @@ from kubectl_gputop.discovery.pods import PodObject, read_pod
 from kubectl_gputop.discovery.queues import KUEUE_LABEL, QueueObject, read_queue_entry
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.discovery.workloads import Workload, read_owner, read_runtime, read_workload
-from kubectl_gputop.kube.api_discovery import NODES, PODS, ApiDiscovery, Resource
-from kubectl_gputop.kube.client import KubeClient
-from kubectl_gputop.model.errors import GputopError, ReportWarning, UsageError, has_status
-from kubectl_gputop.model.jobs import GroupKind, Job
+from kubectl_gputop.kube.api_discovery import NODES, PODS
+from kubectl_gputop.model.cluster import ClusterState
+from kubectl_gputop.model.errors import UsageError, has_status
+from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod
-from kubectl_gputop.model.reports import Question
 from kubectl_gputop.model.units import join_truncated
-from kubectl_gputop.threads import spawn
+from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
-KindKey = tuple[str, str]
-
-# Every server has these, so their lists need not wait for discovery.
-BUILT_IN = {
-    **{key: Resource(adapter.name) for key, adapter in KINDS.items() if key[0] in ("apps", "batch")},
-    ("apps", "ReplicaSet"): Resource(GroupKind("apps", "ReplicaSet", "replicasets", ("rs",))),
-    ("", "ReplicationController"): Resource(GroupKind("", "ReplicationController", "replicationcontrollers", ("rc",))),
-}
-_DRA = "resource.k8s.io"
+_DRA, _TRAINER = "resource.k8s.io", "trainer.kubeflow.org"
 _MAX_NAMED_NODES = 100
+_MAX_LABEL_LENGTH = 63
 
 
-class ClusterState(Struct, frozen=True):
-    jobs: Sequence[Job]
-    pods: Sequence[Pod]
-    nodes: Sequence[Node] | None
-    """None if they could not be read."""
-    warnings: tuple[ReportWarning, ...]
+class JobCache:
+    """The jobs of the last build, for a live view to pass in again. A job is rebuilt only if its objects changed."""
+
+    def __init__(self) -> None:
+        self._references_revision = 0
+        self._jobs: dict[tuple[str, str, str], tuple[list[Member], Job]] = {}
+
+    def build(self, trees: Iterable[tuple[str, Tree]], builder: JobBuilder, references_revision: int) -> list[Job]:
+        """`references_revision` changes with any claim, runtime or queue entry, which any job may refer to."""
+        previous = self._jobs if references_revision == self._references_revision else {}
+        self._references_revision, self._jobs = references_revision, {}
+        for namespace, tree in trees:
+            members, key = list(tree), (namespace, tree.member.uid, tree.member.name)
+            cached = previous.get(key)
+            self._jobs[key] = cached if cached and cached[0] == members else (members, builder.build(namespace, tree))
+        return [job for _, job in self._jobs.values()]
 
 
 class Inventory:
-    def __init__(self, cluster: KubeClient, question: Question, resources: GpuResources, live: bool = False) -> None:
-        self.cluster, self.question, self._resources, self._live = cluster, question, resources, live
-        self._lock = threading.Lock()
-        self._exporters = ExporterPods(self._open_pods, question.namespace) if question.namespace else None
-        self._feeds: dict[KindKey, Informer[Any]] = {}
+    """Knows which lists a request needs. Some are known at once; others only once the pods have shown their owners."""
+
+    def __init__(self, factory: InformerFactory, request: SnapshotRequest, resources: GpuResources) -> None:
+        selection = request.selection
+        self._factory, self._selection, self._resources = factory, selection, resources
+        self._requires_nodes = request.requires_nodes or selection.with_nodes or selection.narrows_nodes
+        self._informers: dict[KindKey, Informer[Any]] = {}
         self._owners: list[Informer[Workload]] = []
-        self._companion_feeds: list[Informer[Any]] = []
-        self._last_jobs: tuple[int, dict[tuple[str, str, str], tuple[list[Member], Job]]] = 0, {}
-        self._heartbeat = Heartbeat(cluster.transport) if live else None
-        self._built: tuple[int, ClusterState] | None = None
-        self._pods: Informer[Pod] = self._open(PODS, PodObject, partial(read_pod, resources))
-        self._discovery = spawn(ApiDiscovery, cluster.transport)
-        self._catalog: ApiDiscovery | None = None
-        self._catalog_error: GputopError | None = None
-        self._needs_nodes = bool(
-            question.hardware or question.node_selector.terms or (question.criteria and question.criteria.min_gpus)
-        )
-        self._nodes = self._open_nodes() if self._needs_nodes or not question.namespace else None
-        self._open_owners(key for key in BUILT_IN if key[0])
+        self._references: list[Informer[Any]] = []
 
-    def silence(self) -> tuple[ReportWarning, ...]:
-        """A stalled server's watches look like those of a quiet cluster."""
-        error = self._heartbeat.error if self._heartbeat else None
-        known = self._built and any(warning.stale for warning in self._built[1].warnings)
-        return (stale_warning(error),) if error and not known else ()
+    def start(self) -> None:
+        """Starts the lists that every cluster needs. The pods come first, since they take longest."""
+        self._open(ListSpec(PODS, PodObject, partial(read_pod, self._resources)))
+        self._factory.start()
+        if self._requires_nodes or not self._selection.namespace:
+            self._open_nodes()
+        self._open_owners(kind for kind in BUILT_IN_OWNERS if kind[0])
 
-    def _open(
-        self,
-        resource: Resource,
-        item_type: type[Any],
-        read: Callable[[Any], Any],
-        bare: bool = False,
-        **filters: str,
-    ) -> Informer[Any]:
-        feed = Informer(self.cluster, resource, self.question.namespace, item_type, read, bare, **filters)
-        self._feeds[resource.name.group, resource.name.kind] = feed
-        return self._followed(feed)
-
-    def _followed(self, feed: Informer[Any]) -> Informer[Any]:
-        if self._live:
-            spawn(feed.run)
-        return feed
-
-    def _open_nodes(self, **filters: str) -> Informer[Node]:
-        return self._open(NODES, NodeObject, partial(read_node, self._resources), False, **filters)
-
-    def _find(self, key: KindKey) -> Resource | None:
-        try:
-            return BUILT_IN.get(key) or (self._catalog.find(*key) if self._catalog else None)
-        except GputopError as error:
-            self._catalog_error = error
-            return None
-
-    def _open_owners(self, keys: Iterable[KindKey]) -> bool:
-        before = len(self._owners)
-        for key in keys:
-            if key not in self._feeds and (resource := self._find(key)):
-                if adapter := KINDS.get(key):
-                    name = replace(resource.name, short=(*resource.name.short, *adapter.name.short))
-                    feed = self._open(resource, Unstructured, partial(read_workload, self._resources, adapter, name))
-                else:
-                    feed = self._open(resource, PartialObjectMetadata, partial(read_owner, resource.name), bare=True)
-                self._owners.append(feed)
-        return len(self._owners) > before
-
-    def _companion(
-        self, key: KindKey, read: Callable[[Any], Any], wanted: object, item_type: type[Any] = Unstructured
-    ) -> Callable[[], list[Any] | None]:
-        """Starts a list that only some clusters need. The result waits for it, and gives None if it failed."""
-        if wanted and key not in self._feeds and (resource := self._find(key)):
-            self._companion_feeds.append(self._open(resource, item_type, read))
-        return self._feeds[key].items if key in self._feeds else list
-
-    def _discover(self) -> None:
-        if self._catalog:
-            return
-        try:
-            self._catalog, self._catalog_error = self._discovery.result(), None
-        except GputopError as error:
-            self._catalog_error = error
-            if self._live:
-                self._discovery = spawn(ApiDiscovery, self.cluster.transport)
+    def revision(self) -> int:
+        """A number that changes whenever `state` would give another answer."""
+        self._factory.finish_discovery()
         self._open_owners(KINDS)
+        return sum(informer.revision for informer in self._informers.values())
 
-    def pods(self) -> list[Pod]:
-        pods = self._pods.items()
-        if pods is None:
-            raise fatal(self._pods, self.cluster.context)
-        return pods
-
-    def exporters(self) -> list[Pod]:
-        return self._exporters.find() if self._exporters else list(filter(is_exporter, self.pods()))
-
-    def _open_pods(self, namespace: str | None, selector: str) -> Informer[Pod]:
-        read = partial(read_pod, self._resources)
-        return self._followed(Informer(self.cluster, PODS, namespace, PodObject, read, labelSelector=selector))
-
-    def world(self) -> ClusterState:
-        with self._lock:  # A source of samples may ask too, from its own thread.
-            self._discover()
-            changes = sum(feed.changes for feed in self._feeds.values())
-            if self._built is None or self._built[0] != changes:
-                self._built = changes, self._build()
-            return self._built[1]
-
-    def _build(self) -> ClusterState:
-        pods = self.pods()
+    def state(self, cache: JobCache | None = None) -> ClusterState:
+        self.revision()
+        pods = self._required_items(self._informers["", "Pod"])
         while True:
-            workloads = [workload for feed in self._owners for workload in feed.items() or ()]
-            trees, missing_kinds = find_trees(pods, workloads, self.question.job_name)
+            workloads = [workload for informer in self._owners for workload in informer.items() or ()]
+            trees, missing_kinds = find_trees(pods, workloads, self._selection.job_name)
             if not self._open_owners(missing_kinds):
                 break
-        members = [member for _, tree in trees for member in tree]
-        if self._nodes is None:
-            self._nodes = self._open_own_nodes(pods)
-        changes = sum(feed.changes for feed in self._companion_feeds)
-        objects, slices = self._companions(pods, workloads, any(KUEUE_LABEL in one.labels for one in members))
-        jobs = self._jobs(trees, objects, changes)
+        node_informer = self._informers.get(("", "Node")) or self._open_nodes_of(pods)
+        references_revision = sum(informer.revision for informer in self._references)
+        slices = self._optional_informer((_DRA, "ResourceSlice"), read_slice, self._selection.with_nodes)
+        references = self._referenced_objects(pods, workloads, trees)
+        jobs = (cache or JobCache()).build(trees, JobBuilder(references, self._resources), references_revision)
         self._check_kind(jobs)
-        nodes = self._nodes.items() if self._nodes else []
-        if nodes is None and self._nodes and self._needs_nodes:
-            raise fatal(self._nodes, self.cluster.context)
-        if nodes is not None:
-            nodes = add_allocations(nodes, pods, slices, objects.claims)
-        return ClusterState(jobs, pods, nodes, tuple(self._warnings(workloads)))
+        nodes: list[Node] = []
+        if node_informer:
+            nodes = self._required_items(node_informer) if self._requires_nodes else node_informer.items() or []
+        return ClusterState(
+            context=self._factory.client.context,
+            jobs=jobs,
+            pods=pods,
+            nodes=add_allocations(nodes, pods, _items(slices) or (), references.claims),
+            warnings=tuple(self._warnings(workloads)),
+        )
 
-    def _jobs(self, trees: list[tuple[str, Tree]], objects: Objects, changes: int) -> list[Job]:
-        """A job is built again only if one of its objects, or a claim, runtime or queue entry, has changed."""
-        builder = JobBuilder(objects, self._resources)
-        before = self._last_jobs[1] if self._last_jobs[0] == changes else {}
-        built = {}
-        for namespace, tree in trees:
-            members, key = list(tree), (namespace, tree.member.uid, tree.member.name)
-            known = before.get(key)
-            built[key] = known if known and known[0] == members else (members, builder.build(namespace, tree))
-        self._last_jobs = changes, built
-        return [job for _, job in built.values()]
+    def _open(self, spec: ListSpec[Any]) -> Informer[Any]:
+        informer = self._factory.informer(spec, self._selection.namespace)
+        self._informers[spec.resource.name.group, spec.resource.name.kind] = informer
+        return informer
 
-    def _open_own_nodes(self, pods: list[Pod]) -> Informer[Node] | None:
+    def _required_items(self, informer: Informer[Any]) -> list[Any]:
+        if (items := informer.items()) is None:
+            raise fatal_error(informer, self._factory.client.context)
+        return items
+
+    def _open_nodes(self, label_selector: str = "") -> Informer[Node]:
+        return self._open(ListSpec(NODES, NodeObject, partial(read_node, self._resources), False, label_selector))
+
+    def _open_nodes_of(self, pods: list[Pod]) -> Informer[Node] | None:
         """One namespace needs only the nodes of its GPU pods, and can do without even those."""
-        name = self.question.job_name
         names = {pod.node for pod in pods if pod.gpu_request and pod.node and pod.is_allocated}
-        if name:
-            names = {pod.node for pod in pods if pod.node in names and pod.node and name in pod.name} or names
+        if job_name := self._selection.job_name:
+            names = {pod.node for pod in pods if pod.node in names and pod.node and job_name in pod.name} or names
         if not names:
             return None
-        if not self._live and len(names) <= _MAX_NAMED_NODES and max(map(len, names)) < 64:
-            feed = self._open_nodes(labelSelector=f"kubernetes.io/hostname in ({','.join(sorted(names))})")
-            found = feed.items()
-            if found is None or names <= {node.name for node in found}:
-                return feed
+        if not self._factory.watch and len(names) <= _MAX_NAMED_NODES and max(map(len, names)) <= _MAX_LABEL_LENGTH:
+            informer = self._open_nodes(f"kubernetes.io/hostname in ({','.join(sorted(names))})")
+            nodes = informer.items()
+            if nodes is None or names <= {node.name for node in nodes}:
+                return informer
         return self._open_nodes()
 
-    def _companions(self, pods: list[Pod], workloads: list[Workload], queued: bool) -> tuple[Objects, list[Any]]:
-        claiming = any(pod.gpu_request.claims for pod in pods) or any(
-            g.gpu_request.claims for w in workloads for g in w.pod_sets or ()
+    def _open_owners(self, kinds: Iterable[KindKey]) -> bool:
+        """Returns whether any of these kinds is served and was not being listed yet."""
+        before = len(self._owners)
+        for kind in kinds:
+            if kind in self._informers or not (resource := self._factory.resource_of(kind)):
+                continue
+            if adapter := KINDS.get(kind):
+                name = replace(resource.name, short=(*resource.name.short, *adapter.name.short))
+                spec = ListSpec(resource, Unstructured, partial(read_workload, self._resources, adapter, name))
+            else:
+                spec = ListSpec(resource, PartialObjectMetadata, partial(read_owner, resource.name), metadata_only=True)
+            self._owners.append(self._open(spec))
+        return len(self._owners) > before
+
+    def _optional_informer(
+        self, kind: KindKey, convert: Callable[[Any], Any], wanted: bool, api_type: type[Any] = Unstructured
+    ) -> Informer[Any] | None:
+        """Starts a list that only some clusters need."""
+        if wanted and kind not in self._informers and (resource := self._factory.resource_of(kind)):
+            self._references.append(self._open(ListSpec(resource, api_type, convert)))
+        return self._informers.get(kind)
+
+    def _referenced_objects(self, pods: list[Pod], workloads: list[Workload], trees: list[tuple[str, Tree]]) -> Objects:
+        """Lists DRA claims, training runtimes and Kueue's Workloads, each only if some job refers to one."""
+        uses_claims = any(pod.gpu_request.claims for pod in pods) or any(
+            pod_set.gpu_request.claims for workload in workloads for pod_set in workload.pod_sets or ()
         )
-        training = {workload.runtime_ref for workload in workloads if workload.runtime_ref}
-        local = any(reference.namespaced for reference in training)
-        trainer = "trainer.kubeflow.org"
-        claims = self._companion((_DRA, "ResourceClaim"), read_claim, claiming)
-        templates = self._companion((_DRA, "ResourceClaimTemplate"), read_claim, claiming)
-        slices = self._companion((_DRA, "ResourceSlice"), read_slice, self.question.hardware)
-        runtimes = self._companion((trainer, "TrainingRuntime"), read_runtime, local)
-        cluster_runtimes = self._companion((trainer, "ClusterTrainingRuntime"), read_runtime, training)
-        entries = self._companion(("kueue.x-k8s.io", "Workload"), read_queue_entry, queued, QueueObject)
-        all_runtimes = [*(runtimes() or ()), *(cluster_runtimes() or ())]
-        return Objects(Claims(claims(), templates()), all_runtimes, entries() or ()), slices() or []
+        runtime_refs = [workload.runtime_ref for workload in workloads if workload.runtime_ref]
+        uses_local_runtime = any(ref.namespaced for ref in runtime_refs)
+        uses_kueue = any(KUEUE_LABEL in member.labels for _, tree in trees for member in tree)
+        claims = self._optional_informer((_DRA, "ResourceClaim"), read_claim, uses_claims)
+        templates = self._optional_informer((_DRA, "ResourceClaimTemplate"), read_claim, uses_claims)
+        runtimes = (
+            self._optional_informer((_TRAINER, "TrainingRuntime"), read_runtime, uses_local_runtime),
+            self._optional_informer((_TRAINER, "ClusterTrainingRuntime"), read_runtime, bool(runtime_refs)),
+        )
+        queue = self._optional_informer(("kueue.x-k8s.io", "Workload"), read_queue_entry, uses_kueue, QueueObject)
+        all_runtimes = [runtime for informer in runtimes for runtime in _items(informer) or ()]
+        return Objects(Claims(_items(claims), _items(templates)), all_runtimes, _items(queue) or ())
 
     def _check_kind(self, jobs: list[Job]) -> None:
-        kind = self.question.kind
+        spelling, api_discovery = self._selection.kind, self._factory.api_discovery
+        if not spelling or not api_discovery:
+            return
         known = (PODS.name, *(adapter.name for adapter in KINDS.values()), *(job.kind for job in jobs))
-        if kind and not any(name.matches(kind) for name in known) and self._catalog and not self._catalog.knows(kind):
-            served = sorted({"pod", *(feed.resource.name.kind.lower() for feed in self._owners)})
-            raise UsageError(f'the server has no kind "{kind}". Its job kinds are {join_truncated(served, 30)}.')
+        if not any(kind.matches(spelling) for kind in known) and not api_discovery.knows(spelling):
+            served = sorted({"pod", *(informer.resource.name.kind.lower() for informer in self._owners)})
+            raise UsageError(f'the server has no kind "{spelling}". Its job kinds are {join_truncated(served, 30)}.')
 
     def _warnings(self, workloads: list[Workload]) -> list[ReportWarning]:
         # A user of one namespace is not expected to see nodes.
-        optional = self._nodes if self.question.namespace else None
-        feeds = [feed for feed in self._feeds.values() if not (feed is optional and has_status(feed.error, 403))]
-        warnings = informer_warnings(feeds)
-        if odd := [f"{one.kind}/{one.name}" for one in workloads if one.malformed]:
-            warnings.append(
-                ReportWarning("malformed", f"cannot read the spec of {join_truncated(odd)}; only its pods are counted.")
-            )
-        if self._catalog_error:
-            warnings.append(ReportWarning("discovery-failed", f"custom job kinds are left out: {self._catalog_error}"))
+        warnings = informer_warnings(
+            informer
+            for informer in self._informers.values()
+            if not (self._selection.namespace and informer.resource == NODES and has_status(informer.error, 403))
+        )
+        if malformed := [f"{workload.kind}/{workload.name}" for workload in workloads if workload.malformed]:
+            message = f"cannot read the spec of {join_truncated(malformed)}; only its pods are counted."
+            warnings.append(ReportWarning(WarningCode.MALFORMED, message))
+        if error := self._factory.discovery_error:
+            warnings.append(ReportWarning(WarningCode.DISCOVERY_FAILED, f"custom job kinds are left out: {error}"))
         return warnings
+
+
+def _items(informer: Informer[Any] | None) -> list[Any] | None:
+    """A list that nobody needed is empty; one that failed is None."""
+    return informer.items() if informer else []

@@ -7,14 +7,15 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from kubectl_gputop.model.devices import Metric as Q
-from kubectl_gputop.model.devices import PodKey
+from kubectl_gputop.model.devices import Metric, PodKey
 
 Signal = Callable[[float], float]
 COLLECTION_SECONDS = 15
 
 
 class Load(Struct, frozen=True):
+    """The work on a simulated GPU, as functions of time."""
+
     duty: Signal
     memory_percent: float
     watts: Signal | None = None
@@ -42,6 +43,8 @@ IDLE = Load(lambda time: 0, 0)
 
 
 class Gpu(Struct, frozen=True):
+    """A simulated GPU, and the pod that has held it since some time."""
+
     node: str
     index: int
     pod: PodKey | None = None
@@ -56,7 +59,7 @@ class Gpu(Struct, frozen=True):
         return f"GPU-{uuid.uuid5(uuid.NAMESPACE_URL, f'{self.node}/{self.index}')}"
 
     def labels(self) -> dict[str, str]:
-        tenant = {"namespace": self.pod[0], "pod": self.pod[1], "container": "main"} if self.pod else {}
+        holder = {"namespace": self.pod[0], "pod": self.pod[1], "container": "main"} if self.pod else {}
         return {
             "gpu": str(self.index),
             "UUID": self.uuid,
@@ -64,25 +67,25 @@ class Gpu(Struct, frozen=True):
             "device": f"nvidia{self.index}",
             "modelName": self.model,
             "Hostname": self.node,
-            **tenant,
+            **holder,
         }
 
-    def sample(self, time: float) -> dict[Q, float]:
+    def sample(self, time: float) -> dict[Metric, float]:
         """In the units of dcgm-exporter before 4.9."""
         duty = self.load.duty(time)
         watts = self.load.watts(time) if self.load.watts else 70 + 5.8 * duty
         watts += 4 * noise(f"{self.node}{self.index}", time)
         used = round((self.mebibytes - 480) * self.load.memory_percent / 100)
         return {
-            Q.DUTY: duty,
-            Q.ENGINE: duty / 100,
-            Q.TENSOR: round(max(0, watts - 120) / 1000, 3),
-            Q.MEMORY_USED: used,
-            Q.MEMORY_FREE: self.mebibytes - 480 - used,
-            Q.MEMORY_RESERVED: 480,
-            Q.POWER: round(watts, 1),
-            Q.TEMPERATURE: round(30 + watts / 16),
-            Q.XID: self.xid(time),
-            Q.REMAP_FAILED: 0,
-            Q.UNCORRECTABLE_ROWS: 0,
+            Metric.DUTY: duty,
+            Metric.ENGINE: duty / 100,
+            Metric.TENSOR: round(max(0, watts - 120) / 1000, 3),
+            Metric.MEMORY_USED: used,
+            Metric.MEMORY_FREE: self.mebibytes - 480 - used,
+            Metric.MEMORY_RESERVED: 480,
+            Metric.POWER: round(watts, 1),
+            Metric.TEMPERATURE: round(30 + watts / 16),
+            Metric.XID: self.xid(time),
+            Metric.REMAP_FAILED: 0,
+            Metric.UNCORRECTABLE_ROWS: 0,
         }

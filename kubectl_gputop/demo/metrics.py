@@ -1,59 +1,63 @@
 """Samples of the simulated GPUs, read as a real exporter's would be."""
 
 import time
+from concurrent.futures import Future
 
 from msgspec.structs import replace
 
 from kubectl_gputop.demo.gpus import COLLECTION_SECONDS, Gpu
 from kubectl_gputop.demo.scenario import Scenario
-from kubectl_gputop.metrics.exporters import EXPORTERS
-from kubectl_gputop.metrics.series import HEALTH, Series, identify, to_readings
-from kubectl_gputop.metrics.source import MetricsRequest
-from kubectl_gputop.model.devices import Aggregation, Device, HistoryQuery, Metric, Metrics, TimeSeries
-
-_DCGM = EXPORTERS[0]
+from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
+from kubectl_gputop.metrics.series import Series, build_metrics, card_values_of, identify, to_samples
+from kubectl_gputop.model.devices import Device, Metric
+from kubectl_gputop.model.history import Aggregation, HistoryQuery, TimeSeries
+from kubectl_gputop.model.samples import Metrics, MetricsRequest, Targets
 
 
 class DemoSource:
+    """A metrics source with the simulated GPUs' samples and their whole history."""
+
     refresh_seconds = 2.0
 
-    def read(self, scope: MetricsRequest) -> Metrics:
-        now = time.time()
-        scraped_at = now - now % COLLECTION_SECONDS
-        found = []
-        health: dict[Metric, dict[str, float]] = {}
-        for gpu in Scenario.at(int(now)).gpus:
-            series = Series(0, gpu.labels(), scraped_at)
-            series.values = gpu.sample(scraped_at)
-            series.recent = {Metric.DUTY: sum(gpu.load.duty(now - 60 * minute) for minute in range(10)) / 10}
-            found.append(series)
-            for quantity in series.values.keys() & HEALTH:
-                health.setdefault(quantity, {})[gpu.uuid] = series.values[quantity]
-        return Metrics(
-            "demo", "simulated GPUs", tuple(to_readings(found)[0]), health, (_DCGM.name,), ("pod",), float("inf")
-        )
+    def read(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
+        all_series = _latest_series()
+        card_values = card_values_of(all_series, request.needs.cards)
+        metrics = build_metrics("demo", "simulated GPUs", *to_samples(all_series), card_values)
+        return replace(metrics, history_seconds=float("inf"))
 
     def history(self, query: HistoryQuery) -> list[TimeSeries]:
-        end = query.end or time.time()
-        times = [end - step * query.step_seconds for step in reversed(range(int(query.seconds // query.step_seconds)))]
-        scale = _DCGM.scales.get(query.quantity, 1)
-        traces = []
+        steps = reversed(range(int(query.seconds // query.step_seconds)))
+        times = [query.end - step * query.step_seconds for step in steps]
+        scale = DCGM_EXPORTER.scales.get(query.metric, 1)
+        all_series = []
         for gpu in Scenario.at(int(time.time())).gpus:
-            device = identify(_DCGM, gpu.labels())
+            device = identify(DCGM_EXPORTER, gpu.labels())
             if device and (gpu.pod in query.pods or gpu.uuid in query.cards):
-                points = [(at, _reduced(gpu, query, at) * scale) for at in times if at >= gpu.since]
-                traces.append(TimeSeries(device, gpu.pod, query.step_seconds, points))
-        return traces
+                points = [(moment, _reduced(gpu, query, moment) * scale) for moment in times if moment >= gpu.since]
+                all_series.append(TimeSeries(device, gpu.pod, query.step_seconds, points))
+        return all_series
+
+
+def _latest_series() -> list[Series]:
+    now = time.time()
+    scraped_at = now - now % COLLECTION_SECONDS
+    all_series = []
+    for gpu in Scenario.at(int(now)).gpus:
+        series = Series(DCGM_EXPORTER, gpu.labels(), scraped_at)
+        series.values = gpu.sample(scraped_at)
+        series.recent = {Metric.DUTY: sum(gpu.load.duty(now - 60 * minute) for minute in range(10)) / 10}
+        all_series.append(series)
+    return all_series
 
 
 def _reduced(gpu: Gpu, query: HistoryQuery, end: float) -> float:
     """The step's last sample stands for it, or the highest of a few."""
-    probes = range(4 if query.reducer is Aggregation.MAX and query.step_seconds > 60 else 1)
-    return max(gpu.sample(end - query.step_seconds * part / 4).get(query.quantity, 0) for part in probes)
+    probes = range(4 if query.aggregation is Aggregation.MAX and query.step_seconds > 60 else 1)
+    return max(gpu.sample(end - query.step_seconds * part / 4).get(query.metric, 0) for part in probes)
 
 
 def demo_host(name: str | None) -> list[Device]:
     """The GPUs of one of the demo's nodes, as if it were a machine by itself."""
-    devices = [reading.device for reading in DemoSource().read(MetricsRequest()).readings]
+    devices = [sample.device for sample in to_samples(_latest_series())[0]]
     node = name if any(device.node == name for device in devices) else "gpu-10"
     return [replace(device, node=name or node) for device in devices if device.node == node]

@@ -279,7 +279,7 @@ class HttpTransport:
             message = f"a redirect to {elsewhere}, which is not followed. Is a login page in the way?"
         else:
             message = explanation(content) or reply.reason or ""
-        return HttpError(reply.status, f"{self.address} answered {reply.status}: {message}")
+        return HttpError(reply.status, f"{self.address} answered {reply.status}: {message}", _refused_resource(content))
 
 
 def explanation(content: bytes) -> str:
@@ -296,3 +296,11 @@ def unexpected_reply(address: str, content: bytes, expected: str) -> GputopError
     if content.lstrip()[:1] == b"<":
         return GputopError(f"{address} sent an HTML page instead of {expected}. Is a login page in the way?")
     return GputopError(f"{address} sent something that is not {expected}. Check the address.")
+
+
+def _refused_resource(content: bytes) -> str:
+    """Return the resource that a Kubernetes Status names, or nothing for any other reply."""
+    try:
+        return str(msgspec.json.decode(content)["details"]["kind"])
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return ""

@@ -1,1 +1,1 @@
-"""Sources of GPU samples."""
+"""Reads GPU samples from Prometheus, from the exporters' own pages, or from nvidia-smi in a pod."""

@@ -1,67 +1,79 @@
-"""What every source of samples offers."""
+"""The interface of a metrics source, and what its implementations share."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from enum import Enum, auto
 from typing import Protocol, TypeVar
 
-from msgspec import Struct
-
-from kubectl_gputop.model.devices import HistoryQuery, Metrics, TimeSeries
 from kubectl_gputop.model.errors import GputopError
-from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.history import History, HistoryQuery, TimeSeries
+from kubectl_gputop.model.samples import Metrics, MetricsRequest, Targets
 from kubectl_gputop.threads import gather
 
 T = TypeVar("T")
 R = TypeVar("R")
-_AT_ONCE = 64
+_PARALLEL_TARGETS = 64
 
 
-class MetricsRequest(Struct, frozen=True):
-    """What a question needs. A source may return more."""
+class MetricsSource(History, Protocol):
+    """Gives the latest samples, and the history behind them."""
 
-    namespace: str | None = None
-    temperatures: bool = False
-    power: bool = True
-    hardware: bool = False
-    health: bool = False
-    means: bool = False
-    presence: bool = False
-    """Tell a health metric that is all fine from one that is not exported."""
-    pods: Callable[[], Sequence[Pod]] = tuple
-    """The GPU pods in question. It waits for Kubernetes, so a source calls it only if it must."""
-    exporters: Callable[[], Sequence[Pod]] = tuple
-    """The exporter pods on the nodes in question, likewise."""
-
-
-class MetricsSource(Protocol):
     @property
     def refresh_seconds(self) -> float:
         """How soon a new read can bring anything new."""
 
-    def read(self, scope: MetricsRequest) -> Metrics: ...
-
-    def history(self, query: HistoryQuery) -> list[TimeSeries]: ...
+    def read(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
+        """The targets arrive once Kubernetes has answered, so a source waits for them only if it must."""
 
 
 class NoSource:
+    """`--source none`."""
+
     refresh_seconds = float("inf")
 
-    def read(self, scope: MetricsRequest) -> Metrics:
+    def read(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
         return Metrics()
 
     def history(self, query: HistoryQuery) -> list[TimeSeries]:
         return []
 
 
-def ask_each(ask: Callable[[T], R], targets: Sequence[T]) -> tuple[list[R], list[tuple[T, GputopError]]]:
-    """The answers of those that gave one, and the errors of the others."""
+class SourceProblem(Enum):
+    """Why a source gave no samples."""
+
+    NOT_FOUND = auto()
+    FAILED = auto()
+    NO_GPU_SERIES = auto()
+    TOO_MANY_NODES = auto()
+
+
+class SourceError(GputopError):
+    """A read that failed, with a cause that a caller can act on."""
+
+    def __init__(self, message: str, problem: SourceProblem) -> None:
+        super().__init__(message)
+        self.problem = problem
+
+
+def problem_of(error: GputopError | None) -> SourceProblem:
+    return error.problem if isinstance(error, SourceError) else SourceProblem.FAILED
+
+
+def refresh_seconds_for(targets: int) -> float:
+    """Each target costs the API server a request, so many of them are visited less often."""
+    return 5 if targets <= 16 else 15
+
+
+def read_each(read: Callable[[T], R], targets: Sequence[T]) -> tuple[list[R], list[tuple[T, GputopError]]]:
+    """Reads the targets in parallel. Returns the answers, and the errors of the targets that gave none."""
 
     def attempt(target: T) -> R | GputopError:
         try:
-            return ask(target)
+            return read(target)
         except GputopError as error:
             return error
 
-    outcomes = list(zip(targets, gather(attempt, targets, _AT_ONCE), strict=True))
+    outcomes = list(zip(targets, gather(attempt, targets, _PARALLEL_TARGETS), strict=True))
     return (
         [outcome for _, outcome in outcomes if not isinstance(outcome, GputopError)],
         [(target, outcome) for target, outcome in outcomes if isinstance(outcome, GputopError)],

@@ -1,1 +1,1 @@
-"""Frozen types and errors. Times are Unix seconds, and None is unknown."""
+"""The frozen types that all layers share. Times are Unix seconds, names carry their unit, and None is unknown."""

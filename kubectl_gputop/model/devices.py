@@ -6,23 +6,18 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from kubectl_gputop.model.errors import ReportWarning
-
-FRESH_SECONDS = 120
-HOT_CELSIUS = 87
-# A hung GPU draws under 40% of its earlier power, so one that draws 40% of the most that its model can is not hung.
-OLDER_MODELS = r"Tesla|RTX|\b([AHV][1-8]00|H20|[ALT]\d\d?[GS]?)\b"
-NOT_HUNG_WATTS_OF_OLDER_MODELS = 300
-NOT_HUNG_WATTS = 600
+RECENT_SECONDS = 600
 
 PodKey = tuple[str, str]
 """Namespace and name."""
 
-Point = tuple[float, float]
-"""Time and value."""
+DeviceKey = tuple[str, int | None]
+"""The card, and the MIG instance if the device is a slice."""
 
 
 class Metric(StrEnum):
+    """What can be measured on a GPU, whatever an exporter calls it."""
+
     DUTY = "duty"
     ENGINE = "engine"
     TENSOR = "tensor"
@@ -40,6 +35,8 @@ class Metric(StrEnum):
 
 
 class Holder(Struct, frozen=True, gc=False):
+    """Who holds a device: a pod and its job, or outside Kubernetes a user and a job id."""
+
     namespace: str | None = None
     pod: str | None = None
     job: str | None = None
@@ -52,6 +49,8 @@ class Holder(Struct, frozen=True, gc=False):
 
 
 class Process(Struct, frozen=True, gc=False):
+    """A process that nvidia-smi lists on a device."""
+
     pid: int | None
     command: str | None = None
     memory_used_bytes: int | None = None
@@ -62,7 +61,10 @@ class Process(Struct, frozen=True, gc=False):
 
 
 class Device(Struct, frozen=True, gc=False):
-    """A GPU, or a slice of one."""
+    """A GPU or a MIG slice: which one it is, its latest sample, and who holds it.
+
+    A source fills in the identity and the sample. The holders are added when the samples are joined to pods.
+    """
 
     card: str = ""
     """Identifies the physical card: its UUID where the source has one."""
@@ -82,7 +84,7 @@ class Device(Struct, frozen=True, gc=False):
     error: str | None = None
     duty_percent: float | None = None
     recent_duty_percent: float | None = None
-    """An unchecked ten-minute mean, good only for choosing whose history to fetch."""
+    """The mean over RECENT_SECONDS. One garbage sample can spoil it, so rules use it only to pick suspects."""
     memory_used_bytes: int | None = None
     memory_total_bytes: int | None = None
     power_watts: float | None = None
@@ -93,7 +95,7 @@ class Device(Struct, frozen=True, gc=False):
     processes: tuple[Process, ...] | None = None
 
     @property
-    def key(self) -> tuple[str, int | None]:
+    def key(self) -> DeviceKey:
         return self.card, self.mig_instance
 
     @property
@@ -106,60 +108,6 @@ class Device(Struct, frozen=True, gc=False):
     def position(self) -> tuple[bool, int, str, int]:
         instance = -1 if self.mig_instance is None else self.mig_instance
         return self.index is None, self.index or 0, self.card, instance
-
-
-class DeviceSample(Struct, frozen=True, gc=False):
-    """A source's latest word on a device, and on the pod that it believes to use it."""
-
-    device: Device
-    pod: PodKey | None = None
-    pod_uid: str | None = None
-    exporter: str | None = None
-    cluster: str | None = None
-
-
-class Metrics(Struct, frozen=True):
-    source: str = "none"
-    address: str = ""
-    readings: tuple[DeviceSample, ...] = ()
-    health: dict[Metric, dict[str, float]] = {}
-    """Values by card. A quantity that nothing exports is absent."""
-    dialects: tuple[str, ...] = ()
-    pod_labels: tuple[str, ...] = ()
-    history_seconds: float = 0
-    """How far back the source could have samples."""
-    covers_free_gpus: bool = True
-    """Whether a GPU has series also while no pod holds it."""
-    warnings: tuple[ReportWarning, ...] = ()
-
-
-class Aggregation(StrEnum):
-    """How the samples of one step become one point."""
-
-    MEAN = "mean"
-    MAX = "max"
-    SUSTAINED = "sustained"
-    """The level that was held for a minute or more."""
-
-
-class HistoryQuery(Struct, frozen=True):
-    quantity: Metric
-    seconds: float
-    step_seconds: float
-    reducer: Aggregation = Aggregation.MEAN
-    pods: frozenset[PodKey] = frozenset()
-    cards: frozenset[str] = frozenset()
-    end: float | None = None
-
-
-class TimeSeries(Struct, frozen=True, gc=False):
-    """One device's points, oldest first. Each stands for the step that ends at its time."""
-
-    device: Device
-    pod: PodKey | None
-    step_seconds: float
-    points: list[Point]
-    cluster: str | None = None
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,4 @@
-"""Failures that end a command, and warnings that do not."""
-
-from msgspec import Struct
+"""Failures that end a command. Each type carries its exit code."""
 
 
 class GputopError(Exception):
@@ -10,31 +8,35 @@ class GputopError(Exception):
 
 
 class NotFoundError(GputopError):
+    """The job, instance or node that the user named does not exist."""
+
     exit_code = 1
 
 
 class UsageError(GputopError):
+    """The command line, or a file that it names, is wrong."""
+
     exit_code = 2
 
 
 class TimedOutError(GputopError):
-    pass
+    """A server did not answer within the request timeout."""
 
 
 class HttpError(GputopError):
-    def __init__(self, status: int, message: str) -> None:
+    """A server answered with a status other than 2xx."""
+
+    def __init__(self, status: int, message: str, resource: str = "") -> None:
         super().__init__(message)
         self.status = status
+        self.resource = resource
+        """What the API server refused, such as `services`. Empty if the refusal came from another server."""
 
 
 def has_status(error: BaseException | None, *statuses: int) -> bool:
     return isinstance(error, HttpError) and error.status in statuses
 
 
-class ReportWarning(Struct, frozen=True):
-    """A warning that goes with an answer."""
-
-    code: str
-    message: str
-    partial: bool = True
-    stale: bool = False
+def is_forbidden(error: BaseException | None, resource: str) -> bool:
+    """Whether RBAC denied us this resource, rather than an impersonation or a server behind the API server's proxy."""
+    return isinstance(error, HttpError) and error.status == 403 and error.resource == resource

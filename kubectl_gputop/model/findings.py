@@ -4,30 +4,10 @@ from enum import Enum, StrEnum
 
 from msgspec import Struct
 
-from kubectl_gputop.model.units import MINUTE
-
-RULE_IDS = (
-    "gpu-xid",
-    "gpu-memory-error",
-    "gpu-missing",
-    "node-not-ready",
-    "job-low-duty",
-    "job-crash-loop",
-    "job-finished-holding",
-    "job-partial",
-    "job-pending",
-    "job-hung",
-    "job-idle",
-    "job-partly-idle",
-    "job-straggler",
-    "gpu-hot",
-    "gpu-unclaimed",
-    "metrics-missing",
-)
-"""In the order in which they are shown."""
-
 
 class Severity(StrEnum):
+    """How much a finding matters. `unknown` marks a blind spot, and `info` never fails a check."""
+
     ERROR = "error"
     WARNING = "warning"
     UNKNOWN = "unknown"
@@ -35,13 +15,17 @@ class Severity(StrEnum):
 
 
 class JobRef(Struct, frozen=True, gc=False):
+    """A job that a finding concerns."""
+
     namespace: str
     name: str
     kind: str
     key: tuple[str, str]
 
 
-class Finding(Struct, frozen=True):
+class Finding(Struct, frozen=True, kw_only=True):
+    """Something that a rule found wrong with a job, a GPU or a node."""
+
     id: str
     severity: Severity
     note: str
@@ -59,6 +43,8 @@ class Finding(Struct, frozen=True):
 
 
 class CheckStatus(StrEnum):
+    """How one rule fared over all of its subjects."""
+
     PASSED = "passed"
     FAILED = "failed"
     UNKNOWN = "unknown"
@@ -66,30 +52,16 @@ class CheckStatus(StrEnum):
 
 
 class Check(Struct, frozen=True):
+    """One rule's line in the result of `check`."""
+
     id: str
     status: CheckStatus
     reason: str | None = None
 
 
 class Verdict(Enum):
-    """Each value is the exit code."""
+    """The answer of `check`. Each value is the exit code."""
 
     PASSED = 0
     FAILED = 1
     UNKNOWN = 3
-
-
-class RuleOptions(Struct, frozen=True):
-    """The part of the rules that the user may set."""
-
-    idle_seconds: float = 30 * MINUTE
-    idle_below_percent: float = 5
-    min_gpus: int | None = None
-    min_duty_percent: float | None = None
-    only: frozenset[str] = frozenset()
-    skip: frozenset[str] = frozenset()
-    fail_on: Severity = Severity.ERROR
-    allow_empty: bool = False
-
-    def wants(self, rule_id: str) -> bool:
-        return rule_id not in self.skip and (not self.only or rule_id in self.only)

@@ -1,5 +1,6 @@
 """Jobs and their instances."""
 
+from collections.abc import Iterator
 from enum import StrEnum
 
 from msgspec import Struct
@@ -10,6 +11,8 @@ from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod
 
 
 class Status(StrEnum):
+    """A job's state, in the order in which it is decided."""
+
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"
     SUSPENDED = "Suspended"
@@ -23,6 +26,8 @@ JobKey = tuple[str, str]
 
 
 class GroupKind(Struct, frozen=True, gc=False):
+    """A kind of Kubernetes object, with the other names by which kubectl knows it."""
+
     group: str
     kind: str
     plural: str = ""
@@ -42,7 +47,7 @@ class GroupKind(Struct, frozen=True, gc=False):
 
 
 class Usage(Struct, frozen=True, gc=False):
-    """Several devices at a glance."""
+    """The mean duty and the summed memory and power of several devices."""
 
     duty_percent: float | None = None
     memory_used_bytes: int | None = None
@@ -58,7 +63,7 @@ class Usage(Struct, frozen=True, gc=False):
         return 100 * self.memory_used_bytes / self.memory_total_bytes
 
 
-class Period(Struct, frozen=True):
+class Period(Struct, frozen=True, kw_only=True):
     """What an instance or a job did over a stretch of time."""
 
     seconds: float
@@ -75,7 +80,9 @@ class Period(Struct, frozen=True):
     coverage_percent: float | None = None
 
 
-class Idleness(Struct, frozen=True):
+class Idleness(Struct, frozen=True, kw_only=True):
+    """How many of a job's GPUs are idle, and for how long."""
+
     gpus: int
     shares: int
     seconds: float
@@ -86,6 +93,8 @@ class Idleness(Struct, frozen=True):
 
 
 class Instance(Struct, frozen=True, gc=False):
+    """One pod of a job, with its place in the job and its devices."""
+
     pod: Pod
     role: str | None = None
     rank: int | None = None
@@ -97,7 +106,9 @@ class Instance(Struct, frozen=True, gc=False):
     history: Period | None = None
 
 
-class Job(Struct, frozen=True):
+class Job(Struct, frozen=True, kw_only=True):
+    """The top controller of pods that ask for GPUs, or such a pod without a controller."""
+
     namespace: str
     name: str
     kind: GroupKind
@@ -128,12 +139,22 @@ class Job(Struct, frozen=True):
         return self.namespace, self.uid or self.full_name
 
     @property
+    def path(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
     def full_name(self) -> str:
         return f"{self.kind}/{self.name}"
 
     @property
     def finished(self) -> bool:
         return self.status in FINISHED
+
+    def allocated_pods(self) -> Iterator[Pod]:
+        return (instance.pod for instance in self.instances if instance.allocated)
+
+    def devices(self) -> Iterator[Device]:
+        return (device for instance in self.instances for device in instance.devices)
 
 
 class RemovedJob(Struct, frozen=True):

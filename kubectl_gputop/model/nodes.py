@@ -7,7 +7,9 @@ from kubectl_gputop.model.jobs import Usage
 from kubectl_gputop.model.pods import NOTHING, GpuCount
 
 
-class Node(Struct, frozen=True):
+class Node(Struct, frozen=True, kw_only=True):
+    """A node with its GPU capacity, what its pods hold, and its devices."""
+
     name: str
     uid: str = ""
     labels: dict[str, str] = {}
@@ -50,7 +52,9 @@ class Node(Struct, frozen=True):
         return self.schedulable and self.status == "Ready"
 
 
-class ModelTotal(Struct, frozen=True):
+class ModelTotal(Struct, frozen=True, kw_only=True):
+    """The nodes of one GPU model, added up."""
+
     model: str | None
     nodes: int
     free_nodes: int

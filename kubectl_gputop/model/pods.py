@@ -42,6 +42,8 @@ def total(amounts: Iterable[GpuCount]) -> GpuCount:
 
 
 class ClaimRef(Struct, frozen=True, gc=False):
+    """A pod's reference to a DRA claim, or to the template that it is made from."""
+
     name: str | None
     template: str | None
 
@@ -56,11 +58,13 @@ class GpuRequest(Struct, frozen=True, gc=False):
     containers: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
-        amount = self.amount  # Asked of every pod in every frame, so it spares a call.
+        amount = self.amount  # This runs for every pod in every frame, so it spares a call.
         return bool(amount.gpus or amount.shares or not amount.known or self.claims)
 
 
 class OwnerRef(Struct, frozen=True, gc=False):
+    """The controller reference of a pod or a workload."""
+
     group: str
     kind: str
     name: str
@@ -68,6 +72,8 @@ class OwnerRef(Struct, frozen=True, gc=False):
 
 
 class Pod(Struct, frozen=True, gc=False):
+    """The fields of a Kubernetes pod that gputop uses."""
+
     namespace: str
     name: str
     uid: str = ""

@@ -15,6 +15,8 @@ _TERM = re.compile(
 
 
 class Selector(Struct, frozen=True):
+    """A parsed label selector. The empty one matches everything."""
+
     terms: tuple[tuple[str, str, tuple[str, ...]], ...] = ()
 
     def matches(self, labels: Mapping[str, str]) -> bool:

@@ -46,9 +46,9 @@ def pluralize(value: float, noun: str) -> str:
 
 
 def join_truncated(names: Iterable[str], limit: int = 3) -> str:
-    listed = list(names)
-    rest = f" and {len(listed) - limit} more" if len(listed) > limit else ""
-    return ", ".join(listed[:limit]) + rest
+    all_names = list(names)
+    rest = f" and {len(all_names) - limit} more" if len(all_names) > limit else ""
+    return ", ".join(all_names[:limit]) + rest
 
 
 def natural_order(name: str) -> str:

@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
+from kubectl_gputop.commands.check import CheckResult
+from kubectl_gputop.commands.doctor.report import DoctorReport, Step
 from kubectl_gputop.model.findings import CheckStatus, Finding, Severity, Verdict
-from kubectl_gputop.model.reports import Step
 from kubectl_gputop.model.units import pluralize
 from kubectl_gputop.render.documents import Document, build_document
 from kubectl_gputop.render.items import FindingItem, StepItem, check_item, finding_item, step_item, timestamp
 from kubectl_gputop.render.jobs import finding_line
 from kubectl_gputop.render.records import item_columns
-from kubectl_gputop.render.results import CheckResult, DoctorReport
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color, printable, sample_age
 from kubectl_gputop.render.views import View
@@ -27,7 +27,7 @@ _STEP_COLUMNS: list[Column[Step]] = [
 
 def _verdict_line(result: CheckResult) -> Cell:
     if result.verdict is Verdict.UNKNOWN:
-        return Cell(f"Could not tell: {result.doubts[0].rstrip('.')}.", Color.WARN)
+        return Cell(f"Could not tell: {result.unknown_reasons[0].rstrip('.')}.", Color.WARN)
     counts = Counter(finding.severity for finding in result.findings)
     problems = ", ".join(
         pluralize(counts[severity], severity.value)
@@ -60,7 +60,7 @@ def _check_document(result: CheckResult) -> Document:
         "FindingList",
         result.header,
         verdict=result.verdict.name.lower(),
-        doubts=list(result.doubts),
+        doubts=list(result.unknown_reasons),
         checks=[check_item(check) for check in result.checks],
         items=[finding_item(finding) for finding in result.findings],
     )
@@ -81,13 +81,13 @@ def _junit(result: CheckResult) -> str:
         lines = [finding_line(finding).text for finding in findings]
         if any(finding.severity in result.failing for finding in findings):
             add_case(check.id, "failure", lines)
-        elif check.status is CheckStatus.UNKNOWN and result.doubts:
+        elif check.status is CheckStatus.UNKNOWN and result.unknown_reasons:
             add_case(check.id, "error", lines or [check.reason or ""])
         elif check.status in (CheckStatus.SKIPPED, CheckStatus.UNKNOWN):
             add_case(check.id, "skipped", [check.reason or ""])
         else:
             add_case(check.id, "system-out", lines)
-    add_case("could-see", "error", result.doubts)
+    add_case("could-see", "error", result.unknown_reasons)
     suite.set("tests", str(len(suite)))
     for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(attribute, str(len(suite.findall(f"*/{tag}"))))

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kubectl_gputop.model.devices import HOT_CELSIUS, Device, Process
+from kubectl_gputop.commands.device import DeviceList
+from kubectl_gputop.model.devices import Device, Process
 from kubectl_gputop.model.units import join_truncated, pluralize
 from kubectl_gputop.render import text
-from kubectl_gputop.render.results import DeviceList
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color
+from kubectl_gputop.rules.cards import HOT_CELSIUS
 
 
 def _gpu_cell(device: Device) -> Cell:

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from kubectl_gputop.model.devices import Device
+from kubectl_gputop.model.results import Header
 from kubectl_gputop.render.items import MetricsItem, WarningItem, rounded, timestamp
-from kubectl_gputop.render.results import Header
 
 Document = dict[str, Any]
 """A document holds only what JSON can: its items have become dicts."""

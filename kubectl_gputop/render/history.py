@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
+from kubectl_gputop.commands.idle import IdleList
+from kubectl_gputop.commands.job import JobList
 from kubectl_gputop.model.jobs import Idleness, Instance, Job, Period
+from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.units import duration, gibibytes, pluralize
 from kubectl_gputop.render import text
 from kubectl_gputop.render.instances import pod_columns
 from kubectl_gputop.render.jobs import ALLOCATED, STATUS, identity_columns, job_summary, problem_lines
-from kubectl_gputop.render.results import Header, IdleList, JobList
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color
 

@@ -9,12 +9,12 @@ from functools import lru_cache
 
 from msgspec import UNSET, Struct, UnsetType, field
 
+from kubectl_gputop.commands.doctor.report import Step
 from kubectl_gputop.model.devices import Device, Holder, Process
 from kubectl_gputop.model.findings import Check, Finding
 from kubectl_gputop.model.jobs import Instance, Job, Period, RemovedJob
 from kubectl_gputop.model.nodes import ModelTotal, Node
 from kubectl_gputop.model.pods import GpuCount
-from kubectl_gputop.model.reports import Step
 
 
 class Item(Struct, rename="camel", gc=False):

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
+from kubectl_gputop.commands.job import JobList
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Job, RemovedJob, Status
 from kubectl_gputop.model.pods import GpuCount
+from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.units import duration, number, pluralize
 from kubectl_gputop.render import text, usage
 from kubectl_gputop.render.instances import instance_table
-from kubectl_gputop.render.results import Header, JobList
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color
 
@@ -167,7 +168,7 @@ def problem_lines(job: Job) -> list[Cell]:
 def job_blocks(result: JobList, wide: bool) -> list[Block]:
     if not result.jobs:
         return _removed_job_lines(result)
-    summary = f"Total: {_totals(result.allocated, result.requested)}.{text.sample_age(result.header)}"
+    summary = f"Total: {_totals(result.totals.allocated, result.totals.requested)}.{text.sample_age(result.header)}"
     return [job_table(result.jobs, result.header, wide), Cell(""), *_removed_job_lines(result), Cell(summary)]
 
 

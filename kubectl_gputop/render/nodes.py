@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from kubectl_gputop.commands.node import NodeList
 from kubectl_gputop.model.nodes import ModelTotal, Node
 from kubectl_gputop.model.units import pluralize
 from kubectl_gputop.render import text, usage
 from kubectl_gputop.render.devices import device_table
-from kubectl_gputop.render.results import NodeList
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color
 

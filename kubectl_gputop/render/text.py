@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from kubectl_gputop.model.jobs import Usage
 from kubectl_gputop.model.pods import GpuCount
+from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.units import MIB, duration, number
-from kubectl_gputop.render.results import Header
 
 NA = "N/A"
 NONE = "<none>"

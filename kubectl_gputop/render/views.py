@@ -3,11 +3,16 @@
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum, auto
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
+from kubectl_gputop.commands.device import DeviceList
+from kubectl_gputop.commands.idle import IdleList
+from kubectl_gputop.commands.job import JobList
+from kubectl_gputop.commands.node import NodeList
+from kubectl_gputop.model.results import Result
 from kubectl_gputop.render import items
 from kubectl_gputop.render.devices import device_blocks, host_blocks
 from kubectl_gputop.render.documents import Document, build_document, pci_map, to_json, to_yaml
@@ -16,17 +21,8 @@ from kubectl_gputop.render.instances import instance_rows
 from kubectl_gputop.render.jobs import job_blocks, job_detail_blocks
 from kubectl_gputop.render.nodes import node_blocks, node_detail_blocks
 from kubectl_gputop.render.records import CsvColumns, Part, csv_columns, item_columns, to_csv
-from kubectl_gputop.render.results import DeviceList, Header, IdleList, JobList, NodeList
 from kubectl_gputop.render.tables import Block, Style, format_blocks
 from kubectl_gputop.render.text import printable
-
-
-class Result(Protocol):
-    """Every command's result has a header."""
-
-    @property
-    def header(self) -> Header: ...
-
 
 R = TypeVar("R", bound=Result)
 
@@ -98,18 +94,18 @@ def render(view: View[R], result: R, output: str | None, style: Style, streaming
     return _PRINTERS[output](view, result, style, streaming)
 
 
-def _job_document(result: JobList | IdleList, with_instances: bool = False, **extra: object) -> Document:
+def _job_document(result: JobList, with_instances: bool = False, **extra: object) -> Document:
     return build_document(
         "JobList",
         result.header,
-        totals=items.job_totals_item(requested=result.requested, allocated=result.allocated),
+        totals=items.job_totals_item(requested=result.totals.requested, allocated=result.totals.allocated),
         items=[items.job_item(job, with_instances) for job in result.jobs],
         departed=[items.removed_job_item(removed) for removed in result.departed] or UNSET,
         **extra,
     )
 
 
-def _job_names(result: JobList | IdleList) -> list[str]:
+def _job_names(result: JobList) -> list[str]:
     return [job.full_name for job in result.jobs]
 
 

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kubectl_gputop.commands.device import DeviceList
+from kubectl_gputop.commands.job import JobList
+from kubectl_gputop.commands.node import NodeList
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.jobs import Job, RemovedJob, Usage
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import GpuCount
-from kubectl_gputop.render.results import DeviceList, Header, IdleList, JobList, NodeList
+from kubectl_gputop.model.results import Header
 
 
 class Frame(Struct, frozen=True, kw_only=True):
@@ -27,14 +30,14 @@ class Frame(Struct, frozen=True, kw_only=True):
     """Outside Kubernetes nothing is requested or allocated, so the totals count devices."""
 
 
-def job_frame(result: JobList | IdleList | NodeList | DeviceList) -> Frame:
+def job_frame(result: JobList) -> Frame:
     return Frame(
         header=result.header,
         jobs=result.jobs,
         departed=result.departed,
-        requested=result.requested,
-        allocated=result.allocated,
-        usage=result.usage,
+        requested=result.totals.requested,
+        allocated=result.totals.allocated,
+        usage=result.totals.usage,
     )
 
 

@@ -25,7 +25,7 @@ def over(cli, monkeypatch):
 
     def invoke(objects, line="job -A -o json", code=0):
         cluster = KubeClient(SimulatedApi(lambda: objects), "test", "default")
-        monkeypatch.setattr(Session, "cluster", cluster)
+        monkeypatch.setattr(Session, "client", cluster)
         return cli(line, "--source=none", code=code)
 
     return invoke

@@ -58,4 +58,4 @@ def test_a_selector_is_matchers_and_nothing_else():
 
 
 def test_the_query_that_looks_for_every_dialect_fits_a_url():
-    assert len(promql.presence(range(len(EXPORTERS)), ('cluster="production-east"',))) < promql.MAX_QUERY_LENGTH
+    assert len(promql.presence(EXPORTERS, ('cluster="production-east"',))) < promql.MAX_QUERY_LENGTH

@@ -10,9 +10,11 @@ import yaml
 from kubectl_gputop.model.devices import Device, Holder, Process
 from kubectl_gputop.model.jobs import GroupKind, Job, RemovedJob, Usage
 from kubectl_gputop.model.pods import GpuCount
+from kubectl_gputop.model.warnings import WarningCode
 from kubectl_gputop.render import items
 from kubectl_gputop.render.jobs import sort_jobs
 from kubectl_gputop.render.records import Part, csv_columns, item_columns, to_csv
+from tests.support import ROOT
 
 
 def csv_rows(text):
@@ -77,7 +79,8 @@ def test_a_whole_number_is_written_without_a_fraction(value, spelling):
 
 
 def job(path, kind="Job", **fields):
-    return Job(*path.split("/"), GroupKind("batch", kind), **fields)
+    namespace, name = path.split("/")
+    return Job(namespace=namespace, name=name, kind=GroupKind("batch", kind), **fields)
 
 
 def test_a_removed_job_keeps_its_released_keys():
@@ -109,3 +112,8 @@ SORTED_JOBS = {
 def test_jobs_sort_by_a_column_with_unknown_values_last(column_id):
     expected = SORTED_JOBS[column_id]
     assert list(sort_jobs(reversed(expected), column_id)) == expected
+
+
+def test_every_warning_code_is_documented():
+    manual = (ROOT / "docs" / "output.md").read_text()
+    assert [code for code in WarningCode if f"`{code}`" not in manual] == []

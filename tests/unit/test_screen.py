@@ -9,18 +9,20 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from rich.cells import cell_len
 
+from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.cli.top import first_pages, supply_frames
 from kubectl_gputop.collect.collector import Collector
-from kubectl_gputop.collect.inventory import Inventory
-from kubectl_gputop.collect.live import Live
+from kubectl_gputop.collect.informer_factory import InformerFactory
+from kubectl_gputop.commands.job import JobQuery, list_jobs
+from kubectl_gputop.commands.live import live_view
+from kubectl_gputop.commands.node import list_nodes
 from kubectl_gputop.demo.cluster import demo_cluster
 from kubectl_gputop.demo.metrics import DemoSource
 from kubectl_gputop.discovery.resources import GpuResources
-from kubectl_gputop.model.errors import ReportWarning
-from kubectl_gputop.model.findings import RuleOptions
 from kubectl_gputop.model.jobs import RemovedJob
 from kubectl_gputop.model.pods import GpuCount, total
-from kubectl_gputop.model.reports import Question
+from kubectl_gputop.model.samples import SENSORS
+from kubectl_gputop.model.warnings import ReportWarning
 from kubectl_gputop.render import views
 from kubectl_gputop.render.jobs import sort_jobs
 from kubectl_gputop.threads import spawn
@@ -37,8 +39,15 @@ JOBS = {"nlp/llama", "speech/whisper", "vision/vit", "bio/folding", "vision/abla
 
 def demo():
     """Return a function from the job in focus to a result with the demo's jobs, nodes and devices."""
-    question = Question(criteria=RuleOptions(), hardware=True)
-    return Live(Collector(Inventory(demo_cluster(), question, GpuResources(())), DemoSource())).frame
+    query = JobQuery(selection=Selection(with_nodes=True), shown_metrics=SENSORS)
+    collector = Collector(InformerFactory(demo_cluster()), DemoSource(), query.snapshot_request(), GpuResources())
+    collector.inventory.start()
+
+    def everything(snapshot):
+        jobs = list_jobs(snapshot, collector.history, query).jobs
+        return replace(list_nodes(snapshot, query.selection), jobs=jobs)
+
+    return live_view(collector, everything).frame
 
 
 def steady_frame(result):

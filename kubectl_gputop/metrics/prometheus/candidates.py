@@ -26,17 +26,23 @@ class _Spec(Struct):
 
 
 class Service(Struct):
+    """The fields of a Kubernetes Service that ranking needs."""
+
     metadata: _Meta
     spec: _Spec
 
 
 class Candidate(Struct, frozen=True):
+    """A Service that may be a Prometheus, with the way to reach its API."""
+
     namespace: str
     name: str
     port: str = ""
     prefix: str = ""
     https: bool = False
     why: str = ""
+    guessed: bool = False
+    """It was not listed, and may not exist."""
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}" + (f":{self.port}" if self.port else "") + self.prefix
@@ -52,6 +58,8 @@ class Candidate(Struct, frozen=True):
 
 
 class _Stack(Struct, frozen=True):
+    """A monitoring stack, and how its query Service is recognised."""
+
     why: str
     name: str = "$^"
     labels: tuple[str, ...] = ()
@@ -93,7 +101,7 @@ _PORTS = (9090, 9335, 8428, 8429, 8481, 10902, 80, 8080, 9091)
 
 USUAL_NAMESPACES = ("monitoring", "prometheus", "observability", "cattle-monitoring-system")
 GUESSES = tuple(
-    Candidate("monitoring", name, port, why="a usual name")
+    Candidate("monitoring", name, port, why="a usual name", guessed=True)
     for name, port in (
         ("kube-prometheus-stack-prometheus", "9090"),
         ("prometheus-operated", "9090"),
@@ -115,12 +123,8 @@ def rank(services: Iterable[Service]) -> list[Candidate]:
         for position, stack in enumerate(_STACKS):
             if labels.intersection(stack.labels) or re.fullmatch(stack.name, meta.name):
                 https = "https" in port.name or port.port == 443 or meta.namespace == "openshift-monitoring"
-                ranked.append(
-                    (
-                        position,
-                        Candidate(meta.namespace, meta.name, str(port.port), stack.prefix, https, stack.why),
-                    )
-                )
+                candidate = Candidate(meta.namespace, meta.name, str(port.port), stack.prefix, https, why=stack.why)
+                ranked.append((position, candidate))
                 break
     return [candidate for _, candidate in sorted(ranked, key=lambda pair: (pair[0], str(pair[1])))]
 
@@ -136,4 +140,4 @@ def parse_service(text: str) -> Candidate:
     )
     if not found:
         raise UsageError(f"--prometheus-service takes NAMESPACE/NAME[:PORT][/PREFIX], not {text!r}")
-    return Candidate(found[1], found[3], found[4] or "", found[5], bool(found[2]), "given")
+    return Candidate(found[1], found[3], found[4] or "", prefix=found[5], https=bool(found[2]), why="given")

@@ -1,6 +1,7 @@
 """A Prometheus as the user gave it, or as it was found."""
 
 import shlex
+from concurrent.futures import Future
 from functools import cached_property
 
 from msgspec import Struct
@@ -21,14 +22,18 @@ from kubectl_gputop.metrics.prometheus.client import PrometheusClient
 from kubectl_gputop.metrics.prometheus.discovery import Choice, PrometheusDiscovery, Search
 from kubectl_gputop.metrics.prometheus.promql import parse_matchers
 from kubectl_gputop.metrics.prometheus.source import PrometheusSource
-from kubectl_gputop.metrics.source import MetricsRequest
-from kubectl_gputop.model.devices import HistoryQuery, Metrics, TimeSeries
-from kubectl_gputop.model.errors import GputopError, TimedOutError, UsageError, has_status
+from kubectl_gputop.metrics.source import SourceError, SourceProblem
+from kubectl_gputop.model.errors import GputopError, TimedOutError, UsageError, has_status, is_forbidden
+from kubectl_gputop.model.history import HistoryQuery, TimeSeries
+from kubectl_gputop.model.samples import Metrics, MetricsRequest, Targets
+from kubectl_gputop.model.warnings import WarningCode
 
 _HOW_TO_NAME_IT = "Name it with --prometheus-url or --prometheus-service"
 
 
-class PrometheusFlags(Struct, frozen=True):
+class PrometheusFlags(Struct, frozen=True, kw_only=True):
+    """The `--prometheus-*` flags."""
+
     url: str | None = None
     service: str | None = None
     token: str | None = None
@@ -39,18 +44,17 @@ class PrometheusFlags(Struct, frozen=True):
     selector: str | None = None
 
 
-class NoPrometheusError(GputopError):
-    def __init__(self, message: str, exists: bool) -> None:
-        super().__init__(message)
-        self.exists = exists
-        """Whether there is one, which failed us."""
+class NoPrometheusError(SourceError):
+    """The search of the cluster's Services found no Prometheus that works."""
 
 
 class PrometheusConnection:
+    """A metrics source that reads the Prometheus that the flags name, or else finds one first."""
+
     refresh_seconds = PrometheusSource.refresh_seconds
 
-    def __init__(self, cluster: KubeClient, flags: PrometheusFlags) -> None:
-        self._cluster, self._flags = cluster, flags
+    def __init__(self, kube: KubeClient, flags: PrometheusFlags) -> None:
+        self._kube, self._flags = kube, flags
         self._matchers = parse_matchers(flags.selector or "")
         self._headers = dict(map(_parse_header, flags.headers))
         self.service = parse_service(flags.service) if flags.service else None
@@ -66,52 +70,52 @@ class PrometheusConnection:
         return bool(self._flags.url or self.service)
 
     @cached_property
-    def finder(self) -> PrometheusDiscovery:
-        return PrometheusDiscovery(self._cluster, self._headers, self._matchers)
+    def discovery(self) -> PrometheusDiscovery:
+        return PrometheusDiscovery(self._kube, self._headers, self._matchers)
 
     def history(self, query: HistoryQuery) -> list[TimeSeries]:
         return self._source.history(query) if self._source else []
 
-    def read(self, scope: MetricsRequest) -> Metrics:
+    def read(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
         if self.configured:
-            return self._read_configured(scope)
-        choice = self._choice or self.finder.remembered()
+            return self._read_configured(request, targets)
+        choice = self._choice or self.discovery.remembered()
         if choice:
             try:
-                metrics = self._read_chosen(choice, scope)
-                if not any(warning.code == "no-gpu-series" for warning in metrics.warnings):
+                metrics = self._read_chosen(choice, request, targets)
+                if not any(warning.code is WarningCode.NO_GPU_SERIES for warning in metrics.warnings):
                     return metrics
             except TimedOutError as error:  # A search now would make the user wait twice.
-                self.finder.remember(None)
+                self.discovery.remember(None)
                 self._choice = None
                 raise GputopError(explain(choice.candidate, error)) from error
             except GputopError:
                 pass
-        search = self.finder.search()
-        self.finder.remember(search.choice)
+        search = self.discovery.search()
+        self.discovery.remember(search.choice)
         if search.choice is None:
             raise _nothing_found(search)
         try:
-            return self._read_chosen(search.choice, scope)
+            return self._read_chosen(search.choice, request, targets)
         except GputopError as error:
             raise GputopError(explain(search.choice.candidate, error)) from error
 
-    def _read_chosen(self, choice: Choice, scope: MetricsRequest) -> Metrics:
+    def _read_chosen(self, choice: Choice, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
         if self._source is None or choice != self._choice:
-            self._source = PrometheusSource(self.finder.client(choice.candidate), self._matchers, choice.dialects)
-        metrics = self._source.read(scope)
-        self._choice = Choice.of(choice.candidate, self._source.dialects)
+            self._source = PrometheusSource(self.discovery.client(choice.candidate), self._matchers, choice.schemas)
+        metrics = self._source.read(request, targets)
+        self._choice = Choice.of(choice.candidate, self._source.schemas)
         if self._choice != choice:
-            self.finder.remember(self._choice)
+            self.discovery.remember(self._choice)
         return metrics
 
-    def _read_configured(self, scope: MetricsRequest) -> Metrics:
+    def _read_configured(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
         if self._source is None:
             assert self.service
-            self.service = self.finder.with_port(self.service)
-            self._source = PrometheusSource(self.finder.client(self.service), self._matchers)
+            self.service = self.discovery.with_port(self.service)
+            self._source = PrometheusSource(self.discovery.client(self.service), self._matchers)
         try:
-            return self._source.read(scope)
+            return self._source.read(request, targets)
         except GputopError as error:
             if self.service and not self._flags.url:
                 raise GputopError(explain(self.service, error)) from error
@@ -119,7 +123,7 @@ class PrometheusConnection:
             raise GputopError(f"Prometheus failed: {str(error).rstrip('.')}.{advice}") from error
 
     def _direct_client(self, url: str) -> PrometheusClient:
-        flags, timeout = self._flags, self._cluster.transport.timeout
+        flags, timeout = self._flags, self._kube.transport.timeout
         url = url if "://" in url else f"http://{url}"
         if not is_http_url(url):
             raise UsageError("--prometheus-url takes an address like https://prometheus.example.org")
@@ -155,28 +159,31 @@ def _parse_header(text: str) -> tuple[str, str]:
 
 
 def is_proxy_denied(error: GputopError | None) -> bool:
-    return has_status(error, 403) and "services/proxy" in str(error)
+    return is_forbidden(error, "services")
 
 
-def explain(candidate: Candidate, error: GputopError) -> str:
+def explain(candidate: Candidate, error: GputopError, point_to_doctor: bool = True) -> str:
     if is_proxy_denied(error):
         return f"you may not get services/proxy in namespace {candidate.namespace}, which Prometheus {candidate} needs."
     if has_status(error, 401, 403):
-        return f"Prometheus {candidate} wants credentials or a tenant header. See `kubectl gputop doctor`."
+        advice = " See `kubectl gputop doctor`." if point_to_doctor else ""
+        return f"Prometheus {candidate} wants credentials or a tenant header.{advice}"
     return f"Prometheus {candidate} failed: {str(error).rstrip('.')}."
 
 
 def _nothing_found(search: Search) -> NoPrometheusError:
-    real = [probe for probe in search.probes if probe.candidate.why != "a usual name" or probe.error is None]
+    real = [probe for probe in search.probes if not probe.candidate.guessed or probe.error is None]
     if empty := next((probe for probe in real if probe.error is None), None):
         message = f"Prometheus {empty.candidate} answers, but has no GPU series. Does it scrape dcgm-exporter?"
-        return NoPrometheusError(message, exists=True)
+        return NoPrometheusError(message, SourceProblem.NO_GPU_SERIES)
     if real and real[0].error:
-        return NoPrometheusError(explain(real[0].candidate, real[0].error), exists=True)
+        return NoPrometheusError(explain(real[0].candidate, real[0].error), SourceProblem.FAILED)
     if has_status(search.listing_error, 403):
         denied = " or get services/proxy" if any(is_proxy_denied(probe.error) for probe in search.probes) else ""
         message = f"no Prometheus found: you may not list services{denied} outside your namespace. {_HOW_TO_NAME_IT}."
-        return NoPrometheusError(message, exists=False)
+        return NoPrometheusError(message, SourceProblem.NOT_FOUND)
     if search.listing_error:
-        return NoPrometheusError(f"cannot look for Prometheus: {search.listing_error}", exists=True)
-    return NoPrometheusError(f"no Prometheus found among the cluster's Services. {_HOW_TO_NAME_IT}.", exists=False)
+        return NoPrometheusError(f"cannot look for Prometheus: {search.listing_error}", SourceProblem.FAILED)
+    return NoPrometheusError(
+        f"no Prometheus found among the cluster's Services. {_HOW_TO_NAME_IT}.", SourceProblem.NOT_FOUND
+    )

@@ -12,10 +12,11 @@ from msgspec.structs import replace
 
 from kubectl_gputop.kube.api_discovery import SERVICES, segment
 from kubectl_gputop.kube.client import KubeClient
-from kubectl_gputop.metrics.exporters import EXPORTERS
+from kubectl_gputop.metrics.exporters import EXPORTERS, ExporterSchema
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.candidates import GUESSES, USUAL_NAMESPACES, Candidate, Service, best_port, rank
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
+from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.errors import GputopError, HttpError, has_status
 from kubectl_gputop.threads import gather, spawn
 
@@ -24,70 +25,75 @@ _PROBE_SECONDS = 10
 
 
 class Choice(Struct, frozen=True):
+    """The Prometheus that was chosen, as the cache file stores it."""
+
     candidate: Candidate
     metrics: tuple[str, ...]
-    """One metric of each dialect that it holds."""
+    """One metric name of each exporter that it holds."""
 
     @classmethod
-    def of(cls, candidate: Candidate, dialects: set[int]) -> "Choice":
-        return cls(candidate, tuple(sorted(next(iter(EXPORTERS[one].metrics.values())) for one in dialects)))
+    def of(cls, candidate: Candidate, schemas: set[ExporterSchema]) -> "Choice":
+        return cls(candidate, tuple(sorted(schema.metrics[Metric.DUTY] for schema in schemas)))
 
     @property
-    def dialects(self) -> set[int]:
-        return {at for at, dialect in enumerate(EXPORTERS) if set(dialect.metrics.values()) & set(self.metrics)}
+    def schemas(self) -> set[ExporterSchema]:
+        return {schema for schema in EXPORTERS if schema.metrics[Metric.DUTY] in self.metrics}
 
 
 class Probe(Struct, frozen=True):
+    """What a candidate answered when it was asked for GPU series."""
+
     candidate: Candidate
-    dialects: set[int] = set()
+    schemas: set[ExporterSchema] = set()
     error: GputopError | None = None
 
 
 class Search(Struct, frozen=True):
+    """The probes of one search, best candidate first."""
+
     probes: list[Probe]
-    """In order of rank."""
     listing_error: GputopError | None = None
 
     @property
     def choice(self) -> Choice | None:
-        return next((Choice.of(probe.candidate, probe.dialects) for probe in self.probes if probe.dialects), None)
+        return next((Choice.of(probe.candidate, probe.schemas) for probe in self.probes if probe.schemas), None)
 
 
 class PrometheusDiscovery:
-    def __init__(self, cluster: KubeClient, headers: dict[str, str], matchers: tuple[str, ...]) -> None:
-        self._cluster = cluster
+    """Ranks the cluster's Services, probes them through the service proxy, and keeps the choice in a cache file."""
+
+    def __init__(self, kube: KubeClient, headers: dict[str, str], matchers: tuple[str, ...]) -> None:
+        self._kube = kube
         self._headers = headers
         self._matchers = matchers
-        server = hashlib.sha256(cluster.transport.address.encode()).hexdigest()[:16]
-        self._memory = Path(platformdirs.user_cache_dir("kubectl-gputop")) / f"prometheus-{server}.json"
+        server = hashlib.sha256(kube.transport.address.encode()).hexdigest()[:16]
+        self._cache_file = Path(platformdirs.user_cache_dir("kubectl-gputop")) / f"prometheus-{server}.json"
 
     def client(self, candidate: Candidate, timeout: float | None = None) -> PrometheusClient:
-        return PrometheusClient(
-            self._cluster.transport, candidate.path, f"Prometheus {candidate}", self._headers, timeout
-        )
+        return PrometheusClient(self._kube.transport, candidate.path, f"Prometheus {candidate}", self._headers, timeout)
 
     def remembered(self) -> Choice | None:
         try:
-            return msgspec.json.decode(self._memory.read_bytes(), type=Choice)
+            return msgspec.json.decode(self._cache_file.read_bytes(), type=Choice)
         except (OSError, msgspec.DecodeError, ValueError):
             return None
 
     def remember(self, choice: Choice | None) -> None:
         with contextlib.suppress(OSError):  # A read-only home only costs a search each time.
             if choice is None:
-                self._memory.unlink(missing_ok=True)
+                self._cache_file.unlink(missing_ok=True)
                 return
-            self._memory.parent.mkdir(parents=True, exist_ok=True)
-            draft = self._memory.with_suffix(f".{os.getpid()}")
+            self._cache_file.parent.mkdir(parents=True, exist_ok=True)
+            draft = self._cache_file.with_suffix(f".{os.getpid()}")
             draft.write_bytes(msgspec.json.encode(choice))
-            draft.replace(self._memory)
+            draft.replace(self._cache_file)
 
     def with_port(self, candidate: Candidate) -> Candidate:
         """The proxy needs a port unless the Service's is unnamed."""
         if candidate.port:
             return candidate
         try:
-            content = self._cluster.transport.request(f"{SERVICES.path(candidate.namespace)}/{segment(candidate.name)}")
+            content = self._kube.transport.request(f"{SERVICES.path(candidate.namespace)}/{segment(candidate.name)}")
             port = best_port(msgspec.json.decode(content, type=Service))
         except (HttpError, msgspec.DecodeError):
             port = None
@@ -98,31 +104,31 @@ class PrometheusDiscovery:
         probes = []
         for running in [spawn(self.probe, candidate) for candidate in candidates[:_MAX_CANDIDATES]]:
             probes.append(running.result())
-            if probes[-1].dialects and not exhaustive:
+            if probes[-1].schemas and not exhaustive:
                 break
         return Search(probes, listing_error)
 
     def _candidates(self) -> tuple[list[Candidate], GputopError | None]:
-        def listed(namespace: str | None) -> list[Service]:
-            return self._cluster.list(SERVICES, namespace, Service, lambda service: service).items
+        def list_services(namespace: str | None) -> list[Service]:
+            return self._kube.list(SERVICES, namespace, Service, lambda service: service).items
 
         def if_allowed(namespace: str) -> list[Service]:
             with contextlib.suppress(HttpError):
-                return listed(namespace)
+                return list_services(namespace)
             return []
 
         try:
-            return rank(listed(None)), None
+            return rank(list_services(None)), None
         except GputopError as error:
             if not has_status(error, 403):
                 return [], error
-            found = gather(if_allowed, {*USUAL_NAMESPACES, self._cluster.namespace})
+            found = gather(if_allowed, {*USUAL_NAMESPACES, self._kube.namespace})
             return rank(service for services in found for service in services) or list(GUESSES), error
 
     def probe(self, candidate: Candidate) -> Probe:
-        client = self.client(candidate, min(_PROBE_SECONDS, self._cluster.transport.timeout))
+        client = self.client(candidate, min(_PROBE_SECONDS, self._kube.transport.timeout))
         try:
-            results = client.instant(promql.presence(range(len(EXPORTERS)), self._matchers), client.now())
+            results = client.instant(promql.presence(EXPORTERS, self._matchers), client.now())
         except GputopError as error:
             return Probe(candidate, error=error)
-        return Probe(candidate, promql.tags(result.labels for result in results))
+        return Probe(candidate, promql.present_schemas(sample.labels for sample in results))

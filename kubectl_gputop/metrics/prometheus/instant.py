@@ -1,77 +1,79 @@
-"""The replies to one round of queries, put together again as series."""
+"""Puts the replies to instant queries together again as series."""
 
+import threading
 from collections.abc import Iterable
 
-from msgspec import Struct
-
-from kubectl_gputop.metrics.exporters import DETAIL_LABELS, EXPORTERS, clean
+from kubectl_gputop.metrics.exporters import DETAIL_LABELS, ExporterSchema, clean
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.client import InstantSample
-from kubectl_gputop.metrics.series import Series, card_of
-from kubectl_gputop.model.devices import Metric as Q
-
-KIND_LABELS = ("job", "instance", "Hostname", "hostname", "modelName", "GPU_I_PROFILE")
-
-
-class InstantQuery(Struct, frozen=True):
-    dialect: int
-    purpose: str
-    """`clock`, `value`, `recent`, `reserve`, `health` or `presence`."""
-    text: str
-    quantity: Q = Q.DUTY
+from kubectl_gputop.metrics.prometheus.queries import CARD_TYPE_LABELS, InstantQuery, Yields
+from kubectl_gputop.metrics.series import CardValues, Series, card_of
+from kubectl_gputop.model.devices import Metric
 
 
 class InstantResults:
+    """Collects the replies of one read. They may arrive in any order, on any thread."""
+
     def __init__(self) -> None:
-        self.series: dict[tuple[int, frozenset[tuple[str, str]]], Series] = {}
-        self.health: dict[Q, dict[str, float]] = {}
-        self.dialects: set[int] = set()
-        self._reserves: dict[tuple[object, ...], float] = {}
+        self.card_values: CardValues = {}
+        self.present_schemas: set[ExporterSchema] = set()
+        self._series: dict[tuple[ExporterSchema, frozenset[tuple[str, str]]], Series] = {}
+        self._reserved_memory: dict[tuple[object, ...], float] = {}
+        self._lock = threading.Lock()
 
-    def add(self, query: InstantQuery, results: list[InstantSample]) -> None:
-        if query.purpose == "presence":
-            self.dialects |= promql.tags(result.labels for result in results)
-        elif query.purpose == "health":
-            for result in results:
-                labels = result.labels
-                quantity = Q(labels.get(promql.TAG, Q.XID))
-                values, uuid = self.health.setdefault(quantity, {}), card_of(EXPORTERS[query.dialect], labels)[1]
-                if uuid and (value := clean(quantity, result.value, 1)) is not None:
-                    values[uuid] = value
-        elif query.purpose == "reserve":
-            for result in results:
-                labels = result.labels
-                self._reserves[query.dialect, *map(labels.get, KIND_LABELS)] = result.value
-        elif query.purpose == "clock":
-            for result in results:
-                labels = result.labels
-                details = {name: labels.pop(name) for name in DETAIL_LABELS if name in labels}
-                series = self._series(query.dialect, labels)
-                series.labels.update(details)
-                series.sampled_at = result.value
-        else:
-            self._add_values(query, results)
+    def add(self, query: InstantQuery, samples: list[InstantSample]) -> None:
+        schema, metric = query.schema, query.metric
+        with self._lock:
+            match query.yields:
+                case Yields.LATEST_VALUE:
+                    for sample in samples:
+                        self._series_of(schema, sample.labels).values[metric] = sample.value
+                case Yields.RECENT_MEAN:
+                    for sample in samples:
+                        self._series_of(schema, sample.labels).recent[metric] = sample.value
+                case Yields.SCRAPE_TIME:
+                    for sample in samples:
+                        self._add_scrape_time(schema, sample)
+                case Yields.RESERVED_MEMORY:
+                    for sample in samples:
+                        self._reserved_memory[_card_type(schema, sample.labels)] = sample.value
+                case Yields.CARD_VALUE:
+                    for sample in samples:
+                        self._add_card_value(schema, sample)
 
-    def has_kind_beyond_first_gpu(self, dialect: int) -> bool:
-        """Whether some node has a kind of card or slice that its GPU 0 does not stand for."""
-        kinds: dict[tuple[str | None, ...], bool] = {}
-        for series in self.series.values():
-            if series.dialect == dialect:
-                kind = tuple(map(series.labels.get, KIND_LABELS))
-                kinds[kind] = kinds.get(kind) or series.labels.get("gpu") == "0"
-        return not all(kinds.values())
+    def _series_of(self, schema: ExporterSchema, labels: dict[str, str]) -> Series:
+        key = schema, frozenset(labels.items())
+        return self._series.get(key) or self._series.setdefault(key, Series(schema, labels))
 
-    def finished(self) -> Iterable[Series]:
-        for series in self.series.values() if self._reserves else ():
-            if (reserve := self._reserves.get((series.dialect, *map(series.labels.get, KIND_LABELS)))) is not None:
-                series.values.setdefault(Q.MEMORY_RESERVED, reserve)
-        return self.series.values()
+    def _add_scrape_time(self, schema: ExporterSchema, sample: InstantSample) -> None:
+        """This query alone brings the descriptive labels, which are no part of a series' key."""
+        details = {name: sample.labels.pop(name) for name in DETAIL_LABELS if name in sample.labels}
+        series = self._series_of(schema, sample.labels)
+        series.labels.update(details)
+        series.sampled_at = sample.value
 
-    def _series(self, dialect: int, labels: dict[str, str]) -> Series:
-        key = dialect, frozenset(labels.items())
-        return self.series.get(key) or self.series.setdefault(key, Series(dialect, labels))
+    def _add_card_value(self, schema: ExporterSchema, sample: InstantSample) -> None:
+        metric = Metric(sample.labels.get(promql.TAG, Metric.XID))
+        by_card, uuid = self.card_values.setdefault(metric, {}), card_of(schema, sample.labels)[1]
+        if uuid and (value := clean(metric, sample.value, 1)) is not None:
+            by_card[uuid] = value
 
-    def _add_values(self, query: InstantQuery, results: list[InstantSample]) -> None:
-        for result in results:
-            series = self._series(query.dialect, result.labels)
-            (series.recent if query.purpose == "recent" else series.values)[query.quantity] = result.value
+    def series(self, schema: ExporterSchema | None = None) -> list[Series]:
+        return [series for series in self._series.values() if schema is None or series.schema is schema]
+
+    def has_card_type_beyond_first_gpu(self, schema: ExporterSchema) -> bool:
+        """Whether some node has a type of card or slice that its GPU 0 does not stand for."""
+        all_series = self.series(schema)
+        first = {_card_type(schema, series.labels) for series in all_series if series.labels.get("gpu") == "0"}
+        return any(_card_type(schema, series.labels) not in first for series in all_series)
+
+    def completed_series(self) -> Iterable[Series]:
+        """The series, each with the reserved memory of its type of card."""
+        for series in self._series.values() if self._reserved_memory else ():
+            if (reserved := self._reserved_memory.get(_card_type(series.schema, series.labels))) is not None:
+                series.values.setdefault(Metric.MEMORY_RESERVED, reserved)
+        return self._series.values()
+
+
+def _card_type(schema: ExporterSchema, labels: dict[str, str]) -> tuple[object, ...]:
+    return schema, *map(labels.get, CARD_TYPE_LABELS)

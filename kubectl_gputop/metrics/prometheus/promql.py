@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
-from kubectl_gputop.metrics import exporters
 from kubectl_gputop.metrics.exporters import EXPORTERS, ExporterSchema
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.errors import UsageError
@@ -50,42 +49,24 @@ def tagged(expression: str, tag: object) -> str:
     return f'label_replace({expression},"{TAG}","{tag}","","")'
 
 
-def tags(results: Iterable[dict[str, str]]) -> set[int]:
-    """The dialects in the answer to a `presence` query, given each result's labels."""
-    return {int(labels[TAG]) for labels in results if labels.get(TAG, "").isdecimal()} & {*range(len(EXPORTERS))}
+def present_schemas(results: Iterable[dict[str, str]]) -> set[ExporterSchema]:
+    """The exporters in the answer to a `presence` query, given the labels of each result."""
+    tags = {labels.get(TAG) for labels in results}
+    return {schema for schema in EXPORTERS if str(EXPORTERS.index(schema)) in tags}
 
 
-def grouping(dialect: ExporterSchema) -> list[str]:
-    """The labels that identify a series of this dialect. Any others would only be bulk."""
-    pods = [label for pair in dialect.pod_labels for name in pair for label in (name, f"exported_{name}")]
-    labels = [
-        *dialect.uuid_labels,
-        *pods,
-        "pod",
-        *exporters.NODE_LABELS,
-        *exporters.INDEX_LABELS,
-        *exporters.CLUSTER_LABELS,
-        *exporters.SHARING_LABELS,
-        *exporters.COPY_LABELS,
-    ]
-    return list(dict.fromkeys(labels))
-
-
-def in_namespace(dialect: ExporterSchema, namespace: str) -> list[str]:
+def in_namespace(schema: ExporterSchema, namespace: str) -> list[str]:
     """One matcher for each label that may hold the workload's namespace."""
-    return [f"{prefix}{label}={quote(namespace)}" for label, _ in dialect.pod_labels for prefix in ("", "exported_")]
+    return [f"{prefix}{label}={quote(namespace)}" for label, _ in schema.pod_labels for prefix in ("", "exported_")]
 
 
-def presence(positions: Iterable[int], matchers: tuple[str, ...]) -> str:
-    """A result for each of these dialects that has series, tagged with its position in the table."""
+def presence(schemas: Iterable[ExporterSchema], matchers: tuple[str, ...]) -> str:
+    """A query with one tagged result for each of these exporters that has series."""
     return " or ".join(
-        tagged(
-            f"count({selector(EXPORTERS[position].metrics[quantity], EXPORTERS[position].required, *matchers)})",
-            position,
-        )
-        for position in positions
-        for quantity in (Metric.DUTY, Metric.ENGINE, Metric.MEMORY_USED)
-        if quantity in EXPORTERS[position].metrics
+        tagged(f"count({selector(schema.metrics[metric], schema.required, *matchers)})", EXPORTERS.index(schema))
+        for schema in schemas
+        for metric in (Metric.DUTY, Metric.ENGINE, Metric.MEMORY_USED)
+        if metric in schema.metrics
     )
 
 

@@ -19,7 +19,7 @@ def check(cli, monkeypatch):
 
     def invoke(objects, lines=(), command="check -A", **scraping):
         source = MemorySource(lines, **scraping)
-        monkeypatch.setattr(Session, "cluster", KubeClient(SimulatedApi(lambda: objects), "test", "default"))
+        monkeypatch.setattr(Session, "client", KubeClient(SimulatedApi(lambda: objects), "test", "default"))
         monkeypatch.setattr(Session, "source", lambda *_: source)
         result = cli(command, "-o", "json", code=None)
         assert "a bug in gputop" not in result.err, result.err

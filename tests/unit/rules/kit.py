@@ -2,24 +2,28 @@
 
 import math
 from collections import defaultdict
-from statistics import fmean, median
+from statistics import fmean
 
 from msgspec.structs import replace
 
-from kubectl_gputop.metrics.exporters import EXPORTERS
-from kubectl_gputop.metrics.series import HEALTH, Series, as_metrics, identify, pod_of, to_readings
-from kubectl_gputop.model.devices import Aggregation, Metric, TimeSeries
+from kubectl_gputop.collect.recorder import downsample
+from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
+from kubectl_gputop.metrics.series import Series, build_metrics, identify, pod_of, to_samples
+from kubectl_gputop.model.devices import RECENT_SECONDS, Metric
+from kubectl_gputop.model.history import TimeSeries
 from tests.support import HOUR, pick
 
 NOW = 1_800_000_000
-DCGM = EXPORTERS[0]
-METRICS = {name: metric for metric, name in DCGM.metrics.items()}
-AGGREGATE = {Aggregation.MEAN: fmean, Aggregation.MAX: max, Aggregation.SUSTAINED: median}
+METRICS = {name: metric for metric, name in DCGM_EXPORTER.metrics.items()}
+ALWAYS_READ = {Metric.DUTY, Metric.ENGINE, Metric.MEMORY_USED, Metric.MEMORY_FREE, Metric.MEMORY_TOTAL}
 LOOKBACK_SECONDS = 300
 
 
 class MemorySource:
-    """Answers as Prometheus would after scraping these lines every `interval`, the last time `age` seconds ago."""
+    """Answers as Prometheus would after scraping these lines every `interval`, the last time `age` seconds ago.
+
+    It gives only what the request names, so a rule that does not declare a metric does not get it.
+    """
 
     refresh_seconds = 15
 
@@ -30,34 +34,29 @@ class MemorySource:
             for line in lines
         ]
 
-    def read(self, request):
-        found, health = {}, defaultdict(dict)
+    def read(self, request, targets):
+        by_labels, card_values = {}, defaultdict(dict)
         for metric, labels, points in self._series:
-            current = points and points[-1][0] >= NOW - LOOKBACK_SECONDS
-            if metric in HEALTH:
-                values = [value for time, value in points if time > NOW - HOUR] if metric is Metric.XID else []
-                values += [points[-1][1]] if current else []
-                if values:
-                    health[metric][labels["UUID"]] = max(*values, health[metric].get(labels["UUID"], 0))
-            if current and "err_code" not in labels:
-                series = found.setdefault(frozenset(labels.items()), Series(0, labels, points[-1][0]))
-                series.values[metric] = points[-1][1]
-                series.recent[metric] = fmean(value for time, value in points if time > NOW - 600)
-        metrics = as_metrics("prometheus", "memory", *to_readings(found.values()), dict(health))
+            latest = [value for time, value in points[-1:] if time >= NOW - LOOKBACK_SECONDS]
+            for query in (query for query in request.needs.cards if query.metric is metric):
+                if values := latest + [value for time, value in points if time > NOW - query.lookback_seconds]:
+                    card_values[metric][labels["UUID"]] = max(*values, card_values[metric].get(labels["UUID"], 0))
+            if latest and metric in ALWAYS_READ | request.needs.latest:
+                series = by_labels.setdefault(frozenset(labels.items()), Series(DCGM_EXPORTER, labels, points[-1][0]))
+                series.values[metric] = latest[0]
+                if request.needs.recent_duty:
+                    series.recent[metric] = fmean(value for time, value in points if time > NOW - RECENT_SECONDS)
+        metrics = build_metrics("prometheus", "memory", *to_samples(by_labels.values()), dict(card_values))
         return replace(metrics, history_seconds=math.inf)
 
     def history(self, query):
-        end, step, found = query.end or NOW, query.step_seconds, []
+        all_series, scale = [], DCGM_EXPORTER.scales.get(query.metric, 1)
         for metric, labels, points in self._series:
-            device, pod = identify(DCGM, labels), pod_of(DCGM, labels)[0]
-            if metric is query.quantity and (pod in query.pods or device.card in query.cards):
-                steps = defaultdict(list)
-                for time, value in points:
-                    if end - query.seconds < time <= end:
-                        steps[end - step * math.floor((end - time) / step)].append(value * DCGM.scales.get(metric, 1))
-                reduced = [(time, AGGREGATE[query.reducer](values)) for time, values in steps.items()]
-                found.append(TimeSeries(device, pod, step, reduced))
-        return found
+            device, pod = identify(DCGM_EXPORTER, labels), pod_of(DCGM_EXPORTER, labels)[0]
+            if metric is query.metric and (pod in query.pods or device.card in query.cards):
+                scaled = [(time, value * scale) for time, value in points]
+                all_series.append(TimeSeries(device, pod, query.step_seconds, downsample(scaled, query)))
+        return all_series
 
 
 def findings(result):

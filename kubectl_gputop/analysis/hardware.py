@@ -1,0 +1,143 @@
+"""Arranges devices by node, the free ones too, and adds nodes up by GPU model."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from kubectl_gputop.analysis.samples import SampleIndex, newest
+from kubectl_gputop.analysis.snapshot import Snapshot
+from kubectl_gputop.analysis.usage import distinct, summarize
+from kubectl_gputop.model.devices import Device, DeviceKey, Holder, Metric
+from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.nodes import ModelTotal, Node
+from kubectl_gputop.model.pods import total
+from kubectl_gputop.model.samples import DeviceSample
+
+NO_SAMPLE = "no sample"
+_AllocatedDevices = Mapping[DeviceKey, list[Device]]
+"""Each allocated device as each of its holders sees it."""
+
+
+def attach_devices(snapshot: Snapshot, nodes: Sequence[Node], jobs: Iterable[Job]) -> tuple[list[Node], list[Device]]:
+    """Returns the nodes with their devices, and the devices that name no node of this cluster."""
+    allocated: dict[DeviceKey, list[Device]] = defaultdict(list)
+    unplaced: dict[str | None, list[Holder]] = defaultdict(list)
+    for job in jobs:
+        for instance in job.instances:
+            for device in instance.devices:
+                allocated[device.key].append(device)
+            if unsampled := instance.usage.expected - len(instance.devices):
+                unplaced[instance.pod.node] += [Holder(job.namespace, instance.pod.name, job.name)] * unsampled
+    by_node: dict[str | None, list[Device]] = defaultdict(list)
+    unmatched: list[Device] = []
+    for node_name, samples in _locate_cards(snapshot, allocated):
+        devices = _slices_or_card(snapshot.samples, samples, allocated)
+        if node_name in snapshot.nodes:
+            by_node[node_name] += devices
+        elif len(snapshot.samples.clusters) < 2:
+            unmatched += devices
+    return [_with_devices(node, by_node[node.name], unplaced[node.name]) for node in nodes], unmatched
+
+
+def _locate_cards(snapshot: Snapshot, allocated: _AllocatedDevices) -> list[tuple[str | None, list[DeviceSample]]]:
+    """Each card's node and samples. A node name that occurs in several clusters is left out."""
+    holder_nodes = {card: devices[0].node for (card, _), devices in allocated.items()}
+    cards = []
+    clusters: dict[str | None, set[str | None]] = defaultdict(set)
+    for card, samples in snapshot.samples.by_card.items():
+        named = (snapshot.node_names.resolve(sample.device.node, sample.exporter_pod) for sample in samples)
+        node_name = holder_nodes.get(card) or min(filter(None, named), default=None)
+        cards.append((node_name, samples))
+        clusters[node_name].update(sample.cluster for sample in samples if sample.cluster)
+    return [(node_name, samples) for node_name, samples in cards if len(clusters[node_name]) < 2]
+
+
+def _slices_or_card(index: SampleIndex, samples: list[DeviceSample], allocated: _AllocatedDevices) -> list[Device]:
+    by_slice: dict[int | None, list[Device]] = defaultdict(list)
+    for sample in samples:
+        by_slice[sample.device.mig_instance].append(sample.device)
+    if len(by_slice) > 1:
+        by_slice.pop(None, None)
+    devices = []
+    for copies in by_slice.values():
+        views = allocated.get(copies[0].key, [])
+        if len(copies) == len(views) == 1 and not views[0].per_pod:
+            devices.append(views[0])
+            continue
+        if whole := [copy for copy in copies if not copy.per_pod]:
+            device = newest(whole)
+        else:
+            device = distinct(views or [newest(copies)])[0]
+            if Metric.MEMORY_TOTAL in device.per_pod:  # The pods' limits are not the card's size.
+                device = replace(device, memory_total_bytes=None)
+        holders = tuple(sorted((holder for view in views for holder in view.holders), key=str))
+        shared = any(copy.shared for copy in (*copies, *views))
+        devices.append(replace(index.with_card_values(device), holders=holders, shared=shared, per_pod=frozenset()))
+    return devices
+
+
+def _with_devices(node: Node, sampled: list[Device], unplaced: list[Holder]) -> Node:
+    """`unplaced` has an entry for each allocated GPU that no series shows. Any device without a holder could be it."""
+    free_if_unheld = None if unplaced or node.slots else True
+    time_sliced = "shared" in node.modes
+    devices = [
+        replace(
+            device,
+            node=node.name,
+            model=device.model or node.model,
+            free=False if device.holders else free_if_unheld,
+            shared=device.shared or (time_sliced and device.mig_instance is None),
+        )
+        for device in sorted(sampled, key=lambda device: device.position)
+    ]
+    devices += _unsampled_devices(node, devices, unplaced)
+    model = node.model or next((device.model for device in devices if device.model), None)
+    return replace(node, model=model, devices=tuple(devices), usage=summarize(devices))
+
+
+def _unsampled_devices(node: Node, sampled: list[Device], unplaced: list[Holder]) -> list[Device]:
+    """Placeholders for the GPUs that the node advertises and no series shows."""
+    placeholder = Device(node=node.name, model=node.model, error=NO_SAMPLE, shared="shared" in node.modes)
+    if node.modes - {"dra"} or any(device.mig_instance is not None for device in sampled):
+        if sampled or not node.has_gpus:
+            return []
+        # We cannot tell how many cards are behind its resources.
+        holders = tuple(dict.fromkeys(unplaced))
+        return [replace(placeholder, card=f"{node.name}/", holders=holders, free=not holders)]
+    certain = all(device.holders for device in sampled)
+    placeholders = []
+    for position in range(node.total_gpus - len(sampled)):
+        holders = tuple(unplaced[position : position + 1]) if certain else ()
+        free = not holders if certain or not unplaced else None
+        placeholders.append(replace(placeholder, card=f"{node.name}/?{position}", holders=holders, free=free))
+    return placeholders
+
+
+def model_totals(nodes: Iterable[Node]) -> tuple[ModelTotal, ...]:
+    by_model: dict[str | None, list[Node]] = defaultdict(list)
+    for node in nodes:
+        by_model[node.model].append(node)
+    totals = (_model_total(model, model_nodes) for model, model_nodes in by_model.items())
+    return tuple(sorted(totals, key=lambda model_total: (-model_total.total_gpus, model_total.model or "")))
+
+
+def _model_total(model: str | None, nodes: list[Node]) -> ModelTotal:
+    shares = [node.total_shares for node in nodes]
+    return ModelTotal(
+        model=model,
+        nodes=len(nodes),
+        free_nodes=sum(node.usable and not (node.allocated or node.slots or node.unhealthy_gpus) for node in nodes),
+        total_gpus=sum(node.total_gpus for node in nodes),
+        allocated=total(node.allocated for node in nodes),
+        free_gpus=_free_gpus(nodes),
+        schedulable_gpus=_free_gpus(node for node in nodes if node.usable),
+        unhealthy_gpus=sum(node.unhealthy_gpus for node in nodes),
+        total_shares=None if None in shares else math.fsum(filter(None, shares)),
+    )
+
+
+def _free_gpus(nodes: Iterable[Node]) -> int | None:
+    counts = [node.free_gpus for node in nodes]
+    return None if None in counts else sum(filter(None, counts))

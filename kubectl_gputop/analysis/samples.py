@@ -1,0 +1,130 @@
+"""Decides which samples count, and for whom. Kubernetes says who holds a GPU; a series only says which GPU it is."""
+
+from collections import defaultdict
+from collections.abc import Collection, Container, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from kubectl_gputop.model.devices import Device, PodKey
+from kubectl_gputop.model.history import TimeSeries
+from kubectl_gputop.model.nodes import Node
+from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.samples import FRESH_SECONDS, DeviceSample, Metrics
+
+Sampled = TypeVar("Sampled", DeviceSample, TimeSeries)
+_CARD_FIELDS = ("index", "model", "pci_bus_id", "power_watts", "temperature_celsius", "fan_percent")
+_COMMON_FIELDS = (*_CARD_FIELDS, "node", "memory_total_bytes")
+_USAGE_FIELDS = ("duty_percent", "recent_duty_percent", "memory_used_bytes")
+
+
+class NodeNames:
+    """Finds the node that a series comes from. An exporter names it by node name, host name, or its own pod's name."""
+
+    def __init__(self, nodes: Collection[Node], pods: Collection[Pod]) -> None:
+        self._nodes, self._pods = nodes, pods
+
+    # Most series name their pod's node exactly, and then neither of these indexes is needed.
+    @cached_property
+    def _by_alias(self) -> dict[str, str]:
+        aliases = {alias: node.name for node in self._nodes for alias in (*node.aliases, node.name)}
+        return aliases | {pod.node: pod.node for pod in self._pods if pod.node}
+
+    @cached_property
+    def _by_pod_name(self) -> dict[str | None, str | None]:
+        return {pod.name: pod.node for pod in self._pods if pod.node and not pod.gpu_request}
+
+    def resolve(self, label: str | None, exporter_pod: str | None = None) -> str | None:
+        return self._by_alias.get(label or "") or self._by_pod_name.get(label) or self._by_pod_name.get(exporter_pod)
+
+    def of_pod(self, pod: Pod, candidates: Sequence[Sampled], several_clusters: bool) -> Sequence[Sampled]:
+        """Of the series that name a pod, keeps those that are not a namesake's on another node or cluster."""
+        own = [series for series in candidates if series.device.node == pod.node]
+        own = own or [series for series in candidates if self._may_be(series.device.node, pod.node or "")]
+        if not own and not several_clusters:
+            own = [
+                series
+                for series in candidates
+                if not self.resolve(series.device.node) and (not series.cluster or _names_no_node(series.device.node))
+            ]
+            if len({series.device.node for series in own}) > 1:
+                return ()
+        return own if len(own) < 2 or len({series.cluster for series in own} - {None}) < 2 else ()
+
+    def _may_be(self, label: str | None, node: str) -> bool:
+        if resolved := self.resolve(label):
+            return resolved == node
+        return bool(label) and (node.startswith(f"{label}.") or f"{label}".startswith(f"{node}."))
+
+
+def is_exporter_name(name: str) -> bool:
+    return "exporter" in name or "dcgm" in name
+
+
+def _names_no_node(label: str | None) -> bool:
+    return not label or is_exporter_name(label)
+
+
+def newest(copies: Sequence[Device]) -> Device:
+    """Of several samples of one device, returns the newest, with its gaps filled from the others."""
+    if len(copies) == 1:
+        return copies[0]
+    best, *others = sorted(
+        copies, key=lambda copy: (bool(copy.per_pod), copy.sampled_at or 0, repr(copy)), reverse=True
+    )
+    for other in others:
+        # The whole device's usage is no stand-in for one pod's part of it.
+        fields = _COMMON_FIELDS + (_USAGE_FIELDS if best.per_pod == other.per_pod else ())
+        gaps = {name: getattr(other, name) for name in fields if getattr(best, name) is None}
+        best = replace(best, **gaps, shared=best.shared or other.shared)
+    return best
+
+
+class SampleIndex:
+    """One read of the metrics, with its fresh samples indexed by pod and by card. It never changes once built."""
+
+    def __init__(self, metrics: Metrics, now: float) -> None:
+        by_pod: dict[PodKey | None, list[DeviceSample]] = defaultdict(list)
+        by_card: dict[str, list[DeviceSample]] = defaultdict(list)
+        self.metrics = metrics
+        self.expired: list[DeviceSample] = []
+        for sample in metrics.samples:
+            if now - (sample.device.sampled_at or 0) > FRESH_SECONDS:
+                self.expired.append(sample)
+            else:
+                by_pod[sample.pod].append(sample)
+                by_card[sample.device.card].append(sample)
+        self.by_pod, self.by_card = dict(by_pod), dict(by_card)
+        self.clusters = sorted({sample.cluster for sample in metrics.samples if sample.cluster})
+
+    def devices_of(self, pod: Pod, node_names: NodeNames) -> list[Device]:
+        if pod.started_at is None or not (candidates := self.by_pod.get(pod.key)):
+            return []
+        since_start = [
+            sample
+            for sample in candidates
+            if (sample.device.sampled_at or 0) >= pod.started_at and sample.pod_uid in (None, pod.uid)
+        ]
+        by_device: dict[object, list[Device]] = defaultdict(list)
+        for sample in node_names.of_pod(pod, since_start, len(self.clusters) > 1):
+            by_device[sample.device.key].append(sample.device)
+        return [self.with_card_values(newest(copies)) for copies in by_device.values()]
+
+    def with_card_values(self, device: Device) -> Device:
+        """Power and temperature belong to the card, and may be reported for it alone."""
+        samples = self.by_card.get(device.card, ())
+        if len(samples) < 2 or (device.mig_instance is None and not device.per_pod):
+            return device
+        card = newest([sample.device for sample in samples])
+        return replace(device, **{name: getattr(card, name) for name in _CARD_FIELDS if getattr(device, name) is None})
+
+    def has_other_holder(self, device: Device, pod: Pod, gpu_pods: Container[PodKey | None]) -> bool:
+        samples = self.by_card[device.card]
+        return len(samples) > 1 and any(
+            sample.pod != pod.key
+            and sample.pod in gpu_pods
+            and sample.device.mig_instance == device.mig_instance
+            and sample.device.sampled_at == device.sampled_at
+            for sample in samples
+        )

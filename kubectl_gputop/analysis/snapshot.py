@@ -1,0 +1,129 @@
+"""The snapshot: what Kubernetes and the metrics source said at one moment, joined."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kubectl_gputop.analysis.samples import NodeNames, SampleIndex
+from kubectl_gputop.analysis.selection import Selection
+from kubectl_gputop.analysis.usage import summarize, unsampled_devices
+from kubectl_gputop.model.cluster import ClusterState
+from kubectl_gputop.model.devices import Holder, PodKey
+from kubectl_gputop.model.jobs import Instance, Job
+from kubectl_gputop.model.nodes import Node
+from kubectl_gputop.model.samples import FRESH_SECONDS, MetricNeeds, Metrics, MetricsRequest
+from kubectl_gputop.model.warnings import ReportWarning
+
+
+class SnapshotRequest(Struct, frozen=True, kw_only=True):
+    """What a command needs in its snapshot. Nothing else is fetched."""
+
+    selection: Selection = Selection()
+    needs: MetricNeeds | None = MetricNeeds()
+    """None if the command reads no samples."""
+    requires_nodes: bool = False
+    """There is no answer without the list of all nodes, even if the selection shows none."""
+    prove_health: bool = False
+
+    @property
+    def metrics_request(self) -> MetricsRequest:
+        return MetricsRequest(
+            namespace=self.selection.namespace,
+            needs=self.needs or MetricNeeds(),
+            by_node=self.selection.with_nodes,
+            prove_health=self.prove_health,
+        )
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    """Every job and node of a namespace or of the cluster at one moment. It is the input of every command."""
+
+    now: float
+    """By the API server's clock."""
+    state: ClusterState
+    samples: SampleIndex
+    jobs: tuple[Job, ...]
+    """The state's jobs, with the devices of each instance."""
+    nodes: Mapping[str, Node]
+    node_names: NodeNames
+    gpu_pods: frozenset[PodKey | None]
+    """The pods that hold GPUs."""
+    warnings: tuple[ReportWarning, ...]
+
+    @property
+    def metrics(self) -> Metrics:
+        return self.samples.metrics
+
+    def is_sharing(self, instance: Instance) -> bool:
+        """Whether other pods may be on the instance's devices."""
+        node = self.nodes.get(instance.pod.node or "")
+        if node is None:
+            return bool(instance.allocated.shares)
+        return "shared" in node.modes or bool(instance.allocated.shares and not node.modes & {"mig", "dra"})
+
+    def lacks_samples(self, instance: Instance) -> bool:
+        """Whether a pod should have a sample by now, and has none."""
+        pod = instance.pod
+        settled = pod.running_since is not None and self.now - pod.running_since >= FRESH_SECONDS
+        expected = bool(instance.allocated) and settled and not pod.terminating
+        return expected and not instance.usage.reporting and not self.is_sharing(instance)
+
+
+def build_snapshot(
+    state: ClusterState,
+    samples: SampleIndex,
+    now: float,
+    warnings: Iterable[ReportWarning] = (),
+    previous: Snapshot | None = None,
+) -> Snapshot:
+    """Joins the samples to the jobs. A job of the `previous` snapshot is reused if neither it nor a sample changed."""
+    snapshot = Snapshot(
+        now=now,
+        state=state,
+        samples=samples,
+        jobs=(),
+        nodes={node.name: node for node in state.nodes},
+        node_names=NodeNames(state.nodes, state.pods),
+        gpu_pods=frozenset(pod.key for pod in state.pods if pod.gpu_request and pod.is_allocated),
+        warnings=(*state.warnings, *warnings, *samples.metrics.warnings),
+    )
+    joined: dict[int, Job] = {}
+    if previous and previous.samples is samples:
+        joined = dict(zip(map(id, previous.state.jobs), previous.jobs, strict=True))
+    return replace(snapshot, jobs=tuple(joined.get(id(job)) or _with_devices(job, snapshot) for job in state.jobs))
+
+
+def _with_devices(job: Job, snapshot: Snapshot) -> Job:
+    if not job.allocated:
+        return job
+    instances = tuple(
+        _instance_with_devices(job, instance, snapshot) if instance.allocated else instance
+        for instance in job.instances
+    )
+    # Pods that share a DRA claim miss the same devices.
+    unsampled = {
+        instance.allocated.claims or instance.pod.name: instance.usage.expected - len(instance.devices)
+        for instance in instances
+    }
+    usage = summarize((device for instance in instances for device in instance.devices), sum(unsampled.values()))
+    return replace(job, instances=instances, usage=usage)
+
+
+def _instance_with_devices(job: Job, instance: Instance, snapshot: Snapshot) -> Instance:
+    pod, samples = instance.pod, snapshot.samples
+    holders = (Holder(pod.namespace, pod.name, job.name),)
+    sharing = snapshot.is_sharing(instance)
+    devices = tuple(
+        replace(
+            device,
+            node=pod.node,
+            holders=holders,
+            free=False,
+            shared=device.shared
+            or (sharing and device.mig_instance is None)
+            or samples.has_other_holder(device, pod, snapshot.gpu_pods),
+        )
+        for device in sorted(samples.devices_of(pod, snapshot.node_names), key=lambda device: device.position)
+    )
+    return replace(instance, devices=devices, usage=summarize(devices, unsampled_devices(instance.allocated, devices)))

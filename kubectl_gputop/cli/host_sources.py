@@ -1,0 +1,94 @@
+"""Chooses what `host` reads: saved output, HTCondor, or nvidia-smi here or over SSH."""
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec.structs import replace
+
+from kubectl_gputop.cli.host_options import HostOptions
+from kubectl_gputop.cli.log import Log
+from kubectl_gputop.commands.device import DeviceList
+from kubectl_gputop.commands.host import HostPoller, host_device_list
+from kubectl_gputop.hosts import probe, saved
+from kubectl_gputop.hosts.shell import Shell, check_destination
+from kubectl_gputop.model.devices import Device
+from kubectl_gputop.model.errors import UsageError
+from kubectl_gputop.model.warnings import ReportWarning, WarningCode
+from kubectl_gputop.nvidia_smi.lines import MAX_INPUT_BYTES, TOO_LARGE
+from kubectl_gputop.nvidia_smi.values import Capture, InputWarning, UnreadableError
+
+_MAX_WARNINGS = 5
+
+
+@contextlib.contextmanager
+def host_reader(options: HostOptions) -> Iterator[Callable[[], DeviceList]]:
+    """Yields a function that reads the devices. Leaving the block stops every command that it started."""
+    hosts = options.hosts
+    for host in hosts:
+        check_destination(host)
+    log = Log(options.log) if options.log else None
+    if path := options.input_path:
+        yield lambda: _read_saved(path, hosts[0] if hosts else None, options, log)
+        return
+    shell = Shell(
+        options.request_timeout, options.ssh_config, options.interval + 60 if options.refresh and hosts else 0
+    )
+
+    def read(host: str | None) -> list[Device]:
+        if options.demo:
+            from kubectl_gputop.demo.metrics import demo_host
+
+            return _with_or_without_processes(demo_host(host), options)
+        if options.condor:
+            return probe.read_pool(shell, host)
+        return _with_or_without_processes(probe.read_gpus(shell, host, options.processes), options)
+
+    source = "demo" if options.demo else "condor" if options.condor else "nvidia-smi"
+    poller = HostPoller(list(dict.fromkeys(hosts)) or [None], read, source)
+    # The commands run in sessions of their own, so whatever stops us has to stop them.
+    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield (lambda: log.record(poller.poll())) if log else poller.poll
+    finally:
+        shell.close()
+        signal.signal(signal.SIGTERM, previous_handler)
+
+
+def _with_or_without_processes(devices: Iterable[Device], options: HostOptions) -> list[Device]:
+    return list(devices) if options.processes else [replace(device, processes=None) for device in devices]
+
+
+def _read_saved(path: str, name: str | None, options: HostOptions, log: Log | None) -> DeviceList:
+    problems: dict[InputWarning, None] = {}
+
+    def warn(problem: InputWarning) -> None:
+        if len(problems) < _MAX_WARNINGS:
+            problems[problem] = None
+
+    def named(captures: Iterable[Capture]) -> Iterator[Capture]:
+        for capture in captures:
+            capture = [replace(device, node=device.node or name) for device in capture] if name else capture
+            if log:
+                log.append(capture)
+            yield capture
+
+    title = "the standard input" if path == "-" else path
+    try:
+        with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as stream:
+            if os.fstat(stream.fileno()).st_size > MAX_INPUT_BYTES:
+                raise UnreadableError(TOO_LARGE)
+            devices = saved.latest(named(saved.read_captures(stream, warn, options.condor)), warn)
+    except (OSError, UnreadableError) as error:
+        raise UsageError(f"cannot read {title}: {getattr(error, 'strerror', error)}.") from error
+    warnings = [
+        ReportWarning(WarningCode.INPUT, f"{problem.message}.", partial=problem.partial) for problem in problems
+    ]
+    only_processes = all(
+        device.processes and device.memory_total_bytes is None and device.index is None for device in devices
+    )
+    return host_device_list(
+        devices if only_processes else _with_or_without_processes(devices, options), "input", title, warnings
+    )

@@ -1,0 +1,108 @@
+"""The values of the flags that several commands share. Each command adds its own in a subclass."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from click.core import ParameterSource
+from msgspec import Struct
+
+from kubectl_gputop.model.errors import UsageError
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    """The flags of every command. The fields have the names of click's parameters."""
+
+    output: str | None
+    no_headers: bool
+    verbosity: int
+    request_timeout: float
+    demo: bool
+    refresh: bool = False
+    interval: float = 0
+    on_command_line: frozenset[str]
+    """The names of the fields that were typed, rather than taken from a variable or a default."""
+
+    def validate(self) -> None:
+        """Raises UsageError for flags that contradict each other. It does no I/O."""
+
+
+class ClusterOptions(Options, frozen=True, kw_only=True):
+    """The flags of every command that talks to a cluster."""
+
+    namespace: str | None
+    all_namespaces: bool
+
+    source: str
+    prometheus_url: str | None
+    prometheus_service: str | None
+    prometheus_token_file: str | None
+    prometheus_token_command: str | None
+    prometheus_header: tuple[str, ...]
+    prometheus_ca: str | None
+    prometheus_selector: str | None
+    gpu_resource: tuple[str, ...]
+
+    kubeconfig: str | None
+    context: str | None
+    cluster: str | None
+    user: str | None
+    server: str | None
+    token: str | None
+    as_user: str | None
+    as_group: tuple[str, ...]
+    as_uid: str | None
+    certificate_authority: str | None
+    client_certificate: str | None
+    client_key: str | None
+    tls_server_name: str | None
+    insecure_skip_tls_verify: bool
+    disable_compression: bool
+    username: str | None
+    password: str | None
+    cache_dir: str | None
+
+    @property
+    def namespaced(self) -> bool:
+        """Whether the command is about a namespace, unlike those about nodes."""
+        return True
+
+    def command_words(self) -> list[str]:
+        """The command and its arguments, for suggesting it again with other flags."""
+        raise NotImplementedError
+
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+def parse_options(options_type: type[OptionsT], context: click.Context, ignore_unknown: bool = False) -> OptionsT:
+    fields = options_type.__struct_fields__
+    values = {name: value for name, value in context.params.items() if name in fields or not ignore_unknown}
+    typed = (name for name in context.params if context.get_parameter_source(name) is ParameterSource.COMMANDLINE)
+    return options_type(**values, on_command_line=frozenset(typed))
+
+
+def pass_options(options_type: type[OptionsT]) -> Callable[[Callable[[OptionsT], int]], Callable[..., int]]:
+    """Makes a command's function take one validated Options in place of click's keyword arguments."""
+
+    def decorate(run: Callable[[OptionsT], int]) -> Callable[..., int]:
+        @functools.wraps(run)
+        def callback(**_: Any) -> int:
+            options = parse_options(options_type, click.get_current_context())
+            options.validate()
+            return run(options)
+
+        return callback
+
+    return decorate
+
+
+def split_target(target: str | None) -> tuple[str | None, str | None]:
+    """Splits `[KIND/]NAME` into the kind and the name."""
+    if target is None:
+        return None, None
+    kind, slash, name = target.rpartition("/")
+    if not name or (slash and not kind) or "/" in kind:
+        raise UsageError(f"a job is named as NAME or KIND/NAME, not {target!r}")
+    return kind or None, name

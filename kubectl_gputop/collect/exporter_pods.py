@@ -1,0 +1,54 @@
+"""Finds the pods of the GPU exporters."""
+
+import re
+from collections.abc import Iterable
+from functools import partial
+
+from kubectl_gputop.collect.informer import Informer, ListSpec
+from kubectl_gputop.collect.informer_factory import InformerFactory
+from kubectl_gputop.discovery.pods import PodObject, read_pod
+from kubectl_gputop.discovery.resources import GpuResources
+from kubectl_gputop.kube.api_discovery import PODS
+from kubectl_gputop.model.errors import GputopError, has_status
+from kubectl_gputop.model.pods import Pod
+
+_APP_LABELS = ("app", "app.kubernetes.io/name")
+_APPS = (
+    "nvidia-dcgm-exporter",
+    "nvidia-dcgm-exporter-dra",
+    "dcgm-exporter",
+    "gke-managed-dcgm-exporter",
+    "nvidia-gpu-exporter",
+    "node-gpu-exporter",
+    "amdgpu-metrics-exporter",
+)
+_NAME = re.compile(r"dcgm-exporter|gpu-exporter|amdgpu-metrics-exporter|device-metrics-exporter")
+_USUAL_NAMESPACES = ("gpu-operator", "nvidia-gpu-operator", "monitoring", "kube-system")
+
+
+def is_exporter(pod: Pod) -> bool:
+    named = _NAME.search(pod.name) or any(pod.labels.get(label) in _APPS for label in _APP_LABELS)
+    return bool(named) and pod.phase == "Running" and not pod.terminating
+
+
+class ExporterPods:
+    """Looks for exporters by their labels, for a command that has listed only one namespace's pods."""
+
+    def __init__(self, factory: InformerFactory) -> None:
+        self._factory = factory
+        self._informers: list[Informer[Pod]] = []
+
+    def find(self, own_namespace: str) -> list[Pod]:
+        if not self._informers:
+            self._informers = self._list_in([None])
+            if self._informers[0].items() is None and has_status(self._informers[0].error, 403):
+                self._informers += self._list_in({*_USUAL_NAMESPACES, own_namespace})
+        pods = {pod.key: pod for informer in self._informers for pod in informer.items() or () if is_exporter(pod)}
+        if not pods and (error := self._informers[0].error):
+            raise GputopError("you may not list pods where the exporters run.") if has_status(error, 403) else error
+        return list(pods.values())
+
+    def _list_in(self, namespaces: Iterable[str | None]) -> list[Informer[Pod]]:
+        selectors = [f"{label} in ({','.join(_APPS)})" for label in _APP_LABELS]
+        specs = [ListSpec(PODS, PodObject, partial(read_pod, GpuResources()), False, text) for text in selectors]
+        return [self._factory.informer(spec, namespace) for namespace in namespaces for spec in specs]

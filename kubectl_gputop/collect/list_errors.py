@@ -1,0 +1,59 @@
+"""Turns failed lists into errors and warnings that name the missing permission."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from kubectl_gputop.collect.informer import Informer
+from kubectl_gputop.model.errors import GputopError, has_status, is_forbidden
+from kubectl_gputop.model.units import join_truncated
+from kubectl_gputop.model.warnings import ReportWarning, WarningCode
+
+
+def _where(informer: Informer[Any]) -> str:
+    if informer.namespace:
+        return f" in namespace {informer.namespace}"
+    return " in all namespaces" if informer.resource.namespaced else ""
+
+
+def fatal_error(informer: Informer[Any], context: str) -> GputopError:
+    """The error for a list without which there is no answer."""
+    if has_status(informer.error, 401):
+        return GputopError(f"the API server refused the credentials of context {context} (401). Log in again.")
+    if is_forbidden(informer.error, informer.resource.name.plural):
+        advice = "Try `kubectl gputop job -n NAMESPACE`, or ask" if not informer.namespace else "Ask"
+        return GputopError(
+            f"you may not list {informer.resource}{_where(informer)} (403 Forbidden). "
+            f"{advice} for the permission; `kubectl gputop doctor` prints the rule."
+        )
+    return informer.error or GputopError(f"cannot list {informer.resource}")
+
+
+def stale_warning(error: GputopError) -> ReportWarning:
+    return ReportWarning(WarningCode.CLUSTER_STALE, f"showing the last known jobs: {error}", stale=True)
+
+
+def informer_warnings(informers: Iterable[Informer[Any]]) -> list[ReportWarning]:
+    """Lists that failed for the same reason share one warning."""
+    warnings: list[ReportWarning] = []
+    denied: dict[str, list[str]] = defaultdict(list)
+    failed: dict[str, list[str]] = defaultdict(list)
+    for informer in informers:
+        resource, error = str(informer.resource), informer.error
+        if informer.malformed:
+            message = f"malformed {resource} were left out: {join_truncated(sorted(informer.malformed))}."
+            warnings.append(ReportWarning(WarningCode.MALFORMED, message))
+        if error is None or has_status(error, 404):
+            continue
+        if informer.listed:
+            warnings += [] if any(warning.stale for warning in warnings) else [stale_warning(error)]
+        elif has_status(error, 403):
+            denied[_where(informer)].append(resource)
+        else:
+            failed[str(error)].append(resource)
+    for where, resources in denied.items():
+        message = f"you may not list {join_truncated(resources, 20)}{where}, so the answer may lack what they tell."
+        warnings.append(ReportWarning(WarningCode.FORBIDDEN, message))
+    for cause, resources in failed.items():
+        warnings.append(ReportWarning(WarningCode.LIST_FAILED, f"cannot list {join_truncated(resources)}: {cause}"))
+    return warnings

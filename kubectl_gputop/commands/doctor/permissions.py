@@ -1,0 +1,77 @@
+"""doctor's steps on RBAC."""
+
+import shlex
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from kubectl_gputop.commands.doctor.report import Step
+from kubectl_gputop.http.transport import Transport
+from kubectl_gputop.kube.api_discovery import Resource
+from kubectl_gputop.kube.authorization import Permission, is_allowed
+from kubectl_gputop.model.units import join_truncated
+from kubectl_gputop.threads import gather
+
+LIST_PODS, LIST_NODES = "list pods", "list nodes"
+
+
+class _Need(NamedTuple):
+    step: str
+    permissions: list[Permission]
+    loss: str | None = None
+    """What does not work without them. None if nothing works."""
+
+
+def _needs(namespace: str | None, job_kinds: Sequence[Resource]) -> list[_Need]:
+    exec_permissions = [Permission(verb, "pods/exec", namespace) for verb in ("get", "create")]
+    return [
+        _Need(LIST_PODS, [Permission("list", "pods", namespace)]),
+        _Need("watch pods", [Permission("watch", "pods", namespace)], "--refresh has to poll"),
+        _Need("list jobs", [Permission("list", kind.name.plural, namespace, kind.name.group) for kind in job_kinds]),
+        _Need(LIST_NODES, [Permission("list", "nodes")], namespace and "node, device and the node rules need it"),
+        _Need("list services", [Permission("list", "services")], "Prometheus is found only in its usual places"),
+        _Need("get pods/proxy", [Permission("get", "pods/proxy")], "only --source exporter needs it"),
+        _Need("exec in pods", exec_permissions, "only --source exec needs it"),
+    ]
+
+
+def permission_steps(
+    transport: Transport, namespace: str | None, job_kinds: Sequence[Resource], user: str | None
+) -> list[Step]:
+    needs = _needs(namespace, job_kinds)
+    permissions = [permission for need in needs for permission in need.permissions]
+    allowed = dict(zip(permissions, gather(partial(is_allowed, transport), permissions), strict=True))
+    steps = []
+    for need in needs:
+        scope = need.permissions[0].namespace
+        where = f"in namespace {scope}" if scope else "cluster-wide"
+        if not (denied := [permission for permission in need.permissions if not allowed[permission]]):
+            steps.append(Step(need.step, True, f"allowed {where}"))
+        elif need.loss:
+            steps.append(Step(need.step, True, f"not allowed {where}; {need.loss}", grant_commands(denied, user)))
+        else:
+            resources = join_truncated((permission.qualified for permission in denied), 6)
+            steps.append(Step(need.step, False, f"you may not list {resources} {where}", grant_commands(denied, user)))
+    return steps
+
+
+def grant_commands(permissions: Sequence[Permission], user: str | None) -> str:
+    """The commands with which an administrator would grant these permissions, which share a namespace."""
+    first = permissions[0]
+    several = len({permission.resource for permission in permissions}) > 1
+    role = "gputop-" + ("jobs" if several else first.resource.replace("/", "-"))
+    kind, scope = ("role", f" -n {first.namespace}") if first.namespace else ("clusterrole", "")
+    verbs = ",".join(dict.fromkeys(_with_watch(permission.verb) for permission in permissions))
+    resources = ",".join(dict.fromkeys(permission.qualified for permission in permissions))
+    named = f" --resource-name={first.name}" if first.name else ""
+    account = (user or "").removeprefix("system:serviceaccount:")
+    subject = f"--serviceaccount={account}" if user and account != user else f"--user={shlex.quote(user or 'USER')}"
+    return (
+        "An administrator can allow it:\n"
+        f"kubectl create {kind} {role}{scope} --verb={verbs} --resource={resources}{named}\n"
+        f"kubectl create {kind}binding {role}{scope} --{kind}={role} {subject}"
+    )
+
+
+def _with_watch(verb: str) -> str:
+    return "list,watch" if verb == "list" else verb

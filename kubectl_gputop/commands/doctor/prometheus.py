@@ -1,0 +1,85 @@
+"""doctor's steps on finding and reaching Prometheus."""
+
+from collections.abc import Iterator
+
+from kubectl_gputop.commands.doctor.permissions import grant_commands
+from kubectl_gputop.commands.doctor.report import Step
+from kubectl_gputop.http.transport import Transport
+from kubectl_gputop.kube.api_discovery import ApiDiscovery
+from kubectl_gputop.kube.authorization import Permission, get_json
+from kubectl_gputop.metrics.prometheus.connection import PrometheusConnection, explain, is_proxy_denied
+from kubectl_gputop.metrics.prometheus.discovery import Probe
+from kubectl_gputop.model.errors import GputopError, has_status
+
+PROMETHEUS = "prometheus"
+SCRAPE_FIX = (
+    "Install dcgm-exporter, and have Prometheus scrape it. With the GPU Operator, set\n"
+    "dcgmExporter.serviceMonitor.enabled=true, and give the ServiceMonitor the labels that your Prometheus selects."
+)
+_NAME_FIX = "Name it with --prometheus-service NAMESPACE/NAME:PORT or --prometheus-url URL, or try --source exec."
+_OPENSHIFT_FIX = (
+    "The service proxy drops your token, so OpenShift's Thanos has to be reached through its Route. That takes the\n"
+    "cluster role cluster-monitoring-view:\n"
+    "kubectl gputop job -A --prometheus-token-command 'oc whoami -t' --prometheus-url https://{host}"
+)
+_ROUTE_HOST = "$(oc get route thanos-querier -n openshift-monitoring -o jsonpath='{.spec.host}')"
+
+
+def prometheus_steps(
+    transport: Transport, api_discovery: ApiDiscovery, connection: PrometheusConnection, user: str | None
+) -> Iterator[Step]:
+    if connection.configured:
+        if connection.service:
+            probe = connection.discovery.probe(connection.discovery.with_port(connection.service))
+            if not probe.schemas:
+                yield Step(PROMETHEUS, False, _outcome(probe), _fix(transport, probe, user))
+        return
+    search = connection.discovery.search(exhaustive=True)
+    connection.discovery.remember(search.choice)
+    probes = [probe for probe in search.probes if not (probe.candidate.guessed and has_status(probe.error, 403, 404))]
+    for probe in probes:
+        yield Step("candidate", True, f"{probe.candidate} ({probe.candidate.why}): {_outcome(probe)}")
+    if search.choice:
+        yield Step(PROMETHEUS, True, f"chose {search.choice.candidate}, the first candidate that has GPU series")
+    elif probes:
+        best = next((probe for probe in probes if probe.error is None), probes[0])
+        yield Step(PROMETHEUS, False, f"no candidate works. {_outcome(best)}", _fix(transport, best, user))
+    elif api_discovery.has_group("route.openshift.io"):
+        yield Step(PROMETHEUS, False, "this is OpenShift, and no Route was given", _openshift_fix(transport))
+    else:
+        visible = " that you may list" if search.listing_error else ""
+        yield Step(PROMETHEUS, False, f"no Service{visible} looks like a Prometheus", _NAME_FIX)
+
+
+def _outcome(probe: Probe) -> str:
+    if probe.error:
+        return explain(probe.candidate, probe.error, point_to_doctor=False)
+    return "has GPU series" if probe.schemas else f"{probe.candidate} answers, but has no GPU series"
+
+
+def _fix(transport: Transport, probe: Probe, user: str | None) -> str:
+    candidate = probe.candidate
+    if candidate.namespace == "openshift-monitoring":
+        return _openshift_fix(transport)
+    if probe.error is None:
+        return SCRAPE_FIX
+    if is_proxy_denied(probe.error):
+        return grant_commands([Permission("get", "services/proxy", candidate.namespace, name=candidate.target)], user)
+    if has_status(probe.error, 401, 403):
+        return (
+            "For a tenant, add --prometheus-header 'X-Scope-OrgID: TENANT'. The service proxy drops credentials,\n"
+            "so a token needs --prometheus-url URL with --prometheus-token-file FILE."
+        )
+    return (
+        f"See that it has a ready pod (kubectl get pods -n {candidate.namespace}), and that no NetworkPolicy keeps\n"
+        "the API server from it. Or give its address with --prometheus-url."
+    )
+
+
+def _openshift_fix(transport: Transport) -> str:
+    try:
+        path = "/apis/route.openshift.io/v1/namespaces/openshift-monitoring/routes/thanos-querier"
+        host = str(get_json(transport, path)["spec"]["host"])
+    except (GputopError, KeyError, TypeError):
+        host = ""
+    return _OPENSHIFT_FIX.format(host=host if host.replace(".", "").replace("-", "").isalnum() else _ROUTE_HOST)

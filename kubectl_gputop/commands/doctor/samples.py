@@ -1,0 +1,70 @@
+"""doctor's steps on the samples: whether they exist, cover every node and pod, and are fresh."""
+
+from collections.abc import Iterator
+
+from kubectl_gputop.analysis.view import ClusterView
+from kubectl_gputop.commands.doctor.prometheus import SCRAPE_FIX
+from kubectl_gputop.commands.doctor.report import Step
+from kubectl_gputop.metrics.source import SourceProblem, problem_of
+from kubectl_gputop.model.samples import FRESH_SECONDS
+from kubectl_gputop.model.units import duration, join_truncated, pluralize
+from kubectl_gputop.model.warnings import WarningCode
+
+_SERIES = "gpu series"
+_PARTIAL_SOURCE_CODES = (
+    WarningCode.SEVERAL_CLUSTERS,
+    WarningCode.METRICS_PARTIAL,
+    WarningCode.EXPORTERS_FAILED,
+    WarningCode.EXEC_FAILED,
+)
+
+
+def sample_steps(view: ClusterView, prometheus_failed: bool) -> Iterator[Step]:
+    metrics = view.snapshot.metrics
+    messages = {warning.code: warning.message for warning in view.header.warnings}
+    if failure := messages.get(WarningCode.NO_METRICS) or messages.get(WarningCode.NO_GPU_SERIES):
+        unscraped = metrics.error is None or problem_of(metrics.error) is SourceProblem.NO_GPU_SERIES
+        fix = SCRAPE_FIX if unscraped else "Check the address and credentials, or try --source exec."
+        yield Step(_SERIES, None, "not reached") if prometheus_failed else Step(_SERIES, False, failure, fix)
+        return
+    if metrics.source == "none":
+        yield Step(_SERIES, None, "not asked for (--source none)")
+        return
+    labels = f"pods in label {join_truncated(metrics.pod_labels)}" if metrics.pod_labels else "no pod labels"
+    exporters = f"{join_truncated(metrics.exporters)}, {labels}" if metrics.exporters else "none in this scope"
+    yield Step(_SERIES, True, f"{exporters}; from {metrics.address}")
+    for code in filter(messages.__contains__, _PARTIAL_SOURCE_CODES):
+        yield Step(_SERIES, False, messages[code], "Narrow or fix the source, as that line says.")
+    if view.selection.with_nodes and metrics.covers_free_gpus:
+        yield _node_coverage(view)
+    yield _pod_coverage(view, unlabelled=WarningCode.NO_POD_LABELS in messages)
+    if ages := [view.header.now - sample.device.sampled_at for sample in metrics.samples if sample.device.sampled_at]:
+        fresh = WarningCode.METRICS_STALE not in messages
+        oldest = max((age for age in ages if age <= FRESH_SECONDS or not fresh), default=max(ages))
+        fix = "Scrape the exporters at least once a minute, and see that their targets are up."
+        yield Step("sample age", fresh, f"the oldest is {duration(oldest)} old", None if fresh else fix)
+
+
+def _coverage(step: str, noun: str, covered: int, expected: int, missing: list[str], fix: str) -> Step:
+    detail = f"{covered} of {pluralize(expected, noun)} have samples"
+    return Step(step, False, f"{detail}; not {join_truncated(missing)}", fix) if missing else Step(step, True, detail)
+
+
+def _node_coverage(view: ClusterView) -> Step:
+    nodes = [node for node in view.nodes if node.has_gpus]
+    missing = [node.name for node in nodes if not any(device.sampled_at for device in node.devices)]
+    fix = "See that the exporter runs on those nodes, and that it tolerates their taints."
+    return _coverage("nodes covered", "GPU node", len(nodes) - len(missing), len(nodes), missing, fix)
+
+
+def _pod_coverage(view: ClusterView, unlabelled: bool) -> Step:
+    instances = [instance for job in view.jobs for instance in job.instances if instance.allocated]
+    missing = [instance.pod.name for instance in instances if view.snapshot.lacks_samples(instance)]
+    fix = (
+        "The series name no pods. Set DCGM_EXPORTER_KUBERNETES=true on the exporter, and mount\n"
+        "/var/lib/kubelet/pod-resources into it."
+        if unlabelled
+        else "See that the exporter runs on their nodes, and that Prometheus scrapes it there."
+    )
+    covered = sum(bool(instance.devices) for instance in instances)
+    return _coverage("pods covered", "GPU pod", covered, len(instances), missing, fix)

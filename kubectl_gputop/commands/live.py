@@ -1,0 +1,120 @@
+"""`--refresh`: runs a command frame after frame. After the first frame, nothing that goes wrong ends the view."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Generic, TypeVar
+
+from msgspec.structs import replace
+
+from kubectl_gputop.analysis.periods import with_periods
+from kubectl_gputop.analysis.snapshot import Snapshot
+from kubectl_gputop.analysis.view import select
+from kubectl_gputop.collect.collector import Collector
+from kubectl_gputop.commands.background import BackgroundCache
+from kubectl_gputop.commands.idle import IdleList, IdleQuery, list_idle_jobs
+from kubectl_gputop.commands.job import JobList, JobQuery, list_jobs
+from kubectl_gputop.commands.live_cache import PeriodCache, RuleCache, SnapshotCache
+from kubectl_gputop.model.errors import GputopError, NotFoundError, UsageError
+from kubectl_gputop.model.jobs import JobKey, RemovedJob
+from kubectl_gputop.model.units import MINUTE
+from kubectl_gputop.model.warnings import ReportWarning, WarningCode
+
+R = TypeVar("R", bound=JobList)
+_PLOT_SECONDS = 30 * MINUTE
+_KEEP_REMOVED_SECONDS = 30
+
+
+class LiveView(Generic[R]):
+    """Repeats a command on the current snapshot. If that fails, the last result stays, marked as stale."""
+
+    def __init__(self, snapshots: SnapshotCache, command: Callable[[Snapshot], R]) -> None:
+        self._snapshots, self._command = snapshots, command
+        self._plots = PeriodCache(snapshots)
+        self._last: R | None = None
+
+    def frame(self, focus: JobKey | None = None) -> R:
+        """The job in focus comes with its recent history, once that has arrived."""
+        last = self._last
+        try:
+            result = self._command(self._snapshots.current())
+        except GputopError as error:
+            if last is None:
+                raise
+            result = self._without_answer(last, error)
+        if last:
+            result = replace(result, departed=tuple(self._removed_jobs(last, result)))
+        self._last = result
+        return self._with_plots(result, focus) if focus else result
+
+    def _without_answer(self, last: R, error: GputopError) -> R:
+        now = self._snapshots.collector.now()
+        if isinstance(error, NotFoundError | UsageError):
+            gone = ReportWarning(WarningCode.GONE, f"what was shown is gone: {error}", partial=False)
+            return last.emptied(now, gone)
+        stale = ReportWarning(WarningCode.STALE, f"showing the last answer: {error}", stale=True)
+        return last.shown_at(now, (*(warning for warning in last.header.warnings if warning.code != stale.code), stale))
+
+    def _removed_jobs(self, last: JobList, current: JobList) -> Iterator[RemovedJob]:
+        now, shown = current.header.now, {job.key for job in current.jobs}
+        for removed in last.departed:
+            if removed.job.key not in shown and now - removed.at < _KEEP_REMOVED_SECONDS:
+                yield removed
+        if (dropped := [job for job in last.jobs if job.key not in shown]) and (snapshot := self._snapshots.latest):
+            existing = {job.key: job for job in snapshot.state.jobs}
+            for job in dropped:
+                if job.key not in existing:
+                    yield RemovedJob(job, now, deleted=True)
+                elif existing[job.key].finished:
+                    yield RemovedJob(existing[job.key], now, deleted=False)
+
+    def _with_plots(self, result: R, focus: JobKey) -> R:
+        focused, snapshot = next((job for job in result.jobs if job.key == focus), None), self._snapshots.latest
+        try:
+            periods = self._plots.get(snapshot, focused, _PLOT_SECONDS, block=False) if focused and snapshot else None
+        except GputopError as error:
+            return result.with_warnings(ReportWarning(WarningCode.NO_HISTORY, str(error), partial=False))
+        if periods is None:
+            return result
+        return replace(result, jobs=tuple(with_periods(job, periods) if job is focused else job for job in result.jobs))
+
+
+def live_view(collector: Collector, command: Callable[[Snapshot], R]) -> LiveView[R]:
+    """For a command that reads no history."""
+    return LiveView(SnapshotCache(collector), command)
+
+
+def live_jobs(collector: Collector, query: JobQuery) -> LiveView[JobList]:
+    snapshots = SnapshotCache(collector)
+    rules, since = RuleCache(snapshots), PeriodCache(snapshots)
+
+    def command(snapshot: Snapshot) -> JobList:
+        result = list_jobs(snapshot, collector.history, replace(query, since_seconds=None), rules.evaluate)
+        if not query.since_seconds:
+            return result
+        try:
+            periods = since.get(snapshot, result.jobs[0], query.since_seconds, block=True)
+        except GputopError as error:
+            return result.with_warnings(ReportWarning(WarningCode.NO_HISTORY, str(error)))
+        return result.with_job(with_periods(result.jobs[0], periods)) if periods else result
+
+    return LiveView(snapshots, command)
+
+
+def live_idle_jobs(collector: Collector, query: IdleQuery) -> LiveView[IdleList]:
+    """All of `idle` rests on history, so its whole result is cached."""
+    snapshots = SnapshotCache(collector)
+    cache: BackgroundCache[IdleList] = BackgroundCache()
+
+    def command(snapshot: Snapshot) -> IdleList:
+        cache.refresh(partial(list_idle_jobs, snapshot, collector.history, query), snapshots.history_seconds)
+        result = cache.get(block=not cache.has_answer)
+        if result is None:
+            raise GputopError(f"cannot tell which jobs are idle: {cache.error}")
+        current = select(snapshot, query.selection).header
+        warnings = {warning.code: warning for warning in (*result.header.warnings, *current.warnings)}
+        if cache.error:
+            stale = ReportWarning(WarningCode.METRICS_STALE, f"showing the last answer: {cache.error}", stale=True)
+            warnings.setdefault(stale.code, stale)
+        return result.shown_at(snapshot.now, warnings.values())
+
+    return LiveView(snapshots, command)

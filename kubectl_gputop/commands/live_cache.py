@@ -1,0 +1,113 @@
+"""What a live view keeps between frames, so that a frame costs little and never waits for a slow server."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+from functools import partial
+
+from kubectl_gputop.analysis.periods import JobPeriods, job_periods
+from kubectl_gputop.analysis.samples import SampleIndex
+from kubectl_gputop.analysis.snapshot import Snapshot, build_snapshot
+from kubectl_gputop.collect.collector import Collector
+from kubectl_gputop.collect.inventory import JobCache
+from kubectl_gputop.collect.list_errors import stale_warning
+from kubectl_gputop.commands.background import BackgroundCache
+from kubectl_gputop.model.cluster import ClusterState
+from kubectl_gputop.model.findings import CheckStatus
+from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.warnings import ReportWarning, WarningCode
+from kubectl_gputop.rules.context import RuleContext
+from kubectl_gputop.rules.evaluation import RuleResult, evaluate_rules
+from kubectl_gputop.rules.rule import Rule
+from kubectl_gputop.threads import spawn
+
+_READS_PER_HISTORY = 3
+
+
+class SnapshotCache:
+    """Gives the current snapshot. It rebuilds only the jobs that changed, and reads samples in the background."""
+
+    def __init__(self, collector: Collector, read_seconds: float | None = None) -> None:
+        self.collector, self._read_seconds = collector, read_seconds
+        self.latest: Snapshot | None = None
+        self._jobs = JobCache()
+        self._revision = -1
+        self._samples: BackgroundCache[SampleIndex] = BackgroundCache()
+
+    @property
+    def read_seconds(self) -> float:
+        return self._read_seconds or self.collector.source.refresh_seconds
+
+    @property
+    def history_seconds(self) -> float:
+        """How long an answer from history is kept."""
+        return _READS_PER_HISTORY * self.read_seconds
+
+    @property
+    def source_is_failing(self) -> bool:
+        return self._samples.error is not None
+
+    def current(self, block: bool = False) -> Snapshot:
+        """With `block`, it waits for a read of samples that is under way. The first read is always waited for."""
+        pending_state: Future[ClusterState] = spawn(self._state)
+        self._samples.refresh(partial(self.collector.read_samples, pending_state), self.read_seconds)
+        state, warnings = pending_state.result(), []
+        samples = self._samples.get(block or not self._samples.has_answer)
+        if (error := self.collector.factory.heartbeat_error) and not any(warning.stale for warning in state.warnings):
+            warnings.append(stale_warning(error))
+        if error := self._samples.error:
+            if samples:
+                message = f"showing the last samples: {error}"
+                warnings.append(ReportWarning(WarningCode.METRICS_STALE, message, stale=True))
+            else:
+                samples = self.collector.no_samples(error)
+        assert samples
+        self.latest = build_snapshot(state, samples, self.collector.now(), warnings, self.latest)
+        return self.latest
+
+    def _state(self) -> ClusterState:
+        inventory = self.collector.inventory
+        revision = inventory.revision()
+        if self.latest and revision == self._revision:
+            return self.latest.state
+        state, self._revision = inventory.state(self._jobs), revision
+        return state
+
+
+class RuleCache:
+    """Evaluates the rules that read history in the background, and the others for every frame."""
+
+    def __init__(self, snapshots: SnapshotCache) -> None:
+        self._snapshots = snapshots
+        self._results: BackgroundCache[list[RuleResult]] = BackgroundCache()
+
+    def evaluate(self, ctx: RuleContext, rules: Sequence[Rule]) -> list[RuleResult]:
+        snapshots, cache = self._snapshots, self._results
+        slow = [rule for rule in rules if rule.reads_history]
+        results = evaluate_rules(ctx, [rule for rule in rules if not rule.reads_history])
+        if snapshots.source_is_failing and cache.value:
+            return results + cache.value  # The last findings stay beside the last samples.
+        # A rule that could not be applied is tried again with the next samples.
+        retry = any(result.status is CheckStatus.UNKNOWN for result in cache.value or ())
+        max_age = snapshots.read_seconds if retry else snapshots.history_seconds
+        cache.refresh(partial(evaluate_rules, ctx, slow), max_age)
+        return results + (cache.get(block=not cache.has_answer) or [])
+
+
+class PeriodCache:
+    """Keeps the history of the one job that is being looked at."""
+
+    def __init__(self, snapshots: SnapshotCache) -> None:
+        self._snapshots = snapshots
+        self._subject: object = None
+        self._periods: BackgroundCache[JobPeriods] = BackgroundCache()
+
+    def get(self, snapshot: Snapshot, job: Job, seconds: float, block: bool) -> JobPeriods | None:
+        """Returns None while the first answer is on its way, and raises GputopError if there is none to be had."""
+        if (subject := (job.key, seconds, len(job.instances))) != self._subject:
+            self._subject, self._periods = subject, BackgroundCache()
+        cache, history = self._periods, self._snapshots.collector.history
+        cache.refresh(partial(job_periods, snapshot, history, job, seconds), self._snapshots.history_seconds)
+        periods = cache.get(block and not cache.has_answer)
+        if periods is None and cache.error:
+            raise cache.error
+        return periods

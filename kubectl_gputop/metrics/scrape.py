@@ -1,0 +1,88 @@
+"""Reads the exporters' own pages through the API server's pod proxy."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kubectl_gputop.http.transport import Transport
+from kubectl_gputop.kube.api_discovery import PODS, segment
+from kubectl_gputop.metrics.exporters import DETAIL_LABELS, EXPORTERS, ExporterSchema, identifying_labels
+from kubectl_gputop.metrics.series import Series, build_metrics, card_values_of, to_samples
+from kubectl_gputop.metrics.source import SourceError, SourceProblem, read_each
+from kubectl_gputop.model.devices import Metric
+from kubectl_gputop.model.errors import GputopError, has_status
+from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.samples import MetricNeeds, Metrics
+from kubectl_gputop.model.units import MIB, join_truncated, pluralize
+from kubectl_gputop.model.warnings import ReportWarning, WarningCode
+
+_DEFAULT_PORT = 9400
+_MAX_PAGE_BYTES = 16 * MIB
+_METRICS_BY_NAME = {name: (schema, metric) for schema in EXPORTERS for metric, name in schema.metrics.items()}
+_METRIC_NAME = re.compile(r"\w*")
+
+
+class _Page(NamedTuple):
+    node: str
+    series: list[Series]
+    has_malformed_lines: bool
+
+
+def scrape_exporters(transport: Transport, exporter_pods: Sequence[Pod], needs: MetricNeeds) -> Metrics:
+    pages, failures = read_each(lambda pod: _read_page(transport, pod), exporter_pods)
+    if failures and not pages:
+        raise GputopError(_explain(*failures[0]))
+    all_series = [series for page in pages for series in page.series]
+    samples, pod_labels = to_samples(all_series)
+    if exporter_pods and not samples:
+        pod = exporter_pods[0]
+        message = f"the page of the exporter {pod.namespace}/{pod.name} has no GPU series."
+        raise SourceError(message, SourceProblem.NO_GPU_SERIES)
+    warnings = []
+    if failures:
+        unscraped = join_truncated(sorted(pod.node or "" for pod, _ in failures))
+        message = f"no samples from {unscraped}: {_explain(*failures[0])}"
+        warnings.append(ReportWarning(WarningCode.EXPORTERS_FAILED, message))
+    if malformed := sorted({page.node for page in pages if page.has_malformed_lines}):
+        message = f"malformed series were left out on {join_truncated(malformed)}."
+        warnings.append(ReportWarning(WarningCode.METRICS_PARTIAL, message))
+    address = pluralize(len(pages), "exporter pod")
+    metrics = build_metrics("exporter", address, samples, pod_labels, card_values_of(all_series, needs.cards))
+    return replace(metrics, warnings=tuple(warnings))
+
+
+def _read_page(transport: Transport, pod: Pod) -> _Page:
+    target = segment(f"{pod.name}:{pod.metrics_port or _DEFAULT_PORT}")
+    content = transport.request(f"{PODS.path(pod.namespace)}/{target}/proxy/metrics", max_bytes=_MAX_PAGE_BYTES)
+    now, malformed = transport.now(), False
+    by_identity: dict[object, Series] = {}
+    for line in content.decode(errors="replace").split("\n"):
+        try:
+            for schema, metric, labels, value in _parse_line(line):
+                labels["Hostname"] = pod.node or ""  # Whatever the page calls its node, it is this one.
+                identity = {name: labels[name] for name in identifying_labels(schema) if labels.get(name)}
+                series = by_identity.setdefault((schema, frozenset(identity.items())), Series(schema, identity, now))
+                series.labels.update({name: labels[name] for name in DETAIL_LABELS if labels.get(name)})
+                series.values[metric] = max(value, series.values.get(metric, value))
+        except (ValueError, IndexError):
+            malformed = True
+    return _Page(pod.node or pod.name, list(by_identity.values()), malformed)
+
+
+def _parse_line(line: str) -> Iterator[tuple[ExporterSchema, Metric, dict[str, str], float]]:
+    """A page is parsed line by line, so that a bad line costs no other."""
+    name = _METRIC_NAME.match(line)
+    if name and name[0] in _METRICS_BY_NAME:
+        from prometheus_client.parser import text_string_to_metric_families
+
+        for family in text_string_to_metric_families(line):
+            for sample in family.samples:
+                yield *_METRICS_BY_NAME[name[0]], dict(sample.labels), float(sample.value)
+
+
+def _explain(pod: Pod, error: GputopError) -> str:
+    if has_status(error, 403):
+        return f"you may not get pods/proxy in namespace {pod.namespace}, where the exporters run."
+    return f"the exporter {pod.namespace}/{pod.name} failed: {str(error).rstrip('.')}."

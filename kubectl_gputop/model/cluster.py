@@ -1,0 +1,21 @@
+"""The cluster as Kubernetes alone describes it."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.nodes import Node
+from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.warnings import ReportWarning
+
+
+class ClusterState(Struct, frozen=True, kw_only=True):
+    """The jobs, pods and nodes of a namespace or of the cluster, before any sample is joined to them."""
+
+    context: str
+    jobs: Sequence[Job]
+    pods: Sequence[Pod]
+    nodes: Sequence[Node]
+    """For one namespace, only the nodes of its GPU pods, and none if the user may not list nodes."""
+    warnings: tuple[ReportWarning, ...] = ()

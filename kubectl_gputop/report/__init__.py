@@ -1,1 +1,0 @@
-"""Pure functions that join jobs, nodes and samples, and judge them."""
