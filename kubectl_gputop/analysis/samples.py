@@ -11,7 +11,7 @@ from kubectl_gputop.model.devices import Device, PodKey
 from kubectl_gputop.model.history import TimeSeries
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod
-from kubectl_gputop.model.samples import FRESH_SECONDS, DeviceSample, Metrics
+from kubectl_gputop.model.samples import DeviceSample, Metrics
 
 Sampled = TypeVar("Sampled", DeviceSample, TimeSeries)
 _CARD_FIELDS = ("index", "model", "pci_bus_id", "power_watts", "temperature_celsius", "fan_percent")
@@ -90,7 +90,7 @@ class SampleIndex:
         self.metrics = metrics
         self.expired: list[DeviceSample] = []
         for sample in metrics.samples:
-            if now - (sample.device.sampled_at or 0) > FRESH_SECONDS:
+            if now - (sample.device.sampled_at or 0) > sample.fresh_seconds:
                 self.expired.append(sample)
             else:
                 by_pod[sample.pod].append(sample)

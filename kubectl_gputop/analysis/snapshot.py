@@ -12,7 +12,7 @@ from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.devices import Holder, PodKey
 from kubectl_gputop.model.jobs import Instance, Job
 from kubectl_gputop.model.nodes import Node
-from kubectl_gputop.model.samples import FRESH_SECONDS, MetricNeeds, Metrics, MetricsRequest
+from kubectl_gputop.model.samples import MetricNeeds, Metrics, MetricsRequest
 from kubectl_gputop.model.warnings import ReportWarning
 
 
@@ -24,7 +24,7 @@ class SnapshotRequest(Struct, frozen=True, kw_only=True):
     """None if the command reads no samples."""
     requires_nodes: bool = False
     """There is no answer without the list of all nodes, even if the selection shows none."""
-    prove_health: bool = False
+    every_card: bool = False
 
     @property
     def metrics_request(self) -> MetricsRequest:
@@ -32,7 +32,7 @@ class SnapshotRequest(Struct, frozen=True, kw_only=True):
             namespace=self.selection.namespace,
             needs=self.needs or MetricNeeds(),
             by_node=self.selection.with_nodes,
-            prove_health=self.prove_health,
+            every_card=self.every_card,
         )
 
 
@@ -65,7 +65,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     def lacks_samples(self, instance: Instance) -> bool:
         """Whether a pod should have a sample by now, and has none."""
         pod = instance.pod
-        settled = pod.running_since is not None and self.now - pod.running_since >= FRESH_SECONDS
+        settled = pod.running_since is not None and self.now - pod.running_since >= self.metrics.fresh_seconds
         expected = bool(instance.allocated) and settled and not pod.terminating
         return expected and not instance.usage.reporting and not self.is_sharing(instance)
 

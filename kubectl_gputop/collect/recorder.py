@@ -36,6 +36,8 @@ def downsample(points: list[Point], query: HistoryQuery) -> list[Point]:
     for time, value in points:
         if end - query.seconds < time <= end:
             steps[end - step * math.floor((end - time) / step)].append(value)
+    if query.aggregation is Aggregation.EACH:
+        return [(time, value) for time, values in steps.items() for value in dict.fromkeys(values)]
     return [(time, _AGGREGATIONS[query.aggregation](values)) for time, values in steps.items()]
 
 

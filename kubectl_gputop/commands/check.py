@@ -48,7 +48,7 @@ class CheckQuery(Struct, frozen=True, kw_only=True):
             selection=self.selection,
             needs=needs_of(rules) if any(rule.samples is not SampleUse.NONE for rule in rules) else None,
             requires_nodes=bool(self.options.min_gpus),
-            prove_health=True,
+            every_card=True,
         )
 
 

@@ -28,7 +28,7 @@ class ExporterSchema(Struct, frozen=True, eq=False):
 _DCGM_PODS = (("namespace", "pod"), ("pod_namespace", "pod_name"))
 _MIB = dict.fromkeys((Metric.MEMORY_USED, Metric.MEMORY_FREE, Metric.MEMORY_RESERVED, Metric.MEMORY_TOTAL), MIB)
 _ALL_PER_POD = frozenset({Metric.DUTY, Metric.MEMORY_USED, Metric.MEMORY_TOTAL})
-_RATIOS = {Metric.ENGINE: 100, Metric.TENSOR: 100}
+_RATIOS = {Metric.ENGINE: 100, Metric.TENSOR: 100, Metric.DRAM_ACTIVITY: 100}
 
 
 def _amd(prefix: str) -> ExporterSchema:
@@ -57,6 +57,10 @@ EXPORTERS = (
             Metric.POWER: "DCGM_FI_DEV_POWER_USAGE",
             Metric.TEMPERATURE: "DCGM_FI_DEV_GPU_TEMP",
             Metric.FAN: "DCGM_FI_DEV_FAN_SPEED",
+            Metric.MEMORY_ACTIVITY: "DCGM_FI_DEV_MEM_COPY_UTIL",
+            Metric.DRAM_ACTIVITY: "DCGM_FI_PROF_DRAM_ACTIVE",
+            Metric.SM_CLOCK: "DCGM_FI_DEV_SM_CLOCK",
+            Metric.CLOCK_EVENTS: "DCGM_FI_DEV_CLOCKS_EVENT_REASONS",
             Metric.XID: "DCGM_FI_DEV_XID_ERRORS",
             Metric.REMAP_FAILED: "DCGM_FI_DEV_ROW_REMAP_FAILURE",
             Metric.UNCORRECTABLE_ROWS: "DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS",
@@ -179,7 +183,9 @@ SHARING_LABELS = ("GPU_I_ID", "gpu_partition_id", "pod_uid", "vgpu", "allocate_m
 COPY_LABELS = ("job", "instance", "prometheus_replica", "replica", "prometheus")
 
 _LIMITS = {
-    **dict.fromkeys((Metric.DUTY, Metric.ENGINE, Metric.TENSOR), 100),
+    **dict.fromkeys((Metric.DUTY, Metric.ENGINE, Metric.TENSOR, Metric.MEMORY_ACTIVITY, Metric.DRAM_ACTIVITY), 100),
+    Metric.SM_CLOCK: 10_000,
+    Metric.CLOCK_EVENTS: 2**16,
     **dict.fromkeys(_MIB, 2**41),
     Metric.FAN: 200,
     Metric.POWER: 5000,

@@ -18,6 +18,8 @@ class Aggregation(StrEnum):
     MAX = "max"
     SUSTAINED = "sustained"
     """The level that was held for a minute or more."""
+    EACH = "each"
+    """For codes, which must not hide each other: every distinct value, so that one time may have several points."""
 
 
 class HistoryQuery(Struct, frozen=True, kw_only=True):

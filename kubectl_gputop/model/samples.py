@@ -6,19 +6,23 @@ from msgspec import Struct
 
 from kubectl_gputop.model.devices import Device, Metric, PodKey
 from kubectl_gputop.model.errors import GputopError
+from kubectl_gputop.model.history import Aggregation
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.warnings import ReportWarning
 
 FRESH_SECONDS = 120
+"""A sample counts for at least this long, and for longer where the scrape interval is long."""
+MAX_SCRAPE_SECONDS = 300
 
 
 class CardQuery(Struct, frozen=True):
-    """Asks for one value of each physical card. A source may leave out the cards that are below `at_least`."""
+    """Asks for one value of each physical card: the latest, or an aggregation over the last `seconds`."""
 
     metric: Metric
-    at_least: float
-    lookback_seconds: float = 0
-    """If set, the value is the highest of that time, not the latest."""
+    at_least: float = 0
+    """Unless the request is for `every_card`, a source may leave out the cards whose value is lower."""
+    seconds: float = 0
+    aggregation: Aggregation = Aggregation.MAX
 
 
 class MetricNeeds(Struct, frozen=True, kw_only=True):
@@ -47,8 +51,8 @@ class MetricsRequest(Struct, frozen=True, kw_only=True):
     needs: MetricNeeds = MetricNeeds()
     by_node: bool = False
     """The devices will be shown as a node's, not as a pod's."""
-    prove_health: bool = False
-    """The caller must be able to tell a healthy card from a metric that is not exported."""
+    every_card: bool = False
+    """Card queries must answer for every card, so that a healthy one can be told from one without the metric."""
 
 
 class Targets(Struct, frozen=True, kw_only=True):
@@ -68,6 +72,7 @@ class DeviceSample(Struct, frozen=True, gc=False):
     pod_uid: str | None = None
     exporter_pod: str | None = None
     cluster: str | None = None
+    fresh_seconds: float = FRESH_SECONDS
 
 
 class Metrics(Struct, frozen=True, kw_only=True):
@@ -82,6 +87,8 @@ class Metrics(Struct, frozen=True, kw_only=True):
     pod_labels: tuple[str, ...] = ()
     history_seconds: float = 0
     """How far back the source could have samples."""
+    fresh_seconds: float = FRESH_SECONDS
+    """How long a new pod may have to wait for its first sample."""
     covers_free_gpus: bool = True
     """Whether a GPU also has series while no pod holds it."""
     warnings: tuple[ReportWarning, ...] = ()

@@ -74,16 +74,16 @@ class QueryBuilder:
         text = f"min by({','.join(CARD_TYPE_LABELS)})({selectors})"
         return [InstantQuery(self._schema, Yields.RESERVED_MEMORY, text)] if selectors else []
 
-    def card_values(self, card_queries: Iterable[CardQuery], prove_health: bool) -> list[InstantQuery]:
+    def card_values(self, card_queries: Iterable[CardQuery], every_card: bool) -> list[InstantQuery]:
         terms = []
         for query in sorted(card_queries, key=lambda query: query.metric):
             if not (selectors := self._selectors(query.metric)):
                 continue
-            if prove_health:
+            if every_card:
                 exported = " or ".join(self.or_first_gpu('gpu=~"0|"')._selectors(query.metric))
                 terms.append(promql.tagged(f"count({exported})", query.metric))
-            if query.lookback_seconds:
-                selectors = [f"max_over_time({selector}[{query.lookback_seconds:.0f}s])" for selector in selectors]
+            if query.seconds:
+                selectors = [f"max_over_time({selector}[{query.seconds:.0f}s])" for selector in selectors]
             bounds = f">={query.at_least:g}<={raw_limit(self._schema, query.metric):.0f}"
             highest = f"max by({','.join(self._schema.uuid_labels)})(({' or '.join(selectors)}){bounds})"
             terms.append(promql.tagged(highest, query.metric))

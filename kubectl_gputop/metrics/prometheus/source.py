@@ -105,7 +105,7 @@ class PrometheusSource:
             queries += builder.or_first_gpu().reserved_memory()
             # A MIG slice may export nothing but its engine activity.
             queries += builder.narrowed('GPU_I_ID!=""').values([Metric.ENGINE])
-            queries += builder.card_values(request.needs.cards, request.prove_health)
+            queries += builder.card_values(request.needs.cards, request.every_card)
         return queries
 
     def _second_round(

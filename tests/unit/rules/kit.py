@@ -39,7 +39,7 @@ class MemorySource:
         for metric, labels, points in self._series:
             latest = [value for time, value in points[-1:] if time >= NOW - LOOKBACK_SECONDS]
             for query in (query for query in request.needs.cards if query.metric is metric):
-                if values := latest + [value for time, value in points if time > NOW - query.lookback_seconds]:
+                if values := latest + [value for time, value in points if time > NOW - query.seconds]:
                     card_values[metric][labels["UUID"]] = max(*values, card_values[metric].get(labels["UUID"], 0))
             if latest and metric in ALWAYS_READ | request.needs.latest:
                 series = by_labels.setdefault(frozenset(labels.items()), Series(DCGM_EXPORTER, labels, points[-1][0]))
