@@ -23,7 +23,7 @@ from lab.tools import HOME
 
 HISTORY_SECONDS = 7200
 SCRAPE_SECONDS = 30
-_WITH_HISTORY = ("GPU_UTIL", "POWER_USAGE", "XID_ERRORS", "GPU_TEMP")
+_WITH_HISTORY = ("GPU_UTIL", "MEM_COPY_UTIL", "SM_CLOCK", "POWER_USAGE", "XID_ERRORS", "GPU_TEMP")
 _PADDING = [{"name": f"SETTING_{n}", "value": f"value-of-setting-{n:04}"} for n in range(32)]
 
 
@@ -71,7 +71,7 @@ def _load(job: int, position: int, now: float) -> Load:
     if fault == 0 or (fault == 3 and position % 2):
         return Load(lambda t: 0, 60)
     if fault == 1:
-        return Load(lambda t: 100, 90, lambda t: 640 if t < now - 1500 else 105)
+        return Load(lambda t: 100, 90, lambda t: 640 if t < now - 1500 else 105, lambda t: 44 if t < now - 1500 else 0)
     return Load(around(35 if fault == 2 and position == 3 else (98, 92, 85, 70)[job % 4]), 80)
 
 

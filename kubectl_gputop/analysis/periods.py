@@ -9,12 +9,17 @@ from msgspec.structs import replace
 
 from kubectl_gputop.analysis.history import HistoryReader
 from kubectl_gputop.analysis.snapshot import Snapshot
-from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, bridge_gaps, bucket_means, covered_seconds
+from kubectl_gputop.analysis.timeseries import (
+    FINE_STEP_SECONDS,
+    bridge_gaps,
+    bucket_means,
+    covered_seconds,
+    longest_silence,
+)
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.history import Aggregation, History, Point
 from kubectl_gputop.model.jobs import Instance, Job, Period
-from kubectl_gputop.model.samples import FRESH_SECONDS
 from kubectl_gputop.model.units import HOUR
 
 _PLOT_POINTS = 120
@@ -90,8 +95,10 @@ def _with_points(runs: list[_Run], reader: HistoryReader, start: float, end: flo
 def _summarize(runs: Sequence[_Run], seconds: float, start: float, end: float, step: float) -> Period:
     buckets = max(1, min(_PLOT_POINTS, int((end - start) // step)))
 
+    silence = max((longest_silence(points, step) for run in runs for points in run.duty[:1]), default=0)
+
     def plot(points: Iterable[Point]) -> tuple[float | None, ...]:
-        return bridge_gaps(bucket_means(points, start, end, buckets), int(FRESH_SECONDS * buckets / (end - start)))
+        return bridge_gaps(bucket_means(points, start, end, buckets), int((silence - 2) * buckets / (end - start)))
 
     duty = [point for run in runs for points in run.duty for point in points]
     tensor = [value for run in runs for points in run.tensor for _, value in points]

@@ -1,13 +1,29 @@
-"""Arithmetic on the points of one device."""
+"""Arithmetic on the points of one device. Windows follow the scrape interval that the points themselves show."""
 
+import math
 from collections.abc import Iterable, Sequence
-from statistics import fmean
+from itertools import pairwise
+from statistics import fmean, median_low
+from typing import NamedTuple
 
 from kubectl_gputop.model.history import Point, TimeSeries
-from kubectl_gputop.model.samples import FRESH_SECONDS
+from kubectl_gputop.model.samples import FRESH_SECONDS, MAX_SCRAPE_SECONDS
 
 FINE_STEP_SECONDS = 30
-_NEEDED_COVERAGE = 0.8
+"""dcgm-exporter collects this often, so a shorter step shows nothing new."""
+MIN_WINDOW_POINTS = 3
+
+
+class Window(NamedTuple):
+    """The newest points of a device, as many as it takes to stand for some length of time."""
+
+    points: Sequence[Point]
+    complete: bool
+    """If false, there were fewer. They may still clear a subject, but they prove no fault."""
+
+    @property
+    def values(self) -> list[float]:
+        return [value for _, value in self.points]
 
 
 def merge(all_series: Sequence[TimeSeries]) -> list[Point]:
@@ -18,22 +34,36 @@ def merge(all_series: Sequence[TimeSeries]) -> list[Point]:
     return list(dict(sorted(point for series in all_series for point in series.points)).items())
 
 
+def point_interval(points: Sequence[Point], step: float) -> float:
+    """The usual time between two points: the step, or the scrape interval if that is longer. Gaps do not count."""
+    spacings = [later - earlier for (earlier, _), (later, _) in pairwise(points)]
+    if not spacings:
+        return step
+    # An interval that is no multiple of the step shows as two spacings in turn.
+    longest_usual = median_low(spacings) + step + 1
+    return max(step, min(MAX_SCRAPE_SECONDS, fmean(spacing for spacing in spacings if spacing <= longest_usual)))
+
+
+def longest_silence(points: Sequence[Point], step: float) -> float:
+    """A silence up to this long is a slow scrape, and a longer one is a gap."""
+    return max(FRESH_SECONDS, step, 1.5 * point_interval(points, step)) + 1
+
+
+def latest_window(points: Sequence[Point], step: float, seconds: float) -> Window:
+    """Takes the newest `seconds` worth of points. It reaches back over a gap, so fetch more than `seconds`."""
+    needed = max(MIN_WINDOW_POINTS, math.ceil(seconds / point_interval(points, step) - 0.5))
+    return Window(points[-needed:], len(points) >= needed)
+
+
 def covered_seconds(points: Sequence[Point], step: float, start: float, end: float) -> float:
-    """A sample is fresh for two minutes, so a shorter silence is a slow scrape and not a gap."""
-    longest = max(step, FRESH_SECONDS) + 1
+    """How much of the time from `start` to `end` has samples."""
+    longest, interval = longest_silence(points, step), point_interval(points, step)
     covered, previous = 0.0, start
     for time, _ in points:
         if time > start:
-            covered += time - previous if time - previous <= longest else step
+            covered += time - previous if time - previous <= longest else interval
             previous = time
     return min(end - start, covered + (end - previous if covered and end - previous <= longest else 0))
-
-
-def window(points: Sequence[Point], step: float, now: float, seconds: float) -> list[float] | None:
-    """The values of the last `seconds`, or None if they cover too little of it to judge by."""
-    if covered_seconds(points, step, now - seconds, now) < _NEEDED_COVERAGE * seconds:
-        return None
-    return [value for time, value in points if time > now - seconds]
 
 
 def percentile(values: Sequence[float], fraction: float) -> float:
@@ -50,7 +80,7 @@ def bucket_means(points: Iterable[Point], start: float, end: float, count: int) 
 
 
 def bridge_gaps(values: Sequence[float | None], max_gap: int) -> tuple[float | None, ...]:
-    """Each value also stands for up to `max_gap` unknown ones after it, as a sample does while it is fresh."""
+    """Lets each value stand for up to `max_gap` unknown ones after it, as a sample does while it is fresh."""
     filled, last, age = [], None, 0
     for value in values:
         last, age = (last, age + 1) if value is None else (value, 0)

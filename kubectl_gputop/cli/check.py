@@ -5,7 +5,7 @@ import click
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.cli import flags
 from kubectl_gputop.cli.options import ClusterOptions, pass_options, split_target
-from kubectl_gputop.commands.check import CheckQuery, without_answer
+from kubectl_gputop.commands.check import CheckQuery, run_check, without_answer
 from kubectl_gputop.model.errors import GputopError, UsageError
 from kubectl_gputop.model.findings import Severity, Verdict
 from kubectl_gputop.model.selectors import parse_selector
@@ -35,6 +35,7 @@ class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
     node_selector: str
     allow_empty: bool
     min_duty: float | None
+    hold: float | None
     wait: float
 
     @property
@@ -48,6 +49,8 @@ class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
         parse_selector(self.node_selector)
         if self.min_duty is not None and not self.target:
             raise UsageError("--min-duty needs a job: kubectl gputop check NAME --min-duty PCT")
+        if self.hold and self.min_duty is None:
+            raise UsageError("--hold needs --min-duty")
         if contradicted := sorted(self.skip & (self.only | self.implied_rules)):
             raise UsageError(f"--skip names {contradicted[0]}, which another flag asks for")
 
@@ -70,6 +73,8 @@ class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
                 idle_below_percent=self.below,
                 min_gpus=self.min_gpus,
                 min_duty_percent=self.min_duty,
+                hold_seconds=self.hold,
+                failure_is_error=bool(name),
             ),
             only=self.only and self.only | self.implied_rules,
             skip=self.skip,
@@ -90,8 +95,13 @@ class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
 @click.option("--min-gpus", type=click.IntRange(0), metavar="N", help="Fail if the cluster has fewer GPUs.")
 @click.option("--node-selector", default="", metavar="LABELS", help="Only these nodes, and the jobs on them.")
 @click.option("--allow-empty", is_flag=True, help="Pass when there is nothing to examine.")
-@click.option("--min-duty", type=flags.Percent(), help="Fail unless each of the job's GPUs holds this for a minute.")
-@click.option("--wait", type=flags.Duration(), default="0s", help="Give it this long to pass.")
+@click.option(
+    "--min-duty",
+    type=flags.Percent(),
+    help="Fail unless each GPU of the job held this for a minute, or averaged it over ten.",
+)
+@click.option("--hold", type=flags.Duration("1m"), help="With --min-duty: each GPU must average it over this long.")
+@click.option("--wait", type=flags.Duration(), default="0s", help="Give it this long to appear and pass.")
 @flags.output("wide", "json", "yaml", "csv", "name", "junit")
 @flags.cluster
 @pass_options(CheckOptions)
@@ -105,16 +115,20 @@ def check(options: CheckOptions) -> int:
       kubectl gputop check -A --fail-on warning -o junit
       kubectl gputop check whisper -n speech --min-duty 50 --wait 10m
     """
+    from kubectl_gputop.cli.check_wait import wait_with_progress
     from kubectl_gputop.cli.output import Printer
     from kubectl_gputop.cli.session import Session
-    from kubectl_gputop.commands.wait import wait_for_check
     from kubectl_gputop.render.checks import CHECK
 
     session, printer = Session(options), Printer(CHECK, options)
     try:
         query = options.query(session.namespace)
         with session.collector(query.snapshot_request(), watch=options.wait > 0) as collector:
-            return printer.once(lambda: wait_for_check(collector, query, options.wait)).verdict.value
+            if options.wait:
+                printer.show(result := wait_with_progress(collector, query, options.wait))
+            else:
+                result = printer.once(lambda: run_check(collector.snapshot(), collector.history, query))
+            return result.verdict.value
     except GputopError as error:
         if options.output == "junit" or (error.exit_code == Verdict.UNKNOWN.value and not printer.tabular):
             printer.write_result(without_answer(error))  # CI still gets its report.

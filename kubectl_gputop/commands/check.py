@@ -1,7 +1,8 @@
 """`check`: applies the rules, and decides whether the answer is passed, failed or unknown."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -18,9 +19,9 @@ from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.catalog import RULE_IDS, RULES
 from kubectl_gputop.rules.context import RuleContext, RuleOptions
-from kubectl_gputop.rules.evaluation import RuleResult, evaluate_rules, needs_of, report_findings
-from kubectl_gputop.rules.nodes import METRICS_MISSING
-from kubectl_gputop.rules.rule import Rule, SampleUse
+from kubectl_gputop.rules.coverage import METRICS_MISSING
+from kubectl_gputop.rules.evaluation import FindingReport, RuleResult, evaluate_rules, needs_of, report_findings
+from kubectl_gputop.rules.rule import CannotTell, Fine, NotApplicable, Rule, SampleUse
 
 # These say what a metrics-missing finding says, and that can be exempted.
 _MISSING_SAMPLE_CODES = (WarningCode.PODS_WITHOUT_SAMPLES, WarningCode.NO_POD_LABELS)
@@ -69,15 +70,10 @@ class CheckResult(Result, frozen=True, kw_only=True):
 def run_check(snapshot: Snapshot, history: History, query: CheckQuery) -> CheckResult:
     view = select(snapshot, query.selection)
     ctx = RuleContext(view, history, query.options)
-    results = evaluate_rules(ctx, query.rules())
-    report = report_findings(ctx, results)
-    findings, by_id = report.findings, {result.rule.id: result for result in results}
+    report = report_findings(ctx, evaluate_rules(ctx, query.rules()))
+    findings, by_id = report.findings, {result.rule.id: result for result in report.results}
     checks = tuple(_check(rule_id, by_id.get(rule_id), findings, query) for rule_id in RULE_IDS)
-    reasons = _unknown_reasons(report.header, view, checks, query) + [
-        f"--only names {rule_id}, but {result.reason}"
-        for rule_id, result in by_id.items()
-        if rule_id in query.only and result.status is CheckStatus.SKIPPED and (view.jobs or view.nodes)
-    ]
+    reasons = _unknown_reasons(report, view, query)
     failing = (Severity.ERROR, query.fail_on)
     if any(finding.severity in failing for finding in findings):
         verdict = Verdict.FAILED
@@ -98,26 +94,60 @@ def run_check(snapshot: Snapshot, history: History, query: CheckQuery) -> CheckR
 def _check(rule_id: str, result: RuleResult | None, findings: Iterable[Finding], query: CheckQuery) -> Check:
     if result is None:
         return Check(rule_id, CheckStatus.SKIPPED, "--skip names it" if rule_id in query.skip else "not in --only")
-    severities = {finding.severity for finding in findings if finding.id == rule_id}
-    if severities & {Severity.ERROR, Severity.WARNING}:
-        return Check(rule_id, CheckStatus.FAILED)
-    if Severity.UNKNOWN in severities:
-        return Check(rule_id, CheckStatus.UNKNOWN, "samples are missing")
-    return Check(rule_id, result.status, result.reason)
+    own = [finding for finding in findings if finding.id == rule_id]
+    # Several findings on one card are one subject.
+    faulty = {(finding.jobs, finding.node, finding.uuid) for finding in own if finding.severity is not Severity.UNKNOWN}
+    unseen = [finding for finding in own if finding.severity is Severity.UNKNOWN]
+    not_judged = [judgement for judgement in result.judgements if isinstance(judgement, CannotTell | NotApplicable)]
+    judged = len(faulty) + sum(isinstance(judgement, Fine) for judgement in result.judgements)
+    unknown_reason = result.unknown_reason or (unseen[0].message if unseen else None)
+    if any(finding.severity in (Severity.ERROR, Severity.WARNING) for finding in own):
+        status, reason = CheckStatus.FAILED, unknown_reason
+    elif unknown_reason:
+        status, reason = CheckStatus.UNKNOWN, unknown_reason
+    elif result.skipped_because or (not_judged and not judged):
+        status, reason = CheckStatus.SKIPPED, result.skipped_because or not_judged[0].reason
+    else:
+        status, reason = CheckStatus.PASSED, None
+    return Check(rule_id, status, reason, judged, len(not_judged) + len(unseen))
 
 
-def _unknown_reasons(header: Header, view: ClusterView, checks: Sequence[Check], query: CheckQuery) -> list[str]:
-    warnings = [warning for warning in header.warnings if warning.partial or warning.stale]
+def _unknown_reasons(report: FindingReport, view: ClusterView, query: CheckQuery) -> list[str]:
+    warnings = [warning for warning in report.header.warnings if warning.partial or warning.stale]
     if not (view.jobs or view.nodes):
         if not query.allow_empty:
             return ["there is no GPU job or node to examine (--allow-empty accepts that)"]
         return [warning.message for warning in warnings if warning not in view.snapshot.metrics.warnings]
     if query.wants(METRICS_MISSING.id) or METRICS_MISSING.id in query.skip:
         warnings = [warning for warning in warnings if warning.code not in _MISSING_SAMPLE_CODES]
-    reasons = [warning.message for warning in warnings]
-    if not reasons and (unknown := [check.id for check in checks if check.status is CheckStatus.UNKNOWN]):
-        reasons.append(f"samples are missing ({join_truncated(unknown)})")
-    return reasons
+    # A warning names the cause, and then the rules that it blinds would only repeat it.
+    reasons = [warning.message for warning in warnings] or _blind_spots(report)
+    return reasons + [
+        f"--only names {result.rule.id}, but {reason}"
+        for result in report.results
+        if result.rule.id in query.only and not result.rule.advisory and (reason := _why_unavailable(result))
+    ]
+
+
+def _blind_spots(report: FindingReport) -> list[str]:
+    rules_by_reason = defaultdict(list)
+    for finding in report.findings:
+        if finding.severity is Severity.UNKNOWN:
+            rules_by_reason[finding.message.rstrip(".")].append(finding.id)
+    for result in report.results:
+        if reason := result.unknown_reason:
+            rules_by_reason[reason].append(result.rule.id)
+    return [f"{reason} ({join_truncated(rule_ids)})" for reason, rule_ids in rules_by_reason.items()]
+
+
+def _why_unavailable(result: RuleResult) -> str | None:
+    """Why a rule lacks its data here, as opposed to having subjects that are too young or shared."""
+    unexported = (
+        f"{judgement.subject}: {judgement.reason}"
+        for judgement in result.judgements
+        if isinstance(judgement, NotApplicable) and judgement.unexported
+    )
+    return result.skipped_because or next(unexported, None)
 
 
 def without_answer(error: GputopError) -> CheckResult:

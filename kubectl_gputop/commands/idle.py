@@ -7,13 +7,16 @@ from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.analysis.snapshot import Snapshot, SnapshotRequest
 from kubectl_gputop.analysis.view import select
 from kubectl_gputop.commands.job import JobList, JobTotals
+from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import History
-from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.jobs import Job, JobKey
 from kubectl_gputop.model.samples import MetricNeeds
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext, RuleOptions
 from kubectl_gputop.rules.exemptions import apply_exemptions
-from kubectl_gputop.rules.idle import IDLE, find_idle_jobs
+from kubectl_gputop.rules.hang import HUNG, judge_hangs
+from kubectl_gputop.rules.idle import IDLE, IdleOutcome, judge_idleness
+from kubectl_gputop.rules.rule import CannotTell, NotApplicable
 
 
 class IdleQuery(Struct, frozen=True, kw_only=True):
@@ -24,12 +27,14 @@ class IdleQuery(Struct, frozen=True, kw_only=True):
     shown_metrics: MetricNeeds = MetricNeeds()
 
     def snapshot_request(self) -> SnapshotRequest:
-        return SnapshotRequest(selection=self.selection, needs=self.shown_metrics | IDLE.needs)
+        return SnapshotRequest(selection=self.selection, needs=self.shown_metrics | IDLE.needs | HUNG.needs)
 
 
 class IdleList(JobList, frozen=True, kw_only=True):
     """The result of `idle`. Its jobs are the idle ones, the most wasteful first."""
 
+    hung_jobs: tuple[Job, ...] = ()
+    """Jobs that are probably hung. Their GPUs look busy, and are wasted too."""
     unknown_jobs: tuple[Job, ...] = ()
     """Jobs that hold GPUs, with too few samples to say whether those are idle."""
     unknown_reasons: tuple[str, ...] = ()
@@ -39,36 +44,54 @@ class IdleList(JobList, frozen=True, kw_only=True):
 def list_idle_jobs(snapshot: Snapshot, history: History, query: IdleQuery) -> IdleList:
     view = select(snapshot, query.selection)
     ctx, header = RuleContext(view, history, query.options), view.header
-    holding = tuple(job for job in view.jobs if job.allocated)
     stale = (warning for warning in header.warnings if warning.stale)
     reasons = [warning.message for warning in (*snapshot.metrics.warnings, *stale)]
     try:
-        idle, undecided = find_idle_jobs(ctx, trace_back_for_days=True)
+        outcomes = judge_idleness(ctx, for_days=True)
     except NotApplicableError as why:
         if not reasons:
             header = header.with_warnings(ReportWarning(WarningCode.NO_HISTORY, f"idleness is unknown: {why}."))
-        totals = JobTotals.of(view.jobs)
+        holding, totals = tuple(job for job in view.jobs if job.allocated), JobTotals.of(view.jobs)
         return IdleList(header=header, totals=totals, unknown_jobs=holding, unknown_reasons=(*reasons, str(why)))
-    idle.sort(key=lambda entry: -entry.idleness.gpu_hours)
-    jobs = tuple(
-        replace(job, idleness=idleness, findings=tuple(apply_exemptions([finding], ctx)))
-        for job, idleness, finding in idle
-    )
-    idle_keys, undecided_keys = {job.key for job in jobs}, {job.key for job in undecided}
-    unknown = tuple(
-        job
-        for job in holding
-        if job.key not in idle_keys and (job.key in undecided_keys or _lacks_samples(job, query.options))
-    )
-    if holding and not any(job.usage.reporting for job in holding) and not header.complete:
-        reasons.append("no job has samples")
+    hung = _hung_jobs(ctx)
+    idle = [
+        replace(outcome.job, idleness=outcome.idleness, findings=tuple(apply_exemptions([finding], ctx)))
+        for outcome in outcomes
+        if (finding := outcome.finding) and outcome.job.key not in hung
+    ]
+    idle.sort(key=lambda job: -job.idleness.gpu_hours if job.idleness else 0)
+    old_enough = [outcome for outcome in outcomes if _is_old_enough(ctx, outcome.job)]
+    unknown = tuple(outcome.job for outcome in old_enough if _is_undecided(outcome) and outcome.job.key not in hung)
+    if old_enough and len(unknown) == len(old_enough):
+        reasons.append("no job has enough samples")
+        if header.complete:
+            header = header.with_warnings(ReportWarning(WarningCode.NO_HISTORY, f"idleness is unknown: {reasons[-1]}."))
     return IdleList(
-        header=header, jobs=jobs, totals=JobTotals.of(jobs), unknown_jobs=unknown, unknown_reasons=tuple(reasons)
+        header=header,
+        jobs=tuple(idle),
+        totals=JobTotals.of(idle),
+        hung_jobs=tuple(hung.values()),
+        unknown_jobs=unknown,
+        unknown_reasons=tuple(reasons),
     )
 
 
-def _lacks_samples(job: Job, options: RuleOptions) -> bool:
-    """Whether some of its GPUs have no sample, and none of the others is at work."""
-    highest_duty = max((device.duty_percent or 0 for device in job.devices()), default=0)
-    incomplete = not job.usage.reporting or job.usage.reporting < job.usage.expected
-    return incomplete and highest_duty <= options.idle_below_percent
+def _hung_jobs(ctx: RuleContext) -> dict[JobKey, Job]:
+    judgements = judge_hangs(ctx)
+    return {
+        job.key: replace(job, findings=tuple(apply_exemptions([hang], ctx)))
+        for job in ctx.jobs
+        if isinstance(hang := judgements.get(job.key), Finding) and hang.severity is Severity.WARNING
+    }
+
+
+def _is_old_enough(ctx: RuleContext, job: Job) -> bool:
+    return any(instance.allocated and ctx.has_run_for(instance, ctx.options.idle_seconds) for instance in job.instances)
+
+
+def _is_undecided(outcome: IdleOutcome) -> bool:
+    """A pod that is not running, or that shares a card, may have no samples without that being anyone's fault."""
+    if outcome.finding:
+        return False
+    lacks_samples = outcome.job.usage.reporting < max(1, outcome.job.usage.expected)
+    return isinstance(outcome.wholly, CannotTell) or (isinstance(outcome.wholly, NotApplicable) and lacks_samples)

@@ -12,7 +12,6 @@ from kubectl_gputop.collect.inventory import JobCache
 from kubectl_gputop.collect.list_errors import stale_warning
 from kubectl_gputop.commands.background import BackgroundCache
 from kubectl_gputop.model.cluster import ClusterState
-from kubectl_gputop.model.findings import CheckStatus
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.context import RuleContext
@@ -87,7 +86,7 @@ class RuleCache:
         if snapshots.source_is_failing and cache.value:
             return results + cache.value  # The last findings stay beside the last samples.
         # A rule that could not be applied is tried again with the next samples.
-        retry = any(result.status is CheckStatus.UNKNOWN for result in cache.value or ())
+        retry = any(result.blind_because for result in cache.value or ())
         max_age = snapshots.read_seconds if retry else snapshots.history_seconds
         cache.refresh(partial(evaluate_rules, ctx, slow), max_age)
         return results + (cache.get(block=not cache.has_answer) or [])

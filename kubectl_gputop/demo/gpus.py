@@ -19,7 +19,8 @@ class Load(Struct, frozen=True):
     duty: Signal
     memory_percent: float
     watts: Signal | None = None
-    """By default it follows the duty cycle."""
+    memory_activity: Signal | None = None
+    """By default, these two follow the duty cycle."""
 
 
 def noise(seed: str, time: float) -> float:
@@ -83,6 +84,10 @@ class Gpu(Struct, frozen=True):
             Metric.MEMORY_USED: used,
             Metric.MEMORY_FREE: self.mebibytes - 480 - used,
             Metric.MEMORY_RESERVED: 480,
+            Metric.MEMORY_ACTIVITY: self.load.memory_activity(time)
+            if self.load.memory_activity
+            else round(0.45 * duty),
+            Metric.SM_CLOCK: 1980 if duty else 345,
             Metric.POWER: round(watts, 1),
             Metric.TEMPERATURE: round(30 + watts / 16),
             Metric.XID: self.xid(time),

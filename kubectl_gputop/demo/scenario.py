@@ -74,6 +74,7 @@ class Scenario:
                 lambda t: working(t) if t < hung_at else stuck,
                 91,
                 lambda t: 640 if t < hung_at else 72 + stuck / 3,
+                lambda t: 44 if t < hung_at else 0,
             )
 
         def lagging(name: str, index: int) -> Load:

@@ -57,6 +57,10 @@ class Check(Struct, frozen=True):
     id: str
     status: CheckStatus
     reason: str | None = None
+    judged: int = 0
+    """The subjects that were found fine or faulty."""
+    not_judged: int = 0
+    """The subjects that the rule does not apply to, or could not see."""
 
 
 class Verdict(Enum):

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from kubectl_gputop.commands.check import CheckResult
 from kubectl_gputop.commands.doctor.report import DoctorReport, Step
 from kubectl_gputop.model.findings import CheckStatus, Finding, Severity, Verdict
-from kubectl_gputop.model.units import pluralize
+from kubectl_gputop.model.units import join_truncated, pluralize
 from kubectl_gputop.render.documents import Document, build_document
 from kubectl_gputop.render.items import FindingItem, StepItem, check_item, finding_item, step_item, timestamp
 from kubectl_gputop.render.jobs import finding_line
@@ -123,3 +123,15 @@ DOCTOR: View[DoctorReport] = View(
     csv=lambda result: item_columns(StepItem, _step_items(result)),
     names=lambda result: (step.step for step in result.steps),
 )
+
+
+def progress_line(result: CheckResult) -> str:
+    """Say in one line what a check is still waiting for. It has no figure that changes with every sample."""
+    states = [
+        f"{job.name} is {job.status}, with {job.allocated.gpus} of {pluralize(job.requested.gpus, 'GPU')}"
+        for job in result.jobs[:1]
+        if len(result.jobs) == 1
+    ]
+    blocking = (finding for finding in result.findings if finding.severity in (*result.failing, Severity.UNKNOWN))
+    obstacles = list(dict.fromkeys(f"{finding.id} ({finding.note})" for finding in blocking))
+    return "; ".join([*states, join_truncated(obstacles) or "not everything can be seen yet"])

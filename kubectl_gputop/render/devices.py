@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from kubectl_gputop.commands.device import DeviceList
 from kubectl_gputop.model.devices import Device, Process
+from kubectl_gputop.model.gpu_models import gpu_model
 from kubectl_gputop.model.units import join_truncated, pluralize
 from kubectl_gputop.render import text
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color
-from kubectl_gputop.rules.cards import HOT_CELSIUS
 
 
 def _gpu_cell(device: Device) -> Cell:
@@ -23,7 +23,9 @@ def _gpu_cell(device: Device) -> Cell:
 
 def _temperature_cell(device: Device) -> Cell:
     cell = text.known(device.temperature_celsius, "C")
-    return Cell(cell.text, Color.BAD) if (device.temperature_celsius or 0) >= HOT_CELSIUS else cell
+    return (
+        Cell(cell.text, Color.BAD) if (device.temperature_celsius or 0) >= gpu_model(device.model).hot_celsius else cell
+    )
 
 
 def _holder_cell(device: Device) -> Cell:

@@ -20,6 +20,7 @@ def build_document(kind: str, header: Header, **body: object) -> Document:
         "apiVersion": "gputop/v1",
         "kind": kind,
         "generatedAt": timestamp(header.now),
+        "context": header.context or None,
         "complete": header.complete,
         "stale": header.stale,
         "warnings": [WarningItem(code=warning.code, message=warning.message) for warning in header.warnings],

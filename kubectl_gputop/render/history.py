@@ -11,7 +11,7 @@ from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.units import duration, gibibytes, pluralize
 from kubectl_gputop.render import text
 from kubectl_gputop.render.instances import pod_columns
-from kubectl_gputop.render.jobs import ALLOCATED, STATUS, identity_columns, job_summary, problem_lines
+from kubectl_gputop.render.jobs import ALLOCATED, NOTE, STATUS, identity_columns, job_summary, problem_lines
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color
 
@@ -78,8 +78,12 @@ def idle_blocks(result: IdleList, wide: bool) -> list[Block]:
         hours = sum(idleness.gpu_hours for idleness in idle)
         gpus = pluralize(sum(idleness.gpus for idleness in idle), "idle GPU")
         blocks += [Cell(""), Cell(f"Total: {gpus}, {bound}{hours:.1f} GPU-hours wasted.{text.sample_age(header)}")]
-    if result.unknown_jobs:
+    if result.hung_jobs:
+        columns = [*identity_columns(header), ALLOCATED, NOTE]
         blocks += [Cell("")] if idle else []
+        blocks += [Cell("Probably hung, so wasted too:", Color.WARN), Table(columns=columns, rows=result.hung_jobs)]
+    if result.unknown_jobs:
+        blocks += [Cell("")] if idle or result.hung_jobs else []
         blocks += [Cell("Unknown, for lack of samples:", Color.WARN), _unknown_table(result.unknown_jobs, header)]
     return blocks
 

@@ -201,10 +201,14 @@ class CheckItem(Item, kw_only=True):
     id: str
     status: str
     reason: str | None
+    judged: int
+    not_judged: int
 
 
 def check_item(check: Check) -> CheckItem:
-    return CheckItem(id=check.id, status=check.status.value, reason=check.reason)
+    return CheckItem(
+        id=check.id, status=check.status.value, reason=check.reason, judged=check.judged, not_judged=check.not_judged
+    )
 
 
 class HistoryItem(Item, kw_only=True):

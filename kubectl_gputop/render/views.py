@@ -128,7 +128,8 @@ def _instance_csv(result: JobList) -> CsvColumns:
 
 
 def _idle_document(result: IdleList) -> Document:
-    return _job_document(result, unknown=[items.job_item(job) for job in result.unknown_jobs])
+    unknown, hung = ([items.job_item(job) for job in jobs] for jobs in (result.unknown_jobs, result.hung_jobs))
+    return _job_document(result, unknown=unknown, hung=hung)
 
 
 def _idle_csv(result: IdleList) -> CsvColumns:

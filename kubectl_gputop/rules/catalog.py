@@ -1,23 +1,39 @@
 """Every rule, in the order in which findings are shown."""
 
-from kubectl_gputop.rules import cards, gate, idle, job_state, nodes, progress
+from kubectl_gputop.rules import (
+    coverage,
+    gate,
+    hang,
+    idle,
+    job_state,
+    memory,
+    nodes,
+    straggler,
+    temperature,
+    throttling,
+    underused,
+    xid,
+)
 
 RULES = (
-    cards.XID,
-    cards.MEMORY_ERROR,
+    xid.XID,
+    memory.MEMORY_ERROR,
     nodes.GPU_MISSING,
     nodes.NOT_READY,
+    job_state.FAILED,
     gate.LOW_DUTY,
     job_state.CRASH_LOOP,
     job_state.FINISHED_HOLDING,
     job_state.PARTIAL,
     job_state.PENDING,
-    progress.HUNG,
+    hang.HUNG,
     idle.IDLE,
     idle.PARTLY_IDLE,
-    progress.STRAGGLER,
-    cards.HOT,
+    throttling.THROTTLED,
+    straggler.STRAGGLER,
+    temperature.HOT,
     nodes.UNCLAIMED,
-    nodes.METRICS_MISSING,
+    coverage.METRICS_MISSING,
+    underused.UNDERUSED,
 )
 RULE_IDS = tuple(rule.id for rule in RULES)

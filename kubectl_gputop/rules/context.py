@@ -26,6 +26,9 @@ class RuleOptions(Struct, frozen=True, kw_only=True):
     idle_below_percent: float = 5
     min_gpus: int | None = None
     min_duty_percent: float | None = None
+    hold_seconds: float | None = None
+    failure_is_error: bool = False
+    """A failed job is an error only for someone who asked about that job."""
 
 
 class NotApplicableError(Exception):

@@ -15,7 +15,7 @@ _BOOT_SECONDS = 15 * MINUTE
 
 
 def apply_exemptions(findings: Iterable[Finding], ctx: RuleContext) -> list[Finding]:
-    jobs, nodes, result = {job.key: job for job in ctx.jobs}, ctx.snapshot.nodes, []
+    jobs, nodes, result = {job.key: job for job in ctx.snapshot.jobs}, ctx.snapshot.nodes, []
     for finding in findings:
         affected = [jobs[job_ref.key] for job_ref in finding.jobs if job_ref.key in jobs]
         if finding.jobs and not affected:  # A live view's job has gone since the rule ran.
@@ -23,7 +23,7 @@ def apply_exemptions(findings: Iterable[Finding], ctx: RuleContext) -> list[Find
         node = nodes.get(finding.node or "")
         if annotated := _annotated_object(finding, affected, nodes):
             finding = replace(finding, severity=Severity.INFO, exempted_by=annotated)
-        elif node and not finding.id.startswith("job-") and (reason := _suppression_reason(node, ctx.now)):
+        elif node and not finding.id.startswith("job-") and (reason := suppression_reason(node, ctx.now)):
             finding = replace(finding, severity=Severity.INFO, message=f"{finding.message} The node {reason}.")
         result.append(finding)
     return result
@@ -52,7 +52,7 @@ def _annotated_object(finding: Finding, jobs: Sequence[Job], nodes: Mapping[str,
     return None if finding.concerned else by_node(finding.node)
 
 
-def _suppression_reason(node: Node, now: float) -> str | None:
+def suppression_reason(node: Node, now: float) -> str | None:
     if node.leaving:
         return "is being removed"
     if node.allocated:

@@ -1,94 +1,178 @@
-"""`--min-duty`: has the job shown that it really uses all of its GPUs?"""
+"""`job-low-duty`, the training gate of `check NAME --min-duty`: has the job shown that it uses all of its GPUs?"""
 
 from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import NamedTuple
 
-from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS
+from kubectl_gputop.analysis.timeseries import (
+    FINE_STEP_SECONDS,
+    covered_seconds,
+    latest_window,
+    longest_silence,
+    point_interval,
+)
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.findings import Finding, Severity
+from kubectl_gputop.model.gpu_models import gpu_model
 from kubectl_gputop.model.history import Point
 from kubectl_gputop.model.jobs import Instance, Job, Status
-from kubectl_gputop.model.samples import FRESH_SECONDS
-from kubectl_gputop.model.units import DAY, MINUTE, pluralize
+from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS
+from kubectl_gputop.model.units import DAY, MINUTE, duration, pluralize
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
-from kubectl_gputop.rules.rule import Rule, SampleUse
-from kubectl_gputop.rules.subjects import job_finding, workers
+from kubectl_gputop.rules.hang import HUNG, judge_hangs
+from kubectl_gputop.rules.rule import CannotTell, Fine, Judgement, Rule, SampleUse
+from kubectl_gputop.rules.spinning import SPIN_POWER_SHARE, is_spin, latest_activity
+from kubectl_gputop.rules.subjects import exclusive_gpus, job_finding, points_of, running_workers, workers
 
-_HOLD_SECONDS = MINUTE
-_LOOKBACK_SECONDS = 10 * MINUTE
+_STREAK_SECONDS = MINUTE
+_MEAN_SECONDS = 10 * MINUTE
+_NEEDED_COVERAGE = 0.8
+_MAX_LIFE_SECONDS = 7 * DAY
+_FINEST_STEP_SECONDS = 10
+_MAX_POINTS = 720
 
 
-def low_duty(ctx: RuleContext) -> Iterator[Finding]:
-    wanted = ctx.options.min_duty_percent
-    if wanted is None:
+class _Shortfall(NamedTuple):
+    """Why one GPU does not pass. The reason continues a sentence that begins with the GPU's name."""
+
+    reason: str
+    certain: bool = True
+
+
+def _judge(ctx: RuleContext) -> Iterator[Judgement]:
+    if (wanted := ctx.options.min_duty_percent) is None:
         raise NotApplicableError("it needs --min-duty")
     for job in ctx.jobs:
-        failed = job.status is Status.FAILED  # Otherwise a failed pod is an attempt that another has replaced.
-        ran = [one for one in workers(job) if one.pod.started_at and (failed or one.pod.phase != "Failed")]
-        if not job.uses_gpus:
-            yield _failure(job, "no GPUs", "asks for no GPUs.")
-        elif not ran or not (job.finished or job.status is Status.RUNNING):
-            state = f"{job.status}, with {job.allocated.gpus} of {pluralize(job.requested.gpus, 'GPU')}"
-            gone = job.finished and not job.instances
-            message = "has finished, and its pods are gone." if gone else f"is {state}. {job.reason or ''}".strip()
-            yield _failure(job, "not on its GPUs", message, severity=Severity.UNKNOWN if gone else Severity.ERROR)
-        elif finding := _judge(ctx, job, ran, wanted):
-            yield finding
+        # A failed pod is an attempt that another has replaced.
+        instances = [
+            instance for instance in workers(job) if instance.pod.started_at and instance.pod.phase != "Failed"
+        ]
+        yield _not_running(job, instances) or _spinning(ctx, job) or _judge_duty(ctx, job, instances, wanted)
 
 
-def _failure(
-    job: Job, note: str, message: str, culprit: Instance | None = None, severity: Severity = Severity.ERROR
-) -> Finding:
-    return job_finding(LOW_DUTY.id, job, note, message, None, culprit, severity, allocatedGpus=job.allocated.gpus)
+def _failure(job: Job, note: str, message: str, culprit: Instance | None = None, certain: bool = True) -> Finding:
+    severity = Severity.ERROR if certain else Severity.UNKNOWN
+    return job_finding(
+        LOW_DUTY.id, job, note, message, culprit=culprit, severity=severity, allocatedGpus=job.allocated.gpus
+    )
 
 
-def _judge(ctx: RuleContext, job: Job, instances: list[Instance], wanted: float) -> Finding | None:
-    end = max(one.pod.ended_at or ctx.now for one in instances)
-    seconds = _LOOKBACK_SECONDS
-    if any(one.pod.finished for one in instances):
-        seconds = int(min(7 * DAY, max(seconds, end - min(one.pod.started_at or end for one in instances))))
-    step = max(10, seconds // 720)
-    traces = ctx.history.of_pods((one.pod for one in instances), Metric.DUTY, seconds, step, end=end)
+def _not_running(job: Job, instances: Sequence[Instance]) -> Finding | None:
+    if not job.uses_gpus:
+        return _failure(job, "no GPUs", "asks for no GPUs.")
+    if job.status is Status.FAILED:
+        return _failure(job, "failed", "has failed, so it does not pass, whatever its duty was.")
+    if job.finished and not instances:
+        return _failure(job, "pods gone", "has finished, and its pods are gone.", certain=False)
+    if not instances or not (job.finished or job.status is Status.RUNNING):
+        state = f"is {job.status}, with {job.allocated.gpus} of {pluralize(job.requested.gpus, 'GPU')}."
+        return _failure(job, "not on its GPUs", f"{state} {job.reason or ''}".strip())
+    for instance in instances:
+        if instance.pod.phase == "Pending" or instance.pod.crashing:
+            return _failure(
+                job, "not running", f"is not running: {instance.pod.name} is {instance.pod.status}.", instance
+            )
+    return None
+
+
+def _spinning(ctx: RuleContext, job: Job) -> Finding | None:
+    """A hung job is at 100% too. The hang rule needs ten minutes to say so, and the gate would pass after one."""
+    hang = ctx.shared(judge_hangs).get(job.key) if ctx.metrics.history_seconds and not job.finished else None
+    if isinstance(hang, Finding):
+        return _failure(job, "spinning", f"is not training, although its duty is high: it is {hang.note}.")
+    if isinstance(hang, CannotTell):
+        return _failure(job, "may be spinning", f"cannot be judged: {hang.reason}.", certain=False)
+    gpus = exclusive_gpus(running_workers(job))
+    if len(gpus) < 2 or not all(is_spin(gpu.device.duty_percent, latest_activity(ctx, gpu)) for gpu in gpus):
+        return None
+    lookback = 3 * MAX_SCRAPE_SECONDS
+    activity, power = (points_of(ctx, gpus, metric, lookback) for metric in (Metric.MEMORY_ACTIVITY, Metric.POWER))
+    for gpu in gpus:
+        rated = gpu_model(gpu.device.model).rated_watts
+        percents, watts = (
+            latest_window(points[gpu.device.key], FINE_STEP_SECONDS, _STREAK_SECONDS).values
+            for points in (activity, power)
+        )
+        if not is_spin(100, max(percents, default=0)) or (rated and max(watts, default=0) >= SPIN_POWER_SHARE * rated):
+            return None
+    return _failure(job, "spinning", "is not training: all of its GPUs spin, at full duty with no memory activity.")
+
+
+def _judge_duty(ctx: RuleContext, job: Job, instances: Sequence[Instance], wanted: float) -> Judgement:
+    end = max(instance.pod.ended_at or ctx.now for instance in instances)
+    seconds = max(_MEAN_SECONDS, ctx.options.hold_seconds or 0) + MAX_SCRAPE_SECONDS
+    if any(instance.pod.finished for instance in instances):  # A pod that has ended is judged on its whole life.
+        seconds = min(
+            _MAX_LIFE_SECONDS, max(seconds, end - min(instance.pod.started_at or end for instance in instances))
+        )
+    step = max(_FINEST_STEP_SECONDS, seconds // _MAX_POINTS)
+    duty = ctx.history.of_pods((instance.pod for instance in instances), Metric.DUTY, int(seconds), step, end=end)
     unseen = None
     for instance in instances:
-        pod, found = instance.pod, traces[instance.pod.key]
-        labels = {device.key: f"GPU {device.label}" for device in instance.devices}
-        for key, points in found.items():
-            if _has_held(points, step, wanted):
-                continue
-            had_time = (pod.ended_at or ctx.now) - (pod.started_at or 0) > _HOLD_SECONDS + FRESH_SECONDS
-            never_low = all(value >= wanted for _, value in points)
-            if (had_time and never_low) or ctx.metrics.history_seconds < _HOLD_SECONDS + FINE_STEP_SECONDS:
-                unseen = instance
-                continue
-            message = (
-                f"did not hold {wanted:g}% for a minute on every GPU: {labels.get(key, key[0])} of {pod.name} on "
-                f"{pod.node} was last at {points[-1][1]:.0f}%, and at most at {max(v for _, v in points):.0f}%."
-            )
-            return _failure(job, f"duty below {wanted:g}%", message, instance)
-        if pod.phase == "Pending" or pod.crashing:
-            return _failure(job, "not on its GPUs", f"is not running: {pod.name} is {pod.status}.", instance)
-        if len(found) < (1 if ctx.snapshot.is_sharing(instance) else max(1, instance.requested.gpus)):
+        pod, by_device = instance.pod, duty[instance.pod.key]
+        labels = {device.key: device.label for device in instance.devices}
+        for key, points in by_device.items():
+            if (shortfall := _shortfall(ctx, instance, points, step, wanted)) and shortfall.certain:
+                gpu = f"GPU {labels.get(key, key[0])} of {pod.name} on {pod.node}"
+                message = f"does not reach {wanted:g}% duty: {gpu} {shortfall.reason}."
+                return _failure(job, f"duty below {wanted:g}%", message, instance)
+            unseen = instance if shortfall else unseen
+        if len(by_device) < (1 if ctx.snapshot.is_sharing(instance) else max(1, instance.requested.gpus)):
             unseen = instance
     if unseen is None:
-        return None
-    advice = "" if ctx.metrics.history_seconds > DAY else " This source has no history: add --wait 2m."
+        return Fine(job.path)
+    advice = "" if ctx.metrics.history_seconds > DAY else " This source has no history: add --wait."
     message = f"cannot be judged: there are too few samples of the GPUs of {unseen.pod.name}.{advice}"
-    return _failure(job, "duty unknown", message, unseen, Severity.UNKNOWN)
+    return _failure(job, "duty unknown", message, unseen, certain=False)
 
 
-def _has_held(points: Sequence[Point], step: float, wanted: float) -> bool:
+def _shortfall(
+    ctx: RuleContext, instance: Instance, points: Sequence[Point], step: float, wanted: float
+) -> _Shortfall | None:
+    """Returns None for a GPU that passes."""
+    pod, hold = instance.pod, ctx.options.hold_seconds
+    end = pod.ended_at or ctx.now
+    age, seconds = end - (pod.started_at or end), hold or _MEAN_SECONDS
+    start = end - max(seconds, 2 * point_interval(points, step))
+    recent = [point for point in points if point[0] > start]
+    if not recent:
+        return _Shortfall("has no recent sample", certain=False)
+    mean = fmean(duty for _, duty in recent)
+    is_covered = covered_seconds(points, step, start, end) >= _NEEDED_COVERAGE * (end - start)
+    averaged = f"averaged {mean:.0f}% over the last {duration(min(seconds, age))}"
+    if hold:
+        if age < hold:
+            return _Shortfall(f"has run for less than the {duration(hold)} of --hold")
+        if not is_covered:
+            return _Shortfall("has too few samples", certain=False)
+        return None if mean >= wanted else _Shortfall(averaged)
+    if (is_covered and mean >= wanted) or _has_streak(points, step, wanted, 0 if pod.finished else start):
+        return None
+    if ctx.metrics.history_seconds < _STREAK_SECONDS + FINE_STEP_SECONDS:
+        return _Shortfall("has only just been looked at", certain=False)
+    if mean < wanted:
+        return _Shortfall(f"{averaged}, and never held {wanted:g}% for a minute")
+    if age < seconds and (
+        age < _STREAK_SECONDS + longest_silence(points, step) or min(duty for _, duty in recent) < wanted
+    ):
+        return _Shortfall(f"has not held {wanted:g}% for a minute yet, and is too young for a ten-minute mean")
+    return _Shortfall("has too few samples", certain=False)
+
+
+def _has_streak(points: Sequence[Point], step: float, wanted: float, start: float) -> bool:
+    """Whether the duty was at least `wanted` for a minute without a break, at some time after `start`."""
     # A short step's point is one sample, and a long one's is a mean that speaks for the whole step.
-    own_length = step if step > FINE_STEP_SECONDS else 0
-    began = previous = None
-    for moment, value in points:
-        if value < wanted:
+    point_seconds = step if step > FINE_STEP_SECONDS else 0
+    longest, began, previous = longest_silence(points, step), None, 0.0
+    for time, duty in points:
+        if duty < wanted or time <= start:
             began = None
-        elif began is None or moment - (previous or 0) > max(step, FRESH_SECONDS) + 1:
-            began = moment
-        if began is not None and moment - began + own_length >= _HOLD_SECONDS:
+        elif began is None or time - previous > longest:
+            began = time
+        if began is not None and time - began + point_seconds >= _STREAK_SECONDS:
             return True
-        previous = moment
+        previous = time
     return False
 
 
-LOW_DUTY = Rule(id="job-low-duty", judge=low_duty, samples=SampleUse.OPTIONAL, reads_history=True)
+LOW_DUTY: Rule = Rule(id="job-low-duty", judge=_judge, samples=SampleUse.OPTIONAL, needs=HUNG.needs, reads_history=True)

@@ -1,207 +1,231 @@
-"""Which jobs' GPUs are idle, and since when."""
+"""`job-idle` and `job-partly-idle`: GPUs that are held and do nothing."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from enum import Enum, auto
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, window
+from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, covered_seconds, point_interval
 from kubectl_gputop.analysis.usage import summarize
-from kubectl_gputop.model.devices import Device, DeviceKey, Metric
+from kubectl_gputop.model.devices import RECENT_SECONDS, DeviceKey, Metric
 from kubectl_gputop.model.findings import Finding
-from kubectl_gputop.model.history import Aggregation, Point
+from kubectl_gputop.model.history import Point
 from kubectl_gputop.model.jobs import Idleness, Job
-from kubectl_gputop.model.samples import FRESH_SECONDS, MetricNeeds
-from kubectl_gputop.model.units import DAY, HOUR, MINUTE, duration, gibibytes, join_truncated, pluralize
-from kubectl_gputop.rules.context import NotApplicableError, RuleContext, RuleOptions
-from kubectl_gputop.rules.rule import Rule, SampleUse
-from kubectl_gputop.rules.subjects import AllocatedGpu, allocated_gpus, job_finding, workers
+from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS, MetricNeeds
+from kubectl_gputop.model.units import HOUR, MINUTE, duration, gibibytes, pluralize
+from kubectl_gputop.rules.context import RuleContext
+from kubectl_gputop.rules.coverage import without_samples
+from kubectl_gputop.rules.idle_since import IdleSince, idle_since
+from kubectl_gputop.rules.rule import CannotTell, Fine, Judgement, NotApplicable, Rule, SampleUse
+from kubectl_gputop.rules.subjects import (
+    AllocatedGpu,
+    allocated_gpus,
+    cannot_tell,
+    job_finding,
+    points_of,
+    running_workers,
+)
 
-_QUIET_SHARE = 0.95
+_BUSY_SHARE = 0.05
+"""This share of the samples may be busy, since a single busy sample is not work."""
+_NEEDED_COVERAGE = 0.8
 _RECENT_WORK_SECONDS = 30 * MINUTE
-# Length and step. A week of every GPU is more than Prometheus will load, so each is asked only for what is left open.
-_LOOKBACKS = ((2 * HOUR, 2 * MINUTE), (DAY, 10 * MINUTE), (7 * DAY, 30 * MINUTE))
-_BRIDGED_GAP_SECONDS = 10 * MINUTE
+_MAX_POINTS = 240
 
 
-class _Idle(NamedTuple):
+class _State(Enum):
+    IDLE = auto()
+    BUSY = auto()
+    TOO_YOUNG = auto()
+    UNKNOWN = auto()
+
+
+class IdleOutcome(NamedTuple):
+    """What both rules say about one job, and the measure of its idleness if either has a finding."""
+
     job: Job
-    gpus: list[AllocatedGpu]
-    wholly: bool
+    wholly: Judgement
+    partly: Judgement
+    idleness: Idleness | None = None
+
+    @property
+    def finding(self) -> Finding | None:
+        return next((judgement for judgement in self[1:3] if isinstance(judgement, Finding)), None)
 
 
-class _Since(NamedTuple):
-    time: float
-    exact: bool
+_States = dict[DeviceKey, _State]
+_Verdict = Judgement | list[AllocatedGpu]
+"""A list stands for a finding on these GPUs, which has yet to be dated."""
 
 
-def _may_be_idle(device: Device, options: RuleOptions) -> bool:
-    if device.duty_percent is None or device.duty_percent > options.idle_below_percent:
-        return False
-    if device.recent_duty_percent is None or options.idle_seconds < 10 * MINUTE:
-        return True
-    # The ten-minute mean, had all the busy samples that the rule allows fallen into it. Above 100 it is garbage.
-    most = options.idle_below_percent + 100 * (1 - _QUIET_SHARE) * options.idle_seconds / (10 * MINUTE)
-    return not most + 5 < device.recent_duty_percent <= 100
+def judge_idleness(ctx: RuleContext, for_days: bool = False) -> list[IdleOutcome]:
+    """Judges every job that holds GPUs. With `for_days`, idleness is traced back a week."""
+    ctx.require_history(ctx.options.idle_seconds)
+    states = {job.key: _screen(ctx, job) for job in ctx.jobs if job.allocated}
+    jobs = [job for job in ctx.jobs if job.allocated]
+    # The screen calls a GPU idle if it may be. Only where that would give a finding does history have to confirm it.
+    suspects = [
+        (job, gpu)
+        for job in jobs
+        if _State.IDLE in states[job.key].values()
+        and not all(isinstance(verdict, Fine | NotApplicable) for verdict in _verdicts(ctx, job, states[job.key]))
+        for gpu in _in_state(job, states[job.key], _State.IDLE)
+    ]
+    seconds = ctx.options.idle_seconds
+    step = max(min(FINE_STEP_SECONDS, seconds // 4 or 1), seconds // _MAX_POINTS)
+    lookback = max(seconds, step * (3 * MAX_SCRAPE_SECONDS // step))  # Enough to show a slow scrape as such.
+    duty = points_of(ctx, (gpu for _, gpu in suspects), Metric.DUTY, lookback, step)
+    for job, gpu in suspects:
+        states[job.key][gpu.device.key] = _state_in_history(ctx, duty[gpu.device.key], step)
+    verdicts = [(job, *_verdicts(ctx, job, states[job.key])) for job in jobs]
+    idle_gpus = [gpu for _, *both in verdicts for verdict in both if isinstance(verdict, list) for gpu in verdict]
+    dates = idle_since(ctx, idle_gpus, for_days)
+    return [_outcome(ctx, job, wholly, partly, dates) for job, wholly, partly in verdicts]
 
 
-def _verdict(job: Job, quiet: list[AllocatedGpu], options: RuleOptions) -> _Idle | None:
-    if not quiet:
-        return None
-    keys = {gpu.device.key for gpu in quiet}
-    if len(keys) == job.usage.expected:
-        return _Idle(job, quiet, wholly=True)
-    computing = [one for one in workers(job) if one.allocated]
-    names = {one.pod.name for one in computing}
-    own = [gpu for gpu in quiet if gpu.instance.pod.name in names and not gpu.device.shared]
-    working = any(
-        max(gpu.device.duty_percent or 0, gpu.device.recent_duty_percent or 0) > options.idle_below_percent
-        for gpu in allocated_gpus(computing)
-        if gpu.device.key not in keys
-    )
-    enough = own and 2 * len(own) >= sum(one.usage.expected for one in computing)
-    return _Idle(job, own, wholly=False) if enough and working else None
+def _screen(ctx: RuleContext, job: Job) -> _States:
+    seconds, below = ctx.options.idle_seconds, ctx.options.idle_below_percent
+    # The ten-minute mean if all the busy samples that the rule allows had fallen into it, with a margin.
+    highest_mean = below + 100 * _BUSY_SHARE * seconds / RECENT_SECONDS + 5 if seconds >= RECENT_SECONDS else 100
+    states = {}
+    for gpu in allocated_gpus(job.instances):
+        duty = gpu.device.duty_percent
+        if not ctx.has_run_for(gpu.instance, seconds):
+            states[gpu.device.key] = _State.TOO_YOUNG
+        elif duty is not None:
+            states[gpu.device.key] = (
+                _State.BUSY if duty > below or gpu.recent_duty_percent > highest_mean else _State.IDLE
+            )
+    return states
 
 
-def _find_idle(ctx: RuleContext) -> tuple[list[_Idle], list[Job]]:
-    """The idle jobs, and those that look idle now but have too few samples to say."""
-    options, seconds = ctx.options, ctx.options.idle_seconds
-    ctx.require_history(seconds)
-    suspects = []
-    for job in ctx.jobs:
-        old = (one for one in job.instances if one.devices and ctx.has_run_for(one, seconds))
-        if suspect := _verdict(job, [one for one in allocated_gpus(old) if _may_be_idle(one.device, options)], options):
-            suspects.append(suspect)
-    step = max(min(FINE_STEP_SECONDS, seconds // 4 or 1), seconds // 240)
-    traces = ctx.history.of_pods((gpu.instance.pod for one in suspects for gpu in one.gpus), Metric.DUTY, seconds, step)
-    idle, unsure = [], []
-    for job, gpus, _ in suspects:
-        points = {key: its for one in job.instances for key, its in traces.get(one.pod.key, {}).items()}
-        windows = [window(points.get(gpu.device.key, ()), step, ctx.now, seconds) for gpu in gpus]
-        quiet = [
-            gpu
-            for gpu, values in zip(gpus, windows, strict=True)
-            if values and sum(value <= options.idle_below_percent for value in values) >= _QUIET_SHARE * len(values)
-        ]
-        if found := _verdict(job, quiet, options):
-            idle.append(found)
-        elif None in windows:
-            unsure.append(job)
-    return idle, unsure
+def _state_in_history(ctx: RuleContext, points: Sequence[Point], step: float) -> _State:
+    interval = point_interval(points, step)
+    seconds = max(ctx.options.idle_seconds, 2 * interval if interval > FINE_STEP_SECONDS else 0)
+    duties = [duty for time, duty in points if time > ctx.now - seconds]
+    busy = sum(duty > ctx.options.idle_below_percent for duty in duties)
+    is_covered = covered_seconds(points, step, ctx.now - seconds, ctx.now) >= _NEEDED_COVERAGE * seconds
+    if busy > _BUSY_SHARE * (len(duties) if is_covered else seconds / interval):
+        return _State.BUSY
+    return _State.IDLE if is_covered else _State.UNKNOWN
 
 
-def _walk_back(points: Sequence[Point], step: float, since: float, started: float, below: float) -> _Since:
-    """Extends a stretch of idleness into the past, as far as the points go without a gap."""
-    longest = max(2 * step, _BRIDGED_GAP_SECONDS) + 1
-    for moment, value in reversed(points):
-        if moment - step >= since:
-            continue
-        if since - moment > longest:
-            break
-        if value > below:
-            return _Since(min(moment, since), True)
-        since = moment - step
-    return _Since(started, True) if since - started <= step + FRESH_SECONDS else _Since(since, False)
+def _in_state(job: Job, states: _States, state: _State) -> list[AllocatedGpu]:
+    return [gpu for gpu in allocated_gpus(job.instances) if states.get(gpu.device.key) is state]
 
 
-def _date(ctx: RuleContext, idle: Sequence[_Idle], lookbacks: int) -> dict[DeviceKey, _Since]:
-    dates = {gpu.device.key: _Since(ctx.now, False) for one in idle for gpu in one.gpus}
-    unresolved = [gpu for one in idle for gpu in one.gpus]
-    for seconds, step in _LOOKBACKS[:lookbacks]:
-        pods = {gpu.instance.pod.key: gpu.instance.pod for gpu in unresolved}
-        traces = ctx.history.of_pods(pods.values(), Metric.DUTY, seconds, step, Aggregation.SUSTAINED)
-        points = {key: traces[pod.key] for key, pod in pods.items()}
-        for instance, device in unresolved:
-            pod = instance.pod
-            own, since = points[pod.key].get(device.key, ()), dates[device.key].time
-            date = _walk_back(own, step, since, pod.started_at or 0, ctx.options.idle_below_percent)
-            if not date.exact and date.time > ctx.now - seconds + 1:  # The samples begin somewhere in that step.
-                date = _Since(min(since, date.time + step), False)
-            dates[device.key] = date
-        edge = ctx.now - seconds + 3 * step
-        unresolved = [one for one in unresolved if not (its := dates[one.device.key]).exact and its.time <= edge]
-    # The window itself has been judged already, gaps and all.
-    judged = ctx.now - ctx.options.idle_seconds
-    return {key: date if date.exact else _Since(min(date.time, judged), False) for key, date in dates.items()}
+def _verdicts(ctx: RuleContext, job: Job, states: _States) -> tuple[_Verdict, _Verdict]:
+    instances = [instance for instance in job.instances if instance.allocated]
+    if not any(ctx.has_run_for(instance, ctx.options.idle_seconds) for instance in instances):
+        young = NotApplicable(job.path, f"its pods are younger than {duration(ctx.options.idle_seconds)}")
+        return young, young
+    if set(states.values()) == {_State.BUSY} and len(states) == job.usage.expected:
+        return Fine(job.path), Fine(job.path)
+    wholly = _judge_whole_job(ctx, job, states)
+    return wholly, Fine(job.path) if isinstance(wholly, list) else _judge_part(ctx, job, states)
 
 
-def _measure(idle: _Idle, dates: dict[DeviceKey, _Since], now: float) -> Idleness:
-    own = {gpu.device.key: gpu for gpu in idle.gpus}
-    latest = max(dates[key] for key in own)
-    whole = [key for key, gpu in own.items() if gpu.instance.allocated.gpus]
+def _undecided(ctx: RuleContext, job: Job, states: _States) -> CannotTell | NotApplicable:
+    if _State.UNKNOWN in states.values():
+        return cannot_tell(job, "it may be idle, with too few samples to tell")
+    return without_samples(ctx, job, job.instances)
+
+
+def _judge_whole_job(ctx: RuleContext, job: Job, states: _States) -> _Verdict:
+    if _State.BUSY in states.values():
+        return Fine(job.path)
+    if _State.TOO_YOUNG in states.values():
+        return NotApplicable(job.path, f"some of its pods are younger than {duration(ctx.options.idle_seconds)}")
+    if set(states.values()) == {_State.IDLE} and len(states) == job.usage.expected:
+        return _in_state(job, states, _State.IDLE)
+    return _undecided(ctx, job, states)
+
+
+def _judge_part(ctx: RuleContext, job: Job, states: _States) -> _Verdict:
+    instances = running_workers(job)
+    gpus, expected = list(allocated_gpus(instances)), sum(instance.usage.expected for instance in instances)
+    if expected < 2:
+        return NotApplicable(job.path, "it has one GPU")
+    idle = [gpu for gpu in gpus if states.get(gpu.device.key) is _State.IDLE and not gpu.device.shared]
+    others = [gpu for gpu in gpus if states.get(gpu.device.key) in (_State.BUSY, _State.TOO_YOUNG)]
+    below = ctx.options.idle_below_percent
+    works = any(max(gpu.device.duty_percent or 0, gpu.recent_duty_percent) > below for gpu in others)
+    if works and 2 * len(idle) >= expected:
+        return idle
+    unknown = expected - sum(states.get(gpu.device.key) not in (None, _State.UNKNOWN) for gpu in gpus)
+    return _undecided(ctx, job, states) if unknown and 2 * (len(idle) + unknown) >= expected else Fine(job.path)
+
+
+def _outcome(
+    ctx: RuleContext, job: Job, wholly: _Verdict, partly: _Verdict, dates: dict[DeviceKey, IdleSince]
+) -> IdleOutcome:
+    if not (isinstance(wholly, list) or isinstance(partly, list)):
+        return IdleOutcome(job, wholly, partly)
+    gpus = wholly if isinstance(wholly, list) else partly
+    assert isinstance(gpus, list)
+    idleness, fine = _measure(gpus, dates, ctx.now), Fine(job.path)
+    # The busy samples that a long window allows may be an hour of work that has only just paused.
+    if ctx.options.idle_seconds > _RECENT_WORK_SECONDS > idleness.seconds:
+        return IdleOutcome(job, fine, fine)
+    finding = _finding(ctx, job, gpus, idleness, wholly=gpus is wholly)
+    return IdleOutcome(job, finding, fine, idleness) if gpus is wholly else IdleOutcome(job, fine, finding, idleness)
+
+
+def _measure(gpus: Sequence[AllocatedGpu], dates: dict[DeviceKey, IdleSince], now: float) -> Idleness:
+    by_key = {gpu.device.key: gpu for gpu in gpus}
+    latest = max(dates[key] for key in by_key)
+    whole = [key for key, gpu in by_key.items() if gpu.instance.allocated.gpus]
     return Idleness(
         gpus=len(whole),
-        shares=len(own) - len(whole),
+        shares=len(by_key) - len(whole),
         seconds=round(now - latest.time),
         gpu_hours=sum(now - dates[key].time for key in whole) / HOUR,
         at_least=not latest.exact,
-        memory_used_bytes=summarize(gpu.device for gpu in idle.gpus).memory_used_bytes,
+        memory_used_bytes=summarize(gpu.device for gpu in gpus).memory_used_bytes,
     )
 
 
-def _finding(idle: _Idle, measured: Idleness, ctx: RuleContext) -> Finding:
-    job, first, options = idle.job, idle.gpus[0], ctx.options
-    length = (">" if measured.at_least else "") + duration(measured.seconds)
-    idle_count, memory = measured.gpus + measured.shares, measured.memory_used_bytes
+def _finding(ctx: RuleContext, job: Job, gpus: list[AllocatedGpu], idleness: Idleness, wholly: bool) -> Finding:
+    length = (">" if idleness.at_least else "") + duration(idleness.seconds)
+    count, memory = idleness.gpus + idleness.shares, idleness.memory_used_bytes
     holding = f", holding {gibibytes(memory)}" if memory else ""
-    level = f"at or below {options.idle_below_percent:g}% for {length}{holding}"
-    if idle.wholly:
-        rule_id, note = IDLE.id, f"idle {length}"
-        message = f"is idle: {pluralize(idle_count, 'GPU')} {level}. Look at {first}."
+    detail = f"at or below {ctx.options.idle_below_percent:g}% for {length}{holding}. Look at {gpus[0]}."
+    if wholly:
+        note, message = f"idle {length}", f"is idle: {pluralize(count, 'GPU')} {detail}"
     else:
-        rule_id, note = PARTLY_IDLE.id, f"{idle_count} of {job.usage.expected} GPUs idle {length}"
-        message = f"uses only some of its GPUs: {idle_count} of {job.usage.expected} {level}. Look at {first}."
+        note = f"{count} of {job.usage.expected} GPUs idle {length}"
+        message = f"uses only some of its GPUs: {count} of {job.usage.expected} {detail}"
     return job_finding(
-        rule_id,
+        IDLE.id if wholly else PARTLY_IDLE.id,
         job,
         note,
         message,
-        ctx.now - measured.seconds,
-        first,
-        concerned=(gpu.instance for gpu in idle.gpus),
-        idleGpus=idle_count,
-        idleSeconds=measured.seconds,
-        atLeast=measured.at_least,
-        belowPercent=options.idle_below_percent,
-        devices=[gpu.evidence() for gpu in idle.gpus],
+        since=ctx.now - idleness.seconds,
+        culprit=gpus[0],
+        concerned=(gpu.instance for gpu in gpus),
+        idleGpus=count,
+        idleSeconds=idleness.seconds,
+        atLeast=idleness.at_least,
+        belowPercent=ctx.options.idle_below_percent,
+        devices=[gpu.evidence() for gpu in gpus],
     )
 
 
-class IdleJob(NamedTuple):
-    """A job that is wholly or partly idle."""
-
-    job: Job
-    idleness: Idleness
-    finding: Finding
+def _judge_wholly_idle(ctx: RuleContext) -> Iterator[Judgement]:
+    return (outcome.wholly for outcome in ctx.shared(judge_idleness))
 
 
-def find_idle_jobs(ctx: RuleContext, trace_back_for_days: bool = False) -> tuple[list[IdleJob], list[Job]]:
-    """Returns the idle jobs, and those that look idle now but have too few samples to say."""
-    idle, undecided = _find_idle(ctx)
-    dates = _date(ctx, idle, len(_LOOKBACKS) if trace_back_for_days else 1)
-    measured = ((entry, _measure(entry, dates, ctx.now)) for entry in idle)
-    return [
-        IdleJob(entry.job, idleness, _finding(entry, idleness, ctx))
-        for entry, idleness in measured
-        # The busy samples that a long window allows may be an hour of work that has only just paused.
-        if not ctx.options.idle_seconds > _RECENT_WORK_SECONDS > idleness.seconds
-    ], undecided
-
-
-def _judge(ctx: RuleContext, wholly: bool) -> Iterator[Finding]:
-    idle, undecided = ctx.shared(find_idle_jobs)
-    yield from (entry.finding for entry in idle if (entry.finding.id == IDLE.id) == wholly)
-    if undecided:
-        names = join_truncated(job.name for job in undecided)
-        raise NotApplicableError(f"{names} may be idle, but with too few samples to tell")
+def _judge_partly_idle(ctx: RuleContext) -> Iterator[Judgement]:
+    return (outcome.partly for outcome in ctx.shared(judge_idleness))
 
 
 IDLE: Rule = Rule(
     id="job-idle",
-    judge=partial(_judge, wholly=True),
+    judge=_judge_wholly_idle,
     samples=SampleUse.REQUIRED,
-    reads_history=True,
     needs=MetricNeeds(recent_duty=True),
+    reads_history=True,
+    explains=frozenset({"job-straggler", "job-underused"}),
 )
-PARTLY_IDLE: Rule = replace(IDLE, id="job-partly-idle", judge=partial(_judge, wholly=False))
+PARTLY_IDLE: Rule = replace(IDLE, id="job-partly-idle", judge=_judge_partly_idle)

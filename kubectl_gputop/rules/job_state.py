@@ -1,105 +1,155 @@
-"""Findings that a job's Kubernetes objects show by themselves."""
+"""Rules that need only a job's Kubernetes objects."""
 
 from collections.abc import Iterator
 from functools import partial
 
+from msgspec.structs import replace
+
+from kubectl_gputop.analysis.selection import select_jobs
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Job, Status
 from kubectl_gputop.model.pods import GpuCount
-from kubectl_gputop.model.units import MINUTE, duration, pluralize
+from kubectl_gputop.model.units import DAY, MINUTE, duration, pluralize
 from kubectl_gputop.rules.context import RuleContext
-from kubectl_gputop.rules.rule import Rule
+from kubectl_gputop.rules.rule import Fine, Judgement, Rule
 from kubectl_gputop.rules.subjects import job_finding
 
-_PATIENCE_SECONDS = 10 * MINUTE
+_GRACE_SECONDS = 10 * MINUTE
+_RECENT_FAILURE_SECONDS = DAY
+# A job that cannot run as a whole leaves its other GPUs waiting.
+_SYMPTOMS = frozenset({"job-hung", "job-idle", "job-partly-idle", "job-straggler", "job-underused"})
 
 
-def _words(amount: GpuCount) -> str:
-    return (
-        pluralize(amount.gpus, "GPU") if amount.gpus else pluralize(amount.shares, "share") if amount.shares else "GPUs"
-    )
+def _in_words(count: GpuCount) -> str:
+    if count.gpus:
+        return pluralize(count.gpus, "GPU")
+    return pluralize(count.shares, "share") if count.shares else "GPUs"
 
 
-def crash_loop(ctx: RuleContext) -> Iterator[Finding]:
-    for job in ctx.jobs:
-        crashing = [one for one in job.instances if one.pod.crashing and not one.pod.finished]
-        if crashing and job.allocated:
-            pod = crashing[0].pod
-            others = f" ({len(crashing) - 1} more pods too)" if len(crashing) > 1 else ""
-            yield job_finding(
-                CRASH_LOOP.id,
-                job,
-                (pod.reason or pod.status).partition(":")[0],
-                f"holds {_words(job.allocated)} while {pod.name} on {pod.node} cannot run{others}: {pod.reason}",
-                culprit=crashing[0],
-                concerned=crashing,
-                pods=[one.pod.name for one in crashing],
-                restarts=pod.restarts,
-                reason=pod.reason,
-            )
+def _ago(ctx: RuleContext, time: float | None) -> str:
+    return f" {duration(ctx.now - time)} ago" if time else ""
 
 
-def finished_holding(ctx: RuleContext) -> Iterator[Finding]:
-    for job in ctx.jobs:
-        if not (job.finished and job.allocated):
+def recently_failed_jobs(ctx: RuleContext) -> list[Job]:
+    """The jobs that failed in the last day, and that the selection leaves out only because they have finished."""
+    selection, listed = ctx.view.selection, {job.key for job in ctx.jobs}
+    if selection.job_name or selection.narrows_nodes:
+        return []
+    failed = [
+        job
+        for job in ctx.snapshot.jobs
+        if job.status is Status.FAILED
+        and job.uses_gpus
+        and (job.finished_at or 0) > ctx.now - _RECENT_FAILURE_SECONDS
+        and job.key not in listed
+    ]
+    return select_jobs(failed, (), replace(selection, all_jobs=True))
+
+
+def _judge_failure(ctx: RuleContext) -> Iterator[Judgement]:
+    for job in (*ctx.jobs, *recently_failed_jobs(ctx)):
+        if job.status is not Status.FAILED:
+            yield Fine(job.path)
             continue
-        holding = [instance for instance in job.instances if instance.allocated]
-        elapsed = ctx.now - job.finished_at if job.finished_at else None
-        if all(one.pod.terminating for one in holding) and (elapsed or 0) < _PATIENCE_SECONDS:
+        yield job_finding(
+            FAILED.id,
+            job,
+            job.reason or "failed",
+            f"failed{_ago(ctx, job.finished_at)}" + (f": {job.reason}" if job.reason else "."),
+            since=job.finished_at,
+            culprit=next((instance for instance in job.instances if instance.pod.phase == "Failed"), None),
+            severity=Severity.ERROR if ctx.options.failure_is_error else Severity.INFO,
+            reason=job.reason,
+        )
+
+
+def _judge_crash_loop(ctx: RuleContext) -> Iterator[Judgement]:
+    for job in ctx.jobs:
+        crashing = [instance for instance in job.instances if instance.pod.crashing and not instance.pod.finished]
+        if not (crashing and job.allocated):
+            yield Fine(job.path)
             continue
-        pod = holding[0].pod
+        pod = crashing[0].pod
+        others = f" ({len(crashing) - 1} more pods too)" if len(crashing) > 1 else ""
+        yield job_finding(
+            CRASH_LOOP.id,
+            job,
+            (pod.reason or pod.status).partition(":")[0],
+            f"holds {_in_words(job.allocated)} while {pod.name} on {pod.node} cannot run{others}: {pod.reason}",
+            culprit=crashing[0],
+            concerned=crashing,
+            pods=[instance.pod.name for instance in crashing],
+            restarts=pod.restarts,
+            reason=pod.reason,
+        )
+
+
+def _judge_finished_holding(ctx: RuleContext) -> Iterator[Judgement]:
+    for job in ctx.jobs:
+        holding = [instance for instance in job.instances if instance.allocated] if job.finished else []
+        in_grace = ctx.now - (job.finished_at or ctx.now) < _GRACE_SECONDS
+        if not holding or (in_grace and all(instance.pod.terminating for instance in holding)):
+            yield Fine(job.path)
+            continue
+        pod, gpus = holding[0].pod, _in_words(job.allocated)
         yield job_finding(
             FINISHED_HOLDING.id,
             job,
-            f"finished, holds {_words(job.allocated)}",
-            f"{job.status.lower()}{f' {duration(elapsed)} ago' if elapsed else ''}, and its pods still hold "
-            f"{_words(job.allocated)}, such as {pod.name} on {pod.node}.",
-            job.finished_at,
-            holding[0],
+            f"finished, holds {gpus}",
+            f"{job.status.lower()}{_ago(ctx, job.finished_at)}, and its pods still hold {gpus}, "
+            f"such as {pod.name} on {pod.node}.",
+            since=job.finished_at,
+            culprit=holding[0],
             concerned=holding,
-            pods=[one.pod.name for one in holding],
+            pods=[instance.pod.name for instance in holding],
             allocatedGpus=job.allocated.gpus,
         )
 
 
-def waiting(ctx: RuleContext, statuses: tuple[Status, ...]) -> Iterator[Finding]:
+def _judge_waiting(ctx: RuleContext, statuses: tuple[Status, ...]) -> Iterator[Judgement]:
     for job in ctx.jobs:
-        if job.status in statuses and job.requested and (finding := _waiting(job, ctx.now)):
-            yield finding
+        finding = _waiting(job, ctx.now) if job.status in statuses and job.requested else None
+        yield finding or Fine(job.path)
 
 
 def _waiting(job: Job, now: float) -> Finding | None:
     waited = now - (job.waiting_since or now)
     on_hold = job.queued or job.status is Status.SUSPENDED
-    if not on_hold and waited < _PATIENCE_SECONDS:
+    if not on_hold and waited < _GRACE_SECONDS:
         return None
-    wanted = _words(
-        GpuCount(max(0, job.requested.gpus - job.allocated.gpus), max(0, job.requested.shares - job.allocated.shares))
-    )
     because = f": {job.reason}" if job.reason else "."
-    if not on_hold:
-        holding = f", holding {_words(job.allocated)}" if job.allocated else ""
-        note = f"waiting for {wanted}" + (f": {job.reason}" if job.reason else "")
-        message = f"has waited {duration(waited)} for {wanted}{holding}{because}"
-    else:
+    if on_hold:
         state = (f"queued in {job.queue}" if job.queue else "queued") if job.queued else "suspended"
-        note = state + (f": {job.reason}" if job.queued and job.reason else "")
-        message = f"is {state}{because}"
+        note, message = state + (because if job.queued and job.reason else ""), f"is {state}{because}"
+    else:
+        requested, allocated = job.requested, job.allocated
+        wanted = _in_words(
+            GpuCount(max(0, requested.gpus - allocated.gpus), max(0, requested.shares - allocated.shares))
+        )
+        holding = f", holding {_in_words(allocated)}" if allocated else ""
+        note = f"waiting for {wanted}" + (because if job.reason else "")
+        message = f"has waited {duration(waited)} for {wanted}{holding}{because}"
+    unscheduled = (
+        instance
+        for instance in job.instances
+        if instance.requested and not (instance.pod.node or instance.pod.finished)
+    )
     return job_finding(
         PARTIAL.id if job.status is Status.PARTIAL else PENDING.id,
         job,
         note,
         message,
-        job.waiting_since,
-        next((one for one in job.instances if one.requested and not (one.pod.node or one.pod.finished)), None),
-        Severity.INFO if on_hold else Severity.WARNING,
+        since=job.waiting_since,
+        culprit=next(unscheduled, None),
+        severity=Severity.INFO if on_hold else Severity.WARNING,
         requestedGpus=job.requested.gpus,
         allocatedGpus=job.allocated.gpus,
         reason=job.reason,
     )
 
 
-CRASH_LOOP = Rule(id="job-crash-loop", judge=crash_loop)
-FINISHED_HOLDING = Rule(id="job-finished-holding", judge=finished_holding)
-PARTIAL = Rule(id="job-partial", judge=partial(waiting, statuses=(Status.PARTIAL,)))
-PENDING = Rule(id="job-pending", judge=partial(waiting, statuses=(Status.PENDING, Status.SUSPENDED)))
+FAILED: Rule = Rule(id="job-failed", judge=_judge_failure, lasting=True)
+CRASH_LOOP: Rule = Rule(id="job-crash-loop", judge=_judge_crash_loop, explains=_SYMPTOMS)
+FINISHED_HOLDING: Rule = Rule(id="job-finished-holding", judge=_judge_finished_holding, explains=_SYMPTOMS)
+PARTIAL: Rule = Rule(id="job-partial", judge=partial(_judge_waiting, statuses=(Status.PARTIAL,)), explains=_SYMPTOMS)
+PENDING: Rule = Rule(id="job-pending", judge=partial(_judge_waiting, statuses=(Status.PENDING, Status.SUSPENDED)))

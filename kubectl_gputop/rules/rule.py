@@ -21,6 +21,8 @@ class CannotTell(Struct, frozen=True, gc=False):
 
     subject: str
     reason: str
+    ignored: frozenset[str] = frozenset()
+    """The rules that the subject's `gputop/ignore` annotation names. For those, this does not apply."""
 
 
 class NotApplicable(Struct, frozen=True, gc=False):
@@ -28,6 +30,8 @@ class NotApplicable(Struct, frozen=True, gc=False):
 
     subject: str
     reason: str
+    unexported: bool = False
+    """It would apply if the exporter had the metric. Whoever asks for this rule with `--only` must be told."""
 
 
 Judgement = Fine | Finding | CannotTell | NotApplicable
@@ -53,3 +57,7 @@ class Rule(Struct, frozen=True, kw_only=True, eq=False):
     reads_history: bool = False
     lasting: bool = False
     """Waiting does not clear its findings, so `check --wait` stops at the first."""
+    advisory: bool = False
+    """It only gives advice, and never changes the exit code of `check`."""
+    explains: frozenset[str] = frozenset()
+    """The rules whose findings on the same job are symptoms of this one's, and are hidden by it."""

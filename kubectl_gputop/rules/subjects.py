@@ -3,9 +3,16 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from kubectl_gputop.model.devices import Device
+from kubectl_gputop.analysis.history import DevicePoints
+from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS
+from kubectl_gputop.model.devices import Device, Metric
 from kubectl_gputop.model.findings import Finding, JobRef, Severity
+from kubectl_gputop.model.history import Aggregation
 from kubectl_gputop.model.jobs import Instance, Job
+from kubectl_gputop.model.nodes import Node
+from kubectl_gputop.model.units import join_truncated
+from kubectl_gputop.rules.context import RuleContext
+from kubectl_gputop.rules.rule import CannotTell
 
 # These may hold a GPU, and still have nothing to compute.
 _SUPPORT_ROLES = frozenset(
@@ -22,6 +29,12 @@ class AllocatedGpu(NamedTuple):
     def __str__(self) -> str:
         return f"GPU {self.device.label} of {self.instance.pod.name} on {self.device.node}"
 
+    @property
+    def recent_duty_percent(self) -> float:
+        """The ten-minute mean. Where a garbage sample has spoiled it, the latest value stands in."""
+        mean = self.device.recent_duty_percent
+        return mean if mean is not None and 0 <= mean <= 100 else self.device.duty_percent or 0
+
     def evidence(self, **more: object) -> dict[str, object]:
         device = self.device
         return {"pod": self.instance.pod.name, "node": device.node, "index": device.index, "uuid": device.uuid, **more}
@@ -35,6 +48,38 @@ def workers(job: Job) -> list[Instance]:
     """The instances with GPUs that are there to compute."""
     with_gpus = [instance for instance in job.instances if instance.requested]
     return [instance for instance in with_gpus if (instance.role or "").lower() not in _SUPPORT_ROLES] or with_gpus
+
+
+def running_workers(job: Job) -> list[Instance]:
+    return [instance for instance in workers(job) if instance.allocated]
+
+
+def exclusive_gpus(instances: Iterable[Instance]) -> list[AllocatedGpu]:
+    """The whole cards with a duty sample that these instances have to themselves, so that the values are theirs."""
+    return [
+        AllocatedGpu(instance, device)
+        for instance in instances
+        for device in instance.devices
+        if not device.shared and device.mig_instance is None and device.duty_percent is not None
+    ]
+
+
+def points_of(
+    ctx: RuleContext,
+    gpus: Iterable[AllocatedGpu],
+    metric: Metric,
+    seconds: float,
+    step: float = FINE_STEP_SECONDS,
+    aggregation: Aggregation = Aggregation.MEAN,
+) -> DevicePoints:
+    """The history of each of these GPUs while its present pod held it. A GPU without any has an empty list."""
+    gpus = list(gpus)
+    by_pod = ctx.history.of_pods((gpu.instance.pod for gpu in gpus), metric, seconds, step, aggregation)
+    return {device.key: by_pod[instance.pod.key].get(device.key, []) for instance, device in gpus}
+
+
+def cannot_tell(job: Job, reason: str) -> CannotTell:
+    return CannotTell(job.path, reason, job.ignored)
 
 
 def job_refs(jobs: Iterable[Job]) -> tuple[JobRef, ...]:
@@ -66,4 +111,29 @@ def job_finding(
         node=instance.pod.node if instance else None,
         uuid=device.uuid if device else None,
         concerned=frozenset(instance.pod.name for instance in concerned),
+    )
+
+
+def node_finding(
+    ctx: RuleContext,
+    rule_id: str,
+    severity: Severity,
+    node: Node,
+    note: str,
+    message: str,
+    since: float | None = None,
+    **evidence: object,
+) -> Finding:
+    """The message continues a sentence that begins with the node's name."""
+    jobs = ctx.jobs_by_node.get(node.name, ())
+    running = f" It runs {join_truncated(job.path for job in jobs)}." if jobs else ""
+    return Finding(
+        id=rule_id,
+        severity=severity,
+        note=note,
+        message=f"node {node.name} {message}.{running}",
+        since=since,
+        evidence=evidence,
+        jobs=job_refs(jobs),
+        node=node.name,
     )

@@ -1,0 +1,90 @@
+"""Tells a GPU that spins from one that works.
+
+A GPU that waits in a collective runs a kernel that only polls: its duty is 100%, it does not touch memory, and it draws
+little power. Where memory activity is not exported, the only sign is that its power has fallen.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, latest_window, percentile
+from kubectl_gputop.model.devices import DeviceKey, Metric
+from kubectl_gputop.model.history import Point
+from kubectl_gputop.model.samples import CardQuery, MetricNeeds
+from kubectl_gputop.model.units import DAY, HOUR, MINUTE
+from kubectl_gputop.rules.context import RuleContext
+from kubectl_gputop.rules.subjects import AllocatedGpu, points_of
+
+SPIN_DUTY_PERCENT = 95
+SPIN_ACTIVITY_PERCENT = 1
+SPIN_SECONDS = 10 * MINUTE
+SPIN_POWER_SHARE = 0.55
+"""Of the model's rating. A kernel that works inside the cache touches no memory either, but draws more than this."""
+MEMORY_ACTIVITY = MetricNeeds(cards=frozenset({CardQuery(Metric.MEMORY_ACTIVITY)}))
+
+_BASELINE_SECONDS = 5 * MINUTE
+# Length and step. Each is asked only about the GPUs that the one before has left open.
+_LOOKBACKS = ((HOUR, MINUTE), (6 * HOUR, 2 * MINUTE), (DAY, 10 * MINUTE))
+
+
+class PowerFall(NamedTuple):
+    onset: float
+    earlier_watts: float
+
+
+def latest_activity(ctx: RuleContext, gpu: AllocatedGpu) -> float | None:
+    return ctx.metrics.card_values.get(Metric.MEMORY_ACTIVITY, {}).get(gpu.device.card)
+
+
+def is_spin(duty: float | None, activity: float | None) -> bool:
+    """Whether one sample shows a GPU that spins."""
+    return (duty or 0) >= SPIN_DUTY_PERCENT and activity is not None and activity <= SPIN_ACTIVITY_PERCENT
+
+
+def spin_times(duty: Sequence[Point], activity: Sequence[Point]) -> set[float]:
+    activity_at = dict(activity)
+    return {time for time, percent in duty if is_spin(percent, activity_at.get(time))}
+
+
+def low_watts(power: Sequence[Point]) -> float | None:
+    """The level that a GPU's power has stayed under lately."""
+    values = latest_window(power, FINE_STEP_SECONDS, SPIN_SECONDS).values
+    return percentile(values, 0.9) if values else None
+
+
+def power_falls(
+    ctx: RuleContext, gpus: Sequence[AllocatedGpu], watts: dict[DeviceKey, float]
+) -> dict[DeviceKey, PowerFall]:
+    """Looks up to a day back for the last time that each GPU drew clearly more than these watts."""
+    falls = {}
+    for seconds, step in _LOOKBACKS:
+        power, undecided = points_of(ctx, gpus, Metric.POWER, seconds, step), []
+        for gpu in gpus:
+            earlier = _until_last_above(power[gpu.device.key], 1.3 * watts[gpu.device.key])
+            if earlier and earlier[-1][0] - earlier[0][0] + step >= _BASELINE_SECONDS:
+                falls[gpu.device.key] = PowerFall(earlier[-1][0], percentile([value for _, value in earlier], 0.9))
+            elif ctx.has_run_for(gpu.instance, seconds):
+                undecided.append(gpu)
+        gpus = undecided
+    return falls
+
+
+def last_memory_activity(ctx: RuleContext, gpu: AllocatedGpu, recent: Sequence[Point]) -> float:
+    """When a spinning GPU last worked, or else when its samples begin, up to a day back."""
+    onset, points = ctx.now, recent
+    for seconds, step in (*_LOOKBACKS, (0, 0)):
+        if active := _until_last_above(points, SPIN_ACTIVITY_PERCENT):
+            return min(onset, active[-1][0])
+        onset = min(onset, points[0][0]) if points else onset
+        if not seconds or (gpu.instance.pod.started_at or 0) > onset - SPIN_SECONDS / 2:
+            break
+        points = points_of(ctx, [gpu], Metric.MEMORY_ACTIVITY, seconds, step)[gpu.device.key]
+    return onset
+
+
+def _until_last_above(points: Sequence[Point], level: float) -> Sequence[Point]:
+    """The points up to the last two in a row that are above the level. A single one may be noise."""
+    for index in range(len(points) - 1, 0, -1):
+        if min(points[index][1], points[index - 1][1]) > level:
+            return points[: index + 1]
+    return ()

@@ -1,0 +1,143 @@
+"""`job-straggler`: a few GPUs that work much less than their peers, and so hold the job back."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from statistics import fmean, median
+from typing import NamedTuple
+
+from kubectl_gputop.analysis.history import DevicePoints
+from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, latest_window, point_interval
+from kubectl_gputop.model.devices import Metric
+from kubectl_gputop.model.findings import Finding
+from kubectl_gputop.model.history import Point
+from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.units import MINUTE, duration
+from kubectl_gputop.rules.context import RuleContext
+from kubectl_gputop.rules.coverage import without_samples
+from kubectl_gputop.rules.hang import HUNG, judge_hangs
+from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
+from kubectl_gputop.rules.spinning import spin_times
+from kubectl_gputop.rules.subjects import AllocatedGpu, cannot_tell, exclusive_gpus, job_finding, points_of
+
+_WINDOW_SECONDS = 10 * MINUTE
+_LOOKBACK_SECONDS = 30 * MINUTE
+_LAG_POINTS = 30
+_SUSPECT_LAG_POINTS = 25
+_MIN_GPUS = 3
+_PARTS = 5
+_CHECKPOINT_SECONDS = 2 * MINUTE
+_CHECKPOINT_DUTY_PERCENT = 5
+# A few peers are enough to show whether the job waits.
+_WATCHED_PEERS = 3
+
+
+class _Suspect(NamedTuple):
+    job: Job
+    lagging: list[AllocatedGpu]
+    peers: list[AllocatedGpu]
+    typical_percent: float
+
+
+def _judge(ctx: RuleContext) -> Iterator[Judgement]:
+    ctx.require_history(_WINDOW_SECONDS)
+    suspects: list[_Suspect] = []
+    for job in (job for job in ctx.jobs if job.allocated):
+        instances = [instance for instance in job.instances if instance.allocated]
+        gpus = exclusive_gpus(instance for instance in instances if ctx.has_run_for(instance, _WINDOW_SECONDS))
+        if job_suspects := list(_screen(job, gpus)):
+            suspects += job_suspects
+        elif job.usage.expected >= _MIN_GPUS and job.usage.reporting < job.usage.expected:
+            yield without_samples(ctx, job, instances)
+        elif len(gpus) < _MIN_GPUS:
+            yield NotApplicable(job.path, f"it has not had {_MIN_GPUS} GPUs of its own for {duration(_WINDOW_SECONDS)}")
+        else:
+            yield Fine(job.path)
+    peers = [peer for suspect in suspects for peer in suspect.peers]
+    lagging = [gpu for suspect in suspects for gpu in suspect.lagging]
+    duty = points_of(ctx, lagging + peers, Metric.DUTY, _LOOKBACK_SECONDS)
+    activity = points_of(ctx, peers, Metric.MEMORY_ACTIVITY, _LOOKBACK_SECONDS)
+    for suspect in suspects:
+        if isinstance(ctx.shared(judge_hangs).get(suspect.job.key), Finding):
+            yield NotApplicable(suspect.job.path, "its other GPUs only spin")
+        else:
+            yield _judge_suspect(suspect, duty, activity)
+
+
+def _screen(job: Job, gpus: Sequence[AllocatedGpu]) -> Iterator[_Suspect]:
+    """Compares the ten-minute means of each role's GPUs."""
+    by_role: dict[str, list[AllocatedGpu]] = defaultdict(list)
+    for gpu in gpus:
+        by_role[(gpu.instance.role or "").lower()].append(gpu)
+    for role, role_gpus in by_role.items():
+        compared = role_gpus
+        if role == "worker" and len(role_gpus) < _MIN_GPUS:  # The chief trains too, and makes up a majority.
+            compared = [*role_gpus, *by_role.get("master", ()), *by_role.get("chief", ())]
+        typical = median(gpu.recent_duty_percent for gpu in compared)
+        lagging = [gpu for gpu in role_gpus if gpu.recent_duty_percent <= typical - _SUSPECT_LAG_POINTS]
+        if lagging and 2 * len(lagging) < len(compared):
+            peers = [gpu for gpu in compared if gpu.recent_duty_percent >= typical]
+            yield _Suspect(job, lagging, peers[:_WATCHED_PEERS], typical)
+
+
+def _judge_suspect(suspect: _Suspect, duty: DevicePoints, activity: DevicePoints) -> Judgement:
+    job, typical = suspect.job, suspect.typical_percent
+    peers_spin = set.intersection(
+        *(spin_times(duty[peer.device.key], activity[peer.device.key]) for peer in suspect.peers)
+    )
+    stragglers, undecided = [], False
+    for gpu in suspect.lagging:
+        window = latest_window(duty[gpu.device.key], FINE_STEP_SECONDS, _WINDOW_SECONDS)
+        if window.points and not _lags(_without_checkpoints(window.points, peers_spin, typical), typical):
+            continue
+        if window.complete:
+            stragglers.append((fmean(window.values), gpu))
+        else:
+            undecided |= (gpu.device.duty_percent or 0) <= typical - _LAG_POINTS / 2
+    if stragglers:
+        return _finding(job, sorted(stragglers, key=lambda straggler: straggler[0]), typical)
+    return cannot_tell(job, "a GPU lags, with too few samples to tell for how long") if undecided else Fine(job.path)
+
+
+def _without_checkpoints(points: Sequence[Point], peers_spin: set[float], typical: float) -> list[float]:
+    """A rank that is idle for minutes while its peers only spin is saving, so that time counts as keeping up."""
+    interval, values = point_interval(points, FINE_STEP_SECONDS), []
+    for spins, stretch in groupby(points, key=lambda point: point[0] in peers_spin):
+        duties = [value for _, value in stretch]
+        saving = spins and len(duties) * interval >= _CHECKPOINT_SECONDS and median(duties) <= _CHECKPOINT_DUTY_PERCENT
+        values += [typical] * len(duties) if saving else duties
+    return values
+
+
+def _lags(duties: Sequence[float], typical: float) -> bool:
+    """A rank that pauses once has a low mean too, so it must lag in all parts of the window but one."""
+    count = min(_PARTS, len(duties))
+    parts = [duties[part * len(duties) // count : (part + 1) * len(duties) // count] for part in range(count)]
+    keeping_up = sum(fmean(part) > typical - _LAG_POINTS / 2 for part in parts)
+    return fmean(duties) <= typical - _LAG_POINTS and keeping_up <= count // _PARTS
+
+
+def _finding(job: Job, stragglers: list[tuple[float, AllocatedGpu]], typical: float) -> Finding:
+    mean, slowest = stragglers[0]
+    others = f" {len(stragglers) - 1} more lag too." if len(stragglers) > 1 else ""
+    return job_finding(
+        STRAGGLER.id,
+        job,
+        f"straggler: {slowest.instance.pod.name.removeprefix(f'{job.name}-')} GPU {slowest.device.label}",
+        f"has a straggler: {slowest} averaged {mean:.0f}% over {duration(_WINDOW_SECONDS)}, "
+        f"and its peers {typical:.0f}%.{others}",
+        culprit=slowest,
+        concerned=(gpu.instance for _, gpu in stragglers),
+        medianDutyCyclePercent=round(typical, 1),
+        devices=[gpu.evidence(meanDutyCyclePercent=round(percent, 1)) for percent, gpu in stragglers],
+    )
+
+
+STRAGGLER: Rule = Rule(
+    id="job-straggler",
+    judge=_judge,
+    samples=SampleUse.REQUIRED,
+    needs=HUNG.needs,
+    reads_history=True,
+    explains=frozenset({"job-underused"}),
+)

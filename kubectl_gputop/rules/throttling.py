@@ -1,0 +1,170 @@
+"""`gpu-throttled`: a busy GPU whose clock is far below that of its peers in the same job."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import median
+from typing import NamedTuple
+
+from kubectl_gputop.analysis.history import DevicePoints
+from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, MIN_WINDOW_POINTS, latest_window
+from kubectl_gputop.model.devices import Metric
+from kubectl_gputop.model.findings import Finding, Severity
+from kubectl_gputop.model.gpu_models import gpu_model
+from kubectl_gputop.model.history import Aggregation
+from kubectl_gputop.model.jobs import Job, JobKey
+from kubectl_gputop.model.samples import CardQuery, MetricNeeds
+from kubectl_gputop.model.units import MINUTE, duration
+from kubectl_gputop.rules.cards import Card
+from kubectl_gputop.rules.context import NotApplicableError, RuleContext
+from kubectl_gputop.rules.coverage import without_samples
+from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
+from kubectl_gputop.rules.subjects import AllocatedGpu, cannot_tell, exclusive_gpus, points_of, running_workers
+
+_WINDOW_SECONDS = 10 * MINUTE
+_LOOKBACK_SECONDS = 30 * MINUTE
+_SLOW_RATIO = 0.75
+_SUSPECT_RATIO = 0.85
+# An idle GPU lowers its clock by itself.
+_BUSY_PERCENT = 50
+_BUSY_SHARE = 0.4
+# A GPU at its power limit is slower than peers that only wait, and still healthy.
+_AT_POWER_LIMIT = 0.9
+_POWER_LIMITED_RATIO = 0.6
+_CLOCK_EVENTS = {4: "the power cap", 8: "a hardware slowdown", 32: "heat", 64: "heat", 128: "the power brake"}
+
+
+class _Suspect(NamedTuple):
+    job: Job
+    gpu: AllocatedGpu
+    peers: list[AllocatedGpu]
+
+
+class _Clocks(NamedTuple):
+    own_mhz: float
+    peers_mhz: float
+
+
+def judge_throttling(ctx: RuleContext) -> dict[JobKey, list[Judgement]]:
+    """The judgements on each job's GPUs. The hang rule reads them too, since a slow GPU makes its peers spin."""
+    mean_clocks = ctx.metrics.card_values.get(Metric.SM_CLOCK, {})
+    judgements: dict[JobKey, list[Judgement]] = defaultdict(list)
+    suspects = []
+    for job in (job for job in ctx.jobs if job.allocated):
+        for outcome in _screen(ctx, job, mean_clocks):
+            if isinstance(outcome, _Suspect):
+                suspects.append(outcome)
+            else:
+                judgements[job.key].append(outcome)
+    gpus = [gpu for suspect in suspects for gpu in (suspect.gpu, *suspect.peers)]
+    clocks, duty = (points_of(ctx, gpus, metric, _LOOKBACK_SECONDS) for metric in (Metric.SM_CLOCK, Metric.DUTY))
+    power = points_of(ctx, (suspect.gpu for suspect in suspects), Metric.POWER, _WINDOW_SECONDS)
+    throttled: list[tuple[_Suspect, _Clocks]] = []
+    for suspect in suspects:
+        comparison = _compare_clocks(suspect, clocks, duty, power)
+        if isinstance(comparison, _Clocks):
+            throttled.append((suspect, comparison))
+        else:
+            judgements[suspect.job.key].append(comparison)
+    slow_gpus = [suspect.gpu for suspect, _ in throttled]
+    heat = points_of(ctx, slow_gpus, Metric.TEMPERATURE, _WINDOW_SECONDS)
+    events = points_of(ctx, slow_gpus, Metric.CLOCK_EVENTS, _WINDOW_SECONDS)
+    for suspect, measured in throttled:
+        judgements[suspect.job.key].append(_finding(suspect, measured, heat, events))
+    return dict(judgements)
+
+
+def _screen(ctx: RuleContext, job: Job, mean_clocks: dict[str, float]) -> Iterator[Judgement | _Suspect]:
+    """Clears the GPUs whose mean clock is near that of the job's other GPUs of the same model."""
+    instances = running_workers(job)
+    if unsampled := [instance for instance in instances if instance.usage.reporting < instance.usage.expected]:
+        yield without_samples(ctx, job, unsampled)
+    by_model = defaultdict(list)
+    for gpu in exclusive_gpus(instance for instance in instances if ctx.has_run_for(instance, _WINDOW_SECONDS)):
+        if gpu.device.card in mean_clocks:
+            by_model[gpu.device.model].append(gpu)
+        else:
+            yield NotApplicable(str(gpu), "its clock is not exported", unexported=True)
+    if not (by_model or unsampled):
+        yield NotApplicable(job.path, "its GPUs are new, shared or without clocks")
+    for gpus in by_model.values():
+        if len(gpus) < 2:
+            yield NotApplicable(str(gpus[0]), "it has no peer")
+            continue
+        fastest = sorted((mean_clocks[gpu.device.card] for gpu in gpus), reverse=True)
+        typical = fastest[(len(gpus) - 1) // 2]
+        for gpu in gpus:
+            if mean_clocks[gpu.device.card] < _SUSPECT_RATIO * typical:
+                yield _Suspect(job, gpu, [peer for peer in gpus if peer is not gpu])
+            else:
+                yield Fine(job.path)
+
+
+def _compare_clocks(
+    suspect: _Suspect, clocks: DevicePoints, duty: DevicePoints, power: DevicePoints
+) -> Judgement | _Clocks:
+    def while_busy(gpu: AllocatedGpu) -> list[float]:
+        is_busy = {time: percent >= _BUSY_PERCENT for time, percent in duty[gpu.device.key]}
+        window = latest_window(clocks[gpu.device.key], FINE_STEP_SECONDS, _WINDOW_SECONDS)
+        return [mhz for time, mhz in window.points if is_busy.get(time)]
+
+    job, device = suspect.job, suspect.gpu.device
+    window = latest_window(clocks[device.key], FINE_STEP_SECONDS, _WINDOW_SECONDS)
+    own, peers = while_busy(suspect.gpu), [median(values) for peer in suspect.peers if (values := while_busy(peer))]
+    if own and peers and median(own) >= _SLOW_RATIO * median(peers):
+        return Fine(job.path)
+    if not window.complete and (own or (device.duty_percent or 0) >= _BUSY_PERCENT):
+        return cannot_tell(job, "a GPU's clock is low, with too few samples to tell for how long")
+    if not peers or len(own) < max(MIN_WINDOW_POINTS, _BUSY_SHARE * len(window.points)):
+        return NotApplicable(str(suspect.gpu), "it or its peers were not busy")
+    rated, watts = gpu_model(device.model).rated_watts, [value for _, value in power[device.key]]
+    at_power_limit = rated and watts and median(watts) >= _AT_POWER_LIMIT * rated
+    if at_power_limit and median(own) >= _POWER_LIMITED_RATIO * median(peers):
+        return Fine(job.path)
+    return _Clocks(median(own), median(peers))
+
+
+def _finding(suspect: _Suspect, clocks: _Clocks, heat: DevicePoints, events: DevicePoints) -> Finding:
+    instance, device = suspect.gpu
+    celsius = heat[device.key][-1][1] if heat[device.key] else None
+    reasons = _clock_event_names([int(mask) for _, mask in events[device.key]])
+    message = (
+        f"is throttled: for {duration(_WINDOW_SECONDS)} it has run at {clocks.own_mhz:.0f}MHz, "
+        f"and its peers at {clocks.peers_mhz:.0f}MHz."
+        + ("" if celsius is None else f" It is at {celsius:.0f}C.")
+        + (f" The driver blames {' and '.join(reasons)}." if reasons else "")
+        + " Restart the job on another node, and check this one's cooling and power."
+    )
+    return Card(device, device.node, [(suspect.job, instance.pod)]).finding(
+        THROTTLED.id,
+        Severity.WARNING,
+        f"GPU {device.label} throttled",
+        message,
+        clockMhz=round(clocks.own_mhz),
+        peerClockMhz=round(clocks.peers_mhz),
+        temperatureCelsius=celsius,
+        reasons=reasons,
+    )
+
+
+def _clock_event_names(masks: Sequence[int]) -> list[str]:
+    return list(dict.fromkeys(name for bit, name in _CLOCK_EVENTS.items() if any(mask & bit for mask in masks)))
+
+
+def _judge(ctx: RuleContext) -> Iterator[Judgement]:
+    if Metric.SM_CLOCK not in ctx.metrics.card_values:
+        raise NotApplicableError("clocks are not exported")
+    ctx.require_history(_WINDOW_SECONDS)
+    for judgements in ctx.shared(judge_throttling).values():
+        yield from judgements
+
+
+THROTTLED: Rule = Rule(
+    id="gpu-throttled",
+    judge=_judge,
+    samples=SampleUse.REQUIRED,
+    needs=MetricNeeds(
+        cards=frozenset({CardQuery(Metric.SM_CLOCK, seconds=_WINDOW_SECONDS, aggregation=Aggregation.MEAN)})
+    ),
+    reads_history=True,
+    explains=frozenset({"job-straggler"}),
+)

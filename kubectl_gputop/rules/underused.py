@@ -1,0 +1,82 @@
+"""`job-underused`: advice for a job that works, but leaves most of its GPUs' time unused."""
+
+from collections.abc import Iterator, Sequence
+from statistics import fmean, median
+
+from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, Window, latest_window, percentile
+from kubectl_gputop.analysis.usage import summarize
+from kubectl_gputop.model.devices import Metric
+from kubectl_gputop.model.findings import Severity
+from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.samples import MetricNeeds
+from kubectl_gputop.model.units import MINUTE, duration
+from kubectl_gputop.rules.context import RuleContext
+from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
+from kubectl_gputop.rules.subjects import AllocatedGpu, exclusive_gpus, job_finding, points_of, running_workers
+
+_WINDOW_SECONDS = 30 * MINUTE
+_LOOKBACK_SECONDS = 40 * MINUTE
+_UNDERUSED_PERCENT = 40
+# A job that has just started or stopped has a low mean too, so it must have worked in each part of the window.
+_PARTS = 3
+_BURST_POINTS = 40
+_FITS_SMALLER_CARD_PERCENT = 50
+
+
+def _judge(ctx: RuleContext) -> Iterator[Judgement]:
+    """Advice never fails a check, so what it cannot see does not apply."""
+    ctx.require_history(_WINDOW_SECONDS)
+    suspects = []
+    for job in (job for job in ctx.jobs if job.allocated):
+        instances = running_workers(job)
+        gpus = exclusive_gpus(instance for instance in instances if ctx.has_run_for(instance, _WINDOW_SECONDS))
+        if not gpus or len(gpus) < sum(instance.usage.expected for instance in instances):
+            yield NotApplicable(job.path, "some of its GPUs are new, shared or without samples")
+        elif 0 < fmean(gpu.recent_duty_percent for gpu in gpus) < _UNDERUSED_PERCENT:
+            suspects.append((job, gpus))
+        else:
+            yield Fine(job.path)
+    duty = points_of(ctx, (gpu for _, gpus in suspects for gpu in gpus), Metric.DUTY, _LOOKBACK_SECONDS)
+    for job, gpus in suspects:
+        windows = [latest_window(duty[gpu.device.key], FINE_STEP_SECONDS, _WINDOW_SECONDS) for gpu in gpus]
+        yield _judge_suspect(ctx, job, gpus, windows)
+
+
+def _judge_suspect(ctx: RuleContext, job: Job, gpus: Sequence[AllocatedGpu], windows: Sequence[Window]) -> Judgement:
+    if not all(window.complete for window in windows):
+        return NotApplicable(job.path, "it has too few samples")
+    duties = [window.values for window in windows]
+    mean = fmean(map(fmean, duties))
+    peaks = (
+        max(max(values[part * len(values) // _PARTS : (part + 1) * len(values) // _PARTS]) for values in duties)
+        for part in range(_PARTS)
+    )
+    if mean >= _UNDERUSED_PERCENT or min(peaks) <= ctx.options.idle_below_percent:
+        return Fine(job.path)
+    in_bursts = median(percentile(values, 0.95) - percentile(values, 0.1) for values in duties) >= _BURST_POINTS
+    memory = summarize(gpu.device for gpu in gpus).memory_percent
+    if in_bursts:
+        advice = "It works in bursts, so it is probably waiting for input: look at its data loading."
+    elif memory is not None and memory >= _FITS_SMALLER_CARD_PERCENT:
+        advice = f"The load is small and steady, and would fit a smaller card but for its {memory:.0f}% of the memory."
+    else:
+        advice = "The load is small and steady, and would fit a smaller card or a slice."
+    return job_finding(
+        UNDERUSED.id,
+        job,
+        f"underused: {mean:.0f}% {'in bursts' if in_bursts else 'steadily'}",
+        f"averaged {mean:.0f}% duty over {duration(_WINDOW_SECONDS)}. {advice}",
+        severity=Severity.INFO,
+        meanDutyCyclePercent=round(mean, 1),
+        pattern="bursts" if in_bursts else "steady",
+    )
+
+
+UNDERUSED: Rule = Rule(
+    id="job-underused",
+    judge=_judge,
+    samples=SampleUse.REQUIRED,
+    needs=MetricNeeds(recent_duty=True),
+    reads_history=True,
+    advisory=True,
+)
