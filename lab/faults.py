@@ -41,6 +41,12 @@ def stall(handler: Handler, body: bytes) -> None:
     handler.rfile.read()
 
 
+def silence(handler: Handler, body: bytes) -> None:
+    """Accepts a watch, and then neither sends anything nor closes it."""
+    handler.begin(200, None, Content_Type="application/json", Transfer_Encoding="chunked")
+    handler.rfile.read()
+
+
 def drip(handler: Handler, body: bytes) -> None:
     handler.begin(200, len(body) + 10**6)
     while True:

@@ -1,6 +1,5 @@
 """Keeps a local copy of all objects of one resource, as client-go's informers do."""
 
-import logging
 import random
 import threading
 import time
@@ -10,15 +9,26 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from msgspec import Struct
 
+from kubectl_gputop.collect.thread_errors import as_cause
 from kubectl_gputop.discovery.workloads import UNREADABLE
 from kubectl_gputop.kube.api_discovery import Resource
-from kubectl_gputop.kube.client import KubeClient
+from kubectl_gputop.kube.client import KubeClient, WatchEvent
 from kubectl_gputop.model.errors import GputopError, has_status
 from kubectl_gputop.threads import spawn
 
-log = logging.getLogger(__name__)
-_MAX_PAUSE_SECONDS = 8
-_DENIED_PAUSE_SECONDS = 60
+# On a quiet cluster, the only proof that a watch is alive is that the server ends it on time. So watches are short.
+_WATCH_SECONDS = 15.0
+# After a failure, a still shorter watch gets that proof quickly.
+_PROBE_SECONDS = 2.0
+# Without proof for this long the objects are stale, whatever the informer's thread is doing.
+_MAX_SILENCE_SECONDS = 25.0
+# A server that shuts down closes its watches early too, so it takes a few in a row to make an error.
+_MAX_EARLY_CLOSES = 3
+_MIN_PAUSE_SECONDS = 0.125
+_MAX_PAUSE_SECONDS = 8.0
+_POLL_SECONDS = 8.0
+_UNINSTALLED_PAUSE_SECONDS = 15.0
+_DENIED_PAUSE_SECONDS = 60.0
 
 
 class _HasUid(Protocol):
@@ -43,8 +53,15 @@ class ListSpec(Struct, Generic[T], frozen=True):
         return {"labelSelector": self.label_selector} if self.label_selector else {}
 
 
+Locate = Callable[[Resource], Resource | None]
+"""Asks a fresh API discovery where a resource's kind is served now. It returns None for an uninstalled kind."""
+
+
 class Informer(Generic[T]):
-    """Lists a resource once and, if asked to, keeps the list current with a watch."""
+    """Lists a resource once and, if asked to, keeps the list current with a watch.
+
+    An error is cleared only by proof that the objects are current: a list, an event, or a watch that ends on time.
+    """
 
     def __init__(self, client: KubeClient, spec: ListSpec[T], namespace: str | None) -> None:
         self.resource = spec.resource
@@ -57,19 +74,42 @@ class Informer(Generic[T]):
         self._client, self._spec = client, spec
         self._items: dict[str, T] = {}
         self._resource_version: str | None = None
+        """Where the next watch starts. None if a list has to come first."""
+        self._confirmed_at = time.monotonic()
+        self._failures = 0
+        self._locate: Locate | None = None
         self._first_list: Future[None] = Future()
 
-    def start(self, watch_until: threading.Event | None = None) -> "Informer[T]":
-        """Lists in the background. With an event, it goes on to watch until that is set."""
+    def list_once(self) -> None:
+        """Lists in the background."""
         self._first_list = spawn(self._list)
-        if watch_until:
-            spawn(self._run, watch_until)
-        return self
+
+    def list_and_watch(self, stopped: threading.Event, locate: Locate) -> None:
+        """Lists in the background, and goes on to watch until the event is set."""
+        self._locate = locate
+        self.list_once()
+        spawn(self._run, stopped)
 
     def items(self) -> list[T] | None:
         """Waits for the first list. Returns None if no list has succeeded yet."""
         self._first_list.result()
         return list(self._items.copy().values()) if self.listed else None
+
+    @property
+    def awaits_first_list(self) -> bool:
+        return not self._first_list.done()
+
+    def stale_cause(self) -> GputopError | None:
+        """Why a watching informer's objects may be out of date. What we were never allowed to list is only missing."""
+        if error := self.error:
+            return None if self._is_denied else error
+        if self.listed and time.monotonic() - self._confirmed_at > _MAX_SILENCE_SECONDS:
+            return GputopError(f"the watch of {self.resource} has been silent for over {_MAX_SILENCE_SECONDS:g}s.")
+        return None
+
+    @property
+    def _is_denied(self) -> bool:
+        return not self.listed and has_status(self.error, 403)
 
     def _convert(self, api_object: object) -> T:
         try:
@@ -77,75 +117,107 @@ class Informer(Generic[T]):
         except UNREADABLE as error:
             raise ValueError(error) from error
 
+    def _run(self, stopped: threading.Event) -> None:
+        self._first_list.result()
+        while not stopped.is_set():
+            if self._resource_version is not None:
+                pause = self._watch(self._resource_version, stopped)
+            elif self.error:
+                pause = _DENIED_PAUSE_SECONDS if self._is_denied else self._back_off()
+            else:
+                pause = _UNINSTALLED_PAUSE_SECONDS
+            if not stopped.wait(pause * random.uniform(0.5, 1)) and self._resource_version is None:
+                self._list()
+
+    def _back_off(self) -> float:
+        """Counts a failure, and returns the pause before the next attempt."""
+        self._failures += 1
+        return min(_MAX_PAUSE_SECONDS, _MIN_PAUSE_SECONDS * 2.0 ** min(self._failures, 8))
+
     def _list(self) -> None:
         spec = self._spec
         try:
             listing = self._client.list(
                 self.resource, self.namespace, spec.api_type, self._convert, spec.metadata_only, **spec.filters
             )
-        except GputopError as error:
-            self._set_error(error)
-            return
-        self._items, self.malformed = {item.uid: item for item in listing.items}, set(listing.malformed)
-        self._resource_version, self.listed, self.error = listing.version, True, None
+            self._replace({item.uid: item for item in listing.items}, set(listing.malformed), listing.version)
+        except Exception as error:
+            self._fail(as_cause(error, f"the list of {self.resource}"))
+
+    def _replace(self, items: dict[str, T], malformed: set[str], resource_version: str | None) -> None:
+        self._items, self.malformed, self._resource_version = items, malformed, resource_version
+        self._confirmed_at, self.listed = time.monotonic(), True
         self.revision += 1
+        self._set_error(None)
+
+    def _watch(self, resource_version: str, stopped: threading.Event) -> float:
+        """Runs one watch to its end, and returns the pause before the next request."""
+        spec, started, has_events = self._spec, time.monotonic(), False
+        seconds = _PROBE_SECONDS if self._failures else _WATCH_SECONDS
+        try:
+            for event in self._client.watch(
+                self.resource,
+                self.namespace,
+                spec.api_type,
+                self._convert,
+                resource_version,
+                seconds,
+                spec.metadata_only,
+                **spec.filters,
+            ):
+                if stopped.is_set():
+                    return 0
+                self._apply(event)
+                has_events = True
+        except Exception as error:
+            return self._handle_watch_error(as_cause(error, f"the watch of {self.resource}"))
+        if time.monotonic() - started >= 0.9 * seconds:  # The server's clock may run a little faster than ours.
+            self._failures = 0
+            self._confirm()
+            return 0
+        pause = self._back_off()
+        if not has_events and self._failures >= _MAX_EARLY_CLOSES:
+            address = self._client.transport.address
+            self._set_error(GputopError(f"{address} closes each watch of {self.resource} early, without an event."))
+        return pause
+
+    def _apply(self, event: WatchEvent[T]) -> None:
+        if event.item is not None:
+            self._items[event.uid] = event.item
+        elif event.uid:
+            self._items.pop(event.uid, None)
+        if event.malformed:
+            self.malformed = self.malformed | {event.malformed}
+        self._resource_version = event.version
+        self.revision += bool(event.uid)
+        self._confirm()
+
+    def _handle_watch_error(self, error: GputopError) -> float:
+        if has_status(error, 403, 405):  # We may list but not watch, so poll.
+            self._resource_version = None
+            return _POLL_SECONDS
+        # 504 is how a restored or lagging server says that our version is ahead of its own.
+        if has_status(error, 410, 504):
+            self._resource_version = None
+        else:
+            self._fail(error)
+        return self._back_off()
+
+    def _fail(self, error: GputopError) -> None:
+        """Keeps the error, unless it is a 404 and API discovery confirms that the kind has been uninstalled."""
+        if self._locate and has_status(error, 404):
+            resource = self._locate(self.resource)
+            if resource is None:
+                self._replace({}, set(), None)
+                return
+            if resource.version != self.resource.version:  # An upgrade has moved the kind to another version.
+                self.resource, self._resource_version = resource, None
+        self._set_error(error)
+
+    def _confirm(self) -> None:
+        self._confirmed_at = time.monotonic()
+        self._set_error(None)
 
     def _set_error(self, error: GputopError | None) -> None:
         changed, self.error = str(error) != str(self.error), error
         self.revision += changed
-
-    def _run(self, stopped: threading.Event) -> None:
-        self._first_list.result()
-        failures = 0
-        while not stopped.is_set():
-            started = time.monotonic()
-            try:
-                if self._resource_version is not None:
-                    self._watch(self._resource_version, stopped)
-                elif failures or self.listed:
-                    self._list()
-            except Exception as error:  # A dead thread would leave a frozen view that looks current.
-                log.info("the watch of %s failed", self.resource, exc_info=True)
-                self._set_error(GputopError(f"the watch of {self.resource} failed ({type(error).__name__}: {error})"))
-            if self._resource_version is not None and self.error is None and time.monotonic() - started > 1:
-                failures = 0
-                continue
-            failures += 1
-            denied = has_status(self.error, 403, 404) and not self.listed
-            pause = _DENIED_PAUSE_SECONDS if denied else min(_MAX_PAUSE_SECONDS, 0.125 * 2 ** min(failures, 8))
-            stopped.wait(pause * random.uniform(0.5, 1))
-
-    def _watch(self, resource_version: str, stopped: threading.Event) -> None:
-        spec = self._spec
-        events = self._client.watch(
-            self.resource,
-            self.namespace,
-            spec.api_type,
-            self._convert,
-            resource_version,
-            spec.metadata_only,
-            **spec.filters,
-        )
-        try:
-            for event in events:
-                if stopped.is_set():
-                    return
-                self._resource_version = event.version
-                self._set_error(None)
-                if event.item is not None:
-                    self._items[event.uid] = event.item
-                elif event.uid:
-                    self._items.pop(event.uid, None)
-                if event.malformed:
-                    self.malformed = self.malformed | {event.malformed}
-                self.revision += bool(event.uid)
-        except GputopError as error:
-            log.info("watch of %s: %s", self.resource, error)
-            # 504 is how a restored or lagging server says that our version is ahead of its own.
-            if has_status(error, 410, 504):
-                self._resource_version = None
-            elif has_status(error, 403, 405):  # We may list but not watch, so poll.
-                stopped.wait(_MAX_PAUSE_SECONDS)
-                self._resource_version = None
-            else:
-                self._set_error(error)

@@ -2,8 +2,10 @@
 
 import threading
 from concurrent.futures import Future
+from typing import Any
 
 from kubectl_gputop.collect.informer import Informer, ListSpec, T
+from kubectl_gputop.collect.thread_errors import as_cause
 from kubectl_gputop.discovery.kinds import KINDS
 from kubectl_gputop.kube.api_discovery import ApiDiscovery, Resource
 from kubectl_gputop.kube.client import KubeClient
@@ -20,54 +22,110 @@ BUILT_IN_OWNERS = {
     ("apps", "ReplicaSet"): Resource(GroupKind("apps", "ReplicaSet", "replicasets", ("rs",))),
     ("", "ReplicationController"): Resource(GroupKind("", "ReplicationController", "replicationcontrollers", ("rc",))),
 }
-_HEARTBEAT_SECONDS = 5
+_HEARTBEAT_SECONDS = 5.0
+_REDISCOVERY_SECONDS = 20.0
+_REDISCOVERY_RETRY_SECONDS = 4.0
 
 
 class InformerFactory:
-    """The informers of one command. With `watch`, they stay current until `close`."""
+    """The informers of one command. With `watch`, they and API discovery stay current until `close`."""
 
     def __init__(self, client: KubeClient, watch: bool = False) -> None:
         self.client, self.watch = client, watch
         self.api_discovery: ApiDiscovery | None = None
         self.discovery_error: GputopError | None = None
-        self.heartbeat_error: GputopError | None = None
-        """Why the server did not answer the last heartbeat. A stalled server's watches look like a quiet cluster's."""
-        self._pending_discovery: Future[ApiDiscovery] | None = None
+        """Why some kinds are not known at all."""
+        self.discovery_revision = 0
+        """Grows with each API discovery."""
+        self._informers: list[Informer[Any]] = []
+        self._wanted_kinds: set[KindKey] = set()
+        self._first_discovery: Future[None] | None = None
+        self._rediscovery_error: GputopError | None = None
+        self._heartbeat_error: GputopError | None = None
         self._closed = threading.Event()
 
     def start(self) -> None:
-        self._pending_discovery = spawn(ApiDiscovery, self.client.transport)
+        self._first_discovery = spawn(self._discover)
         if self.watch:
+            spawn(self._rediscover)
             spawn(self._send_heartbeats)
 
     def close(self) -> None:
         self._closed.set()
 
     def informer(self, spec: ListSpec[T], namespace: str | None) -> Informer[T]:
-        return Informer(self.client, spec, namespace).start(self._closed if self.watch else None)
+        informer = Informer(self.client, spec, namespace)
+        if self.watch:
+            informer.list_and_watch(self._closed, self._locate)
+        else:
+            informer.list_once()
+        self._informers.append(informer)
+        return informer
 
     def finish_discovery(self) -> None:
-        """Waits for API discovery. After a failure, a live view tries again."""
-        if pending := self._pending_discovery:
-            try:
-                self.api_discovery, self.discovery_error, self._pending_discovery = pending.result(), None, None
-            except GputopError as error:
-                self.discovery_error = error
-                self._pending_discovery = spawn(ApiDiscovery, self.client.transport) if self.watch else None
+        """Waits for the first API discovery. Later ones run in the background."""
+        if self._first_discovery:
+            self._first_discovery.result()
 
     def resource_of(self, kind: KindKey) -> Resource | None:
         """Returns None for a kind that is not served, or not known to be."""
+        self._wanted_kinds.add(kind)
         try:
             return BUILT_IN_OWNERS.get(kind) or (self.api_discovery.find(*kind) if self.api_discovery else None)
         except GputopError as error:
             self.discovery_error = error
             return None
 
+    def stale_cause(self) -> GputopError | None:
+        """Why what the informers hold may be out of date, if it may."""
+        causes = (informer.stale_cause() for informer in self._informers)
+        return self._heartbeat_error or next(filter(None, causes), self._rediscovery_error)
+
+    def awaited_resource(self) -> Resource | None:
+        """A resource whose first list is still under way."""
+        return next((informer.resource for informer in self._informers if informer.awaits_first_list), None)
+
+    def _discover(self) -> None:
+        try:
+            api_discovery = ApiDiscovery(self.client.transport)
+            if self.api_discovery:
+                # A server before 1.27 needs a request for each group. Made here, those hold up no frame.
+                for kind in self._wanted_kinds - BUILT_IN_OWNERS.keys():
+                    api_discovery.find(*kind)
+        except Exception as error:
+            cause = as_cause(error, "API discovery")
+            if self.api_discovery:
+                self._rediscovery_error = cause
+            else:
+                self.discovery_error = cause
+        else:
+            self.api_discovery, self.discovery_error, self._rediscovery_error = api_discovery, None, None
+        self.discovery_revision += 1
+
+    def _rediscover(self) -> None:
+        self.finish_discovery()
+        while True:
+            failed = self.discovery_error or self._rediscovery_error
+            if self._closed.wait(_REDISCOVERY_RETRY_SECONDS if failed else _REDISCOVERY_SECONDS):
+                return
+            self._discover()
+
+    def _locate(self, resource: Resource) -> Resource | None:
+        """A kind counts as uninstalled only if API discovery works and lacks it. A broken gateway answers 404 too."""
+        if not resource.name.group:
+            return resource
+        try:
+            return ApiDiscovery(self.client.transport).find(resource.name.group, resource.name.kind)
+        except Exception:
+            return resource
+
     def _send_heartbeats(self) -> None:
+        """Notices a stalled server sooner than its watches can, which look like those of a quiet cluster."""
         transport = self.client.transport
         while not self._closed.wait(_HEARTBEAT_SECONDS):
             try:
                 transport.request("/version", timeout=min(_HEARTBEAT_SECONDS, transport.timeout))
-                self.heartbeat_error = None
-            except GputopError as error:
-                self.heartbeat_error = None if has_status(error, 403, 404) else error
+                self._heartbeat_error = None
+            except Exception as error:
+                # Some gateways do not pass this path on. If they refuse everything, the watches say so.
+                self._heartbeat_error = None if has_status(error, 403, 404) else as_cause(error, "the heartbeat")

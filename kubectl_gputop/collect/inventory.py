@@ -75,7 +75,8 @@ class Inventory:
         """A number that changes whenever `state` would give another answer."""
         self._factory.finish_discovery()
         self._open_owners(KINDS)
-        return sum(informer.revision for informer in self._informers.values())
+        # An informer that was just opened counts, so that `state` is asked and waits for its list.
+        return self._factory.discovery_revision + sum(1 + informer.revision for informer in self._informers.values())
 
     def state(self, cache: JobCache | None = None) -> ClusterState:
         self.revision()
@@ -89,6 +90,7 @@ class Inventory:
         references_revision = sum(informer.revision for informer in self._references)
         slices = self._optional_informer((_DRA, "ResourceSlice"), read_slice, self._selection.with_nodes)
         references = self._referenced_objects(pods, workloads, trees)
+        references_revision += len(self._references)  # A kind that was just installed changes them too.
         jobs = (cache or JobCache()).build(trees, JobBuilder(references, self._resources), references_revision)
         self._check_kind(jobs)
         nodes: list[Node] = []

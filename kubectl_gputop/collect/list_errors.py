@@ -34,7 +34,7 @@ def stale_warning(error: GputopError) -> ReportWarning:
 
 
 def informer_warnings(informers: Iterable[Informer[Any]]) -> list[ReportWarning]:
-    """Lists that failed for the same reason share one warning."""
+    """Says what is missing because it was never listed. Lists that failed for the same reason share one warning."""
     warnings: list[ReportWarning] = []
     denied: dict[str, list[str]] = defaultdict(list)
     failed: dict[str, list[str]] = defaultdict(list)
@@ -43,11 +43,9 @@ def informer_warnings(informers: Iterable[Informer[Any]]) -> list[ReportWarning]
         if informer.malformed:
             message = f"malformed {resource} were left out: {join_truncated(sorted(informer.malformed))}."
             warnings.append(ReportWarning(WarningCode.MALFORMED, message))
-        if error is None or has_status(error, 404):
+        if error is None or informer.listed or has_status(error, 404):
             continue
-        if informer.listed:
-            warnings += [] if any(warning.stale for warning in warnings) else [stale_warning(error)]
-        elif has_status(error, 403):
+        if has_status(error, 403):
             denied[_where(informer)].append(resource)
         else:
             failed[str(error)].append(resource)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Generic, TypeVar
 
+from kubectl_gputop.collect.thread_errors import as_cause
 from kubectl_gputop.model.errors import GputopError, UsageError
 from kubectl_gputop.threads import spawn
 
@@ -17,13 +18,14 @@ _MAX_PAUSE_SECONDS = 15
 class BackgroundCache(Generic[T]):
     """Holds the last good value of a fetch that runs on its own thread. After a failure, it backs off."""
 
-    def __init__(self) -> None:
+    def __init__(self, stall_seconds: float = _STALL_SECONDS) -> None:
         self.value: T | None = None
         self.error: GputopError | None = None
         """Why the value is out of date, if it is."""
         self._running: Future[T] | None = None
         self._started_at = self._retry_at = float("-inf")
         self._failures = 0
+        self._stall_seconds = stall_seconds
 
     @property
     def has_answer(self) -> bool:
@@ -41,7 +43,7 @@ class BackgroundCache(Generic[T]):
             return self.value
         if wait([self._running], None if block else _GRACE_SECONDS).done:
             self._take(self._running)
-        elif time.monotonic() - self._started_at > _STALL_SECONDS and self.error is None:
+        elif time.monotonic() - self._started_at > self._stall_seconds and self.error is None:
             self.error = GputopError("the metrics source has stopped answering.")
         return self.value
 
@@ -51,6 +53,6 @@ class BackgroundCache(Generic[T]):
             self.value, self.error, self._failures = finished.result(), None, 0
         except UsageError:
             raise
-        except GputopError as error:
-            self.error, self._failures = error, self._failures + 1
+        except Exception as error:
+            self.error, self._failures = as_cause(error, "reading the metrics"), self._failures + 1
             self._retry_at = time.monotonic() + min(_MAX_PAUSE_SECONDS, 2 ** min(self._failures, 8))

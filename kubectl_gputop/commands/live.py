@@ -50,7 +50,9 @@ class LiveView(Generic[R]):
         now = self._snapshots.collector.now()
         if isinstance(error, NotFoundError | UsageError):
             gone = ReportWarning(WarningCode.GONE, f"what was shown is gone: {error}", partial=False)
-            return last.emptied(now, gone)
+            # The job may be back without our knowing, so an empty view is stale whenever its snapshot is.
+            warnings = self._snapshots.latest.warnings if self._snapshots.latest else ()
+            return last.emptied(now, gone).with_warnings(*(warning for warning in warnings if warning.stale))
         stale = ReportWarning(WarningCode.STALE, f"showing the last answer: {error}", stale=True)
         return last.shown_at(now, (*(warning for warning in last.header.warnings if warning.code != stale.code), stale))
 
@@ -75,7 +77,15 @@ class LiveView(Generic[R]):
             return result.with_warnings(ReportWarning(WarningCode.NO_HISTORY, str(error), partial=False))
         if periods is None:
             return result
-        return replace(result, jobs=tuple(with_periods(job, periods) if job is focused else job for job in result.jobs))
+        jobs = tuple(with_periods(job, periods) if job is focused else job for job in result.jobs)
+        return _with_stale_history(replace(result, jobs=jobs), self._plots.error)
+
+
+def _with_stale_history(result: R, error: GputopError | None) -> R:
+    if error is None or any(warning.code is WarningCode.METRICS_STALE for warning in result.header.warnings):
+        return result
+    message = f"the findings or plots that rest on history are out of date: {error}"
+    return result.with_warnings(ReportWarning(WarningCode.METRICS_STALE, message, stale=True))
 
 
 def live_view(collector: Collector, command: Callable[[Snapshot], R]) -> LiveView[R]:
@@ -86,16 +96,22 @@ def live_view(collector: Collector, command: Callable[[Snapshot], R]) -> LiveVie
 def live_jobs(collector: Collector, query: JobQuery) -> LiveView[JobList]:
     snapshots = SnapshotCache(collector)
     rules, since = RuleCache(snapshots), PeriodCache(snapshots)
+    is_first_frame = True
 
     def command(snapshot: Snapshot) -> JobList:
+        nonlocal is_first_frame
+        block, is_first_frame = is_first_frame, False
         result = list_jobs(snapshot, collector.history, replace(query, since_seconds=None), rules.evaluate)
+        result = _with_stale_history(result, rules.error)
         if not query.since_seconds:
             return result
         try:
-            periods = since.get(snapshot, result.jobs[0], query.since_seconds, block=True)
+            periods = since.get(snapshot, result.jobs[0], query.since_seconds, block)
         except GputopError as error:
             return result.with_warnings(ReportWarning(WarningCode.NO_HISTORY, str(error)))
-        return result.with_job(with_periods(result.jobs[0], periods)) if periods else result
+        if periods is None:
+            return result.with_warnings(ReportWarning(WarningCode.NO_HISTORY, "the job's history is still being read."))
+        return _with_stale_history(result.with_job(with_periods(result.jobs[0], periods)), since.error)
 
     return LiveView(snapshots, command)
 

@@ -1,7 +1,7 @@
 """What a live view keeps between frames, so that a frame costs little and never waits for a slow server."""
 
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial
 
 from kubectl_gputop.analysis.periods import JobPeriods, job_periods
@@ -10,8 +10,10 @@ from kubectl_gputop.analysis.snapshot import Snapshot, build_snapshot
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.inventory import JobCache
 from kubectl_gputop.collect.list_errors import stale_warning
+from kubectl_gputop.collect.thread_errors import as_cause
 from kubectl_gputop.commands.background import BackgroundCache
 from kubectl_gputop.model.cluster import ClusterState
+from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.context import RuleContext
@@ -20,6 +22,58 @@ from kubectl_gputop.rules.rule import Rule
 from kubectl_gputop.threads import spawn
 
 _READS_PER_HISTORY = 3
+_HISTORY_STALL_SECONDS = 30
+# How long a frame waits for a new list, and how much longer for a large cluster's jobs to be built.
+_LIST_GRACE_SECONDS = 1.0
+_BUILD_GRACE_SECONDS = 4.0
+
+
+class StateCache:
+    """Gives the cluster's current state. If the API server holds that up, it gives the last one and says why."""
+
+    def __init__(self, collector: Collector) -> None:
+        self._inventory, self._factory = collector.inventory, collector.factory
+        self._jobs = JobCache()
+        self._revision = -1
+        self._state: ClusterState | None = None
+        self._build: Future[ClusterState] | None = None
+        self._error: GputopError | None = None
+
+    def stale_cause(self) -> GputopError | None:
+        return self._error or self._factory.stale_cause()
+
+    def current(self) -> ClusterState:
+        """Only the first call waits for as long as the API server takes."""
+        last = self._state
+        if last is None:
+            return self._rebuild()
+        # A build that was held up has read the pods long ago, so its end is only the signal to build again.
+        if self._build is None or self._build.done():
+            build = self._build = spawn(self._rebuild)
+            if not wait([build], _LIST_GRACE_SECONDS).done and not self._factory.awaited_resource():
+                wait([build], _BUILD_GRACE_SECONDS)
+            if build.done():
+                return self._take(build, last)
+        awaited = self._factory.awaited_resource()
+        request = f"the list of {awaited}" if awaited else "an answer"
+        self._error = GputopError(f"still waiting for {request} from {self._factory.client.transport.address}.")
+        return last
+
+    def _take(self, build: Future[ClusterState], last: ClusterState) -> ClusterState:
+        self._error = None
+        try:
+            return build.result()
+        except GputopError:
+            raise
+        except Exception as error:
+            self._error = as_cause(error, "building the jobs")
+            return last
+
+    def _rebuild(self) -> ClusterState:
+        revision = self._inventory.revision()
+        if self._state is None or revision != self._revision:
+            self._state, self._revision = self._inventory.state(self._jobs), revision
+        return self._state
 
 
 class SnapshotCache:
@@ -28,8 +82,7 @@ class SnapshotCache:
     def __init__(self, collector: Collector, read_seconds: float | None = None) -> None:
         self.collector, self._read_seconds = collector, read_seconds
         self.latest: Snapshot | None = None
-        self._jobs = JobCache()
-        self._revision = -1
+        self._states = StateCache(collector)
         self._samples: BackgroundCache[SampleIndex] = BackgroundCache()
 
     @property
@@ -47,11 +100,11 @@ class SnapshotCache:
 
     def current(self, block: bool = False) -> Snapshot:
         """With `block`, it waits for a read of samples that is under way. The first read is always waited for."""
-        pending_state: Future[ClusterState] = spawn(self._state)
+        pending_state = spawn(self._states.current)
         self._samples.refresh(partial(self.collector.read_samples, pending_state), self.read_seconds)
         state, warnings = pending_state.result(), []
         samples = self._samples.get(block or not self._samples.has_answer)
-        if (error := self.collector.factory.heartbeat_error) and not any(warning.stale for warning in state.warnings):
+        if error := self._states.stale_cause():
             warnings.append(stale_warning(error))
         if error := self._samples.error:
             if samples:
@@ -63,21 +116,18 @@ class SnapshotCache:
         self.latest = build_snapshot(state, samples, self.collector.now(), warnings, self.latest)
         return self.latest
 
-    def _state(self) -> ClusterState:
-        inventory = self.collector.inventory
-        revision = inventory.revision()
-        if self.latest and revision == self._revision:
-            return self.latest.state
-        state, self._revision = inventory.state(self._jobs), revision
-        return state
-
 
 class RuleCache:
     """Evaluates the rules that read history in the background, and the others for every frame."""
 
     def __init__(self, snapshots: SnapshotCache) -> None:
         self._snapshots = snapshots
-        self._results: BackgroundCache[list[RuleResult]] = BackgroundCache()
+        self._results: BackgroundCache[list[RuleResult]] = BackgroundCache(_HISTORY_STALL_SECONDS)
+
+    @property
+    def error(self) -> GputopError | None:
+        """Why the findings from history are out of date, if they are."""
+        return self._results.error
 
     def evaluate(self, ctx: RuleContext, rules: Sequence[Rule]) -> list[RuleResult]:
         snapshots, cache = self._snapshots, self._results
@@ -100,10 +150,15 @@ class PeriodCache:
         self._subject: object = None
         self._periods: BackgroundCache[JobPeriods] = BackgroundCache()
 
+    @property
+    def error(self) -> GputopError | None:
+        """Why the history that `get` returned is out of date, if it is."""
+        return self._periods.error
+
     def get(self, snapshot: Snapshot, job: Job, seconds: float, block: bool) -> JobPeriods | None:
         """Returns None while the first answer is on its way, and raises GputopError if there is none to be had."""
         if (subject := (job.key, seconds, len(job.instances))) != self._subject:
-            self._subject, self._periods = subject, BackgroundCache()
+            self._subject, self._periods = subject, BackgroundCache(_HISTORY_STALL_SECONDS)
         cache, history = self._periods, self._snapshots.collector.history
         cache.refresh(partial(job_periods, snapshot, history, job, seconds), self._snapshots.history_seconds)
         periods = cache.get(block and not cache.has_answer)

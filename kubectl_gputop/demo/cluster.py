@@ -61,7 +61,7 @@ class SimulatedApi:
                 yield json.dumps({"type": kind, "object": resource}).encode()
             known = current
             time.sleep(1)
-            yield b""
+            yield b'{"type": "BOOKMARK", "object": {}}'
 
     def _matching(self, path: str) -> list[Json]:
         root, _, scoped = path.partition("/namespaces/")

@@ -90,6 +90,8 @@ class ApiDiscovery:
             reply = msgspec.json.decode(content, type=_Groups)
         except msgspec.DecodeError:
             raise unexpected_reply(transport.address, content, "a list of Kubernetes APIs") from None
+        if reply.kind not in ("APIGroupDiscoveryList", "APIGroupList"):  # It would pass for a server without any kinds.
+            raise unexpected_reply(transport.address, content, "a list of Kubernetes APIs")
         self._aggregated = bool(reply.items)
         self._versions = {
             group.metadata.name if group.metadata else group.name: group.versions

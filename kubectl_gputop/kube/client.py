@@ -3,6 +3,7 @@
 import queue
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any, Generic, TypeVar
@@ -11,11 +12,11 @@ import msgspec
 from msgspec import Raw, Struct
 
 from kubectl_gputop.http.credentials import Credentials
-from kubectl_gputop.http.transport import HttpTransport, Peek, Transport, unexpected_reply
+from kubectl_gputop.http.transport import HttpTransport, Pairs, Peek, Transport, unexpected_reply
 from kubectl_gputop.kube.api_discovery import Resource
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags, resolve_context
 from kubectl_gputop.kube.login import load_credentials
-from kubectl_gputop.model.errors import GputopError, HttpError
+from kubectl_gputop.model.errors import GputopError, HttpError, TimedOutError
 from kubectl_gputop.threads import spawn
 
 T = TypeVar("T")
@@ -24,8 +25,9 @@ R = TypeVar("R")
 # About 12 MB of pods. Each page costs a round trip, and is in memory whole.
 PAGE_SIZE = 2000
 _MAX_PAGES = 500
-# A connection can die silently, so each watch is short and silence is an error.
-_WATCH_SECONDS = 60
+# How long after its timeout a watch may stay open before it counts as silent.
+_WATCH_GRACE_SECONDS = 7
+_CHANGE_TYPES = ("ADDED", "MODIFIED", "DELETED")
 _CONTINUE = re.compile(rb'"metadata":\{[^{}]*"continue":"([\w=+/-]+)"')
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
 
@@ -43,12 +45,15 @@ class _Page(Struct, Generic[T]):
 
 
 class _Event(Struct):
-    type: str
-    object: Raw
+    type: str = ""
+    object: Raw = Raw()
 
 
 class _Header(Struct):
     metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+
+
+class _Status(Struct):
     code: int = 0
     message: str = ""
 
@@ -63,11 +68,11 @@ class Listing(Struct, Generic[R]):
 
 
 class WatchEvent(Struct, Generic[R]):
-    """A change to one object, or a sign that the watch is alive."""
+    """A change to one object, or a bookmark."""
 
     version: str
     uid: str = ""
-    """Empty when the event only says that the watch is alive."""
+    """Empty for a bookmark, which only says that the watch is alive."""
     item: R | None = None
     """None when the object is gone."""
     malformed: str | None = None
@@ -169,7 +174,7 @@ class KubeClient:
             try:
                 listing.items.append(read(msgspec.json.decode(raw, type=item_type)))
             except (msgspec.DecodeError, ValueError):
-                listing.malformed.append(_header(raw).metadata.name or "one without a name")
+                listing.malformed.append(_decode_or_empty(raw, _Header).metadata.name or "one without a name")
         return page.metadata
 
     def watch(
@@ -179,6 +184,7 @@ class KubeClient:
         item_type: type[T],
         read: Callable[[T], R],
         version: str,
+        timeout_seconds: float,
         metadata_only: bool = False,
         **filters: str,
     ) -> Iterator[WatchEvent[R]]:
@@ -188,35 +194,50 @@ class KubeClient:
             "watch": "true",
             "resourceVersion": version,
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(_WATCH_SECONDS),
+            "timeoutSeconds": f"{timeout_seconds:g}",
         }
         headers = {"Accept": _METADATA_ONLY.format("") if metadata_only else "application/json"}
-        for line in self.transport.lines(resource.path(namespace), params, headers, _WATCH_SECONDS + 15):
-            if not line.strip():
-                yield WatchEvent(version)
-                continue
-            try:
-                event = msgspec.json.decode(line, type=_Event)
-            except (msgspec.DecodeError, ValueError):
-                raise unexpected_reply(self.transport.address, line, "a watch event") from None
-            header = _header(event.object)
+        for line in self._watch_lines(resource, namespace, params, headers, timeout_seconds + _WATCH_GRACE_SECONDS):
+            event = _decode_or_empty(line, _Event)
             if event.type == "ERROR":
-                raise HttpError(header.code, f"the watch of {resource} ended: {header.message}")
-            version = header.metadata.resource_version or version
-            watch_event: WatchEvent[R] = WatchEvent(version, "" if event.type == "BOOKMARK" else header.metadata.uid)
+                status = _decode_or_empty(event.object, _Status)
+                raise HttpError(status.code, f"the watch of {resource} ended: {status.message}")
+            metadata = _decode_or_empty(event.object, _Header).metadata
+            if event.type != "BOOKMARK" and not (event.type in _CHANGE_TYPES and metadata.uid):
+                raise unexpected_reply(self.transport.address, line, "a watch event")
+            version = metadata.resource_version or version
+            watch_event: WatchEvent[R] = WatchEvent(version, "" if event.type == "BOOKMARK" else metadata.uid)
             if event.type in ("ADDED", "MODIFIED"):
                 try:
                     watch_event.item = read(msgspec.json.decode(event.object, type=item_type))
                 except (msgspec.DecodeError, ValueError):
-                    watch_event.malformed = header.metadata.name
+                    watch_event.malformed = metadata.name
             yield watch_event
 
+    def _watch_lines(
+        self, resource: Resource, namespace: str | None, params: Pairs, headers: Pairs, silence_seconds: float
+    ) -> Iterator[bytes]:
+        """Yield the lines that are not blank. A gateway can accept a watch, and send blank lines, with no server."""
+        silent = TimedOutError(f"the watch of {resource} is silent: {self.transport.address} sends nothing on it.")
+        deadline = time.monotonic() + silence_seconds
+        try:
+            for line in self.transport.lines(resource.path(namespace), params, headers, silence_seconds):
+                if line.strip():
+                    deadline = time.monotonic() + silence_seconds
+                    yield line
+                elif time.monotonic() >= deadline:
+                    raise silent
+        except GputopError:
+            if time.monotonic() >= deadline:
+                raise silent from None
+            raise
 
-def _header(raw: Raw) -> _Header:
+
+def _decode_or_empty(content: bytes | Raw, struct_type: type[T]) -> T:
     try:
-        return msgspec.json.decode(raw, type=_Header)
+        return msgspec.json.decode(content, type=struct_type)
     except (msgspec.DecodeError, ValueError):
-        return _Header()
+        return struct_type()
 
 
 def connect(flags: ConnectionFlags, timeout: float) -> KubeClient:

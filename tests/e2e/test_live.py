@@ -8,7 +8,7 @@ import pytest
 
 from kubectl_gputop.demo import objects
 from lab import faults
-from tests.support import ago, gpu, pod
+from tests.support import ago, custom, gpu, pod
 
 
 def duty(frame):
@@ -111,3 +111,53 @@ def test_without_the_right_to_watch_changes_arrive_by_polling(plane, api, grant,
         api.create(pod("polled/arriving", 1))
         frame = frames.until(lambda frame: list(frame.named) == ["arriving"])
     assert (frame.json["stale"], frame.json["complete"]) == (False, True)
+
+
+def test_broken_watches_are_stale_while_a_healthy_view_follows_a_new_kind(plane, api, gputop, cleanup):
+    """The views run side by side, since each has to wait for a watch to end or for the next API discovery."""
+
+    def on_pod_watches(fault):
+        return lambda path: fault if path.startswith("/api/v1/pods") and "watch=true" in path else None
+
+    def too_deep_to_decode(handler, body):
+        handler.reply(200, b'{"type": "ADDED", "object": ' + b"[" * 100_000 + b"\n")
+
+    def view_through(choose):
+        proxy = faults.Proxy(plane, plane.url, cleanup)
+        proxy.choose = choose
+        frames = cleanup.enter_context(gputop.live("-A --source none --server", proxy.url))
+        frames.until(lambda frame: "train" in frame.named)
+        return proxy, frames
+
+    def is_fresh_and(condition):
+        def check(frame):
+            assert not frame.json["stale"], frame.json["warnings"]
+            return condition(frame)
+
+        return check
+
+    api.create(pod("default/train", 2))
+    views = {
+        "the watch of pods is silent": view_through(on_pod_watches(faults.silence)),
+        "RecursionError": view_through(on_pod_watches(too_deep_to_decode)),
+        "answered 404": view_through(lambda path: None),
+    }
+    views["answered 404"][0].choose = lambda path: faults.status(404)
+    _, healthy = view_through(lambda path: None)
+
+    definition = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/xgboostjobs.kubeflow.org"
+    api.define(("kubeflow.org/v1", "XGBoostJob"))
+    cleanup.callback(api.call, "DELETE", definition, allow=[404])
+    workers = {"Worker": {"replicas": 3, "template": objects.template(2)}}
+    api.create(custom("kubeflow.org/v1", "XGBoostJob", "default/boost", {"xgbReplicaSpecs": workers}), keep=True)
+    assert healthy.until(is_fresh_and(lambda frame: "boost" in frame.named)).named["boost"]["requestedGpus"] == 6
+    api.call("DELETE", definition)
+
+    for cause, (proxy, frames) in views.items():
+        frame = frames.until(lambda frame, cause=cause: frame.json["stale"] and cause in str(frame.json["warnings"]))
+        assert frame.named["train"]["allocatedGpus"] == 2
+        proxy.choose = lambda path: None
+    api.create(pod("default/later", 1))
+    for _, frames in views.values():
+        frames.until(lambda frame: set(frame.named) == {"train", "later"} and not frame.json["stale"])
+    healthy.until(is_fresh_and(lambda frame: set(frame.named) == {"train", "later"}))
