@@ -10,9 +10,9 @@ from kubectl_gputop.collect.inventory import Inventory
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.metrics.source import MetricsSource, NoSource
 from kubectl_gputop.model.cluster import ClusterState
-from kubectl_gputop.model.errors import GputopError, UsageError
+from kubectl_gputop.model.errors import GputopError, NotFoundError, UsageError
 from kubectl_gputop.model.history import History
-from kubectl_gputop.model.samples import Metrics
+from kubectl_gputop.model.samples import Metrics, Targets
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.threads import spawn
 
@@ -55,8 +55,14 @@ class Collector:
         return build_snapshot(state, samples, self.now())
 
     def read_samples(self, state: Future[ClusterState]) -> SampleIndex:
-        targets = spawn(lambda: scrape_targets(state.result(), self.request.selection))
+        targets = spawn(self._targets, state)
         return SampleIndex(self.source.read(self.request.metrics_request, targets), self.now())
+
+    def _targets(self, state: Future[ClusterState]) -> Targets:
+        try:
+            return scrape_targets(state.result(), self.request.selection)
+        except NotFoundError:  # The command reports it, or waits for the job to appear. The source has not failed.
+            return Targets()
 
     def no_samples(self, error: GputopError) -> SampleIndex:
         warning = ReportWarning(WarningCode.NO_METRICS, f"GPU usage is unknown: {error}")

@@ -5,6 +5,14 @@ import uuid
 
 import pytest
 
+from kubectl_gputop.analysis.selection import Selection
+from kubectl_gputop.analysis.snapshot import SnapshotRequest
+from kubectl_gputop.collect.collector import Collector
+from kubectl_gputop.collect.informer_factory import InformerFactory
+from kubectl_gputop.collect.sources import ScrapeSource
+from kubectl_gputop.discovery.resources import GpuResources
+from kubectl_gputop.kube.client import connect
+from kubectl_gputop.kube.kubeconfig import ConnectionFlags
 from lab.kubelet import serve_exec
 from lab.monitoring import expose, serve_pages
 from lab.processes import free_port
@@ -131,3 +139,15 @@ def test_a_user_of_one_namespace_is_pointed_to_exec_and_it_works(plane, api, pro
     }
     assert "Failed to initialize NVML" in result.err
     assert "sees 8 GPUs" in gputop("job privileged --source exec", **alice).err
+
+
+def test_a_name_that_does_not_exist_is_no_failure_of_the_source(plane, api):
+    api.create(node(gpus=1), pod("a/one", 1))
+    client = connect(ConnectionFlags(kubeconfig=str(plane.kubeconfig)), 30)
+    for selection in (Selection(namespace="a", job_name="later"), Selection(node_names=("later",), with_nodes=True)):
+        factory = InformerFactory(client)
+        with Collector(
+            factory, ScrapeSource(factory), SnapshotRequest(selection=selection), GpuResources(())
+        ) as collector:
+            snapshot = collector.snapshot()
+        assert (snapshot.metrics.error, snapshot.warnings) == (None, ())
