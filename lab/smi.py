@@ -14,6 +14,8 @@ class Card:
     watts: int = 412
     celsius: int = 61
     pids: Sequence[int] = ()
+    memory_activity: int = 43
+    sm_clock: int = 1980
 
     @property
     def uuid(self) -> str:
@@ -33,7 +35,9 @@ def as_xml(cards: Sequence[Card]) -> str:
         f'<gpu id="{card.bus}">\n<product_name>NVIDIA H100</product_name>\n<uuid>{card.uuid}</uuid>\n'
         f"<pci><pci_bus_id>{card.bus}</pci_bus_id></pci>\n<fan_speed>N/A</fan_speed>\n"
         f"<fb_memory_usage><total>{card.total} MiB</total><used>{card.used} MiB</used></fb_memory_usage>\n"
-        f"<utilization><gpu_util>{card.duty} %</gpu_util></utilization>\n"
+        f"<utilization><gpu_util>{card.duty} %</gpu_util>"
+        f"<memory_util>{card.memory_activity} %</memory_util></utilization>\n"
+        f"<clocks><sm_clock>{card.sm_clock} MHz</sm_clock></clocks>\n"
         f"<temperature><gpu_temp>{card.celsius} C</gpu_temp></temperature>\n"
         f"<gpu_power_readings><power_draw>{card.watts}.00 W</power_draw></gpu_power_readings>\n"
         f"<processes>{''.join(map(process, card.pids))}</processes>\n</gpu>\n"

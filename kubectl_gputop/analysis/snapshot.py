@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kubectl_gputop.analysis.samples import NodeNames, SampleIndex
+from kubectl_gputop.analysis.samples import NodeNames, SampleIndex, is_exporter_name
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.analysis.usage import summarize, unsampled_devices
 from kubectl_gputop.model.cluster import ClusterState
@@ -85,13 +85,22 @@ def build_snapshot(
         jobs=(),
         nodes={node.name: node for node in state.nodes},
         node_names=NodeNames(state.nodes, state.pods),
-        gpu_pods=frozenset(pod.key for pod in state.pods if pod.gpu_request and pod.is_allocated),
+        gpu_pods=frozenset(
+            instance.pod.key for job in state.jobs for instance in job.instances if _holds_gpus(instance)
+        ),
         warnings=(*state.warnings, *warnings, *samples.metrics.warnings),
     )
     joined: dict[int, Job] = {}
     if previous and previous.samples is samples:
         joined = dict(zip(map(id, previous.state.jobs), previous.jobs, strict=True))
     return replace(snapshot, jobs=tuple(joined.get(id(job)) or _with_devices(job, snapshot) for job in state.jobs))
+
+
+def _holds_gpus(instance: Instance) -> bool:
+    """A claim with admin access holds nothing, though the exporter names its pod on every GPU."""
+    allocated = instance.allocated
+    # A claim that we may not read could hold anything, unless it is the exporter's own.
+    return bool(allocated.gpus or allocated.shares or not (allocated.known or is_exporter_name(instance.pod.name)))
 
 
 def _with_devices(job: Job, snapshot: Snapshot) -> Job:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from kubectl_gputop.metrics.source import MetricsSource
 from kubectl_gputop.model.devices import RECENT_SECONDS, Device, DeviceKey, Metric, PodKey
 from kubectl_gputop.model.history import Aggregation, HistoryQuery, Point, TimeSeries
-from kubectl_gputop.model.samples import DeviceSample, Metrics, MetricsRequest, Targets
+from kubectl_gputop.model.samples import CardQuery, DeviceSample, MetricNeeds, Metrics, MetricsRequest, Targets
 from kubectl_gputop.model.units import HOUR
 
 _KEPT_SECONDS = 2 * HOUR
@@ -23,6 +23,7 @@ _FIELDS = {
     Metric.MEMORY_USED: "memory_used_bytes",
     Metric.POWER: "power_watts",
 }
+_CLOCK_EVENTS = MetricNeeds(cards=frozenset({CardQuery(Metric.CLOCK_EVENTS)}))
 _AGGREGATIONS: dict[Aggregation, Callable[[list[float]], float]] = {
     Aggregation.MEAN: fmean,
     Aggregation.MAX: max,
@@ -55,12 +56,21 @@ class Recorder:
         return self._source.refresh_seconds
 
     def read(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
+        if any(query.metric is Metric.SM_CLOCK for query in request.needs.cards):
+            # Rules ask the history why a clock was low, and it has only what was read.
+            request = replace(request, needs=request.needs | _CLOCK_EVENTS)
         metrics, now = self._source.read(request, targets), self._clock()
         self._started_at = self._started_at or now
         with self._lock:
             self._record(metrics, now)
             samples = tuple(self._with_recent_duty(sample, now) for sample in metrics.samples)
-        return replace(metrics, samples=samples, history_seconds=max(1, min(_KEPT_SECONDS, now - self._started_at)))
+            card_values = metrics.card_values | {
+                query.metric: by_card
+                for query in request.needs.cards
+                if query.seconds and (by_card := self._card_values(query, now))
+            }
+        history_seconds = max(1, min(_KEPT_SECONDS, now - self._started_at))
+        return replace(metrics, samples=samples, card_values=card_values, history_seconds=history_seconds)
 
     def history(self, query: HistoryQuery) -> list[TimeSeries]:
         with self._lock:
@@ -80,9 +90,17 @@ class Recorder:
                     self._series.setdefault((metric, device.key, sample.pod), (device, []))[1].append((now, value))
         for key, (_, points) in list(self._series.items()):
             if len(points) > _MAX_POINTS or points[0][0] < now - _KEPT_SECONDS - RECENT_SECONDS:
-                points[:] = _thinned(points, now)
+                points[:] = _thinned(points, now, keep_each_value=key[0] is Metric.XID)
             if not points:
                 del self._series[key]
+
+    def _card_values(self, query: CardQuery, now: float) -> dict[str, float]:
+        by_card: dict[str, list[float]] = defaultdict(list)
+        for (metric, (card, _), _), (_, points) in self._series.items():
+            if metric is query.metric:
+                by_card[card] += [value for time, value in points if time > now - query.seconds]
+        aggregate = _AGGREGATIONS.get(query.aggregation, max)
+        return {card: aggregate(values) for card, values in by_card.items() if values}
 
     def _with_recent_duty(self, sample: DeviceSample, now: float) -> DeviceSample:
         _, points = self._series.get((Metric.DUTY, sample.device.key, sample.pod), (sample.device, []))
@@ -90,7 +108,9 @@ class Recorder:
         return replace(sample, device=replace(sample.device, recent_duty_percent=fmean(recent) if recent else None))
 
 
-def _thinned(points: list[Point], now: float) -> list[Point]:
+def _thinned(points: list[Point], now: float, keep_each_value: bool) -> list[Point]:
     older = (point for point in points if RECENT_SECONDS < now - point[0] < _KEPT_SECONDS)
-    sparse = {point[0] // _THINNED_STEP_SECONDS: point for point in older}
-    return [*sparse.values(), *(point for point in points if now - point[0] <= RECENT_SECONDS)]
+    sparse = {
+        (time // _THINNED_STEP_SECONDS, value if keep_each_value else None): (time, value) for time, value in older
+    }
+    return [*sorted(sparse.values()), *(point for point in points if now - point[0] <= RECENT_SECONDS)]

@@ -29,7 +29,9 @@ _RETRY_PAUSES = (0.1, 0.4)
 _RETRY_STATUSES = (429, 500, 502, 503, 504)
 NETWORK_ERRORS = (urllib3.exceptions.HTTPError, HTTPException, OSError, zlib.error)
 # The Date header has whole seconds and arrives late, so smaller differences are noise.
-_SKEW_NOISE_SECONDS = 10
+CLOCK_NOISE_SECONDS = 10
+# The API server's proxy passes on the Date header of the service or pod behind it.
+_PROXY_PATH = re.compile(r"/api/v1/namespaces/[^/]+/(services|pods)/[^/]+/proxy\b")
 
 log = logging.getLogger(__name__)
 Pairs = Mapping[str, str]
@@ -207,9 +209,10 @@ class HttpTransport:
             preload_content=False,
             decode_content=False,
         )
-        with contextlib.suppress(ValueError, OverflowError):
-            skew = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp() + 0.5 - time.time()
-            self._skew = skew if abs(skew) > _SKEW_NOISE_SECONDS else 0
+        if not _PROXY_PATH.match(target):
+            with contextlib.suppress(ValueError, OverflowError):
+                server_time = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp() + 0.5
+                self._skew = steady_skew(self._skew, server_time - time.time())
         return reply
 
     def _read(self, reply: urllib3.BaseHTTPResponse, max_bytes: int, deadline: float, peek: Peek | None) -> bytes:
@@ -280,6 +283,13 @@ class HttpTransport:
         else:
             message = explanation(content) or reply.reason or ""
         return HttpError(reply.status, f"{self.address} answered {reply.status}: {message}", _refused_resource(content))
+
+
+def steady_skew(known: float, measured: float) -> float:
+    """Return the difference between two clocks to go by. It ignores noise, so that times do not jitter."""
+    if abs(measured - known) < CLOCK_NOISE_SECONDS:
+        return known
+    return round(measured) if abs(measured) >= CLOCK_NOISE_SECONDS else 0
 
 
 def explanation(content: bytes) -> str:

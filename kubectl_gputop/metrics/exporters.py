@@ -15,7 +15,7 @@ class ExporterSchema(Struct, frozen=True, eq=False):
     name: str
     metrics: dict[Metric, str]
     scales: dict[Metric, float] = {}
-    """Factors to percent, bytes, watts and degrees."""
+    """Factors to percent, bytes, watts, degrees and MHz."""
     pod_labels: tuple[tuple[str, str], ...] = (("namespace", "pod"),)
     """Each may also appear with `exported_` in front."""
     uuid_labels: tuple[str, ...] = ("UUID", "uuid")
@@ -29,6 +29,19 @@ _DCGM_PODS = (("namespace", "pod"), ("pod_namespace", "pod_name"))
 _MIB = dict.fromkeys((Metric.MEMORY_USED, Metric.MEMORY_FREE, Metric.MEMORY_RESERVED, Metric.MEMORY_TOTAL), MIB)
 _ALL_PER_POD = frozenset({Metric.DUTY, Metric.MEMORY_USED, Metric.MEMORY_TOTAL})
 _RATIOS = {Metric.ENGINE: 100, Metric.TENSOR: 100, Metric.DRAM_ACTIVITY: 100}
+_UTILIZATIONS = (Metric.DUTY, Metric.MEMORY_ACTIVITY)
+_RATIOS_AND_HERTZ = {**dict.fromkeys(_UTILIZATIONS, 100), Metric.SM_CLOCK: 1e-6}
+_NOT_RENAMED_IN_4_9 = {
+    Metric.FAN: "DCGM_FI_DEV_FAN_SPEED",
+    Metric.CLOCK_EVENTS: "DCGM_FI_DEV_CLOCKS_EVENT_REASONS",
+    Metric.THROTTLE_REASONS: "DCGM_FI_DEV_CLOCK_THROTTLE_REASONS",
+    Metric.UNCORRECTABLE_ECC: "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL",
+}
+
+STAND_INS = {Metric.MEMORY_ACTIVITY: Metric.DRAM_ACTIVITY, Metric.CLOCK_EVENTS: Metric.THROTTLE_REASONS}
+"""Where a device lacks the first metric, the second answers for it."""
+FALSE_ON_MIG = frozenset(_UTILIZATIONS)
+"""On a MIG slice these metrics are absent, or a false 0."""
 
 
 def _amd(prefix: str) -> ExporterSchema:
@@ -56,15 +69,13 @@ EXPORTERS = (
             Metric.MEMORY_TOTAL: "DCGM_FI_DEV_FB_TOTAL",
             Metric.POWER: "DCGM_FI_DEV_POWER_USAGE",
             Metric.TEMPERATURE: "DCGM_FI_DEV_GPU_TEMP",
-            Metric.FAN: "DCGM_FI_DEV_FAN_SPEED",
             Metric.MEMORY_ACTIVITY: "DCGM_FI_DEV_MEM_COPY_UTIL",
             Metric.DRAM_ACTIVITY: "DCGM_FI_PROF_DRAM_ACTIVE",
             Metric.SM_CLOCK: "DCGM_FI_DEV_SM_CLOCK",
-            Metric.CLOCK_EVENTS: "DCGM_FI_DEV_CLOCKS_EVENT_REASONS",
             Metric.XID: "DCGM_FI_DEV_XID_ERRORS",
             Metric.REMAP_FAILED: "DCGM_FI_DEV_ROW_REMAP_FAILURE",
             Metric.UNCORRECTABLE_ROWS: "DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS",
-            Metric.UNCORRECTABLE_ECC: "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL",
+            **_NOT_RENAMED_IN_4_9,
         },
         {**_MIB, **_RATIOS},
         _DCGM_PODS,
@@ -81,11 +92,15 @@ EXPORTERS = (
             Metric.MEMORY_TOTAL: "DCGM_FI_DEV_FB_CAPACITY_BYTES",
             Metric.POWER: "DCGM_FI_DEV_BOARD_POWER_WATTS",
             Metric.TEMPERATURE: "DCGM_FI_DEV_GPU_TEMP_CELSIUS",
+            Metric.MEMORY_ACTIVITY: "DCGM_FI_DEV_MEMORY_UTIL_RATIO",
+            Metric.DRAM_ACTIVITY: "DCGM_FI_PROF_DRAM_UTIL_RATIO",
+            Metric.SM_CLOCK: "DCGM_FI_DEV_SM_CLOCK_HERTZ",
             Metric.XID: "DCGM_FI_DEV_XID_ERROR",
             Metric.REMAP_FAILED: "DCGM_FI_DEV_ROW_REMAP_FAILED",
             Metric.UNCORRECTABLE_ROWS: "DCGM_FI_DEV_ROW_REMAP_UNCORRECTABLE_TOTAL",
+            **_NOT_RENAMED_IN_4_9,
         },
-        {Metric.DUTY: 100, **_RATIOS},
+        {**_RATIOS_AND_HERTZ, **_RATIOS},
         _DCGM_PODS,
     ),
     ExporterSchema(
@@ -97,7 +112,11 @@ EXPORTERS = (
             Metric.MEMORY_FREE: "dcgm_fb_free",
             Metric.POWER: "dcgm_power_usage",
             Metric.TEMPERATURE: "dcgm_gpu_temp",
+            Metric.MEMORY_ACTIVITY: "dcgm_mem_copy_utilization",
+            Metric.DRAM_ACTIVITY: "dcgm_fi_prof_dram_active",
+            Metric.SM_CLOCK: "dcgm_sm_clock",
             Metric.XID: "dcgm_xid_errors",
+            Metric.UNCORRECTABLE_ECC: "dcgm_ecc_dbe_volatile_total",
         },
         {**_MIB, **_RATIOS},
         _DCGM_PODS,
@@ -155,8 +174,12 @@ EXPORTERS = (
             Metric.POWER: "nvidia_smi_power_draw_watts",
             Metric.TEMPERATURE: "nvidia_smi_temperature_gpu",
             Metric.FAN: "nvidia_smi_fan_speed_ratio",
+            Metric.MEMORY_ACTIVITY: "nvidia_smi_utilization_memory_ratio",
+            Metric.SM_CLOCK: "nvidia_smi_clocks_current_sm_clock_hz",
+            Metric.CLOCK_EVENTS: "nvidia_smi_clocks_event_reasons_active",
+            Metric.THROTTLE_REASONS: "nvidia_smi_clocks_throttle_reasons_active",
         },
-        {Metric.DUTY: 100, Metric.FAN: 100},
+        {**_RATIOS_AND_HERTZ, Metric.FAN: 100},
         pod_labels=(),
         uuid_labels=("uuid",),
     ),
@@ -181,11 +204,14 @@ DETAIL_LABELS = (*MODEL_LABELS, "pci_bus_id", "GPU_I_PROFILE")
 SHARING_LABELS = ("GPU_I_ID", "gpu_partition_id", "pod_uid", "vgpu", "allocate_mode")
 # Copies from HA pairs and double scraping stay apart, so that the newest can be chosen.
 COPY_LABELS = ("job", "instance", "prometheus_replica", "replica", "prometheus")
+TARGET_LABELS = (*NODE_LABELS, *CLUSTER_LABELS, *COPY_LABELS)
+"""Series that agree in these labels come from the same scrapes."""
 
 _LIMITS = {
     **dict.fromkeys((Metric.DUTY, Metric.ENGINE, Metric.TENSOR, Metric.MEMORY_ACTIVITY, Metric.DRAM_ACTIVITY), 100),
     Metric.SM_CLOCK: 10_000,
     Metric.CLOCK_EVENTS: 2**16,
+    Metric.THROTTLE_REASONS: 2**16,
     **dict.fromkeys(_MIB, 2**41),
     Metric.FAN: 200,
     Metric.POWER: 5000,
@@ -210,13 +236,13 @@ def raw_limit(schema: ExporterSchema, metric: Metric) -> float:
     """The largest sample that may be real, in the exporter's unit."""
     if metric in _RATIOS:
         return 1.5  # Profiling ratios overshoot a little.
-    return _LIMITS[metric] / (1 if metric is Metric.DUTY else schema.scales.get(metric, 1))
+    return _LIMITS[metric] / (1 if metric in _UTILIZATIONS else schema.scales.get(metric, 1))
 
 
 def scale_of(schema: ExporterSchema, metric: Metric, samples: Iterable[float]) -> float:
     """The factor for one exporter's samples. Some DCGM versions store percent under the name of the ratio."""
     scale = schema.scales.get(metric, 1)
-    if metric is Metric.DUTY and scale == 100:
+    if metric in _UTILIZATIONS and scale == 100:
         samples = list(samples)
         if sum(2 <= value <= 100 for value in samples) > sum(0 < value <= 1 for value in samples):
             return 1

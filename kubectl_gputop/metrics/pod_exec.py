@@ -1,12 +1,14 @@
 """`--source exec`: runs nvidia-smi in each GPU container."""
 
 import io
+from collections.abc import Iterable
 from concurrent.futures import Future
 
 from msgspec.structs import replace
 
 from kubectl_gputop.http.transport import HttpTransport
 from kubectl_gputop.kube.execute import execute
+from kubectl_gputop.metrics.series import CardValues
 from kubectl_gputop.metrics.source import read_each, refresh_seconds_for
 from kubectl_gputop.model.devices import Device, Metric
 from kubectl_gputop.model.errors import GputopError, has_status
@@ -42,8 +44,6 @@ class ExecSource:
         samples = [sample for answer in answers for sample in answer]
         if request.by_node:  # A container numbers its GPUs from 0, which says nothing of their place in the node.
             samples = [replace(sample, device=replace(sample.device, index=None)) for sample in samples]
-        devices = (sample.device for sample in samples)
-        temperatures = {device.card: device.temperature_celsius for device in devices if device.temperature_celsius}
         warnings = []
         if failures:
             unread = join_truncated(sorted({pod.name for (pod, _), _ in failures}))
@@ -53,7 +53,7 @@ class ExecSource:
             source="exec",
             address=f"nvidia-smi in {pluralize(len(answers), 'container')}",
             samples=tuple(samples),
-            card_values={Metric.TEMPERATURE: temperatures} if temperatures else {},
+            card_values=_card_values(sample.device for sample in samples),
             exporters=("nvidia-smi",),
             covers_free_gpus=False,
             warnings=tuple(warnings),
@@ -81,11 +81,32 @@ class ExecSource:
         ]
 
 
+def _card_values(devices: Iterable[Device]) -> CardValues:
+    """Answers all card queries, asked or not, with the latest values."""
+    answers: CardValues = {}
+    for device in devices:
+        sensors = {
+            Metric.DUTY: device.duty_percent,
+            Metric.POWER: device.power_watts,
+            Metric.TEMPERATURE: device.temperature_celsius,
+            Metric.FAN: device.fan_percent,
+        }
+        for metric, value in (*sensors.items(), *device.card_readings):
+            if value is not None:
+                answers.setdefault(metric, {})[device.card] = value
+    return answers
+
+
 def _slices_or_cards(capture: list[Device]) -> list[Device]:
-    """MIG slices stand for their card, and get its power and temperature."""
+    """MIG slices stand for their card, and get its power, temperature and other readings."""
     cards = {device.card: device for device in capture if device.mig_instance is None and device.uuid}
     slices = [
-        replace(device, power_watts=card.power_watts, temperature_celsius=card.temperature_celsius)
+        replace(
+            device,
+            power_watts=card.power_watts,
+            temperature_celsius=card.temperature_celsius,
+            card_readings=card.card_readings,
+        )
         for device in capture
         if device.mig_instance is not None and (card := cards.get(device.card))
     ]

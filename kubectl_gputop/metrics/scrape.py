@@ -20,8 +20,8 @@ from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
 _DEFAULT_PORT = 9400
 _MAX_PAGE_BYTES = 16 * MIB
-_METRICS_BY_NAME = {name: (schema, metric) for schema in EXPORTERS for metric, name in schema.metrics.items()}
-_METRIC_NAME = re.compile(r"\w*")
+_METRIC_NAME = re.compile(r"^\w+", re.MULTILINE)
+_MetricsByName = dict[str, list[tuple[ExporterSchema, Metric]]]
 
 
 class _Page(NamedTuple):
@@ -58,9 +58,11 @@ def _read_page(transport: Transport, pod: Pod) -> _Page:
     content = transport.request(f"{PODS.path(pod.namespace)}/{target}/proxy/metrics", max_bytes=_MAX_PAGE_BYTES)
     now, malformed = transport.now(), False
     by_identity: dict[object, Series] = {}
-    for line in content.decode(errors="replace").split("\n"):
+    text = content.decode(errors="replace")
+    metrics_by_name = _metrics_by_name(set(_METRIC_NAME.findall(text)))
+    for line in text.split("\n"):
         try:
-            for schema, metric, labels, value in _parse_line(line):
+            for schema, metric, labels, value in _parse_line(line, metrics_by_name):
                 labels["Hostname"] = pod.node or ""  # Whatever the page calls its node, it is this one.
                 identity = {name: labels[name] for name in identifying_labels(schema) if labels.get(name)}
                 series = by_identity.setdefault((schema, frozenset(identity.items())), Series(schema, identity, now))
@@ -71,15 +73,32 @@ def _read_page(transport: Transport, pod: Pod) -> _Page:
     return _Page(pod.node or pod.name, list(by_identity.values()), malformed)
 
 
-def _parse_line(line: str) -> Iterator[tuple[ExporterSchema, Metric, dict[str, str], float]]:
+def _metrics_by_name(names: set[str]) -> _MetricsByName:
+    """Says what the names on one page mean. A name that several exporters use belongs to those whose page it is."""
+    meanings: _MetricsByName = {}
+    for schema in EXPORTERS:
+        for metric, name in schema.metrics.items():
+            if name in names:
+                meanings.setdefault(name, []).append((schema, metric))
+    on_page = {candidates[0][0] for candidates in meanings.values() if len(candidates) == 1}
+    return {
+        name: [(schema, metric) for schema, metric in candidates if schema in on_page] or candidates[:1]
+        for name, candidates in meanings.items()
+    }
+
+
+def _parse_line(
+    line: str, metrics_by_name: _MetricsByName
+) -> Iterator[tuple[ExporterSchema, Metric, dict[str, str], float]]:
     """A page is parsed line by line, so that a bad line costs no other."""
     name = _METRIC_NAME.match(line)
-    if name and name[0] in _METRICS_BY_NAME:
+    if name and name[0] in metrics_by_name:
         from prometheus_client.parser import text_string_to_metric_families
 
         for family in text_string_to_metric_families(line):
             for sample in family.samples:
-                yield *_METRICS_BY_NAME[name[0]], dict(sample.labels), float(sample.value)
+                for schema, metric in metrics_by_name[name[0]]:
+                    yield schema, metric, dict(sample.labels), float(sample.value)
 
 
 def _explain(pod: Pod, error: GputopError) -> str:

@@ -1,14 +1,14 @@
 """Turns labelled values, from Prometheus or straight from an exporter, into samples of devices."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec.structs import replace
 
 from kubectl_gputop.metrics import exporters
-from kubectl_gputop.metrics.exporters import ExporterSchema, clean, scale_of
+from kubectl_gputop.metrics.exporters import FALSE_ON_MIG, STAND_INS, ExporterSchema, clean, scale_of
 from kubectl_gputop.model.devices import Device, Metric, PodKey, gpu_uuid, pci_bus_id
-from kubectl_gputop.model.samples import CardQuery, DeviceSample, Metrics
+from kubectl_gputop.model.samples import FRESH_SECONDS, CardQuery, DeviceSample, Metrics
 
 Labels = Mapping[str, str]
 PodLabelIndex = dict[tuple[ExporterSchema, str | None], set[PodKey | None]]
@@ -20,12 +20,13 @@ _OWN_MEMORY = frozenset({Metric.MEMORY_USED})
 class Series:
     """All the metrics that one scrape gave under one set of labels, in the exporter's units."""
 
-    __slots__ = ("labels", "per_pod", "recent", "sampled_at", "schema", "values")
+    __slots__ = ("fresh_seconds", "labels", "per_pod", "recent", "sampled_at", "schema", "values")
 
     def __init__(self, schema: ExporterSchema, labels: dict[str, str], sampled_at: float | None = None) -> None:
         self.schema = schema
         self.labels = labels
         self.sampled_at = sampled_at
+        self.fresh_seconds: float = FRESH_SECONDS
         self.per_pod = _OWN_MEMORY if labels.get("allocate_mode") == "share" else schema.per_pod
         self.values: dict[Metric, float] = {}
         self.recent: dict[Metric, float] = {}
@@ -117,8 +118,15 @@ def _mark_per_pod_series(schema: ExporterSchema, scraped: list[Series]) -> None:
         whole = next((series for series in measured if not series.labels.keys() & {"pod_uid", "vgpu"}), None)
         if not (parts and whole):
             continue
+        # The setting is for a whole DaemonSet, so a device with one owner has a part too, without a `vgpu` slot.
+        owners = {part.labels["pod_uid"] for part in parts}
+        exclusive = len(owners) == 1 and not any("vgpu" in part.labels for part in parts)
         for part in parts:
-            part.per_pod = frozenset({Metric.DUTY, Metric.MEMORY_USED})
+            if exclusive:
+                part.values |= whole.values
+                part.recent |= whole.recent
+            else:
+                part.per_pod = frozenset({Metric.DUTY, Metric.MEMORY_USED})
         # Free memory stays the device's, so a part's used plus free would be a false total.
         unused = {
             metric: series.values.pop(metric)
@@ -154,7 +162,7 @@ def _sample(series: Series, device: Device, pod: PodKey | None, scales: dict[Met
         fan_percent=values.get(Metric.FAN),
     )
     cluster = first_label(labels, exporters.CLUSTER_LABELS)
-    return DeviceSample(measured, pod, labels.get("pod_uid"), labels.get("pod"), cluster)
+    return DeviceSample(measured, pod, labels.get("pod_uid"), labels.get("pod"), cluster, series.fresh_seconds)
 
 
 def _without_whole_partitions(samples: list[DeviceSample]) -> list[DeviceSample]:
@@ -168,17 +176,32 @@ def _without_whole_partitions(samples: list[DeviceSample]) -> list[DeviceSample]
     ]
 
 
-def card_values_of(all_series: Iterable[Series], queries: Iterable[CardQuery]) -> CardValues:
-    """Answers card queries from whole pages of series, with the highest value of each card."""
-    wanted = {query.metric for query in queries}
+def card_value(schema: ExporterSchema, metric: Metric, raw: float) -> float | None:
+    """Converts one card's value to our unit. Returns None for garbage."""
+    return clean(metric, raw, scale_of(schema, metric, (raw,)))
+
+
+def card_values_of(all_series: Collection[Series], queries: Iterable[CardQuery]) -> CardValues:
+    """Answers card queries from whole pages of series, with the highest of each card's latest values."""
     answers: CardValues = {}
-    for series in all_series:
-        card = card_of(series.schema, series.labels)[0]
-        for metric in series.values.keys() & wanted:
-            if (value := clean(metric, series.values[metric], series.schema.scales.get(metric, 1))) is not None:
-                by_card = answers.setdefault(metric, {})
-                by_card[card] = max(value, by_card.get(card, 0))
+    for metric in {query.metric for query in queries}:
+        for exported in filter(None, (STAND_INS.get(metric), metric)):  # The metric itself comes last, and so wins.
+            if (by_card := _highest_by_card(all_series, exported)) is not None:
+                answers.setdefault(metric, {}).update(by_card)
     return answers
+
+
+def _highest_by_card(all_series: Iterable[Series], metric: Metric) -> dict[str, float] | None:
+    """Returns None if no series has the metric."""
+    measured = [
+        series for series in all_series if metric in series.values and not (series.is_mig and metric in FALSE_ON_MIG)
+    ]
+    by_card: dict[str, float] = {}
+    for series in measured:
+        if (value := card_value(series.schema, metric, series.values[metric])) is not None:
+            card = card_of(series.schema, series.labels)[0]
+            by_card[card] = max(value, by_card.get(card, 0))
+    return by_card if measured else None
 
 
 def build_metrics(

@@ -36,6 +36,8 @@ class Metric(StrEnum):
     """In MHz."""
     CLOCK_EVENTS = "clock_events"
     """NVML's bit mask of the reasons why the clocks are held down."""
+    THROTTLE_REASONS = "throttle_reasons"
+    """The same mask under its older name. Sources answer for CLOCK_EVENTS from it."""
     XID = "xid"
     REMAP_FAILED = "remap_failed"
     UNCORRECTABLE_ROWS = "uncorrectable_rows"
@@ -98,6 +100,8 @@ class Device(Struct, frozen=True, gc=False):
     power_watts: float | None = None
     temperature_celsius: float | None = None
     fan_percent: float | None = None
+    card_readings: tuple[tuple[Metric, float], ...] = ()
+    """What else nvidia-smi says about the card. Rules find these values in `Metrics.card_values`."""
     holders: tuple[Holder, ...] = ()
     free: bool | None = None
     processes: tuple[Process, ...] | None = None

@@ -89,6 +89,8 @@ class Metrics(Struct, frozen=True, kw_only=True):
     """How far back the source could have samples."""
     fresh_seconds: float = FRESH_SECONDS
     """How long a new pod may have to wait for its first sample."""
+    clock_offset_seconds: float = 0
+    """How far the source's clock is ahead of the API server's. All times here are already the API server's."""
     covers_free_gpus: bool = True
     """Whether a GPU also has series while no pod holds it."""
     warnings: tuple[ReportWarning, ...] = ()

@@ -1,14 +1,15 @@
 """Reads the XML of `nvidia-smi -q -x`."""
 
+import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from msgspec.structs import replace
 
-from kubectl_gputop.model.devices import Device, Process, pci_bus_id
+from kubectl_gputop.model.devices import Device, Metric, Process, pci_bus_id
 from kubectl_gputop.model.units import MIB
 from kubectl_gputop.nvidia_smi import values
 from kubectl_gputop.nvidia_smi.values import Capture, InputWarning, UnreadableError, Warn
@@ -21,6 +22,28 @@ _POWER_PATHS = [
     f"{section}/{name}"
     for section in ("gpu_power_readings", "power_readings")
     for name in ("power_draw", "average_power_draw", "instant_power_draw")
+]
+_CLOCK_EVENT_BITS = {
+    "gpu_idle": 1,
+    "applications_clocks_setting": 2,
+    "sw_power_cap": 4,
+    "hw_slowdown": 8,
+    "sync_boost": 16,
+    "sw_thermal_slowdown": 32,
+    "hw_thermal_slowdown": 64,
+    "hw_power_brake_slowdown": 128,
+    "display_clocks_setting": 256,
+}
+# Each generation of the driver has only some of these counters, and none is a part of another.
+_UNCORRECTABLE_ECC_PATHS = [
+    f"ecc_errors/volatile/{name}"
+    for name in (
+        "double_bit/total",
+        "dram_uncorrectable",
+        "sram_uncorrectable",
+        "sram_uncorrectable_parity",
+        "sram_uncorrectable_secded",
+    )
 ]
 # nvidia-smi does not escape the names of processes.
 _NOT_XML = re.compile(r"&(?!(?:amp|lt|gt|quot|apos|#\d+|#x[\da-fA-F]+);)|[\x00-\x08\x0b\x0c\x0e-\x1f]")
@@ -102,6 +125,7 @@ def _gpu(gpu: Element, index: int, sampled_at: float | None) -> Iterator[Device]
         power_watts=next((watts for watts in readings if watts is not None), None),
         temperature_celsius=values.celsius(gpu.findtext("temperature/gpu_temp")),
         fan_percent=values.fan(gpu.findtext("fan_speed")),
+        card_readings=tuple(_card_readings(gpu)),
     )
     slices = {}  # The compute instances of one GPU instance share its memory.
     for element in gpu.iterfind("mig_devices/mig_device"):
@@ -113,3 +137,31 @@ def _gpu(gpu: Element, index: int, sampled_at: float | None) -> Iterator[Device]
     )
     for instance, device in sorted(slices.items()):
         yield replace(device, processes=tuple(processes[instance]))
+
+
+def _card_readings(gpu: Element) -> Iterator[tuple[Metric, float]]:
+    """Yields the values that only rules use. One that cannot be read is unknown, and does not spoil the document."""
+    readers: dict[Metric, Callable[[], float | None]] = {
+        Metric.MEMORY_ACTIVITY: lambda: values.percent(gpu.findtext("utilization/memory_util")),
+        Metric.SM_CLOCK: lambda: values.megahertz(gpu.findtext("clocks/sm_clock")),
+        Metric.CLOCK_EVENTS: lambda: _clock_events(gpu),
+        Metric.REMAP_FAILED: lambda: {"No": 0, "Yes": 1}.get(gpu.findtext("remapped_rows/remapped_row_failure", "")),
+        Metric.UNCORRECTABLE_ROWS: lambda: values.integer(gpu.findtext("remapped_rows/remapped_row_unc")),
+        Metric.UNCORRECTABLE_ECC: lambda: _uncorrectable_ecc(gpu),
+    }
+    for metric, read in readers.items():
+        with contextlib.suppress(UnreadableError):
+            if (value := read()) is not None:
+                yield metric, value
+
+
+def _clock_events(gpu: Element) -> int | None:
+    """Puts NVML's bit mask together again. Older drivers call the events throttle reasons."""
+    flags = [*gpu.iterfind("clocks_event_reasons/*"), *gpu.iterfind("clocks_throttle_reasons/*")]
+    states = {flag.tag.partition("_reason_")[2]: flag.text for flag in flags if flag.text in ("Active", "Not Active")}
+    return sum(bit for reason, bit in _CLOCK_EVENT_BITS.items() if states.get(reason) == "Active") if states else None
+
+
+def _uncorrectable_ecc(gpu: Element) -> int | None:
+    counts = [count for path in _UNCORRECTABLE_ECC_PATHS if (count := values.integer(gpu.findtext(path))) is not None]
+    return sum(counts) if counts else None

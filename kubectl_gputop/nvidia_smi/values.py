@@ -97,6 +97,10 @@ def watts(text: str | None) -> float | None:
     return _measure(text, ("w",), 5000, False)
 
 
+def megahertz(text: str | None) -> float | None:
+    return _measure(text, ("mhz",), 10_000, True)
+
+
 def memory_bytes(text: str | None) -> int | None:
     value = _measure(text, ("mib", "mb"), 2**21, True)  # Drivers before 331 wrote MB for the same unit.
     return None if value is None else int(value) * MIB

@@ -254,3 +254,24 @@ def test_total_memory_includes_each_models_own_reserve(api, store, gputop):
     store.publish(lines + gpu("a/other", 2, used=10, free=30, extra={reserved: 5}, modelName="NVIDIA L4"))
     for scope in ("-A", "-n a"):
         assert [job["memoryTotalBytes"] for job in gputop.json(scope).items] == [200 * MIB, 45 * MIB]
+
+
+def test_neither_an_admin_claim_nor_a_single_part_makes_a_gpu_shared(api, prometheus, gputop):
+    request = {"name": "gpus", "exactly": {"deviceClassName": "gpu.nvidia.com", "allocationMode": "All"}}
+    request["exactly"]["adminAccess"] = True
+    admin = pod("dra-admin/validator", 0)
+    admin["spec"]["resourceClaims"] = [{"name": "all", "resourceClaimName": "all"}]
+    metadata = {"name": "dra-admin", "labels": {"resource.kubernetes.io/admin-access": "true"}}
+    api.call("POST", "/api/v1/namespaces", {"metadata": metadata})
+    claim = objects.make(
+        "resource.k8s.io/v1", "ResourceClaim", "dra-admin/all", 0, spec={"devices": {"requests": [request]}}
+    )
+    *_, alone = api.create(node("n1", 1), node("n2", 1), claim, admin, pod("a/watched", 1), pod("a/alone", 1, "n2"))
+    lines = gpu("a/watched") + gpu("dra-admin/validator") + gpu(None, host="n2", duty=100, used=3000, free=5000)
+    prometheus.publish(
+        lines + gpu("a/alone", host="n2", duty=0, used=2500, free=5000, pod_uid=alone["metadata"]["uid"])
+    )
+    keys = ("shared", "dutyCyclePercent", "memoryTotalBytes")
+    expected = [(False, 90, 80000 * MIB), (False, 100, 8000 * MIB)]
+    assert [pick(device, *keys) for device in gputop.json("device").items] == expected
+    assert pick(gputop.json("job alone -n a").items[0]["instances"][0]["devices"][0], *keys) == expected[1]

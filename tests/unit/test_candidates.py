@@ -29,12 +29,16 @@ def test_ranking():
         service("prometheus-operator-prometheus", web),
         service("obs-kube-prometheus-stack-prometheus", web, app="kube-prometheus-stack-prometheus"),
         service("prometheus-agent-operated", web),
+        service("thanos-query-frontend", {"http": 9090}),
+        service("thanos-query", {"http": 9090}),
         service("postgres", {"sql": 5432}),
         *(service(f"kube-prometheus-stack-{name}", web) for name in look_alikes),
     ]
     assert list(map(str, rank(services))) == [
         "m/obs-kube-prometheus-stack-prometheus:9090",
         "m/prometheus-operator-prometheus:9090",
+        "m/thanos-query:9090",
+        "m/thanos-query-frontend:9090",
         "m/vmselect-main:8481/select/0/prometheus",
         "m/x-mimir-gateway:80/prometheus",
     ]

@@ -66,5 +66,7 @@ def run_doctor(
     if metrics.source == "exporter" and not metrics.warnings:  # The cluster does without a Prometheus.
         steps = [replace(step, ok=True) if step.step == PROMETHEUS else step for step in steps]
     steps += sample_steps(view, prometheus_failed=PROMETHEUS in failed)
-    header = replace(header, source=metrics.source, sample_age_seconds=view.header.sample_age_seconds)
+    header = replace(
+        header, now=view.header.now, source=metrics.source, sample_age_seconds=view.header.sample_age_seconds
+    )
     return DoctorReport(header=header, steps=tuple(steps))

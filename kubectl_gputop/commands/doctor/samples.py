@@ -6,8 +6,8 @@ from kubectl_gputop.analysis.view import ClusterView
 from kubectl_gputop.commands.doctor.prometheus import SCRAPE_FIX
 from kubectl_gputop.commands.doctor.report import Step
 from kubectl_gputop.metrics.source import SourceProblem, problem_of
-from kubectl_gputop.model.samples import FRESH_SECONDS
-from kubectl_gputop.model.units import duration, join_truncated, pluralize
+from kubectl_gputop.model.samples import FRESH_SECONDS, MAX_SCRAPE_SECONDS
+from kubectl_gputop.model.units import MINUTE, duration, join_truncated, pluralize
 from kubectl_gputop.model.warnings import WarningCode
 
 _SERIES = "gpu series"
@@ -38,11 +38,23 @@ def sample_steps(view: ClusterView, prometheus_failed: bool) -> Iterator[Step]:
     if view.selection.with_nodes and metrics.covers_free_gpus:
         yield _node_coverage(view)
     yield _pod_coverage(view, unlabelled=WarningCode.NO_POD_LABELS in messages)
-    if ages := [view.header.now - sample.device.sampled_at for sample in metrics.samples if sample.device.sampled_at]:
-        fresh = WarningCode.METRICS_STALE not in messages
-        oldest = max((age for age in ages if age <= FRESH_SECONDS or not fresh), default=max(ages))
-        fix = "Scrape the exporters at least once a minute, and see that their targets are up."
-        yield Step("sample age", fresh, f"the oldest is {duration(oldest)} old", None if fresh else fix)
+    if any(sample.device.sampled_at for sample in metrics.samples):
+        yield _sample_age(view, fresh=WarningCode.METRICS_STALE not in messages)
+    if abs(offset := metrics.clock_offset_seconds) > MINUTE:
+        difference = f"{duration(round(abs(offset) / MINUTE) * MINUTE)} {'ahead of' if offset > 0 else 'behind'}"
+        detail = f"Prometheus's clock is about {difference} the API server's. gputop allows for it; check NTP on both."
+        yield Step("clocks", True, detail)
+
+
+def _sample_age(view: ClusterView, fresh: bool) -> Step:
+    samples = view.snapshot.metrics.samples
+    ages = [(view.header.now - at, sample.fresh_seconds) for sample in samples if (at := sample.device.sampled_at)]
+    oldest, fresh_seconds = max([(age, limit) for age, limit in ages if age <= limit or not fresh] or ages)
+    detail = f"the oldest is {duration(oldest)} old"
+    if fresh_seconds > FRESH_SECONDS:
+        detail += f", and its exporter is scraped every {duration(fresh_seconds / 2)}"
+    fix = f"See that the exporters' targets are up, and are scraped at least every {duration(MAX_SCRAPE_SECONDS)}."
+    return Step("sample age", fresh, detail, None if fresh else fix)
 
 
 def _coverage(step: str, noun: str, covered: int, expected: int, missing: list[str], fix: str) -> Step:

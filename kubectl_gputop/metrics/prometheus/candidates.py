@@ -126,7 +126,9 @@ def rank(services: Iterable[Service]) -> list[Candidate]:
                 candidate = Candidate(meta.namespace, meta.name, str(port.port), stack.prefix, https, why=stack.why)
                 ranked.append((position, candidate))
                 break
-    return [candidate for _, candidate in sorted(ranked, key=lambda pair: (pair[0], str(pair[1])))]
+    # A query frontend rounds times and caches answers, so the querier behind it comes first.
+    ranked.sort(key=lambda pair: (pair[0], pair[1].name.endswith("-frontend"), str(pair[1])))
+    return [candidate for _, candidate in ranked]
 
 
 def best_port(service: Service) -> _Port | None:

@@ -111,8 +111,6 @@ class PrometheusClient:
         timeout: float | None = None,
     ) -> None:
         self.name = name
-        self.now = transport.now
-        self.timeout = transport.timeout
         self._warnings: set[str] = set()
         self._warnings_lock = threading.Lock()
         session = requests.Session()
@@ -123,9 +121,18 @@ class PrometheusClient:
         session.adapters.clear()
         session.mount(_BASE_URL, _TransportAdapter(transport, prefix, timeout, self._warn))
 
-    def instant(self, query: str, at: float) -> list[InstantSample]:
-        result = self._connection.custom_query(query, {"time": f"{at:.3f}", **_NO_CACHE})
-        return self._read_series(result, _instant_sample)
+    def instant(self, query: str, at: float | None = None) -> list[InstantSample]:
+        """Without a time, the server evaluates the query at the present by its own clock."""
+        return self._read_series(self._query(query, at), _instant_sample)
+
+    def raw_samples(self, selector: str, seconds: float, at: float) -> list[RangeSeries]:
+        """Return the samples as they were scraped, each with its own time."""
+        return self._read_series(self._query(f"{selector}[{seconds:.0f}s]", at), _range_series)
+
+    def _query(self, query: str, at: float | None) -> list[Any] | None:
+        params = _NO_CACHE if at is None else {"time": f"{at:.3f}", **_NO_CACHE}
+        result: list[Any] | None = self._connection.custom_query(query, params)
+        return result
 
     def range(self, query: str, start: float, end: float, step: float) -> list[RangeSeries]:
         result = self._connection.custom_query_range(

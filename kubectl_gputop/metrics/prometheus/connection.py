@@ -61,7 +61,7 @@ class PrometheusConnection:
         self._source: PrometheusSource | None = None
         self._choice: Choice | None = None
         if flags.url:
-            self._source = PrometheusSource(self._direct_client(flags.url), self._matchers)
+            self._source = PrometheusSource(self._direct_client(flags.url), kube.transport.now, self._matchers)
         elif flags.token_file or flags.token_command or flags.ca or "authorization" in map(str.lower, self._headers):
             raise UsageError("a token or CA for Prometheus needs --prometheus-url: the service proxy drops credentials")
 
@@ -102,7 +102,8 @@ class PrometheusConnection:
 
     def _read_chosen(self, choice: Choice, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
         if self._source is None or choice != self._choice:
-            self._source = PrometheusSource(self.discovery.client(choice.candidate), self._matchers, choice.schemas)
+            client = self.discovery.client(choice.candidate)
+            self._source = PrometheusSource(client, self._kube.transport.now, self._matchers, choice.schemas)
         metrics = self._source.read(request, targets)
         self._choice = Choice.of(choice.candidate, self._source.schemas)
         if self._choice != choice:
@@ -113,7 +114,9 @@ class PrometheusConnection:
         if self._source is None:
             assert self.service
             self.service = self.discovery.with_port(self.service)
-            self._source = PrometheusSource(self.discovery.client(self.service), self._matchers)
+            self._source = PrometheusSource(
+                self.discovery.client(self.service), self._kube.transport.now, self._matchers
+            )
         try:
             return self._source.read(request, targets)
         except GputopError as error:

@@ -128,7 +128,7 @@ class PrometheusDiscovery:
     def probe(self, candidate: Candidate) -> Probe:
         client = self.client(candidate, min(_PROBE_SECONDS, self._kube.transport.timeout))
         try:
-            results = client.instant(promql.presence(EXPORTERS, self._matchers), client.now())
+            results = client.instant(promql.presence(EXPORTERS, self._matchers))
         except GputopError as error:
             return Probe(candidate, error=error)
         return Probe(candidate, promql.present_schemas(sample.labels for sample in results))

@@ -7,11 +7,15 @@ from collections.abc import Iterable, Iterator
 from kubectl_gputop.metrics.exporters import EXPORTERS, ExporterSchema
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.errors import UsageError
+from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS
 
 TAG = "gputop"
 # Queries travel in the URL, since a POST through the service proxy needs a second permission,
 # and nginx refuses a request line of over 8 KiB. Escaping makes a query up to half as long again.
 MAX_QUERY_LENGTH = 5000
+LOOKBACK_SECONDS = 300
+"""By default, an instant query does not see a sample that is older than this."""
+MAX_FRESH_SECONDS = 2 * MAX_SCRAPE_SECONDS
 
 _MATCHER = re.compile(r"""\s*([A-Za-z_]\w*)\s*(=~|!~|!=|=)\s*("(?:[^"\\\n]|\\.)*"|'[^'\\\n]*'|[\w.:/-]+)\s*(?:,|$)""")
 
@@ -60,10 +64,19 @@ def in_namespace(schema: ExporterSchema, namespace: str) -> list[str]:
     return [f"{prefix}{label}={quote(namespace)}" for label, _ in schema.pod_labels for prefix in ("", "exported_")]
 
 
+def sample_counts(schema: ExporterSchema, metric: Metric, matchers: Iterable[str], seconds: float) -> str:
+    return f"count_over_time({selector(schema.metrics[metric], schema.required, *matchers)}[{seconds:.0f}s])"
+
+
+def without_uuid(schema: ExporterSchema) -> str:
+    """The matchers for cards that are known only by their host and index, as in some virtual machines."""
+    return ",".join(f'{label}=""' for label in schema.uuid_labels)
+
+
 def presence(schemas: Iterable[ExporterSchema], matchers: tuple[str, ...]) -> str:
-    """A query with one tagged result for each of these exporters that has series."""
+    """A query with one tagged result for each of these exporters that has series, however slowly they are scraped."""
     return " or ".join(
-        tagged(f"count({selector(schema.metrics[metric], schema.required, *matchers)})", EXPORTERS.index(schema))
+        tagged(f"count({sample_counts(schema, metric, matchers, MAX_FRESH_SECONDS)})", EXPORTERS.index(schema))
         for schema in schemas
         for metric in (Metric.DUTY, Metric.ENGINE, Metric.MEMORY_USED)
         if metric in schema.metrics

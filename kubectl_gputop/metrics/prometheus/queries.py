@@ -4,11 +4,22 @@ from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from kubectl_gputop.metrics.exporters import DETAIL_LABELS, ExporterSchema, identifying_labels, raw_limit
+from kubectl_gputop.metrics.exporters import (
+    DETAIL_LABELS,
+    FALSE_ON_MIG,
+    HOST_LABELS,
+    INDEX_LABELS,
+    STAND_INS,
+    ExporterSchema,
+    identifying_labels,
+    raw_limit,
+)
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.model.devices import RECENT_SECONDS, Metric
-from kubectl_gputop.model.samples import CardQuery
+from kubectl_gputop.model.history import Aggregation
+from kubectl_gputop.model.samples import CardQuery, MetricsRequest
 
 CARD_TYPE_LABELS = ("job", "instance", "Hostname", "hostname", "modelName", "GPU_I_PROFILE")
 """Devices that agree in these labels are of one type, in one node."""
@@ -40,9 +51,9 @@ class QueryBuilder:
     def narrowed(self, matcher: str) -> "QueryBuilder":
         return QueryBuilder(self._schema, self._scopes, (matcher, *self._matchers))
 
-    def or_first_gpu(self, matcher: str = 'gpu="0"') -> "QueryBuilder":
+    def or_first_gpu(self) -> "QueryBuilder":
         """In a whole cluster, each node's first GPU stands for the others."""
-        return QueryBuilder(self._schema, [scope or matcher for scope in self._scopes], self._matchers)
+        return QueryBuilder(self._schema, [scope or 'gpu="0"' for scope in self._scopes], self._matchers)
 
     def _selectors(self, metric: Metric) -> list[str]:
         if not (name := self._schema.metrics.get(metric)):
@@ -74,17 +85,46 @@ class QueryBuilder:
         text = f"min by({','.join(CARD_TYPE_LABELS)})({selectors})"
         return [InstantQuery(self._schema, Yields.RESERVED_MEMORY, text)] if selectors else []
 
-    def card_values(self, card_queries: Iterable[CardQuery], every_card: bool) -> list[InstantQuery]:
-        terms = []
-        for query in sorted(card_queries, key=lambda query: query.metric):
-            if not (selectors := self._selectors(query.metric)):
+    def card_values(self, request: MetricsRequest, by_position: bool = False) -> list[InstantQuery]:
+        """One query for each metric. Cards are told apart by their UUID, or `by_position` by their host and index."""
+        labels = ",".join((*HOST_LABELS, *INDEX_LABELS) if by_position else self._schema.uuid_labels)
+        queries = []
+        for query in _one_per_metric(request.needs.cards):
+            if not (text := self._by_card(query, query.metric, labels)):
                 continue
-            if every_card:
-                exported = " or ".join(self.or_first_gpu('gpu=~"0|"')._selectors(query.metric))
-                terms.append(promql.tagged(f"count({exported})", query.metric))
-            if query.seconds:
-                selectors = [f"max_over_time({selector}[{query.seconds:.0f}s])" for selector in selectors]
-            bounds = f">={query.at_least:g}<={raw_limit(self._schema, query.metric):.0f}"
-            highest = f"max by({','.join(self._schema.uuid_labels)})(({' or '.join(selectors)}){bounds})"
-            terms.append(promql.tagged(highest, query.metric))
-        return [InstantQuery(self._schema, Yields.CARD_VALUE, " or ".join(terms))] if terms else []
+            scale = self._schema.scales.get(query.metric, 1)
+            if (stand_in := STAND_INS.get(query.metric)) and (fallback := self._by_card(query, stand_in, labels)):
+                if stand_in is Metric.DRAM_ACTIVITY:  # It is a ratio, and may overshoot a little.
+                    fallback = f"clamp_max({fallback}<={raw_limit(self._schema, stand_in):g},1)*{100 / scale:g}"
+                text = f"{text} or {fallback}"
+            if query.at_least and not request.every_card:
+                text = f"({text})>={query.at_least / scale:f}"
+            queries.append(InstantQuery(self._schema, Yields.CARD_VALUE, text, query.metric))
+        return queries
+
+    def _by_card(self, query: CardQuery, metric: Metric, labels: str) -> str | None:
+        selectors = (self.narrowed('GPU_I_ID=""') if metric in FALSE_ON_MIG else self)._selectors(metric)
+        if not selectors:
+            return None
+        if not query.seconds:
+            return f"max by({labels})({' or '.join(selectors)})"
+        limit = f"{raw_limit(self._schema, metric):f}"
+        averaged = query.aggregation is Aggregation.MEAN
+        terms = []
+        for selector in selectors:
+            window = f"{selector}[{query.seconds:.0f}s]"
+            if averaged:
+                valid = f"avg_over_time({window})>=0 unless max_over_time({window})>{limit}"
+            else:
+                valid = f"max_over_time({window})<={limit}"
+            # The latest sample stands in for a window that has garbage in it.
+            terms.append(f"({valid}) or {selector}>=0<={limit}")
+        return f"{'avg' if averaged else 'max'} by({labels})({' or '.join(terms)})"
+
+
+def _one_per_metric(queries: Iterable[CardQuery]) -> list[CardQuery]:
+    """An answer has one value for each metric and card, so the longest window and the lowest threshold count."""
+    widest: dict[Metric, CardQuery] = {}
+    for query in sorted(queries, key=lambda query: (query.metric, query.seconds, query.aggregation)):
+        widest[query.metric] = replace(query, at_least=min(query.at_least, widest.get(query.metric, query).at_least))
+    return list(widest.values())

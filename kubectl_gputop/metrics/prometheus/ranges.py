@@ -1,12 +1,17 @@
 """Reads history from a Prometheus, for chosen pods or cards. The server reduces each step's samples to a point."""
 
+import math
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from kubectl_gputop.metrics.exporters import (
     CLUSTER_LABELS,
     COPY_LABELS,
     EXPORTERS,
+    FALSE_ON_MIG,
+    STAND_INS,
     ExporterSchema,
     clean,
     identifying_labels,
@@ -14,7 +19,8 @@ from kubectl_gputop.metrics.exporters import (
     scale_of,
 )
 from kubectl_gputop.metrics.prometheus import promql
-from kubectl_gputop.metrics.prometheus.client import PrometheusClient
+from kubectl_gputop.metrics.prometheus.client import PrometheusClient, RangeSeries
+from kubectl_gputop.metrics.prometheus.clock import PrometheusClock
 from kubectl_gputop.metrics.series import PodLabelIndex, first_label, identify, pod_of
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.errors import GputopError
@@ -34,8 +40,9 @@ class _RangeQuery(NamedTuple):
 class RangeQueries:
     """Answers history queries with as few range queries as the latest read allows."""
 
-    def __init__(self, client: PrometheusClient, matchers: tuple[str, ...]) -> None:
+    def __init__(self, client: PrometheusClient, clock: PrometheusClock, matchers: tuple[str, ...]) -> None:
         self._client = client
+        self._clock = clock
         self._matchers = matchers
         self._pod_labels: PodLabelIndex = {}
         self._uses_engine_activity = False
@@ -45,7 +52,17 @@ class RangeQueries:
         self._pod_labels, self._uses_engine_activity = pod_labels, uses_engine_activity
 
     def fetch(self, query: HistoryQuery, schemas: Collection[ExporterSchema]) -> list[TimeSeries]:
-        requests = [request for schema in EXPORTERS if schema in schemas for request in self._plan(schema, query)]
+        found = self._fetch(query, schemas)
+        if stand_in := STAND_INS.get(query.metric):
+            pods = query.pods - {series.pod for series in found}
+            cards = query.cards - {series.device.card for series in found}
+            if pods or cards:
+                found += self._fetch(replace(query, metric=stand_in, pods=pods, cards=cards), schemas)
+        return found
+
+    def _fetch(self, query: HistoryQuery, schemas: Collection[ExporterSchema]) -> list[TimeSeries]:
+        planned = (request for schema in EXPORTERS if schema in schemas for request in self._plan(schema, query))
+        requests = list({request.text: request for request in planned}.values())  # Exporters may share a name.
         replies = gather(lambda request: list(self._run(request, query)), requests, at_once=4)
         if warnings := self._client.take_warnings():
             raise GputopError(f"Prometheus gave a partial answer: {warnings[0]}")
@@ -57,38 +74,88 @@ class RangeQueries:
         return direct + [series for series in engine_activity if (series.device.key, series.pod) not in covered]
 
     def _run(self, request: _RangeQuery, query: HistoryQuery) -> Iterator[TimeSeries]:
-        schema, metric, step = request.schema, request.metric, query.step_seconds
-        start = min(query.end, query.end - query.seconds + step)
-        for series in self._client.range(request.text, start, query.end, step):
+        schema, metric, offset = request.schema, request.metric, self._clock.offset_seconds
+        reply = self._evaluate(request.text, query, query.end + offset)
+        for series in _merge_codes(reply) if query.aggregation is Aggregation.EACH else reply:
             device = identify(schema, series.labels)
-            if device and not (metric is Metric.DUTY and "GPU_I_ID" in series.labels):
-                scale = scale_of(schema, metric, (raw for _, raw in series.points))
-                cleaned = {raw: clean(metric, raw, scale) for raw in {raw for _, raw in series.points}}
-                points = [(time, value) for time, raw in series.points if (value := cleaned[raw]) is not None]
-                pod, cluster = pod_of(schema, series.labels)[0], first_label(series.labels, CLUSTER_LABELS)
-                yield TimeSeries(device, pod, step, points, cluster)
+            if not device or (query.cards and device.card not in query.cards):
+                continue
+            if metric in FALSE_ON_MIG and "GPU_I_ID" in series.labels:
+                continue
+            scale = scale_of(schema, metric, (raw for _, raw in series.points))
+            cleaned = {raw: clean(metric, raw, scale) for raw in {raw for _, raw in series.points}}
+            points = [(time - offset, value) for time, raw in series.points if (value := cleaned[raw]) is not None]
+            pod, cluster = pod_of(schema, series.labels)[0], first_label(series.labels, CLUSTER_LABELS)
+            yield TimeSeries(device, pod, query.step_seconds, points, cluster)
+
+    def _evaluate(self, text: str, query: HistoryQuery, end: float) -> list[RangeSeries]:
+        """Evaluates the expression at each step up to `end`, which is by Prometheus's clock."""
+        end = min(end, self._clock.now())  # VictoriaMetrics fills the future with copies of earlier points.
+        step, last = query.step_seconds, math.floor(end)  # The client library sends whole seconds.
+        steps = math.ceil(round(query.seconds / step, 6))
+        reply = self._client.range(text, last - (steps - 1) * step, last, step) if steps > 1 else []
+        # Thanos Query Frontend rounds the range down to a multiple of the step, which drops the newest samples.
+        on_grid = all(
+            abs(math.remainder(last - time, step)) < 0.5 for series in reply for time, _ in series.points[-1:]
+        )
+        # A code may be in a single sample, so even the last fraction of a second counts.
+        if reply and on_grid and query.aggregation is not Aggregation.EACH:
+            return reply
+        by_labels = {frozenset(series.labels.items()): series for series in reply}
+        for sample in self._client.instant(text, end):
+            series = by_labels.setdefault(frozenset(sample.labels.items()), RangeSeries(sample.labels, []))
+            series.points.append((end, sample.value))
+        return list(by_labels.values())
 
     def _plan(self, schema: ExporterSchema, query: HistoryQuery) -> Iterator[_RangeQuery]:
         all_pods_known = not query.pods.difference(*self._pod_labels.values())
         metrics = [query.metric]
         if query.metric is Metric.DUTY and (self._uses_engine_activity or not all_pods_known):
             metrics.append(Metric.ENGINE)
+        grouping = ",".join(label for label in identifying_labels(schema) if label not in COPY_LABELS)
+        for metric in filter(schema.metrics.__contains__, metrics):
+            for subjects in self._subject_matchers(schema, query, all_pods_known):
+                selector = promql.selector(schema.metrics[metric], subjects, schema.required, *self._matchers)
+                window = f"{selector}[{query.step_seconds:.0f}s]"
+                if query.aggregation is Aggregation.EACH:
+                    text = _each_code(window, grouping)
+                else:
+                    text = f"max by({grouping})({_aggregated(window, query, raw_limit(schema, metric))})"
+                yield _RangeQuery(schema, metric, text)
+
+    def _subject_matchers(self, schema: ExporterSchema, query: HistoryQuery, all_pods_known: bool) -> Iterator[str]:
+        """Yields a matcher for each batch of the query's pods or cards."""
         if query.cards:
             labels = list(schema.uuid_labels)
-            values = {card if schema.pod_labels else card.removeprefix("GPU-") for card in query.cards}
+            uuids = {card for card in query.cards if "/" not in card}  # The others are a host and an index.
+            values = {card if schema.pod_labels else card.removeprefix("GPU-") for card in uuids}
+            if uuids != query.cards:
+                yield promql.without_uuid(schema)
         else:
             labels = [prefix + label for _, label in schema.pod_labels for prefix in ("", "exported_")]
             if all_pods_known:
                 labels = [label for label in labels if query.pods & self._pod_labels.get((schema, label), set())]
             values = {name for _, name in query.pods}
-        grouping = ",".join(label for label in identifying_labels(schema) if label not in COPY_LABELS)
-        for metric in filter(schema.metrics.__contains__, metrics):
-            for label in labels:
-                for batch in promql.batches(sorted(values), promql.MAX_QUERY_LENGTH // 2 - 300):
-                    matchers = promql.one_of(label, batch), schema.required, *self._matchers
-                    window = f"{promql.selector(schema.metrics[metric], *matchers)}[{query.step_seconds:.0f}s]"
-                    aggregated = _aggregated(window, query, raw_limit(schema, metric))
-                    yield _RangeQuery(schema, metric, f"max by({grouping})({aggregated})")
+        # The names are in a query twice, and for codes so are its labels.
+        room = promql.MAX_QUERY_LENGTH // 2 - (600 if query.aggregation is Aggregation.EACH else 300)
+        for label in labels:
+            for batch in promql.batches(sorted(values), room):
+                yield promql.one_of(label, batch)
+
+
+def _each_code(window: str, grouping: str) -> str:
+    """Newer exporters have a series for each code. For the others, a step gives its highest and its lowest value."""
+    highest, lowest = (f"{name} by({grouping},err_code)({name}_over_time({window}))" for name in ("max", "min"))
+    return f"{highest} or {promql.tagged(lowest, 'lowest')}"
+
+
+def _merge_codes(reply: list[RangeSeries]) -> list[RangeSeries]:
+    """Gives each device one series again, in which a time has a point for each distinct value."""
+    by_device: dict[frozenset[tuple[str, str]], set[tuple[float, float]]] = {}
+    for series in reply:
+        labels = frozenset(item for item in series.labels.items() if item[0] not in ("err_code", promql.TAG))
+        by_device.setdefault(labels, set()).update(point for point in series.points if not math.isnan(point[1]))
+    return [RangeSeries(dict(labels), sorted(points)) for labels, points in by_device.items()]
 
 
 def _aggregated(window: str, query: HistoryQuery, limit: float) -> str:

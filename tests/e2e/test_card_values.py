@@ -1,0 +1,187 @@
+"""What rules are told about cards and their history, from Prometheus, VictoriaMetrics and the exporters' pages."""
+
+import math
+import time
+from concurrent.futures import Future
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+
+from kubectl_gputop.http.credentials import Credential, Credentials
+from kubectl_gputop.http.endpoint import Endpoint
+from kubectl_gputop.http.transport import HttpTransport
+from kubectl_gputop.metrics.prometheus.client import PrometheusClient
+from kubectl_gputop.metrics.prometheus.source import PrometheusSource
+from kubectl_gputop.metrics.scrape import scrape_exporters
+from kubectl_gputop.model.devices import Metric
+from kubectl_gputop.model.history import Aggregation, HistoryQuery
+from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.samples import CardQuery, MetricNeeds, MetricsRequest, Targets
+from lab.monitoring import serve_pages
+from lab.remote_write import TimeSeries
+from lab.series import Line, page
+from tests.support import DAY, HOUR, MINUTE, POWER, PREFIX, TEMP, UTIL, XID, labels_of
+
+MEMORY, CLOCK, ECC = PREFIX + "MEM_COPY_UTIL", PREFIX + "SM_CLOCK", PREFIX + "ECC_DBE_VOL_TOTAL"
+DRAM, BLANK = "DCGM_FI_PROF_DRAM_ACTIVE", 2147483632
+NEEDS = MetricNeeds(
+    latest=frozenset({Metric.FAN}),
+    cards=frozenset(
+        {
+            CardQuery(Metric.XID, 1, HOUR),
+            CardQuery(Metric.TEMPERATURE, 85),
+            CardQuery(Metric.UNCORRECTABLE_ECC, 1),
+            CardQuery(Metric.REMAP_FAILED, 1),
+            CardQuery(Metric.MEMORY_ACTIVITY),
+            CardQuery(Metric.CLOCK_EVENTS),
+            CardQuery(Metric.SM_CLOCK, 1000, 10 * MINUTE, Aggregation.MEAN),
+        }
+    ),
+)
+EXPORTERS = [
+    (labels_of("a/old", host="old"), {UTIL: 9, MEMORY: 40, DRAM: 0.9, CLOCK: 1500, TEMP: 90, ECC: 0}),
+    (labels_of("a/dram", host="dram"), {UTIL: 9, DRAM: 0.25, TEMP: 60, PREFIX + "CLOCK_THROTTLE_REASONS": 32}),
+    (labels_of("a/mig", host="mig", GPU_I_ID="1"), {UTIL: 0, MEMORY: 0, DRAM: 1.02}),
+    (
+        labels_of("a/new", host="new"),
+        {
+            PREFIX + "GPU_UTIL_RATIO": 0.9,
+            PREFIX + "MEMORY_UTIL_RATIO": 0.4,
+            PREFIX + "SM_CLOCK_HERTZ": 1.5e9,
+            PREFIX + "CLOCKS_EVENT_REASONS": 4,
+            PREFIX + "FAN_SPEED": 55,
+            ECC: 3,
+        },
+    ),
+    (
+        {"pod_name": "ancient", "pod_namespace": "a", "uuid": "GPU-1", "gpu": "0"},
+        {"dcgm_gpu_utilization": 9, "dcgm_mem_copy_utilization": 40, "dcgm_sm_clock": 900},
+    ),
+    (
+        {"uuid": "smi"},
+        {
+            "nvidia_smi_utilization_gpu_ratio": 0.9,
+            "nvidia_smi_utilization_memory_ratio": 0.4,
+            "nvidia_smi_clocks_current_sm_clock_hz": 1.5e9,
+            "nvidia_smi_clocks_throttle_reasons_active": 8,
+        },
+    ),
+    ({"hostname": "vm", "gpu_id": "0"}, {"gpu_gfx_activity": 9, "gpu_junction_temperature": 105}),
+]
+CARD_VALUES = {
+    Metric.TEMPERATURE: {"GPU-old-0": 90, "GPU-dram-0": 60, "vm/0": 105},
+    Metric.UNCORRECTABLE_ECC: {"GPU-old-0": 0, "GPU-new-0": 3},
+    Metric.MEMORY_ACTIVITY: {"GPU-dram-0": 25, "GPU-mig-0": 100}
+    | dict.fromkeys(("GPU-old-0", "GPU-new-0", "GPU-1", "smi"), 40),
+    Metric.CLOCK_EVENTS: {"GPU-dram-0": 32, "GPU-new-0": 4, "smi": 8},
+    Metric.SM_CLOCK: {"GPU-old-0": 1500, "GPU-new-0": 1500, "GPU-1": 900, "smi": 1500},
+}
+
+
+def transport_to(url):
+    return HttpTransport(Endpoint(url, None), Credentials(lambda: Credential(None)), 30)
+
+
+def source_at(url):
+    return PrometheusSource(PrometheusClient(transport_to(url), "", "Prometheus", {}), time.time)
+
+
+def read(source, **request):
+    targets = Future()
+    targets.set_result(Targets())
+    return source.read(MetricsRequest(needs=NEEDS, **request), targets)
+
+
+def samples(metric, labels, values, step=30):
+    """A series whose last value is five seconds old."""
+    start = time.time() - 5 - step * (len(values) - 1)
+    points = [(start + step * position, value) for position, value in enumerate(values) if value is not None]
+    return TimeSeries(metric=metric, labels=labels, samples=points)
+
+
+def history(source, metric, seconds=5 * MINUTE, step=30, **query):
+    query = HistoryQuery(metric=metric, seconds=seconds, step_seconds=step, end=time.time(), **query)
+    return {series.device.card: [value for _, value in series.points] for series in source.history(query)}
+
+
+def distinct_values(by_card):
+    return {card: set(values) for card, values in by_card.items()}
+
+
+def test_every_exporter_answers_in_our_units(store):
+    store.write(samples(name, labels, [value] * 9) for labels, values in EXPORTERS for name, value in values.items())
+    source = source_at(store.url)
+    metrics = read(source, every_card=True)
+    assert metrics.card_values == CARD_VALUES
+    assert [sample.device.fan_percent for sample in metrics.samples if sample.pod == ("a", "new")] == [55]
+
+    suspects = read(source).card_values
+    assert suspects[Metric.TEMPERATURE].keys() == {"GPU-old-0", "vm/0"}
+    assert suspects[Metric.SM_CLOCK].keys() == {"GPU-old-0", "GPU-new-0", "smi"}
+
+    for metric, expected in CARD_VALUES.items():
+        found = history(source, metric, cards=frozenset(expected))
+        assert distinct_values(found) == {card: {value} for card, value in expected.items()}
+    by_pod = history(source, Metric.MEMORY_ACTIVITY, pods=frozenset(("a", name) for name in ("old", "dram", "mig")))
+    assert distinct_values(by_pod) == {"GPU-old-0": {40}, "GPU-dram-0": {25}, "GPU-mig-0": {100}}
+    in_namespace = read(source, namespace="a", every_card=True).card_values
+    assert in_namespace[Metric.SM_CLOCK] == {"GPU-old-0": 1500, "GPU-new-0": 1500, "GPU-1": 900}
+
+
+def test_the_exporters_pages_give_the_same_answers(cleanup):
+    pages = [page(Line(name, labels, value) for name, value in values.items()) for labels, values in EXPORTERS]
+    port = serve_pages(lambda path: pages[int(path.split("/")[6][0])], cleanup)
+    pods = [Pod("gpu-operator", str(number), node="vm") for number in range(len(pages))]
+    metrics = scrape_exporters(transport_to(f"http://127.0.0.1:{port}"), pods, NEEDS)
+    assert metrics.card_values == CARD_VALUES
+    assert len(metrics.samples) == len(pages)
+    assert [sample.device.fan_percent for sample in metrics.samples if sample.pod == ("a", "new")] == [55]
+
+
+def test_a_window_is_aggregated_and_neither_garbage_nor_a_larger_code_hides_a_value(store):
+    cards = [labels_of("a/train", index) for index in range(4)]
+    store.write(
+        [
+            *(samples(UTIL, labels, [90]) for labels in cards),
+            samples(CLOCK, cards[0], [1000, 2000, 1000, 2000]),
+            samples(CLOCK, cards[1], [1200, 20000, 1200, 1200, 1200, 1100]),
+            samples(XID, cards[0], [0, 79, 0, 0]),
+            samples(XID, cards[1], [0, BLANK, 48, 48]),
+            # In each of these, the fault and the larger code after it fall into one step.
+            samples(XID, cards[2], [79, 154, 154], step=0.002),
+            samples(XID, cards[3] | {"err_code": "79"}, [79, None, None], step=0.002),
+            samples(XID, cards[3] | {"err_code": "63"}, [63, None], step=0.002),
+            samples(XID, cards[3] | {"err_code": "154"}, [154]),
+        ]
+    )
+    source = source_at(store.url)
+    card_values = read(source).card_values
+    assert card_values[Metric.SM_CLOCK] == {"GPU-n1-0": 1500, "GPU-n1-1": 1100}
+    assert card_values[Metric.XID] == {"GPU-n1-0": 79, "GPU-n1-1": 48, "GPU-n1-2": 154, "GPU-n1-3": 154}
+    flagged = frozenset(card_values[Metric.XID])
+    assert distinct_values(history(source, Metric.XID, 2 * HOUR, 15, aggregation=Aggregation.EACH, cards=flagged)) == {
+        "GPU-n1-0": {0, 79},
+        "GPU-n1-1": {0, 48},
+        "GPU-n1-2": {79, 154},
+        "GPU-n1-3": {63, 79, 154},
+    }
+
+
+@pytest.mark.parametrize(("seconds", "step"), [(DAY, DAY), (2 * DAY, DAY), (2 * HOUR, HOUR)])
+def test_a_frontend_that_rounds_ranges_hides_no_recent_sample(prometheus, cleanup, seconds, step):
+    def round_like_thanos(path):
+        url = urlsplit(path)
+        params = dict(parse_qsl(url.query))
+        for name in params.keys() & {"start", "end"}:
+            params[name] = math.floor(float(params[name]) / float(params["step"])) * float(params["step"])
+        return prometheus.call(url.path, **params)
+
+    prometheus.write(
+        [
+            samples(POWER, labels_of("a/train", 0), [70] * 200 + [600], step=MINUTE),
+            samples(POWER, labels_of("a/train", 1), [500]),
+        ]
+    )
+    source = source_at(f"http://127.0.0.1:{serve_pages(round_like_thanos, cleanup)}")
+    found = history(source, Metric.POWER, seconds, step, aggregation=Aggregation.MAX, pods=frozenset({("a", "train")}))
+    assert {card: values[-1] for card, values in found.items()} == {"GPU-n1-0": 600, "GPU-n1-1": 500}
