@@ -14,7 +14,7 @@ from kubectl_gputop.commands import live_cache
 from kubectl_gputop.commands.check import CheckQuery
 from kubectl_gputop.commands.job import JobQuery
 from kubectl_gputop.commands.live import live_jobs
-from kubectl_gputop.commands.wait import wait_for_check
+from kubectl_gputop.commands.wait import check_until_final
 from kubectl_gputop.demo.cluster import SimulatedApi
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.kube import client
@@ -285,7 +285,12 @@ def test_the_view_of_a_job_that_is_gone_can_be_stale_too(api, collector):
 
 def test_a_waiting_check_does_not_pass_on_stale_objects(api, collector, view):
     query = CheckQuery(selection=Selection(with_nodes=True), only=("node-not-ready",))
-    assert wait_for_check(collector, query, 0).verdict is Verdict.PASSED
+
+    def verdict():
+        ((result, _),) = check_until_final(collector, query, 0)
+        return result.verdict
+
+    assert verdict() is Verdict.PASSED
     api.watch_fault = silent
     until(view, lambda frame: frame.header.stale)
-    assert wait_for_check(collector, query, 0).verdict is Verdict.UNKNOWN
+    assert verdict() is Verdict.UNKNOWN

@@ -10,7 +10,8 @@ from kubectl_gputop.collect.recorder import downsample
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
 from kubectl_gputop.metrics.series import Series, build_metrics, identify, pod_of, to_samples
 from kubectl_gputop.model.devices import RECENT_SECONDS, Metric
-from kubectl_gputop.model.history import TimeSeries
+from kubectl_gputop.model.history import Aggregation, TimeSeries
+from kubectl_gputop.model.samples import FRESH_SECONDS
 from tests.support import HOUR, pick
 
 NOW = 1_800_000_000
@@ -28,6 +29,7 @@ class MemorySource:
     refresh_seconds = 15
 
     def __init__(self, lines, history=3 * HOUR, interval=30, age=0):
+        self._fresh_seconds = max(FRESH_SECONDS, 1.5 * interval)
         scrapes = range(age + int(history // interval) * interval, age - 1, -interval)
         self._series = [
             (METRICS[line.metric], line.labels, [(NOW - ago, v) for ago in scrapes if (v := line.at(ago)) is not None])
@@ -39,7 +41,10 @@ class MemorySource:
         for metric, labels, points in self._series:
             latest = [value for time, value in points[-1:] if time >= NOW - LOOKBACK_SECONDS]
             for query in (query for query in request.needs.cards if query.metric is metric):
-                if values := latest + [value for time, value in points if time > NOW - query.seconds]:
+                values = [value for time, value in points if time > NOW - query.seconds] or latest
+                if values and query.aggregation is Aggregation.MEAN:
+                    card_values[metric][labels["UUID"]] = fmean(values)
+                elif values and (request.every_card or max(values) >= query.at_least):
                     card_values[metric][labels["UUID"]] = max(*values, card_values[metric].get(labels["UUID"], 0))
             if latest and metric in ALWAYS_READ | request.needs.latest:
                 series = by_labels.setdefault(frozenset(labels.items()), Series(DCGM_EXPORTER, labels, points[-1][0]))
@@ -47,7 +52,8 @@ class MemorySource:
                 if request.needs.recent_duty:
                     series.recent[metric] = fmean(value for time, value in points if time > NOW - RECENT_SECONDS)
         metrics = build_metrics("prometheus", "memory", *to_samples(by_labels.values()), dict(card_values))
-        return replace(metrics, history_seconds=math.inf)
+        samples = tuple(replace(sample, fresh_seconds=self._fresh_seconds) for sample in metrics.samples)
+        return replace(metrics, samples=samples, history_seconds=math.inf, fresh_seconds=self._fresh_seconds)
 
     def history(self, query):
         all_series, scale = [], DCGM_EXPORTER.scales.get(query.metric, 1)
