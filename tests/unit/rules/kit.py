@@ -12,7 +12,7 @@ from kubectl_gputop.metrics.series import Series, build_metrics, identify, pod_o
 from kubectl_gputop.model.devices import RECENT_SECONDS, Metric
 from kubectl_gputop.model.history import Aggregation, TimeSeries
 from kubectl_gputop.model.samples import FRESH_SECONDS
-from tests.support import HOUR, pick
+from tests.support import HOUR, PREFIX, gpus, pick, until
 
 NOW = 1_800_000_000
 METRICS = {name: metric for metric, name in DCGM_EXPORTER.metrics.items()}
@@ -75,6 +75,18 @@ def ids(result):
 
 def status(result, rule_id):
     return next(check["status"] for check in result.json["checks"] if check["id"] == rule_id)
+
+
+def working(holder, count, duty=98, activity=45, power=500, clock=1900, **more):
+    """GPUs that also export memory activity and their clock, as a stock dcgm-exporter's do."""
+    extra = {PREFIX + "MEM_COPY_UTIL": activity, PREFIX + "SM_CLOCK": clock, **more.pop("extra", {})}
+    return gpus(holder, count, duty=duty, power=power, extra=extra, **more)
+
+
+def spinning(holder, count, seconds, activity=0, power=120, duty=100, **more):
+    """GPUs that trained until `seconds` ago, and have waited in a collective since."""
+    changes = {"duty": (98, duty), "activity": (45, activity), "power": (500, power)}
+    return working(holder, count, **{name: until(seconds, *values) for name, values in changes.items()}, **more)
 
 
 def between(older, newer, inside, outside):

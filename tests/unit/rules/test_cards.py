@@ -18,7 +18,7 @@ def card(check):
     return invoke
 
 
-@pytest.mark.parametrize("code", [48, 64, 74, 79, 95, 119, 120, 140])
+@pytest.mark.parametrize("code", [46, 48, 62, 64, 74, 79, 95, 110, 119, 120, 136, 140, 143, 155, 156, 158])
 def test_a_new_hardware_xid_is_an_error(card, code):
     result = card(extra={XID: until(5 * MINUTE, 0, code)})
     assert (findings(result), result.items[0]["evidence"]["xid"], result.code) == ([("gpu-xid", "error")], code, 1)
@@ -27,6 +27,28 @@ def test_a_new_hardware_xid_is_an_error(card, code):
 @pytest.mark.parametrize("code", [13, 31, 43, 45, 68, 109])
 def test_an_applications_xid_is_information(card, code):
     assert findings(card(extra={XID: until(5 * MINUTE, 0, code)})) == [("gpu-xid", "info")]
+
+
+@pytest.mark.parametrize(("minutes", "severity"), [(58, "warning"), (62, "info")])
+def test_an_xid_that_leaves_the_gpu_usable_is_a_warning_for_an_hour(card, minutes, severity):
+    assert findings(card(extra={XID: until(minutes * MINUTE, 0, 94)})) == [("gpu-xid", severity)]
+
+
+@pytest.mark.parametrize(("code", "advice"), [(79, "reboot"), (48, "reset"), (94, "restart the job")])
+def test_an_xid_says_what_to_do(card, code, advice):
+    assert advice in card(extra={XID: until(5 * MINUTE, 0, code)}).items[0]["message"].lower()
+
+
+@pytest.mark.parametrize("later", [0, 45, 154])
+def test_a_later_code_does_not_hide_a_hardware_error(card, later):
+    result = card(extra={XID: lambda ago: 0 if ago > 600 else 48 if ago > 540 else later})
+    assert ((result.items[0]["evidence"]["xid"], result.items[0]["severity"]), result.code) == ((48, "error"), 1)
+
+
+def test_an_xid_that_is_older_than_the_samples_is_no_new_error(card):
+    result = card({"history": 20 * MINUTE}, extra={XID: 48})
+    assert findings(result) == [("gpu-xid", "warning")]
+    assert "set before the samples begin" in result.items[0]["message"]
 
 
 def test_an_xid_that_is_not_in_the_catalog_is_a_warning(card):
@@ -64,9 +86,25 @@ def test_uncorrectable_errors_count_for_an_hour(card, counter, minutes, expected
     assert ids(card(extra={counter: until(minutes * MINUTE, 0, 1)})) == expected
 
 
-@pytest.mark.parametrize(("celsius", "expected"), [(86, []), (87, ["gpu-hot"])])
-def test_a_card_is_hot_from_87_degrees(card, celsius, expected):
-    assert ids(card(temp=celsius)) == expected
+def test_an_uncorrectable_error_of_unknown_age_is_not_passed(card):
+    result = card({"history": 20 * MINUTE}, extra={ECC: 1})
+    assert (status(result, "gpu-memory-error"), result.code) == ("unknown", 3)
+
+
+@pytest.mark.parametrize(
+    ("model", "limit"), [("NVIDIA H100 80GB HBM3", 87), ("NVIDIA A100-SXM4-80GB", 84), ("Tesla V100-SXM2-16GB", 82)]
+)
+def test_a_card_is_hot_at_the_limit_of_its_model(card, model, limit):
+    assert [ids(card(temp=celsius, modelName=model)) for celsius in (limit - 1, limit)] == [[], ["gpu-hot"]]
+
+
+@pytest.mark.parametrize(("interval", "celsius"), [(180, 93), (30, between(330, 90, None, 93))])
+def test_a_slow_scrape_or_a_gap_does_not_hide_heat(card, interval, celsius):
+    assert ids(card({"interval": interval}, temp=celsius)) == ["gpu-hot"]
+
+
+def test_a_hot_card_with_few_samples_is_not_passed(card):
+    assert status(card({"history": MINUTE}, temp=93), "gpu-hot") == "unknown"
 
 
 @pytest.mark.parametrize(("seconds", "expected"), [(240, []), (300, ["gpu-hot"])])
