@@ -34,7 +34,7 @@ def test_a_healthy_cluster_passes_and_says_what_was_skipped(one_job, prometheus,
     assert pick(statuses(result), "job-idle", "gpu-hot", "gpu-xid") == ("passed", "passed", "skipped")
     assert "--only names gpu-xid" in gputop("check -A --only gpu-xid", code=3).out
     assert ElementTree.fromstring(gputop("check -o junit").out).attrib == {
-        "tests": "17",
+        "tests": str(len(statuses(result)) + 1),  # One for each rule, and could-see.
         "failures": "0",
         "errors": "0",
     }

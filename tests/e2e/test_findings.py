@@ -78,6 +78,7 @@ def test_idle_jobs_and_their_look_alikes(api, store, gputop):
         "idle": ["job-idle"],
         "blank-value": ["job-idle"],
         "half": ["job-partly-idle"],
+        "bursts": ["job-underused"],
     }
     notes = gputop("-n a").out
     assert "idle >2h" in notes and "1 of 2 GPUs idle" in notes

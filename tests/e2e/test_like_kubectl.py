@@ -18,7 +18,7 @@ from lab.pki import Authority
 from lab.processes import free_port, serve
 from lab.tools import program
 from lab.tunnel import TcpServer, connect_handler
-from tests.support import pod
+from tests.support import gpu, node, pod
 
 ADMIN, ALICE = {"token": TOKENS["admin"]}, {"token": TOKENS["alice"]}
 
@@ -226,3 +226,14 @@ def test_no_key_is_left_in_a_file_however_the_process_ends(plane, write, gputop,
     )
     assert (process.returncode, process.stdout) == (code, "0 names\n")
     assert list((tmp_path / "tmp").iterdir()) == []
+
+
+def test_every_document_names_the_context_that_it_came_from(plane, api, prometheus, gputop, write):
+    api.create(node(gpus=1), pod("default/train", 1))
+    prometheus.publish(gpu("default/train"))
+    config = plane.config(ADMIN)
+    config["contexts"].append(config["contexts"][0] | {"name": "other"})
+    path = write("config", config)
+    commands = ("job", "node", "device", "idle", "check", "doctor")
+    documents = {command: gputop.json(command, "--context=other", KUBECONFIG=path).json for command in commands}
+    assert {command: document["context"] for command, document in documents.items()} == dict.fromkeys(commands, "other")
