@@ -79,7 +79,7 @@ def _spinning(ctx: RuleContext, job: Job) -> Finding | None:
     """A hung job is at 100% too. The hang rule needs ten minutes to say so, and the gate would pass after one."""
     hang = ctx.shared(judge_hangs).get(job.key) if ctx.metrics.history_seconds and not job.finished else None
     if isinstance(hang, Finding):
-        return _failure(job, "spinning", f"is not training, although its duty is high: it is {hang.note}.")
+        return _failure(job, "spinning", f"is not training, although its duty is high ({hang.note}).")
     if isinstance(hang, CannotTell):
         return _failure(job, "may be spinning", f"cannot be judged: {hang.reason}.", certain=False)
     gpus = exclusive_gpus(running_workers(job))
