@@ -29,8 +29,7 @@ from kubectl_gputop.rules.subjects import (
 )
 from kubectl_gputop.rules.throttling import THROTTLED, judge_throttling
 
-# A rank that writes a checkpoint idles while the others spin, and real ones have taken 15 minutes.
-_LOST_RANK_SECONDS = 20 * MINUTE
+_LOST_RANK_SECONDS = spinning.LONGEST_CHECKPOINT_SECONDS
 _LOOKBACK_SECONDS = 40 * MINUTE
 _IDLE_PERCENT = 5
 _SUSPECT_MEAN_PERCENT = 80
@@ -193,9 +192,16 @@ def _judge_stalled(
     return {
         suspect.job.key: _finding(ctx, suspect, stuck[suspect.job.key], points, watts, falls)
         if all(map(is_confirmed, stuck[suspect.job.key]))
-        else Fine(suspect.job.path)
+        else _unconfirmed(ctx, suspect.job, stuck[suspect.job.key])
         for suspect in suspects
     }
+
+
+def _unconfirmed(ctx: RuleContext, job: Job, stuck: Sequence[AllocatedGpu]) -> Judgement:
+    """Full duty at a low and steady power is how some jobs train, and also how a hang from the first minute looks."""
+    if any(latest_activity(ctx, gpu) is None for gpu in stuck):
+        return NotApplicable(job.path, "memory activity is not exported, and its power cannot tell", unexported=True)
+    return Fine(job.path)
 
 
 def _finding(

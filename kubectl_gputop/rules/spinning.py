@@ -7,8 +7,10 @@ little power. Where memory activity is not exported, the only sign is that its p
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kubectl_gputop.analysis.history import DevicePoints
 from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, latest_window, percentile
 from kubectl_gputop.model.devices import DeviceKey, Metric
+from kubectl_gputop.model.gpu_models import gpu_model
 from kubectl_gputop.model.history import Point
 from kubectl_gputop.model.samples import CardQuery, MetricNeeds
 from kubectl_gputop.model.units import DAY, HOUR, MINUTE
@@ -20,6 +22,8 @@ SPIN_ACTIVITY_PERCENT = 1
 SPIN_SECONDS = 10 * MINUTE
 SPIN_POWER_SHARE = 0.55
 """Of the model's rating. A kernel that works inside the cache touches no memory either, but draws more than this."""
+LONGEST_CHECKPOINT_SECONDS = 20 * MINUTE
+"""A rank that writes a checkpoint idles while the others spin, and real ones have taken 15 minutes."""
 MEMORY_ACTIVITY = MetricNeeds(cards=frozenset({CardQuery(Metric.MEMORY_ACTIVITY)}))
 
 _BASELINE_SECONDS = 5 * MINUTE
@@ -41,9 +45,14 @@ def is_spin(duty: float | None, activity: float | None) -> bool:
     return (duty or 0) >= SPIN_DUTY_PERCENT and activity is not None and activity <= SPIN_ACTIVITY_PERCENT
 
 
-def spin_times(duty: Sequence[Point], activity: Sequence[Point]) -> set[float]:
-    activity_at = dict(activity)
-    return {time for time, percent in duty if is_spin(percent, activity_at.get(time))}
+def spin_times(gpu: AllocatedGpu, duty: DevicePoints, activity: DevicePoints, power: DevicePoints) -> set[float]:
+    """The times at which a GPU may have spun. Where memory activity is not exported, low power stands in for it."""
+    key, rated = gpu.device.key, gpu_model(gpu.device.model).rated_watts
+    if activity[key]:
+        quiet = {time for time, percent in activity[key] if percent <= SPIN_ACTIVITY_PERCENT}
+    else:
+        quiet = {time for time, watts in power[key] if rated and watts < SPIN_POWER_SHARE * rated}
+    return {time for time, percent in duty[key] if percent >= SPIN_DUTY_PERCENT and time in quiet}
 
 
 def low_watts(power: Sequence[Point]) -> float | None:

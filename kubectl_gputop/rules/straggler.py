@@ -17,7 +17,7 @@ from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.coverage import without_samples
 from kubectl_gputop.rules.hang import HUNG, judge_hangs
 from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
-from kubectl_gputop.rules.spinning import spin_times
+from kubectl_gputop.rules.spinning import LONGEST_CHECKPOINT_SECONDS, spin_times
 from kubectl_gputop.rules.subjects import AllocatedGpu, cannot_tell, exclusive_gpus, job_finding, points_of
 
 _WINDOW_SECONDS = 10 * MINUTE
@@ -57,11 +57,13 @@ def _judge(ctx: RuleContext) -> Iterator[Judgement]:
     lagging = [gpu for suspect in suspects for gpu in suspect.lagging]
     duty = points_of(ctx, lagging + peers, Metric.DUTY, _LOOKBACK_SECONDS)
     activity = points_of(ctx, peers, Metric.MEMORY_ACTIVITY, _LOOKBACK_SECONDS)
+    power = points_of(ctx, (peer for peer in peers if not activity[peer.device.key]), Metric.POWER, _LOOKBACK_SECONDS)
     for suspect in suspects:
         if isinstance(ctx.shared(judge_hangs).get(suspect.job.key), Finding):
             yield NotApplicable(suspect.job.path, "its other GPUs only spin")
         else:
-            yield _judge_suspect(suspect, duty, activity)
+            peers_spin = set.intersection(*(spin_times(peer, duty, activity, power) for peer in suspect.peers))
+            yield _judge_suspect(suspect, duty, peers_spin)
 
 
 def _screen(job: Job, gpus: Sequence[AllocatedGpu]) -> Iterator[_Suspect]:
@@ -80,15 +82,13 @@ def _screen(job: Job, gpus: Sequence[AllocatedGpu]) -> Iterator[_Suspect]:
             yield _Suspect(job, lagging, peers[:_WATCHED_PEERS], typical)
 
 
-def _judge_suspect(suspect: _Suspect, duty: DevicePoints, activity: DevicePoints) -> Judgement:
+def _judge_suspect(suspect: _Suspect, duty: DevicePoints, peers_spin: set[float]) -> Judgement:
     job, typical = suspect.job, suspect.typical_percent
-    peers_spin = set.intersection(
-        *(spin_times(duty[peer.device.key], activity[peer.device.key]) for peer in suspect.peers)
-    )
     stragglers, undecided = [], False
     for gpu in suspect.lagging:
         window = latest_window(duty[gpu.device.key], FINE_STEP_SECONDS, _WINDOW_SECONDS)
-        if window.points and not _lags(_without_checkpoints(window.points, peers_spin, typical), typical):
+        duties = _without_checkpoints(duty[gpu.device.key], peers_spin, typical)[-len(window.points) :]
+        if duties and not _lags(duties, typical):
             continue
         if window.complete:
             stragglers.append((fmean(window.values), gpu))
@@ -104,7 +104,8 @@ def _without_checkpoints(points: Sequence[Point], peers_spin: set[float], typica
     interval, values = point_interval(points, FINE_STEP_SECONDS), []
     for spins, stretch in groupby(points, key=lambda point: point[0] in peers_spin):
         duties = [value for _, value in stretch]
-        saving = spins and len(duties) * interval >= _CHECKPOINT_SECONDS and median(duties) <= _CHECKPOINT_DUTY_PERCENT
+        is_idle = median(duties) <= _CHECKPOINT_DUTY_PERCENT
+        saving = spins and is_idle and _CHECKPOINT_SECONDS <= len(duties) * interval < LONGEST_CHECKPOINT_SECONDS
         values += [typical] * len(duties) if saving else duties
     return values
 
