@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint lab bench picture dist
+.PHONY: demo test lint lab scorecard bench picture dist
 
 demo: $(READY) ## The job table of a simulated cluster
 	@$(BIN)/kubectl-gputop job -A --demo
@@ -19,6 +19,9 @@ lint: $(READY)
 
 lab: $(READY) ## A real control plane and Prometheus with simulated GPUs, until Ctrl-C; ARGS='--traces FOLDER' replays real runs
 	@$(BIN)/python -m lab $(ARGS)
+
+scorecard: $(READY) ## The faults found and the false alarms in recorded runs; ARGS is their folder
+	@$(BIN)/python -m lab.scorecard $(ARGS)
 
 bench: $(READY) ## Timings on a cluster of 1,000 nodes
 	$(BIN)/python -m benchmarks $(ARGS)
