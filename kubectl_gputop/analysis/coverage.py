@@ -1,16 +1,25 @@
 """Says why pods that should have samples have none."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import islice
 
-from kubectl_gputop.analysis.samples import is_exporter_name
+from kubectl_gputop.analysis.missing_samples import Cause, Diagnosis, Gap
 from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.model.jobs import Instance
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.units import duration, join_truncated, pluralize
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
+_MAX_CAUSES = 8
+_WARNINGS = {
+    Gap.SERIES: (WarningCode.PODS_WITHOUT_SAMPLES, "samples"),
+    Gap.POD_LABELS: (WarningCode.NO_POD_LABELS, "samples"),
+    Gap.DUTY: (WarningCode.METRIC_ABSENT, "duty"),
+    Gap.MEMORY: (WarningCode.METRIC_ABSENT, "memory"),
+}
 
-def coverage_warnings(snapshot: Snapshot, instances: Iterable[Instance]) -> list[ReportWarning]:
+
+def coverage_warnings(snapshot: Snapshot, instances: Sequence[Instance], whole_cluster: bool) -> list[ReportWarning]:
     samples, warnings = snapshot.samples, []
     if len(samples.clusters) > 1:
         message = (
@@ -27,15 +36,17 @@ def coverage_warnings(snapshot: Snapshot, instances: Iterable[Instance]) -> list
             "so they are not shown. Are the exporters being scraped?"
         )
         warnings.append(ReportWarning(WarningCode.METRICS_STALE, message, stale=True))
-    elif pods and snapshot.metrics.samples and not (warnings or snapshot.metrics.warnings):
-        warnings.append(_pods_without_samples(snapshot, pods))
+    elif snapshot.metrics.samples and not (warnings or snapshot.metrics.warnings):
+        causes = Diagnosis(snapshot, whole_cluster).of_instances(instances)
+        warnings += [_warning(cause, affected) for cause, affected in islice(causes.items(), _MAX_CAUSES)]
     return warnings
 
 
-def _pods_without_samples(snapshot: Snapshot, pods: Sequence[Pod]) -> ReportWarning:
-    subject = f"no samples for {pluralize(len(pods), 'running pod')} ({join_truncated(pod.name for pod in pods)})"
-    named_pods = {sample.pod for sample in snapshot.metrics.samples if sample.pod}
-    if any(pod in snapshot.gpu_pods or not is_exporter_name(pod[1]) for pod in named_pods):
-        return ReportWarning(WarningCode.PODS_WITHOUT_SAMPLES, f"{subject}. Does the exporter run on their nodes?")
-    cause = "the GPU series have no pod labels. Set DCGM_EXPORTER_KUBERNETES=true on the exporter."
-    return ReportWarning(WarningCode.NO_POD_LABELS, f"{subject}: {cause}")
+def _warning(cause: Cause, pods: Sequence[Pod]) -> ReportWarning:
+    code, noun = _WARNINGS[cause.gap]
+    names, nodes = (pod.name for pod in pods), dict.fromkeys(pod.node or "" for pod in pods)
+    subject = (
+        f"no {noun} for {pluralize(len(pods), 'running pod')} ({join_truncated(names)}) on {join_truncated(nodes)}"
+    )
+    # No rule needs the memory, so its absence leaves a check whole.
+    return ReportWarning(code, f"{subject}: {cause.problem}. {cause.fix}", partial=cause.gap is not Gap.MEMORY)

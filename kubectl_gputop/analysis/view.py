@@ -48,7 +48,7 @@ def select(snapshot: Snapshot, selection: Selection) -> ClusterView:
         sample_age_seconds=None if oldest is None else max(0, snapshot.now - oldest),
         warnings=(
             *snapshot.warnings,
-            *coverage_warnings(snapshot, sampled_instances(jobs, all_nodes, selection)),
+            *coverage_warnings(snapshot, sampled_instances(jobs, all_nodes, selection), not selection.namespace),
             *_uncounted_gpus(jobs),
         ),
     )

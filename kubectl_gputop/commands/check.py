@@ -24,7 +24,7 @@ from kubectl_gputop.rules.evaluation import FindingReport, RuleResult, evaluate_
 from kubectl_gputop.rules.rule import CannotTell, Fine, NotApplicable, Rule, SampleUse
 
 # These say what a metrics-missing finding says, and that can be exempted.
-_MISSING_SAMPLE_CODES = (WarningCode.PODS_WITHOUT_SAMPLES, WarningCode.NO_POD_LABELS)
+_MISSING_SAMPLE_CODES = (WarningCode.PODS_WITHOUT_SAMPLES, WarningCode.NO_POD_LABELS, WarningCode.METRIC_ABSENT)
 
 
 class CheckQuery(Struct, frozen=True, kw_only=True):

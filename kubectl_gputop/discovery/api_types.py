@@ -24,6 +24,7 @@ class Annotations(ApiStruct, frozen=True):
     gpu_memory: str | float = field(default="", name="gpu-memory")
     fraction_devices: str | int = field(default="1", name="gpu-fraction-num-devices")
     completion_index: str = field(default="", name="batch.kubernetes.io/job-completion-index")
+    volcano_group: str = field(default="", name="scheduling.k8s.io/group-name")
     stopped: str | None = field(default=None, name="kubeflow-resource-stopped")
     hami_devices: str | None = field(default=None, name="hami.io/node-nvidia-register")
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from kubectl_gputop.discovery.api_types import Unstructured
 from kubectl_gputop.discovery.claims import Claims
 from kubectl_gputop.discovery.owners import Forest, Member, Tree
+from kubectl_gputop.discovery.pod_groups import POD_GROUP, group_state
 from kubectl_gputop.discovery.pod_sets import PodSet, train_job
 from kubectl_gputop.discovery.queues import QUEUE_LABELS, QueueEntry
 from kubectl_gputop.discovery.ranks import assign_ranks, chief_of
@@ -58,6 +59,7 @@ class JobBuilder:
 
     def build(self, namespace: str, tree: Tree) -> Job:
         top, members = tree.member, list(tree)
+        is_group = _is_pod_group(top)
         ranked_pods = assign_ranks(tree)
         instances = []
         for ranked in ranked_pods:
@@ -87,13 +89,19 @@ class JobBuilder:
             namespace=namespace,
             name=top.name,
             kind=top.kind if isinstance(top, Workload) else PODS.name,
-            uid=top.uid or None,
+            uid=None if is_group else top.uid or None,
             # An owner that we could not read has no labels to match, so its pods' serve.
             labels=top.labels if top.created_at or not instances else instances[0].pod.labels,
-            ignored=frozenset().union(
+            ignored=frozenset.intersection(*(pod.ignored for pod in tree.pods()))
+            if is_group
+            else frozenset().union(
                 *(member.ignored for member in members if member is top or isinstance(member, Workload))
             ),
-            wraps=tuple((member.kind, member.name) for member in members[1:] if isinstance(member, Workload)),
+            wraps=tuple(
+                (member.kind if isinstance(member, Workload) else PODS.name, member.name)
+                for member in members[1:]
+                if is_group or isinstance(member, Workload)
+            ),
             status=state.status or Status.RUNNING,
             reason=state.reason,
             queue=(entry and entry.queue) or getattr(top, "queue", None) or next(filter(None, queue_labels), None),
@@ -217,6 +225,10 @@ class JobBuilder:
         return expected > sum(present(pod) for pod in pods if self._claims.amount(namespace, pod.gpu_request))
 
 
+def _is_pod_group(member: Member) -> bool:
+    return isinstance(member, Workload) and member.adapter is POD_GROUP
+
+
 def _is_finished(tree: Tree) -> bool:
     return _state(tree).status in FINISHED
 
@@ -225,6 +237,8 @@ def _state(tree: Tree) -> State:
     member = tree.member
     if isinstance(member, Pod):
         return State(Status(member.phase), member.reason, member.ended_at) if member.finished else State()
+    if _is_pod_group(member):
+        return group_state(tree.pods())
     readable = member.adapter and member.created_at and not member.malformed
     if member.state.status or readable or not tree.children:
         return member.state

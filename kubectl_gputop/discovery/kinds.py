@@ -12,7 +12,7 @@ from kubectl_gputop.discovery import pod_sets, replica_ids
 from kubectl_gputop.discovery.api_types import Unstructured
 from kubectl_gputop.discovery.pod_sets import GpuRequestFn, PodSet, PodSetsFn, replica_specs
 from kubectl_gputop.discovery.replica_ids import ReplicaIdFn, by_labels
-from kubectl_gputop.discovery.states import StateFn, argo_workflow, by_conditions, by_phase, ray_job
+from kubectl_gputop.discovery.states import StateFn, argo_workflow, by_conditions, by_phase, ray_job, volcano_job
 from kubectl_gputop.model.jobs import GroupKind
 
 
@@ -124,7 +124,7 @@ _ADAPTERS = (
         name=GroupKind("batch.volcano.sh", "Job", "jobs", ("vcjob", "vj")),
         pod_sets=pod_sets.volcano_job,
         replica_id=by_labels(("volcano.sh/task-spec",), ("volcano.sh/task-index",)),
-        state=by_phase("state.phase"),
+        state=volcano_job,
         chief=("master", "mpimaster", "launcher", "chief"),
     ),
     WorkloadAdapter(

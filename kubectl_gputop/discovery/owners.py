@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from kubectl_gputop.discovery.kinds import KINDS, NOT_JOBS
+from kubectl_gputop.discovery.kinds import KINDS, NOT_JOBS, WorkloadAdapter
+from kubectl_gputop.discovery.pod_groups import POD_GROUP
 from kubectl_gputop.discovery.workloads import Workload
 from kubectl_gputop.model.jobs import GroupKind
 from kubectl_gputop.model.pods import OwnerRef, Pod
@@ -84,9 +85,12 @@ class Forest:
         return parent or self._placeholder_owner(namespace, owner, descendant)
 
     def _placeholder_owner(self, namespace: str, owner: OwnerRef, descendant: Member) -> Workload:
-        """Build an owner that is gone or cannot be read, as far as the reference describes it."""
-        self.missing_kinds.add((owner.group, owner.kind))
-        adapter = KINDS.get((owner.group, owner.kind))
+        """Build an owner that is gone, cannot be read or is only a label, as far as the reference describes it."""
+        if (owner.group, owner.kind) == (POD_GROUP.name.group, POD_GROUP.name.kind):
+            adapter: WorkloadAdapter | None = POD_GROUP
+        else:
+            self.missing_kinds.add((owner.group, owner.kind))
+            adapter = KINDS.get((owner.group, owner.kind))
         parent = self._by_name.get((namespace, *_implied_parent(owner, descendant)))
         placeholder = Workload(
             kind=adapter.name if adapter else GroupKind(owner.group, owner.kind),

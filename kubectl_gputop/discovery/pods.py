@@ -5,6 +5,7 @@ from datetime import datetime
 from msgspec import field
 
 from kubectl_gputop.discovery.api_types import ApiStruct, Condition, ObjectMeta, PodClaim, PodSpec, seconds
+from kubectl_gputop.discovery.pod_groups import group_of
 from kubectl_gputop.discovery.resources import RESERVATION_NAMESPACES, GpuResources
 from kubectl_gputop.model.pods import ClaimRef, GpuRequest, Pod
 
@@ -87,6 +88,8 @@ def read_pod(resources: GpuResources, pod: PodObject) -> Pod:
             finished_at = _later(finished_at, state.terminated.finished_at)
         elif state.waiting and state.waiting.reason in _CRASH_REASONS:
             crashing, reason = True, f"{state.waiting.reason}: {state.waiting.message}".rstrip(": ")
+        elif state.waiting and state.waiting.message and not crashing:
+            reason = f"{state.waiting.reason}: {state.waiting.message}"
     unscheduled_since = ended_at = None
     if status.phase in ("Succeeded", "Failed"):
         changes = (condition.last_transition_time for condition in status.conditions)
@@ -102,7 +105,7 @@ def read_pod(resources: GpuResources, pod: PodObject) -> Pod:
         uid=meta.uid,
         labels=meta.labels or {},
         ignored=meta.ignored(),
-        owner=meta.controller(),
+        owner=meta.controller() or group_of(meta),
         gpu_request=_gpu_request(resources, pod),
         node=spec.node_name or None,
         node_ip=status.host_ip,
@@ -110,16 +113,35 @@ def read_pod(resources: GpuResources, pod: PodObject) -> Pod:
         status=_display_status(pod),
         reason=reason,
         crashing=crashing,
+        has_started=status.phase in ("Running", "Succeeded", "Unknown") or _has_run(status),
+        initializing=status.phase == "Pending"
+        and any(container.state.running for container in status.init_container_statuses),
         terminating=meta.deletion_timestamp is not None,
         restarts=restarts,
         completion_index=int(index) if index.isdecimal() else None,
         metrics_port=_metrics_port(spec),
         created_at=seconds(meta.creation_timestamp),
         unscheduled_since=seconds(unscheduled_since),
+        bound_at=seconds(status.start_time or _scheduled_at(pod)) if spec.node_name else None,
         started_at=seconds(status.start_time),
         running_since=seconds(running_since or status.start_time) if status.phase == "Running" else None,
         ended_at=seconds(ended_at),
     )
+
+
+def _has_run(status: _PodStatus) -> bool:
+    """A kubelet that rejects a pod gives its containers no state, or one that says that it is unknown."""
+    was_evicted = status.reason == "Evicted" and bool(status.container_statuses)
+    return was_evicted or any(
+        container.restart_count
+        or container.state.running
+        or (container.state.terminated and container.state.terminated.reason != "ContainerStatusUnknown")
+        for container in status.container_statuses
+    )
+
+
+def _scheduled_at(pod: PodObject) -> datetime | None:
+    return (pod.status.condition("PodScheduled") or Condition()).last_transition_time or pod.metadata.creation_timestamp
 
 
 def _later(first: datetime | None, second: datetime | None) -> datetime | None:

@@ -17,10 +17,10 @@ _CONDITIONS = {
 _PHASES = {
     **dict.fromkeys(["succeeded", "complete", "completed"], Status.SUCCEEDED),
     **dict.fromkeys(
-        ["failed", "error", "aborted", "terminated", "stopped", "submission_failed", "validationfailed"],
+        ["failed", "error", "terminated", "stopped", "submission_failed", "validationfailed"],
         Status.FAILED,
     ),
-    **dict.fromkeys(["suspended", "suspending"], Status.SUSPENDED),
+    **dict.fromkeys(["suspended", "suspending", "aborted", "aborting"], Status.SUSPENDED),
 }
 
 
@@ -65,6 +65,14 @@ def by_phase(*paths: str) -> StateFn:
         return state
 
     return read
+
+
+def volcano_job(job: Unstructured) -> State:
+    # Volcano suspends a job by aborting it. So may a failure policy, which leaves the failed pods behind.
+    state = by_phase("state.phase")(job)
+    if state.status is Status.SUSPENDED and dig(job.status, "failed"):
+        return State(Status.FAILED, state.reason or "aborted after a pod failed", state.changed_at)
+    return state
 
 
 def argo_workflow(job: Unstructured) -> State:

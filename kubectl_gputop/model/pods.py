@@ -89,12 +89,17 @@ class Pod(Struct, frozen=True, gc=False):
     """As `kubectl get pods` shows it."""
     reason: str | None = None
     crashing: bool = False
+    has_started: bool = False
+    """Whether one of its main containers has ever run."""
+    initializing: bool = False
+    """Whether an init container is running."""
     terminating: bool = False
     restarts: int = 0
     completion_index: int | None = None
     metrics_port: int | None = None
     created_at: float | None = None
     unscheduled_since: float | None = None
+    bound_at: float | None = None
     started_at: float | None = None
     running_since: float | None = None
     ended_at: float | None = None

@@ -21,6 +21,7 @@ class WarningCode(StrEnum):
     INPUT = "input"
     LIST_FAILED = "list-failed"
     MALFORMED = "malformed"
+    METRIC_ABSENT = "metric-absent"
     METRICS_PARTIAL = "metrics-partial"
     METRICS_STALE = "metrics-stale"
     NO_CLUSTER = "no-cluster"

@@ -103,7 +103,13 @@ def _doctor_blocks(result: DoctorReport, wide: bool) -> list[Block]:
     for step in failed:
         blocks += [Cell(""), Cell(f"To fix {step.step}:", Color.STRONG)]
         blocks += [Cell(f"  {line}") for line in (step.fix or "").split("\n")]
-    return blocks if failed else [*blocks, Cell(""), Cell("Every step works.", Color.GOOD)]
+    if failed:
+        return blocks
+    if optional := [step.step for step in result.steps if step.ok is None and step.fix]:
+        summary = f"Every needed step works. Optional and missing: {', '.join(optional)} (-o yaml has the fixes)."
+    else:
+        summary = "Every step works."
+    return [*blocks, Cell(""), Cell(summary, Color.GOOD)]
 
 
 def _step_items(result: DoctorReport) -> list[StepItem]:

@@ -14,10 +14,10 @@ from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.rule import Fine, Judgement, Rule
 from kubectl_gputop.rules.subjects import job_finding
 
-_GRACE_SECONDS = 10 * MINUTE
+GRACE_SECONDS = 10 * MINUTE
 _RECENT_FAILURE_SECONDS = DAY
 # A job that cannot run as a whole leaves its other GPUs waiting.
-_SYMPTOMS = frozenset({"job-hung", "job-idle", "job-partly-idle", "job-straggler", "job-underused"})
+SYMPTOMS = frozenset({"job-hung", "job-idle", "job-partly-idle", "job-straggler", "job-underused"})
 
 
 def _in_words(count: GpuCount) -> str:
@@ -87,7 +87,7 @@ def _judge_crash_loop(ctx: RuleContext) -> Iterator[Judgement]:
 def _judge_finished_holding(ctx: RuleContext) -> Iterator[Judgement]:
     for job in ctx.jobs:
         holding = [instance for instance in job.instances if instance.allocated] if job.finished else []
-        in_grace = ctx.now - (job.finished_at or ctx.now) < _GRACE_SECONDS
+        in_grace = ctx.now - (job.finished_at or ctx.now) < GRACE_SECONDS
         if not holding or (in_grace and all(instance.pod.terminating for instance in holding)):
             yield Fine(job.path)
             continue
@@ -115,7 +115,7 @@ def _judge_waiting(ctx: RuleContext, statuses: tuple[Status, ...]) -> Iterator[J
 def _waiting(job: Job, now: float) -> Finding | None:
     waited = now - (job.waiting_since or now)
     on_hold = job.queued or job.status is Status.SUSPENDED
-    if not on_hold and waited < _GRACE_SECONDS:
+    if not on_hold and waited < GRACE_SECONDS:
         return None
     because = f": {job.reason}" if job.reason else "."
     if on_hold:
@@ -149,7 +149,7 @@ def _waiting(job: Job, now: float) -> Finding | None:
 
 
 FAILED: Rule = Rule(id="job-failed", judge=_judge_failure, lasting=True)
-CRASH_LOOP: Rule = Rule(id="job-crash-loop", judge=_judge_crash_loop, explains=_SYMPTOMS)
-FINISHED_HOLDING: Rule = Rule(id="job-finished-holding", judge=_judge_finished_holding, explains=_SYMPTOMS)
-PARTIAL: Rule = Rule(id="job-partial", judge=partial(_judge_waiting, statuses=(Status.PARTIAL,)), explains=_SYMPTOMS)
+CRASH_LOOP: Rule = Rule(id="job-crash-loop", judge=_judge_crash_loop, explains=SYMPTOMS | {"job-not-starting"})
+FINISHED_HOLDING: Rule = Rule(id="job-finished-holding", judge=_judge_finished_holding, explains=SYMPTOMS)
+PARTIAL: Rule = Rule(id="job-partial", judge=partial(_judge_waiting, statuses=(Status.PARTIAL,)), explains=SYMPTOMS)
 PENDING: Rule = Rule(id="job-pending", judge=partial(_judge_waiting, statuses=(Status.PENDING, Status.SUSPENDED)))

@@ -56,4 +56,4 @@ def test_doctors_fixes_work_as_printed(plane, api, training, gputop, cleanup):
             api.delete, f"/apis/rbac.authorization.k8s.io/v1/namespaces/{command[5]}/{command[2]}s/{command[3]}"
         )
     assert len(fixes) == 3
-    gputop(line, **bob)
+    assert {step["ok"] for step in gputop.json(line, **bob).items if "not allowed" in step["detail"]} == {None}

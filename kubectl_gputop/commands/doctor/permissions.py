@@ -48,7 +48,7 @@ def permission_steps(
         if not (denied := [permission for permission in need.permissions if not allowed[permission]]):
             steps.append(Step(need.step, True, f"allowed {where}"))
         elif need.loss:
-            steps.append(Step(need.step, True, f"not allowed {where}; {need.loss}", grant_commands(denied, user)))
+            steps.append(Step(need.step, None, f"not allowed {where}; {need.loss}", grant_commands(denied, user)))
         else:
             resources = join_truncated((permission.qualified for permission in denied), 6)
             steps.append(Step(need.step, False, f"you may not list {resources} {where}", grant_commands(denied, user)))

@@ -10,7 +10,7 @@ class Step(Struct, frozen=True):
 
     step: str
     ok: bool | None
-    """None for a step that was not reached."""
+    """None for a step that was not reached, or for something optional that is missing."""
     detail: str
     fix: str | None = None
 

@@ -1,7 +1,9 @@
 """doctor's steps on the samples: whether they exist, cover every node and pod, and are fresh."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
+from kubectl_gputop.analysis.missing_samples import Cause, Diagnosis, Gap
 from kubectl_gputop.analysis.view import ClusterView
 from kubectl_gputop.commands.doctor.prometheus import SCRAPE_FIX
 from kubectl_gputop.commands.doctor.report import Step
@@ -35,9 +37,10 @@ def sample_steps(view: ClusterView, prometheus_failed: bool) -> Iterator[Step]:
     yield Step(_SERIES, True, f"{exporters}; from {metrics.address}")
     for code in filter(messages.__contains__, _PARTIAL_SOURCE_CODES):
         yield Step(_SERIES, False, messages[code], "Narrow or fix the source, as that line says.")
+    diagnosis = Diagnosis(view.snapshot, whole_cluster=not view.selection.namespace)
     if view.selection.with_nodes and metrics.covers_free_gpus:
-        yield _node_coverage(view)
-    yield _pod_coverage(view, unlabelled=WarningCode.NO_POD_LABELS in messages)
+        yield _node_coverage(view, diagnosis)
+    yield _pod_coverage(view, diagnosis)
     if any(sample.device.sampled_at for sample in metrics.samples):
         yield _sample_age(view, fresh=WarningCode.METRICS_STALE not in messages)
     if abs(offset := metrics.clock_offset_seconds) > MINUTE:
@@ -57,26 +60,29 @@ def _sample_age(view: ClusterView, fresh: bool) -> Step:
     return Step("sample age", fresh, detail, None if fresh else fix)
 
 
-def _coverage(step: str, noun: str, covered: int, expected: int, missing: list[str], fix: str) -> Step:
+def _coverage(step: str, noun: str, covered: int, expected: int, missing: Mapping[Cause, Sequence[str]]) -> Step:
     detail = f"{covered} of {pluralize(expected, noun)} have samples"
-    return Step(step, False, f"{detail}; not {join_truncated(missing)}", fix) if missing else Step(step, True, detail)
+    if not missing:
+        return Step(step, True, detail)
+    problems = [f"{join_truncated(names)}: {cause.problem}" for cause, names in missing.items()]
+    fix = "\n".join(f"{problem}. {cause.fix}" for problem, cause in zip(problems, missing, strict=True))
+    is_minor = all(cause.gap is Gap.MEMORY for cause in missing)
+    return Step(step, None if is_minor else False, "; ".join([detail, *problems[:3]]), fix)
 
 
-def _node_coverage(view: ClusterView) -> Step:
-    nodes = [node for node in view.nodes if node.has_gpus]
-    missing = [node.name for node in nodes if not any(device.sampled_at for device in node.devices)]
-    fix = "See that the exporter runs on those nodes, and that it tolerates their taints."
-    return _coverage("nodes covered", "GPU node", len(nodes) - len(missing), len(nodes), missing, fix)
+def _node_coverage(view: ClusterView, diagnosis: Diagnosis) -> Step:
+    nodes, missing = [node for node in view.nodes if node.has_gpus], defaultdict(list)
+    for node in nodes:
+        if not any(device.sampled_at for device in node.devices):
+            missing[diagnosis.of_silent_node(node.name)].append(node.name)
+    return _coverage("nodes covered", "GPU node", len(nodes) - sum(map(len, missing.values())), len(nodes), missing)
 
 
-def _pod_coverage(view: ClusterView, unlabelled: bool) -> Step:
+def _pod_coverage(view: ClusterView, diagnosis: Diagnosis) -> Step:
     instances = [instance for job in view.jobs for instance in job.instances if instance.allocated]
-    missing = [instance.pod.name for instance in instances if view.snapshot.lacks_samples(instance)]
-    fix = (
-        "The series name no pods. Set DCGM_EXPORTER_KUBERNETES=true on the exporter, and mount\n"
-        "/var/lib/kubelet/pod-resources into it."
-        if unlabelled
-        else "See that the exporter runs on their nodes, and that Prometheus scrapes it there."
-    )
-    covered = sum(bool(instance.devices) for instance in instances)
-    return _coverage("pods covered", "GPU pod", covered, len(instances), missing, fix)
+    missing = {
+        cause: [f"{pod.name} on {pod.node}" for pod in pods]
+        for cause, pods in diagnosis.of_instances(instances).items()
+    }
+    covered = sum(bool(instance.usage.reporting) for instance in instances)
+    return _coverage("pods covered", "GPU pod", covered, len(instances), missing)

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from kubectl_gputop.metrics.exporters import ExporterSchema
+from kubectl_gputop.metrics.exporters import NODE_LABELS, ExporterSchema
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.instant import InstantResults, has_card_type_beyond_first_gpu
 from kubectl_gputop.metrics.prometheus.queries import InstantQuery, QueryBuilder
 from kubectl_gputop.metrics.series import Series, first_label
 from kubectl_gputop.model.devices import Metric
-from kubectl_gputop.model.samples import MetricsRequest
+from kubectl_gputop.model.samples import DeviceSample, MetricsRequest, Targets
 
 _ALWAYS_READ = (Metric.DUTY, Metric.MEMORY_USED, Metric.MEMORY_FREE, Metric.MEMORY_TOTAL)
 _MAX_NAMED_CARDS = 20
+_MAX_NAMED_NODES = 10
 _WHOLE_CLUSTER = ("",)
 
 
@@ -54,6 +55,24 @@ def duty_anywhere(schemas: Iterable[ExporterSchema], matchers: Sequence[str]) ->
         builder = QueryBuilder(schema, _WHOLE_CLUSTER, matchers)
         queries += builder.scrape_times(Metric.DUTY, Metric.ENGINE) + builder.values([Metric.DUTY, Metric.ENGINE])
     return queries
+
+
+def duty_of_silent_pods(
+    results: InstantResults, samples: Sequence[DeviceSample], targets: Targets, matchers: Sequence[str]
+) -> list[InstantQuery]:
+    """The series of the nodes whose pods no series names. They lie outside the namespace, and tell the user why."""
+    named = {sample.pod for sample in samples}
+    nodes = sorted({pod.node or "" for pod in targets.gpu_pods if pod.phase == "Running" and pod.key not in named})
+    node_labels = {
+        (series.schema, next((label for label in NODE_LABELS if label in series.labels), ""))
+        for series in (results.series() if nodes else ())
+    }
+    return [
+        query
+        for schema, label in node_labels
+        if label
+        for query in duty_anywhere([schema], (*matchers, promql.one_of(label, nodes[:_MAX_NAMED_NODES])))
+    ]
 
 
 def _unusual_devices(

@@ -66,6 +66,9 @@ class PrometheusSource:
         slow_targets: Mapping[ScrapeTarget, Scrapes] = {}
         if waiting or not (samples or only_elsewhere) or intervals.has_late_samples(samples, wanted, time, offset):
             slow_targets = intervals.find_slow_targets(self._client, self.schemas, self._matchers, time)
+        if request.namespace and (queries := rounds.duty_of_silent_pods(results, samples, wanted, self._matchers)):
+            self._run(queries, results, time)
+            samples, pod_labels = to_samples(results.completed_series())
         if slow_targets:
             self._allow_for(slow_targets, results, request, time)
             samples, pod_labels = to_samples(results.completed_series())

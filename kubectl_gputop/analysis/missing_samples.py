@@ -1,0 +1,132 @@
+"""Finds out, node by node, why a number is missing, and which setting brings it back."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+from functools import cached_property
+
+from msgspec import Struct
+
+from kubectl_gputop.analysis.samples import is_exporter_name
+from kubectl_gputop.analysis.snapshot import Snapshot
+from kubectl_gputop.model.jobs import Instance
+from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.samples import DeviceSample
+
+_DCGM = "dcgm-exporter"
+
+
+class Gap(Enum):
+    """What is missing."""
+
+    SERIES = auto()
+    POD_LABELS = auto()
+    DUTY = auto()
+    MEMORY = auto()
+
+
+class Cause(Struct, frozen=True):
+    """Why numbers are missing on some nodes. `problem` has no full stop, and `fix` is whole sentences."""
+
+    gap: Gap
+    problem: str
+    fix: str
+
+
+class Diagnosis:
+    """The causes of what one snapshot lacks. Its indexes are built only if something is missing."""
+
+    def __init__(self, snapshot: Snapshot, whole_cluster: bool) -> None:
+        self._snapshot, self._whole_cluster = snapshot, whole_cluster
+
+    def of_instances(self, instances: Iterable[Instance]) -> dict[Cause, list[Pod]]:
+        pods_by_cause = defaultdict(list)
+        for instance in instances:
+            if cause := self._of_instance(instance):
+                pods_by_cause[cause].append(instance.pod)
+        return pods_by_cause
+
+    def of_silent_node(self, node: str) -> Cause:
+        exporter = self._exporters_by_node.get(node)
+        if exporter and exporter.status != "Running":
+            fix = f"Look at `kubectl describe pod -n {exporter.namespace} {exporter.name}`."
+            return Cause(Gap.SERIES, f"the exporter there is in {exporter.status}", fix)
+        if exporter:
+            fix = "See that its target is up in Prometheus, and read the exporter's log."
+            return Cause(Gap.SERIES, "an exporter runs there, but none of its series arrive", fix)
+        if self._whole_cluster and self._exporters_by_node:
+            fix = "See that its DaemonSet selects the node, and tolerates its taints."
+            return Cause(Gap.SERIES, "no exporter runs there", fix)
+        return Cause(Gap.SERIES, "no GPU series come from there", "Does the exporter run there, and is it scraped?")
+
+    def _of_instance(self, instance: Instance) -> Cause | None:
+        if instance.devices:
+            return self._absent_metric(instance)
+        if not self._snapshot.lacks_samples(instance):
+            return None
+        samples = self._samples_by_node.get(instance.pod.node) or self._samples_of_unknown_nodes
+        if not samples:
+            return self.of_silent_node(instance.pod.node or "")
+        if not any(map(self._names_a_tenant, samples)):
+            return Cause(Gap.POD_LABELS, "the GPU series there have no pod labels", self._pod_label_fix(instance))
+        if instance.allocated.claims and all(sample.pod != instance.pod.key for sample in samples):
+            return Cause(Gap.POD_LABELS, "the GPU series there name no pod of a claim", self._pod_label_fix(instance))
+        fix = "If that lasts, restart the exporter there, and see that its NVIDIA_RESOURCE_NAMES has their resource."
+        return Cause(Gap.SERIES, "the GPU series there name only other pods", fix)
+
+    def _absent_metric(self, instance: Instance) -> Cause | None:
+        if not instance.usage.reporting and self._snapshot.lacks_samples(instance):
+            is_mig = any(device.mig_profile for device in instance.devices)
+            field = "DCGM_FI_PROF_GR_ENGINE_ACTIVE" if is_mig else "DCGM_FI_DEV_GPU_UTIL"
+            return self._lacks(Gap.DUTY, "duty cycle", field)
+        if instance.usage.memory_used_bytes is None and not self._snapshot.is_sharing(instance):
+            return self._lacks(Gap.MEMORY, "used memory", "DCGM_FI_DEV_FB_USED")
+        return None
+
+    def _lacks(self, gap: Gap, noun: str, dcgm_field: str) -> Cause:
+        if not self._is_dcgm:
+            return Cause(gap, f"the source has no valid {noun} there", "See which metrics the exporter is set to give.")
+        fix = "See that it is in the exporter's counters file, and that no relabelling drops it."
+        return Cause(gap, f"{dcgm_field} is absent or blank there", fix)
+
+    def _pod_label_fix(self, instance: Instance) -> str:
+        node = self._snapshot.nodes.get(instance.pod.node or "")
+        if "AMD" in self._snapshot.metrics.exporters:
+            return "Mount /var/lib/kubelet/pod-resources into the exporter, and keep POD and NAMESPACE in its labels."
+        if not self._is_dcgm:
+            return "This exporter names no pods. Use dcgm-exporter, or --source exec."
+        if instance.allocated.claims:
+            return "For DRA claims, set KUBERNETES_ENABLE_DRA=true on the exporter."
+        if node and any(label.startswith("cloud.google.com/gke-") for label in node.labels):
+            return "On GKE, set DCGM_EXPORTER_KUBERNETES_GPU_ID_TYPE=device-name on the exporter."
+        return "Set DCGM_EXPORTER_KUBERNETES=true on the exporter, and mount /var/lib/kubelet/pod-resources into it."
+
+    def _names_a_tenant(self, sample: DeviceSample) -> bool:
+        """Prometheus may label a series with the exporter's own pod."""
+        return sample.pod is not None and (sample.pod in self._snapshot.gpu_pods or not is_exporter_name(sample.pod[1]))
+
+    @property
+    def _is_dcgm(self) -> bool:
+        return any(name.startswith(_DCGM) for name in self._snapshot.metrics.exporters)
+
+    @cached_property
+    def _samples_by_node(self) -> dict[str | None, list[DeviceSample]]:
+        by_node = defaultdict(list)
+        for sample in self._snapshot.metrics.samples:
+            by_node[self._snapshot.node_names.resolve(sample.device.node, sample.exporter_pod)].append(sample)
+        return dict(by_node)
+
+    @cached_property
+    def _samples_of_unknown_nodes(self) -> Sequence[DeviceSample]:
+        """If no series at all names a pod, it does not matter which node each comes from."""
+        samples = self._snapshot.metrics.samples
+        return () if any(map(self._names_a_tenant, samples)) else self._samples_by_node.get(None, ())
+
+    @cached_property
+    def _exporters_by_node(self) -> dict[str | None, Pod]:
+        pods = (pod for pod in self._snapshot.state.pods if _is_gpu_exporter(pod) and not pod.finished)
+        return {pod.node: pod for pod in sorted(pods, key=lambda pod: pod.status == "Running")}
+
+
+def _is_gpu_exporter(pod: Pod) -> bool:
+    return "exporter" in pod.name and any(word in f"{pod.namespace}/{pod.name}" for word in ("dcgm", "gpu"))
