@@ -114,7 +114,7 @@ def test_requested_before_any_pod_exists(over, version, kind, spec, requested):
         ("kubeflow.org/v1alpha1", "MPIJob", {}, {"launcherStatus": "Failed"}, "Failed"),
         (JOBSET, "JobSet", {}, true("Completed"), "Succeeded"),
         (TRAINER, "TrainJob", {"suspend": True}, None, "Suspended"),
-        ("batch.volcano.sh/v1alpha1", "Job", {}, {"state": {"phase": "Aborted"}}, "Failed"),
+        ("batch.volcano.sh/v1alpha1", "Job", {}, {"state": {"phase": "Aborted"}}, "Suspended"),
         (RAY, "RayJob", {}, {"jobStatus": "FAILED", "jobDeploymentStatus": "Complete"}, "Failed"),
         (RAY, "RayJob", {}, {"jobStatus": "FAILED", "jobDeploymentStatus": "Retrying"}, "Pending"),
         (RAY, "RayCluster", {}, {"state": "suspended"}, "Suspended"),
