@@ -1,32 +1,18 @@
 """This module appends samples to the file of `--log`, whose format docs/hosts.md describes."""
 
-import codecs
 import contextlib
+import io
 import os
 from collections.abc import Callable, Iterable, Iterator
 
+from kubectl_gputop.cli.log_format import COLUMNS, HEADER, why_not_a_log
 from kubectl_gputop.commands.device import DeviceList
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.errors import GputopError, UsageError
 from kubectl_gputop.render.items import DeviceItem, device_item
 from kubectl_gputop.render.records import csv_lines, item_columns
 
-# This is format 1, which never changes: each column's name, and the key of the device item that fills it.
-_COLUMNS = {
-    "time": "sampledAt",
-    "node": "node",
-    "index": "index",
-    "migInstance": "migInstance",
-    "uuid": "uuid",
-    "fanPercent": "fanPercent",
-    "temperatureCelsius": "temperatureCelsius",
-    "powerWatts": "powerWatts",
-    "memoryUsedBytes": "memoryUsedBytes",
-    "memoryTotalBytes": "memoryTotalBytes",
-    "dutyCyclePercent": "dutyCyclePercent",
-    "holder": "holders",
-}
-HEADER = ",".join(_COLUMNS).encode()
+_START_BYTES = 1 << 12
 _TAIL_BYTES = 1 << 16
 
 
@@ -37,19 +23,27 @@ class Log:
         self._path = path
         self._logged: dict[object, float | None] = {}
         try:
-            self._file = open(path, "a+b", buffering=0)  # noqa: SIM115 It is open until the program ends.
-            if os.fstat(self._file.fileno()).st_size:
-                self._check_header()
+            self._file = self._open()
+            self._check_format()
         except OSError as error:
             raise UsageError(f"cannot open the log {path}: {error.strerror or error}") from error
 
-    def _check_header(self) -> None:
-        self._file.seek(0)
-        first, newline, _ = self._file.read(len(HEADER) + 8).removeprefix(codecs.BOM_UTF8).partition(b"\n")
-        if first.removesuffix(b"\r") != HEADER and (newline or not HEADER.startswith(first)):
-            raise UsageError(
-                f"{self._path} has other columns than a gputop log, so nothing is added. Name another file."
-            )
+    def _open(self) -> io.FileIO:
+        return open(self._path, "a+b", buffering=0)
+
+    def _follow_name(self) -> None:
+        """Open the path again if the file has been rotated, replaced or deleted."""
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.samestat(os.stat(self._path), os.fstat(self._file.fileno())):
+                return
+        self._file.close()
+        self._file = self._open()
+
+    def _check_format(self) -> None:
+        if os.fstat(self._file.fileno()).st_size:
+            self._file.seek(0)
+            if cause := why_not_a_log(self._file.read(_START_BYTES)):
+                raise UsageError(f"{self._path} {cause}. Nothing is added to it; name another file.")
 
     def record(self, result: DeviceList) -> DeviceList:
         """Append the samples that are new since the last result, and return the result."""
@@ -60,9 +54,11 @@ class Log:
 
     def append(self, devices: Iterable[Device]) -> None:
         columns = item_columns(DeviceItem, [device_item(device) for device in devices])
-        lines = csv_lines(zip(*(columns[key] for key in _COLUMNS.values()), strict=True))
+        lines = csv_lines(zip(*(columns[key] for key in COLUMNS.values()), strict=True))
         try:
+            self._follow_name()
             with self._locked():
+                self._check_format()  # A spreadsheet may have saved over it since the last sample.
                 unwritten = self._repair_prefix() + lines.encode(errors="replace")
                 while unwritten:
                     unwritten = unwritten[self._file.write(unwritten) :]
