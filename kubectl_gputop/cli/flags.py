@@ -7,12 +7,15 @@ from typing import Any, TypeVar
 import click
 
 from kubectl_gputop import __version__
-from kubectl_gputop.model.units import HOUR, parse_duration
+from kubectl_gputop.model.units import DAY, HOUR, parse_duration
 
 F = TypeVar("F", bound=Callable[..., Any])
 VERSION_MESSAGE = "kubectl gputop %(version)s"
 FORMATS = ("wide", "json", "yaml", "csv", "name")
 SOURCES = ("auto", "prometheus", "exporter", "exec", "none")
+_MAX_DURATION_SECONDS = 10**8
+# Sockets and pipes cannot wait for 25 days.
+_MAX_TIMEOUT_SECONDS = 7 * DAY
 
 
 class Duration(click.ParamType[float]):
@@ -23,8 +26,10 @@ class Duration(click.ParamType[float]):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         seconds = parse_duration(str(value))
-        if seconds is None or seconds > 10**8:
+        if seconds is None:
             self.fail(f"{value!r} is not a duration like 30s, 10m, 6h or 2d.", param, ctx)
+        if seconds > _MAX_DURATION_SECONDS:
+            self.fail(f"it must be at most {_MAX_DURATION_SECONDS // DAY}d.", param, ctx)
         if seconds < (parse_duration(self._at_least) or 0):
             self.fail(f"it must be at least {self._at_least}.", param, ctx)
         return seconds
@@ -119,7 +124,7 @@ def output(*formats: str) -> Callable[[F], F]:
             type=Duration(),
             default="30s",
             # kubectl's 0 means no limit, and here every wait has one.
-            callback=lambda ctx, param, seconds: seconds or HOUR,
+            callback=lambda ctx, param, seconds: min(seconds, _MAX_TIMEOUT_SECONDS) or HOUR,
             help="Limit for one request, retries included (30s).",
         ),
         _flag("--demo", is_flag=True, help="Use a simulated cluster."),

@@ -3,6 +3,7 @@
 import codecs
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -33,7 +34,8 @@ def lines_of(stream: BinaryIO) -> Iterator[tuple[int, str]]:
     while True:
         if (size := size + len(chunk)) > MAX_INPUT_BYTES:
             raise UnreadableError(TOO_LARGE)
-        *lines, rest = _ESCAPES.sub("", rest + decoder.decode(chunk, final=not chunk)).replace("\xa0", " ").split("\n")
+        text = unicodedata.normalize("NFC", rest + decoder.decode(chunk, final=not chunk))
+        *lines, rest = _ESCAPES.sub("", text).replace("\xa0", " ").split("\n")
         yield from enumerate((f"{line}\n" for line in lines), number)
         number += len(lines)
         if rest and (not chunk or len(rest) > _MAX_LINE):

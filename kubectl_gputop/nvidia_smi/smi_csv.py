@@ -25,6 +25,8 @@ _FIELDS: dict[str, tuple[Callable[[str], Any], tuple[str, ...]]] = {
     "power_watts": (values.watts, ("power.draw", "power.draw.average", "power.draw.instant")),
     "temperature_celsius": (values.celsius, ("temperature.gpu",)),
     "fan_percent": (values.fan, ("fan.speed",)),
+    "recovery_action": (str, ("gpu_recovery_action",)),
+    "reset_required": (str, ("reset_status.reset_required",)),
     "pid": (values.integer, ("pid",)),
     "command": (values.optional_text, ("process_name",)),
     "process_memory": (values.memory_bytes, ("used_gpu_memory", "used_memory")),
@@ -33,6 +35,8 @@ _KNOWN = {name for _, names in _FIELDS.values() for name in names}
 _SPELLINGS = {re.sub(r"[._]", "", name): name for name in _KNOWN}
 _GENERIC = {"index", "name", "timestamp", "pid", "hostname", "host", "node"}
 _ODD_UNIT = re.compile(r"(?:used_(?:gpu_)?memory|memory\.used|memory\.total) *\[(?!Mi?B)(\w+)\]", re.IGNORECASE)
+_SUMMARY_LABEL = re.compile(r"(grand |sub-?)?totals?|sum|average|avg|mean|median|(min|max)(imum)?", re.IGNORECASE)
+_ID_FIELDS = ("index", "uuid", "pci_bus_id", "pid")
 _MAX_UNNAMED_GPUS = 16
 _ONE_RUN_SECONDS = 0.2
 
@@ -86,6 +90,13 @@ class Header:
             cells[position : position + extra + 1] = [", ".join(cells[position : position + extra + 1])]
         return cells
 
+    def is_summary(self, cells: list[str]) -> bool:
+        """Tell whether someone added this row to sum up the others. A host or a program may be named `max` too."""
+        if not any(_SUMMARY_LABEL.fullmatch(cell.rstrip(":")) for cell in cells if cell[:1].isalpha()):
+            return False
+        ids = [cells[position] for field, _, position in self.columns if field in _ID_FIELDS and position < len(cells)]
+        return not any(character.isdigit() for character in "".join(ids))
+
     def read(self, cells: list[str]) -> Device:
         if len(cells) != len(self.names):
             raise UnreadableError(f"it has {len(cells)} fields, and the header has {len(self.names)}")
@@ -99,7 +110,8 @@ class Header:
         process = Process(fields.pop("pid", None), fields.pop("command", None), fields.pop("process_memory", None))
         card = fields.get("pci_bus_id") or fields.get("uuid") or fields.get("index")
         lists_processes = "pid" in self.names or "process_name" in self.names
-        fields["error"] = next((cell.strip("[]") for cell in cells if cell.startswith("[GPU ")), None)
+        recovery = values.recovery_error(fields.pop("recovery_action", None), fields.pop("reset_required", None))
+        fields["error"] = next((cell.strip("[]") for cell in cells if cell.startswith("[GPU ")), recovery)
         return Device("" if card is None else str(card), **fields, processes=(process,) if lists_processes else None)
 
 
@@ -115,7 +127,7 @@ def _rows(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Device | Non
                 raise UnreadableError(f"line {number}: nvidia-smi writes memory in MiB, not {odd_unit[1]}")
             header, incomplete_row = next_header, None
             yield None
-        elif header and any(cells) and not _is_remark(cells, header):
+        elif header and any(cells) and not _is_remark(cells, header) and not header.is_summary(cells):
             if incomplete_row:
                 raise incomplete_row
             try:
@@ -152,6 +164,8 @@ def read_csv(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
             continue
         if not device.card and device.processes is None:
             device = replace(device, card=f"row {len(capture)}")
+            if capture and not unnamed:
+                warn(InputWarning("a row without an id is taken for a GPU; delete it if it is a total", partial=True))
             _check_unnamed_rows(len(capture), unnamed, warn)
             unnamed += 1
         if (earlier := capture.get((device.node, device.card))) and earlier.processes and device.processes:

@@ -111,6 +111,9 @@ def _gpu(gpu: Element, index: int, sampled_at: float | None) -> Iterator[Device]
         )
     readings = (values.watts(gpu.findtext(path)) for path in _POWER_PATHS)
     duty = gpu.findtext("utilization/gpu_util") or ""
+    recovery = values.recovery_error(
+        gpu.findtext("gpu_recovery_action"), gpu.findtext("gpu_reset_status/reset_required")
+    )
     card = Device(
         card=uuid or bus or str(index),
         index=index,
@@ -118,7 +121,7 @@ def _gpu(gpu: Element, index: int, sampled_at: float | None) -> Iterator[Device]
         pci_bus_id=bus,
         model=values.optional_text(gpu.findtext("product_name")),
         sampled_at=sampled_at,
-        error=duty if duty.startswith(("GPU ", "Unknown Error")) else None,
+        error=duty if duty.startswith(("GPU ", "Unknown Error")) else recovery,
         duty_percent=values.percent(duty),
         memory_used_bytes=values.memory_bytes(gpu.findtext("fb_memory_usage/used")),
         memory_total_bytes=values.memory_bytes(gpu.findtext("fb_memory_usage/total")),

@@ -21,7 +21,7 @@ _NOT_FOUND = 127
 _UNAVAILABLE = re.compile(
     r"|-|\[.*\]|#?n/?a|err!|none|null|nan|not .*|unknown error|insufficient .*|gpu .*|.*deprecated"
 )
-_NUMBER = re.compile(r"(-?\d[\d.,' ]{0,20}?) ?([a-z%°]*)")
+_NUMBER = re.compile(r"(-?\d[\d.,' ]{0,20}?|\d(?:[.,]\d{1,20})?e[+-]?\d\d?) ?([a-z%°]*)")
 _GROUPED = re.compile(r"\d{1,3}([.,' ])\d{3}(\1\d{3})*")
 _LOST = re.compile(r"Unable to determine the device handle for GPU ?(?:\d+: )?([0-9A-Fa-f:.]+\.\d): (.*)")
 _FAILURE = re.compile(r"Failed to initialize NVML.*|NVIDIA-SMI has failed because.*?driver|No devices were found")
@@ -120,6 +120,15 @@ def lost_gpu(line: str) -> Device | None:
     if "Unable" in line and (match := _LOST.search(line)) and (bus := pci_bus_id(match[1])):
         return Device(card=bus, pci_bus_id=bus, error=match[2].strip().partition(". ")[0] or "lost")
     return None
+
+
+def recovery_error(action: str | None, reset_required: str | None) -> str | None:
+    """Return what the driver says must be done to a broken card. Older drivers only say whether it needs a reset."""
+    action = (action or "").strip()
+    # "GPU ..." is otherwise how nvidia-smi says that it has no value.
+    if action and (action.lower() == "gpu reset" or not is_unavailable(action)):
+        return f"the driver asks for a recovery action: {action}"
+    return "the driver asks for a reset" if (reset_required or "").strip().lower() == "yes" else None
 
 
 def failure(text: str) -> str | None:

@@ -41,9 +41,17 @@ def pci_map(devices: Iterable[Device]) -> Document:
     return machines
 
 
+def _valid_unicode(document: Document) -> Document:
+    """Replace each lone surrogate with `?`. Outside JSON and file names can hold one, and strict parsers refuse it."""
+    valid: Document = json.loads(json.dumps(document, ensure_ascii=False).encode(errors="replace"))
+    return valid
+
+
 def to_json(document: Document, one_line: bool) -> str:
     # Unlike msgspec's encoder, json writes only ASCII, which keeps all control characters away from a terminal.
     compact = json.dumps(document, separators=(",", ":"), check_circular=False)
+    if "\\ud" in compact:  # Only then can there be a surrogate, so large documents are spared the second pass.
+        compact = json.dumps(_valid_unicode(document), separators=(",", ":"))
     return (compact if one_line else msgspec.json.format(compact, indent=2)) + "\n"
 
 
@@ -51,4 +59,4 @@ def to_yaml(document: Document) -> str:
     import yaml
 
     dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-    return yaml.dump(document, Dumper=dumper, sort_keys=False, width=2**20)
+    return yaml.dump(_valid_unicode(document), Dumper=dumper, sort_keys=False, width=2**20)
