@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
+from kubectl_gputop.cli import signals
 from kubectl_gputop.cli.host_options import HostOptions
 from kubectl_gputop.cli.log import Log
 from kubectl_gputop.commands.device import DeviceList
@@ -49,12 +49,8 @@ def host_reader(options: HostOptions) -> Iterator[Callable[[], DeviceList]]:
     source = "demo" if options.demo else "condor" if options.condor else "nvidia-smi"
     poller = HostPoller(list(dict.fromkeys(hosts)) or [None], read, source)
     # The commands run in sessions of their own, so whatever stops us has to stop them.
-    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
+    with signals.on_stop(signals.interrupt), contextlib.closing(shell):
         yield (lambda: log.record(poller.poll())) if log else poller.poll
-    finally:
-        shell.close()
-        signal.signal(signal.SIGTERM, previous_handler)
 
 
 def _with_or_without_processes(devices: Iterable[Device], options: HostOptions) -> list[Device]:

@@ -10,8 +10,9 @@ from typing import NoReturn
 
 import click
 
-from kubectl_gputop import __version__
-from kubectl_gputop.cli import flags
+from kubectl_gputop import __version__, children
+from kubectl_gputop.cli import flags, signals
+from kubectl_gputop.cli.streams import prepare_streams
 from kubectl_gputop.cli.tuning import tune
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.render.text import printable
@@ -116,12 +117,12 @@ def _say(message: str) -> None:
 
 def main() -> NoReturn:
     tune()
+    prepare_streams()
+    with signals.on_stop(signals.end_children_and_die):
+        code = run(sys.argv[1:])
+        children.end_all()
     for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="replace")
-    code = run(sys.argv[1:])
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, AttributeError):
+        with contextlib.suppress(OSError, GputopError):
             stream.flush()
     # Skips freeing the snapshot object by object, and threads that still wait for a server.
     os._exit(code)

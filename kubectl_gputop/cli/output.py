@@ -15,8 +15,8 @@ from msgspec.structs import replace
 
 from kubectl_gputop.cli.options import Options
 from kubectl_gputop.cli.terminal import is_terminal, spinner
-from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.jobs import JobKey
+from kubectl_gputop.model.units import DAY
 from kubectl_gputop.model.warnings import WarningCode
 from kubectl_gputop.render.tables import Style, paint
 from kubectl_gputop.render.text import Color, printable
@@ -47,7 +47,8 @@ class Printer(Generic[R]):
         self._view, self._output, self._interval = view, options.output, options.interval
         self._warned: set[WarningCode] = set()
         self.tabular = options.output in (None, "wide")
-        self.interactive = self.tabular and not options.no_headers and all(map(is_terminal, (sys.stdin, sys.stdout)))
+        streams = (sys.stdin, sys.stdout, sys.stderr)  # Textual draws the live screen on stderr.
+        self.interactive = self.tabular and not options.no_headers and all(map(is_terminal, streams))
         self.style = Style(
             wide=options.output == "wide",
             headers=not options.no_headers,
@@ -101,11 +102,7 @@ def _write(text: str) -> bool:
         sys.stdout.write(text)
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return False
-    except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise GputopError(f"cannot write the output: {error.strerror}") from error
     return True
 
 
@@ -115,4 +112,8 @@ def _reader_leaves_within(seconds: float) -> bool:
         return False
     watcher = select.poll()
     watcher.register(sys.stdout, 0)  # Errors and hang-ups are always reported.
+    while seconds > DAY:  # One poll cannot wait for 25 days.
+        if watcher.poll(DAY * 1000):
+            return True
+        seconds -= DAY
     return bool(watcher.poll(max(0, seconds) * 1000))

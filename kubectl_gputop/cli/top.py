@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from kubectl_gputop.analysis.selection import only_instance
+from kubectl_gputop.cli.signals import stop_signals
 from kubectl_gputop.cli.terminal import spinner
 from kubectl_gputop.kube.login import terminal_taken
 from kubectl_gputop.model.jobs import JobKey
@@ -69,6 +70,6 @@ def _awaits_history(frame: Frame, focus: JobKey | None) -> bool:
 
 async def _run(app: Top) -> Exception | None:
     if hasattr(signal, "SIGHUP"):  # A signal must leave the terminal as it was, too.
-        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        for number in (*stop_signals(), signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, app.exit)
     return await app.run_async()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from kubectl_gputop import children
 from kubectl_gputop.model.errors import GputopError
 
 # Projected tokens rotate on disk; client-go reads them again as often.
@@ -113,7 +114,7 @@ def run_login_command(
 ) -> bytes:
     """Run a program that prints a credential, and return its output."""
     try:
-        process = subprocess.run(
+        process = children.run(
             command,
             env=env,
             timeout=timeout,
