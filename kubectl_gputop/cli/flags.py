@@ -183,6 +183,7 @@ def cluster(command: F) -> F:
         _metrics_flag("--prometheus-service", "NS/NAME[:PORT][/PREFIX]", "Query this Service through the API server."),
         _metrics_flag("--prometheus-token-file", "FILE", "Bearer token for --prometheus-url."),
         _metrics_flag("--prometheus-token-command", "COMMAND", "A command that prints that token."),
+        _metrics_flag("--prometheus-sigv4", "REGION", "Sign the requests to --prometheus-url, for Amazon."),
         _metrics_flag(
             "--prometheus-header",
             "'NAME: VALUE'",

@@ -39,6 +39,7 @@ class ClusterOptions(Options, frozen=True, kw_only=True):
     prometheus_service: str | None
     prometheus_token_file: str | None
     prometheus_token_command: str | None
+    prometheus_sigv4: str | None
     prometheus_header: tuple[str, ...]
     prometheus_ca: str | None
     prometheus_selector: str | None

@@ -51,6 +51,7 @@ def _prometheus_flags(options: ClusterOptions) -> PrometheusFlags:
         token=os.environ.get("PROMETHEUS_TOKEN"),
         token_file=options.prometheus_token_file,
         token_command=options.prometheus_token_command,
+        sigv4_region=options.prometheus_sigv4,
         headers=options.prometheus_header,
         ca=options.prometheus_ca,
         selector=options.prometheus_selector,

@@ -111,6 +111,7 @@ def run_login_command(
     env: Mapping[str, str] | None = None,
     interactive: bool = False,
     install_hint: str = "",
+    show_stderr: bool = False,
 ) -> bytes:
     """Run a program that prints a credential, and return its output."""
     try:
@@ -120,7 +121,7 @@ def run_login_command(
             timeout=timeout,
             stdin=None if interactive else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=None if interactive else subprocess.PIPE,
+            stderr=None if show_stderr else subprocess.PIPE,
         )
     except OSError as error:
         hint = " ".join(install_hint.split()) or "Install it, or correct its path."

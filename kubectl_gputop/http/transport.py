@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from http.client import HTTPException
 from typing import Any, Protocol, cast
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 import urllib3
 
 from kubectl_gputop import __version__
+from kubectl_gputop.http.buffers import BufferDroppedError, BufferPool
 from kubectl_gputop.http.credentials import Credential, Credentials
 from kubectl_gputop.http.endpoint import Endpoint, open_pool, without_secrets
 from kubectl_gputop.model.errors import GputopError, HttpError, TimedOutError
@@ -25,9 +26,13 @@ from kubectl_gputop.threads import spawn
 
 MAX_REPLY_BYTES = 256 * MIB
 MAX_EVENT_BYTES = 16 * MIB
+# This is the default limit of nginx, which stands in front of many servers.
+MAX_REQUEST_LINE_BYTES = 8192
 _RETRY_PAUSES = (0.1, 0.4)
 _RETRY_STATUSES = (429, 500, 502, 503, 504)
 NETWORK_ERRORS = (urllib3.exceptions.HTTPError, HTTPException, OSError, zlib.error)
+DECODE_ERRORS = (msgspec.DecodeError, ValueError, RecursionError)
+"""What decoding a bad JSON document raises. The last is for one that is nested too deeply."""
 # The Date header has whole seconds and arrives late, so smaller differences are noise.
 CLOCK_NOISE_SECONDS = 10
 # The API server's proxy passes on the Date header of the service or pod behind it.
@@ -38,6 +43,9 @@ Pairs = Mapping[str, str]
 Peek = Callable[[bytes], None]
 """A callback that gets the beginning of a successful reply while the rest is still on its way."""
 _PEEK_BYTES = 4096
+Signer = Callable[[str, str, bytes | None], Pairs]
+"""Returns the headers that authenticate a request, given its method, URL and body."""
+_reply_buffers = BufferPool(MAX_REPLY_BYTES)
 
 
 class Transport(Protocol):
@@ -63,7 +71,11 @@ class Transport(Protocol):
         """Send a GET, or a POST if there is a body, and return the body of a 2xx reply. Otherwise raise."""
 
     def lines(self, path: str, params: Pairs, headers: Pairs, silence_seconds: float) -> Iterator[bytes]:
-        """Yield the lines of a stream. An empty one comes first, as soon as the server has accepted the request."""
+        """Yield the lines of a stream. An empty one stands for its start, and for each piece of an unfinished line."""
+
+
+class RequestTooLongError(GputopError):
+    """The request was not sent, because its URL is longer than gateways accept."""
 
 
 class _BrokenConnectionError(GputopError):
@@ -83,12 +95,14 @@ class HttpTransport:
         credentials: Credentials,
         timeout: float,
         headers: tuple[tuple[str, str], ...] = (),
+        signer: Signer | None = None,
     ) -> None:
         self.endpoint = endpoint
         self.credentials = credentials
         self.headers = (("User-Agent", f"kubectl-gputop/{__version__}"), *headers)
         self.address = endpoint.display_url.rstrip("/")
         self.timeout = timeout
+        self._signer = signer
         self._skew = 0.0
         self._lock = threading.Lock()
         self._pool: tuple[bytes | None, urllib3.HTTPConnectionPool] | None = None
@@ -107,7 +121,7 @@ class HttpTransport:
         max_bytes: int = MAX_REPLY_BYTES,
         peek: Peek | None = None,
     ) -> bytes:
-        target = f"{path}?{urlencode(params)}" if params else path
+        target = f"{path}?{encode_params(params)}" if params else path
         request_headers = {**({"Accept-Encoding": "gzip"} if self.endpoint.compress else {}), **(headers or {})}
         credential = self.credentials.current()
         limit = timeout or self.timeout
@@ -197,9 +211,15 @@ class HttpTransport:
         if credential.authorization:
             request_headers["Authorization"] = credential.authorization
         plain_proxy = pool.proxy is not None and self.address.startswith("http:")
+        method = "GET" if body is None else "POST"
+        url = (self.address if plain_proxy else urlsplit(self.address).path) + target
+        if len(f"{method} {url} HTTP/1.1\r\n") > MAX_REQUEST_LINE_BYTES:
+            raise RequestTooLongError(f"a request to {self.address} would pass 8 KiB. Use shorter names or selectors.")
+        if self._signer:
+            request_headers.update(self._signer(method, self.address + target, body))
         reply = pool.urlopen(
-            "GET" if body is None else "POST",
-            (self.address if plain_proxy else urlsplit(self.address).path) + target,
+            method,
+            url,
             body=body,
             headers=request_headers,
             timeout=timeout,
@@ -216,41 +236,44 @@ class HttpTransport:
         return reply
 
     def _read(self, reply: urllib3.BaseHTTPResponse, max_bytes: int, deadline: float, peek: Peek | None) -> bytes:
-        gzipped = reply.headers.get("Content-Encoding") == "gzip"
-        body = bytearray(reply.read(_PEEK_BYTES, decode_content=False))
-        if peek:
-            peek(zlib.decompressobj(wbits=31).decompress(body, _PEEK_BYTES) if gzipped else bytes(body))
-        while len(body) <= max_bytes and (chunk := reply.read(MIB, decode_content=False)):
-            body += chunk
-            if time.monotonic() > deadline:
-                reply.close()
-                raise TimeoutError
-        if len(body) <= max_bytes and gzipped:
-            inflater = zlib.decompressobj(wbits=31)
-            content = inflater.decompress(body, max_bytes + 1)
-            if len(content) <= max_bytes and not inflater.eof:
-                raise zlib.error("the reply was cut short")
-        else:
-            content = bytes(body) if len(body) <= max_bytes else b""
-        if max(len(body), len(content)) > max_bytes:
+        too_large = f"{self.address} sent a reply of more than {max_bytes // MIB} MiB, which is the limit"
+        try:
+            if (getattr(reply, "length_remaining", None) or 0) > max_bytes:
+                raise GputopError(too_large)
+            with _reply_buffers.buffer() as buffer:
+                size = 0
+                for chunk in _unpacked_chunks(reply, deadline):
+                    if peek and not size:
+                        peek(chunk[:_PEEK_BYTES])
+                    size += len(chunk)
+                    if size > max_bytes:
+                        raise GputopError(too_large)
+                    _reply_buffers.append(buffer, chunk)
+                return _reply_buffers.content(buffer)
+        except BufferDroppedError:
             reply.close()
-            raise GputopError(f"{self.address} sent a reply of more than {max_bytes // MIB} MiB, which is the limit")
-        return content
+            limit = _reply_buffers.max_bytes // MIB
+            raise GputopError(
+                f"{self.address} sent replies of more than {limit} MiB in all, which is the limit"
+            ) from None
+        except BaseException:
+            reply.close()
+            raise
 
     def lines(self, path: str, params: Pairs, headers: Pairs, silence_seconds: float) -> Iterator[bytes]:
         credential = self.credentials.current()
         try:
-            reply = self._open(f"{path}?{urlencode(params)}", headers, None, credential, silence_seconds)
+            reply = self._open(f"{path}?{encode_params(params)}", headers, None, credential, silence_seconds)
             with contextlib.closing(reply):
                 if reply.status != 200:
                     if reply.status == 401:
                         self.credentials.renew(credential)
-                    raise self._status_error(reply, reply.read(MIB))
+                    raise self._status_error(reply, reply.read1(MIB))
                 yield b""
                 unfinished = b""
                 while chunk := reply.read1(MIB):
                     *complete_lines, unfinished = (unfinished + chunk).split(b"\n")
-                    yield from complete_lines
+                    yield from complete_lines or [b""]  # The caller gets to check its deadline.
                     if len(unfinished) > MAX_EVENT_BYTES:
                         raise GputopError(f"{self.address} sent an event of more than {MAX_EVENT_BYTES // MIB} MiB")
         except NETWORK_ERRORS as error:
@@ -285,6 +308,31 @@ class HttpTransport:
         return HttpError(reply.status, f"{self.address} answered {reply.status}: {message}", _refused_resource(content))
 
 
+def encode_params(params: Pairs) -> str:
+    """Spaces become %20, since AWS checks a signature against that form."""
+    return urlencode(params, quote_via=quote)
+
+
+def _unpacked_chunks(reply: urllib3.BaseHTTPResponse, deadline: float) -> Iterator[bytes]:
+    """Yield the body in pieces of at most 1 MiB, however well it was compressed. The first comes early."""
+    inflater = zlib.decompressobj(wbits=31) if reply.headers.get("Content-Encoding") == "gzip" else None
+    amount = _PEEK_BYTES
+    while chunk := reply.read(amount, decode_content=False):
+        amount = MIB
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        if inflater is None:
+            yield chunk
+            continue
+        if inflater.eof:
+            raise zlib.error("the reply goes on after its end")
+        while not inflater.eof and (unpacked := inflater.decompress(chunk, MIB)):
+            yield unpacked
+            chunk = inflater.unconsumed_tail
+    if inflater and not inflater.eof:
+        raise zlib.error("the reply was cut short")
+
+
 def steady_skew(known: float, measured: float) -> float:
     """Return the difference between two clocks to go by. It ignores noise, so that times do not jitter."""
     if abs(measured - known) < CLOCK_NOISE_SECONDS:
@@ -296,8 +344,9 @@ def explanation(content: bytes) -> str:
     """Return the message in an error reply of Kubernetes or Prometheus."""
     try:
         document = msgspec.json.decode(content)
-        message = str(document.get("message") or document.get("error") or "")
-    except (msgspec.DecodeError, UnicodeDecodeError, AttributeError):
+        error = document.get("message") or document.get("error") or ""
+        message = str(error.get("message", error) if isinstance(error, dict) else error)  # Google's is an object.
+    except (*DECODE_ERRORS, AttributeError):
         message = "" if content.lstrip().startswith(b"<") else content[:300].decode(errors="replace")
     return " ".join(message.split())[:400]
 
@@ -312,5 +361,5 @@ def _refused_resource(content: bytes) -> str:
     """Return the resource that a Kubernetes Status names, or nothing for any other reply."""
     try:
         return str(msgspec.json.decode(content)["details"]["kind"])
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except (*DECODE_ERRORS, KeyError, TypeError):
         return ""

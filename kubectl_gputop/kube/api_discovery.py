@@ -6,7 +6,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct
 
-from kubectl_gputop.http.transport import Transport, unexpected_reply
+from kubectl_gputop.http.transport import DECODE_ERRORS, Transport, unexpected_reply
 from kubectl_gputop.model.errors import HttpError
 from kubectl_gputop.model.jobs import GroupKind
 
@@ -88,7 +88,7 @@ class ApiDiscovery:
         content = transport.request("/apis", headers={"Accept": _AGGREGATED})
         try:
             reply = msgspec.json.decode(content, type=_Groups)
-        except msgspec.DecodeError:
+        except DECODE_ERRORS:
             raise unexpected_reply(transport.address, content, "a list of Kubernetes APIs") from None
         if reply.kind not in ("APIGroupDiscoveryList", "APIGroupList"):  # It would pass for a server without any kinds.
             raise unexpected_reply(transport.address, content, "a list of Kubernetes APIs")
@@ -132,7 +132,7 @@ class ApiDiscovery:
                 try:
                     content = self._transport.request(f"/apis/{segment(group)}/{segment(version.version)}")
                     version.resources = msgspec.json.decode(content, type=_Version).resources or []
-                except msgspec.DecodeError:
+                except DECODE_ERRORS:
                     raise unexpected_reply(self._transport.address, content, "a list of resources") from None
                 except HttpError as error:
                     if error.status != 404:

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from kubectl_gputop.http.transport import Transport, unexpected_reply
+from kubectl_gputop.http.transport import DECODE_ERRORS, Transport, unexpected_reply
 from kubectl_gputop.model.errors import HttpError
 
 
@@ -29,7 +29,7 @@ def get_json(transport: Transport, path: str, body: object = None) -> dict[str, 
     content = transport.request(path, headers={"Content-Type": "application/json"}, body=encoded_body)
     try:
         return dict(json.loads(content))
-    except (ValueError, TypeError):
+    except (*DECODE_ERRORS, TypeError):
         raise unexpected_reply(transport.address, content, "a Kubernetes reply") from None
 
 

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from kubectl_gputop.http.credentials import Credentials
-from kubectl_gputop.http.transport import HttpTransport, Pairs, Peek, Transport, unexpected_reply
+from kubectl_gputop.http.transport import DECODE_ERRORS, HttpTransport, Pairs, Peek, Transport, unexpected_reply
 from kubectl_gputop.kube.api_discovery import Resource
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags, resolve_context
 from kubectl_gputop.kube.login import load_credentials
@@ -164,16 +164,16 @@ class KubeClient:
             page = _page_decoder(item_type).decode(content)  # type: ignore[arg-type]
             listing.items += [read(item) for item in page.items or ()]
             return page.metadata
-        except (msgspec.DecodeError, ValueError):
+        except DECODE_ERRORS:
             pass
         try:
             page = _page_decoder(Raw).decode(content)
-        except (msgspec.DecodeError, ValueError):
+        except DECODE_ERRORS:
             raise unexpected_reply(self.transport.address, content, "a Kubernetes list") from None
         for raw in page.items or ():
             try:
                 listing.items.append(read(msgspec.json.decode(raw, type=item_type)))
-            except (msgspec.DecodeError, ValueError):
+            except DECODE_ERRORS:
                 listing.malformed.append(_decode_or_empty(raw, _Header).metadata.name or "one without a name")
         return page.metadata
 
@@ -210,7 +210,7 @@ class KubeClient:
             if event.type in ("ADDED", "MODIFIED"):
                 try:
                     watch_event.item = read(msgspec.json.decode(event.object, type=item_type))
-                except (msgspec.DecodeError, ValueError):
+                except DECODE_ERRORS:
                     watch_event.malformed = metadata.name
             yield watch_event
 
@@ -236,7 +236,7 @@ class KubeClient:
 def _decode_or_empty(content: bytes | Raw, struct_type: type[T]) -> T:
     try:
         return msgspec.json.decode(content, type=struct_type)
-    except (msgspec.DecodeError, ValueError):
+    except DECODE_ERRORS:
         return struct_type()
 
 

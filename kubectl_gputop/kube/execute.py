@@ -11,7 +11,7 @@ from urllib.parse import urlencode
 import websocket
 
 from kubectl_gputop.http.credentials import Credential
-from kubectl_gputop.http.transport import NETWORK_ERRORS, HttpTransport, explanation
+from kubectl_gputop.http.transport import DECODE_ERRORS, NETWORK_ERRORS, HttpTransport, explanation
 from kubectl_gputop.kube.api_discovery import PODS, segment
 from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.errors import GputopError, HttpError
@@ -99,5 +99,5 @@ def _result(stdout: bytes, stderr: str, status_json: bytearray) -> ExecResult:
         causes = {cause.get("reason"): cause.get("message") for cause in status.get("details", {}).get("causes", ())}
         code = 0 if status["status"] == "Success" else int(causes.get("ExitCode") or 1)
         return ExecResult(code, stdout, (stderr or (str(status.get("message", "")) if code else ""))[-300:])
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (*DECODE_ERRORS, KeyError, TypeError, AttributeError):
         raise GputopError("the connection ended before the command did") from None

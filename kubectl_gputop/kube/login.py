@@ -15,14 +15,15 @@ from datetime import datetime
 import msgspec
 
 from kubectl_gputop.http.credentials import TOKEN_FILE_SECONDS, Credential, bearer, run_login_command
+from kubectl_gputop.http.transport import DECODE_ERRORS
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags, Context, resolve_context
 from kubectl_gputop.model.errors import GputopError
 
 # Long enough to finish a login in a browser.
-_INTERACTIVE_SECONDS = 300
+_LOGIN_SECONDS = 300
 
 terminal_taken = threading.Event()
-"""Set while the live screen is up, when a plugin must not prompt."""
+"""Set under the live screen and in shell completion, where a plugin must not prompt or print."""
 
 
 class _ExecStatus(msgspec.Struct, rename="camel"):
@@ -61,7 +62,9 @@ def _from_plugin(context: Context, timeout: float) -> Credential:
     if not (command and api_version):
         raise GputopError("the kubeconfig's exec entry needs a command and an apiVersion")
     mode = plugin.get("interactiveMode")
-    interactive = mode != "Never" and bool(sys.stdin and sys.stdin.isatty()) and not terminal_taken.is_set()
+    # The mode is about stdin alone. In any mode, a plugin may print a code and wait for the user's browser.
+    user_can_respond = not terminal_taken.is_set()
+    interactive = user_can_respond and mode != "Never" and bool(sys.stdin and sys.stdin.isatty())
     if mode == "Always" and not interactive:
         raise GputopError(f"the login command {command} needs a terminal (interactiveMode: Always)")
     spec: dict[str, object] = {"interactive": interactive}
@@ -76,14 +79,15 @@ def _from_plugin(context: Context, timeout: float) -> Credential:
     }
     output = run_login_command(
         [command, *map(str, plugin.get("args") or ())],
-        _INTERACTIVE_SECONDS if interactive else timeout,
+        max(_LOGIN_SECONDS, timeout) if user_can_respond else timeout,
         environment,
         interactive,
         plugin.get("installHint") or "",
+        show_stderr=user_can_respond,
     )
     try:
         exec_credential = msgspec.json.decode(output, type=_ExecCredential)
-    except msgspec.DecodeError:
+    except DECODE_ERRORS:
         raise GputopError(f"the login command {command} did not print an ExecCredential") from None
     status = exec_credential.status
     if exec_credential.api_version != api_version:
@@ -137,6 +141,6 @@ def _stored_id_token(flags: ConnectionFlags) -> Credential | None:
     token = (resolve_context(flags).user["auth-provider"].get("config") or {}).get("id-token") or ""
     try:
         expires_at = float(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["exp"])
-    except (IndexError, KeyError, TypeError, ValueError):
+    except (*DECODE_ERRORS, IndexError, KeyError, TypeError):
         return None
     return Credential(bearer(token, "the kubeconfig's id-token"), expires_at=expires_at)

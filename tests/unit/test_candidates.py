@@ -44,6 +44,13 @@ def test_ranking():
     ]
 
 
+def test_googles_frontend_comes_last_and_only_on_its_port():
+    services = [service("frontend", {"web": 9090}), service("my-prometheus-x", {"web": 9090})]
+    assert [candidate.name for candidate in rank(services)] == ["my-prometheus-x", "frontend"]
+    assert rank([service("frontend", {"http": 80})]) == []
+    assert [rank([service("frontend", {name: 9090})])[0].guessed for name in ("web", "http")] == [False, True]
+
+
 def test_a_given_service_becomes_a_proxy_path():
     assert parse_service("m/https:thanos:web/a/b/").path == "/api/v1/namespaces/m/services/https:thanos:web/proxy/a/b"
     for text in ("thanos", "m/x/../../../secrets", "m/x?y", "m/x:1:2:3"):

@@ -14,10 +14,13 @@ from kubectl_gputop.threads import gather
 class FakeTransport:
     address, timeout, now = "the server", 30, time.time
 
-    def __init__(self, answer):
-        self.answer, self.requests = answer, []
+    def __init__(self, answer, number=(5, "1")):
+        """`number` is the result of the query `1`, by which the client tells stores apart."""
+        self.answer, self.number, self.requests = answer, number, []
 
     def request(self, path, params, headers, timeout):
+        if params["query"] == "1":
+            return success(*self.number)
         self.requests.append((path, params, headers, timeout))
         reply = self.answer(params) if callable(self.answer) else self.answer
         if isinstance(reply, Exception):
@@ -39,8 +42,19 @@ def test_a_query_reaches_the_transport_unchanged_with_nothing_from_the_environme
     monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:1")
     transport, query = FakeTransport(success()), 'up{pod=~"a+b&c=%41 é#"}'
     PrometheusClient(transport, "/a%2Fb/proxy", "Prometheus", {"X-Scope-OrgID": "ml"}, 10).instant(query, 5)
-    params = {"query": query, "time": "5.000", "nocache": "1"}
+    params = {"query": query, "time": "5.000"}
     assert transport.requests == [("/a%2Fb/proxy/api/v1/query", params, {"X-Scope-OrgID": "ml"}, 10)]
+
+
+def test_a_store_that_answers_a_number_with_a_series_gets_nocache():
+    def answer(params):
+        return success({"metric": {}, "value": [1, params.get("nocache", "0")]})
+
+    transport = FakeTransport(answer, number=[{"metric": {}, "value": [5, "1"]}])
+    client = PrometheusClient(transport, "", "VictoriaMetrics", {})
+    assert client.instant("up", 1)[0].value == 1
+    transport.requests.clear()
+    assert (client.instant("up", 1)[0].value, len(transport.requests)) == (1, 1)
 
 
 def test_infinities_and_nan_are_values():
@@ -94,5 +108,5 @@ def test_threads_get_their_own_replies_and_lose_no_warning():
     client = client_of(
         lambda params: success({"metric": {}, "value": [1, params["query"]]}, warnings=[params["query"]])
     )
-    assert gather(lambda number: client.instant(str(number), 1)[0].value, range(100)) == list(range(100))
+    assert gather(lambda number: client.instant(str(number), 1)[0].value, range(2, 102)) == list(range(2, 102))
     assert len(client.take_warnings()) == 100

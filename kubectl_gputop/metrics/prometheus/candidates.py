@@ -42,7 +42,7 @@ class Candidate(Struct, frozen=True):
     https: bool = False
     why: str = ""
     guessed: bool = False
-    """It was not listed, and may not exist."""
+    """It may not exist, or may well be something else, so its failure says nothing about Prometheus."""
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}" + (f":{self.port}" if self.port else "") + self.prefix
@@ -65,6 +65,8 @@ class _Stack(Struct, frozen=True):
     labels: tuple[str, ...] = ()
     """Any one of them is enough."""
     prefix: str = ""
+    port: int | None = None
+    """Set where the name is so common that the Service needs this port too. Unless that is `web`, it is a guess."""
 
 
 _APP = "app.kubernetes.io/name="
@@ -90,6 +92,7 @@ _STACKS = (
     _Stack("VictoriaMetrics cluster", r"(.*-)?vmselect(-.*)?", (f"{_APP}vmselect",), "/select/0/prometheus"),
     _Stack("Mimir", r"(.*-)?mimir-(gateway|nginx|query-frontend)", prefix="/prometheus"),
     _Stack("its name", r".*prometheus.*"),
+    _Stack("Google's managed Prometheus", "frontend", port=9090),
 )
 _LOOK_ALIKE = re.compile(
     r"alertmanager|exporter|pushgateway|adapter|kube-state-metrics|blackbox|grafana|thanos-(discovery|ruler|sidecar)"
@@ -121,9 +124,19 @@ def rank(services: Iterable[Service]) -> list[Candidate]:
             continue
         labels = {f"{key}={value}" for key, value in meta.labels.items()}
         for position, stack in enumerate(_STACKS):
+            if stack.port not in (None, port.port):
+                continue
             if labels.intersection(stack.labels) or re.fullmatch(stack.name, meta.name):
                 https = "https" in port.name or port.port == 443 or meta.namespace == "openshift-monitoring"
-                candidate = Candidate(meta.namespace, meta.name, str(port.port), stack.prefix, https, why=stack.why)
+                candidate = Candidate(
+                    meta.namespace,
+                    meta.name,
+                    str(port.port),
+                    stack.prefix,
+                    https,
+                    why=stack.why,
+                    guessed=bool(stack.port) and port.name != "web",
+                )
                 ranked.append((position, candidate))
                 break
     # A query frontend rounds times and caches answers, so the querier behind it comes first.

@@ -8,6 +8,7 @@ import io
 import logging
 import threading
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
@@ -18,8 +19,9 @@ from msgspec import Struct
 from prometheus_api_client.prometheus_connect import PrometheusConnect
 from requests.adapters import BaseAdapter
 
-from kubectl_gputop.http.transport import Transport, unexpected_reply
-from kubectl_gputop.model.errors import GputopError
+from kubectl_gputop.http.transport import DECODE_ERRORS, RequestTooLongError, Transport, encode_params, unexpected_reply
+from kubectl_gputop.model.errors import GputopError, HttpError, has_status, is_forbidden
+from kubectl_gputop.threads import spawn
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -27,6 +29,7 @@ T = TypeVar("T")
 # `requests` picks an adapter by URL. The real address is the transport's, so this one is never resolved.
 _BASE_URL = "http://prometheus.invalid"
 # Without this, VictoriaMetrics answers for 30 s ago, and moves a range's steps to suit its cache.
+# Google's Prometheus refuses a parameter that it does not know, so no other store gets it.
 _NO_CACHE = {"nocache": "1"}
 
 
@@ -75,17 +78,35 @@ class _TransportAdapter(BaseAdapter):
         params = dict(parse_qsl(query_string, keep_blank_values=True))
         headers = {name: str(value) for name, value in request.headers.items()}
         log.debug("query: %s", params["query"])
-        content = self._transport.request(self._prefix + path, params, headers, timeout=self._timeout)
+        try:
+            content = self._transport.request(self._prefix + path, params, headers, timeout=self._timeout)
+        except RequestTooLongError:
+            content = self._post(self._prefix + path, params, headers)
         self._check_envelope(content)
         response = requests.Response()
         response.request, response.status_code, response.encoding = request, 200, "utf-8"
         response.raw = io.BytesIO(content)
         return response
 
+    def _post(self, path: str, params: dict[str, str], headers: dict[str, str]) -> bytes:
+        """Sends a query whose matchers are so long that no batching can fit it into a URL."""
+        headers = {**headers, "Content-Type": "application/x-www-form-urlencoded"}
+        try:
+            return self._transport.request(
+                path, None, headers, body=encode_params(params).encode(), timeout=self._timeout
+            )
+        except HttpError as error:
+            if not is_forbidden(error, "services"):
+                raise
+            raise GputopError(
+                "a query is too long for a URL, and you may not create services/proxy to post it. "
+                "Shorten --prometheus-selector, or use --prometheus-url."
+            ) from error
+
     def _check_envelope(self, content: bytes) -> None:
         try:
             envelope = msgspec.json.decode(content, type=_Envelope)
-        except (msgspec.DecodeError, ValueError, RecursionError):
+        except DECODE_ERRORS:
             raise unexpected_reply(self._transport.address, content, "a Prometheus reply") from None
         if envelope.status != "success" or envelope.data is None:
             raise GputopError(f"Prometheus refused a query: {envelope.error or envelope.status}")
@@ -113,6 +134,9 @@ class PrometheusClient:
         self.name = name
         self._warnings: set[str] = set()
         self._warnings_lock = threading.Lock()
+        self._address = transport.address
+        self._store_params: Future[dict[str, str]] | None = None
+        self._store_params_lock = threading.Lock()
         session = requests.Session()
         session.trust_env = False  # Otherwise it adds credentials from ~/.netrc.
         session.headers.clear()
@@ -130,15 +154,43 @@ class PrometheusClient:
         return self._read_series(self._query(f"{selector}[{seconds:.0f}s]", at), _range_series)
 
     def _query(self, query: str, at: float | None) -> list[Any] | None:
-        params = _NO_CACHE if at is None else {"time": f"{at:.3f}", **_NO_CACHE}
-        result: list[Any] | None = self._connection.custom_query(query, params)
-        return result
+        time = {} if at is None else {"time": f"{at:.3f}"}
+        return self._run(lambda params: self._connection.custom_query(query, {**time, **params}))
 
     def range(self, query: str, start: float, end: float, step: float) -> list[RangeSeries]:
-        result = self._connection.custom_query_range(
-            query, datetime.fromtimestamp(start, UTC), datetime.fromtimestamp(end, UTC), f"{step:g}", _NO_CACHE
-        )
+        period = datetime.fromtimestamp(start, UTC), datetime.fromtimestamp(end, UTC)
+        result = self._run(lambda params: self._connection.custom_query_range(query, *period, f"{step:g}", params))
         return self._read_series(result, _range_series)
+
+    def _run(self, send: Callable[[dict[str, str]], list[Any] | None]) -> list[Any] | None:
+        """Sends a query with the parameters that this store needs.
+
+        The first queries do not wait to learn those, since most stores need none. For the others they are repeated.
+        """
+        with self._store_params_lock:
+            if self._store_params is None or (self._store_params.done() and self._store_params.exception()):
+                self._store_params = spawn(self._detect_store_params)
+            store_params = self._store_params
+        try:
+            if store_params.done():
+                return send(store_params.result())
+            result = send({})
+            return send(params) if (params := store_params.result()) else result
+        except RecursionError:  # The library's parser gives up a little sooner than that of the envelope.
+            raise unexpected_reply(self._address, b"", "a Prometheus reply") from None
+
+    def _detect_store_params(self) -> dict[str, str]:
+        """VictoriaMetrics has no scalar type, so it alone answers a number with a series. Gateways cannot hide that."""
+        try:
+            result = self._connection.custom_query("1")
+            if not (result and isinstance(result[0], dict)):
+                return {}
+            self._connection.custom_query("1", _NO_CACHE)  # A gateway in front of it may refuse the parameter.
+        except HttpError as error:
+            if has_status(error, 400, 422):
+                return {}
+            raise
+        return _NO_CACHE
 
     def take_warnings(self) -> list[str]:
         """Return, and forget, the reasons why replies since the last call may have been incomplete."""

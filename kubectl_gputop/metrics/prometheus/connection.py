@@ -1,5 +1,6 @@
 """A Prometheus as the user gave it, or as it was found."""
 
+import re
 import shlex
 from concurrent.futures import Future
 from functools import cached_property
@@ -15,6 +16,7 @@ from kubectl_gputop.http.credentials import (
     token_from_file,
 )
 from kubectl_gputop.http.endpoint import Endpoint, basic_authorization, is_http_url
+from kubectl_gputop.http.sigv4 import SigV4Signer
 from kubectl_gputop.http.transport import HttpTransport
 from kubectl_gputop.kube.client import KubeClient
 from kubectl_gputop.metrics.prometheus.candidates import Candidate, parse_service
@@ -29,6 +31,8 @@ from kubectl_gputop.model.samples import Metrics, MetricsRequest, Targets
 from kubectl_gputop.model.warnings import WarningCode
 
 _HOW_TO_NAME_IT = "Name it with --prometheus-url or --prometheus-service"
+_TOKEN_ADVICE = "Pass --prometheus-token-file, -token-command, -header or -sigv4."
+_SIGV4_ADVICE = "Check the region, and that your AWS identity is allowed aps:QueryMetrics."
 
 
 class PrometheusFlags(Struct, frozen=True, kw_only=True):
@@ -39,6 +43,7 @@ class PrometheusFlags(Struct, frozen=True, kw_only=True):
     token: str | None = None
     token_file: str | None = None
     token_command: str | None = None
+    sigv4_region: str | None = None
     headers: tuple[str, ...] = ()
     ca: str | None = None
     selector: str | None = None
@@ -62,6 +67,8 @@ class PrometheusConnection:
         self._choice: Choice | None = None
         if flags.url:
             self._source = PrometheusSource(self._direct_client(flags.url), kube.transport.now, self._matchers)
+        elif flags.sigv4_region:
+            raise UsageError("--prometheus-sigv4 needs --prometheus-url, the address of the workspace")
         elif flags.token_file or flags.token_command or flags.ca or "authorization" in map(str.lower, self._headers):
             raise UsageError("a token or CA for Prometheus needs --prometheus-url: the service proxy drops credentials")
 
@@ -122,7 +129,9 @@ class PrometheusConnection:
         except GputopError as error:
             if self.service and not self._flags.url:
                 raise GputopError(explain(self.service, error)) from error
-            advice = " Pass --prometheus-token-file, -token-command or -header." if has_status(error, 401, 403) else ""
+            advice = ""
+            if has_status(error, 401, 403):
+                advice = f" {_SIGV4_ADVICE if self._flags.sigv4_region else _TOKEN_ADVICE}"
             raise GputopError(f"Prometheus failed: {str(error).rstrip('.')}.{advice}") from error
 
     def _direct_client(self, url: str) -> PrometheusClient:
@@ -149,8 +158,18 @@ class PrometheusConnection:
             return Credential(basic_authorization(url))
 
         # A transport of its own, so that the cluster's credentials cannot reach it.
-        transport = HttpTransport(endpoint, Credentials(credential), timeout)
+        transport = HttpTransport(endpoint, Credentials(credential), timeout, signer=self._signer())
         return PrometheusClient(transport, "", f"Prometheus at {transport.address}", self._headers)
+
+    def _signer(self) -> SigV4Signer | None:
+        flags = self._flags
+        if not flags.sigv4_region:
+            return None
+        if not re.fullmatch(r"[a-z]+(-[a-z0-9]+)+", flags.sigv4_region):
+            raise UsageError(f"--prometheus-sigv4 takes an AWS region like us-east-1, not {flags.sigv4_region!r}")
+        if flags.token_file or flags.token_command or "authorization" in map(str.lower, self._headers):
+            raise UsageError("give --prometheus-sigv4 or a token for Prometheus, not both")
+        return SigV4Signer(flags.sigv4_region)
 
 
 def _parse_header(text: str) -> tuple[str, str]:

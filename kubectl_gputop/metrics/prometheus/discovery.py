@@ -10,6 +10,7 @@ import platformdirs
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kubectl_gputop.http.transport import DECODE_ERRORS
 from kubectl_gputop.kube.api_discovery import SERVICES, segment
 from kubectl_gputop.kube.client import KubeClient
 from kubectl_gputop.metrics.exporters import EXPORTERS, ExporterSchema
@@ -75,7 +76,7 @@ class PrometheusDiscovery:
     def remembered(self) -> Choice | None:
         try:
             return msgspec.json.decode(self._cache_file.read_bytes(), type=Choice)
-        except (OSError, msgspec.DecodeError, ValueError):
+        except (OSError, *DECODE_ERRORS):
             return None
 
     def remember(self, choice: Choice | None) -> None:
@@ -95,7 +96,7 @@ class PrometheusDiscovery:
         try:
             content = self._kube.transport.request(f"{SERVICES.path(candidate.namespace)}/{segment(candidate.name)}")
             port = best_port(msgspec.json.decode(content, type=Service))
-        except (HttpError, msgspec.DecodeError):
+        except (HttpError, *DECODE_ERRORS):
             port = None
         return replace(candidate, port=str(port.port if port else 9090))
 
@@ -128,7 +129,7 @@ class PrometheusDiscovery:
     def probe(self, candidate: Candidate) -> Probe:
         client = self.client(candidate, min(_PROBE_SECONDS, self._kube.transport.timeout))
         try:
-            results = client.instant(promql.presence(EXPORTERS, self._matchers))
+            replies = gather(client.instant, promql.presence_queries(EXPORTERS, self._matchers))
         except GputopError as error:
             return Probe(candidate, error=error)
-        return Probe(candidate, promql.present_schemas(sample.labels for sample in results))
+        return Probe(candidate, promql.present_schemas(sample.labels for reply in replies for sample in reply))

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+import urllib.parse
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from kubectl_gputop.metrics.exporters import EXPORTERS, ExporterSchema
 from kubectl_gputop.model.devices import Metric
@@ -10,9 +11,15 @@ from kubectl_gputop.model.errors import UsageError
 from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS
 
 TAG = "gputop"
-# Queries travel in the URL, since a POST through the service proxy needs a second permission,
-# and nginx refuses a request line of over 8 KiB. Escaping makes a query up to half as long again.
-MAX_QUERY_LENGTH = 5000
+# Queries travel in the URL, since a POST through the service proxy needs a second permission. This is the length after
+# escaping, and it leaves room in a request line of 8 KiB for the path and the other parameters.
+MAX_QUERY_LENGTH = 7600
+# An instant query repeats a selector up to six times, and a range query twice. Each copy comes with a metric's name,
+# functions and grouping labels, which take about this much.
+_INSTANT_COPIES, _INSTANT_OVERHEAD = 6, 170
+_RANGE_COPIES, _RANGE_OVERHEAD = 2, 800
+# With matchers that leave less room than this, smaller batches would only multiply the requests.
+_MIN_BATCH_LENGTH = 300
 LOOKBACK_SECONDS = 300
 """By default, an instant query does not see a sample that is older than this."""
 MAX_FRESH_SECONDS = 2 * MAX_SCRAPE_SECONDS
@@ -39,8 +46,11 @@ def quote(text: str) -> str:
 
 
 def one_of(label: str, values: Iterable[str]) -> str:
-    escaped = (re.sub(r"([\\.+*?()|\[\]{}^$])", r"\\\1", value) for value in sorted(set(values)))
-    return f"{label}=~{quote('|'.join(escaped))}"
+    return f"{label}=~{quote('|'.join(map(_literal, sorted(set(values)))))}"
+
+
+def _literal(value: str) -> str:
+    return re.sub(r"([\\.+*?()|\[\]{}^$])", r"\\\1", value)
 
 
 def selector(metric: str, *matchers: str) -> str:
@@ -83,15 +93,50 @@ def presence(schemas: Iterable[ExporterSchema], matchers: tuple[str, ...]) -> st
     )
 
 
-def batches(items: Iterable[str], room: int) -> Iterator[list[str]]:
-    """The items in order, in lists whose text is at most `room` long."""
+def presence_queries(schemas: Iterable[ExporterSchema], matchers: tuple[str, ...]) -> list[str]:
+    """The `presence` query, in as many parts as it takes to fit into URLs."""
+    terms = (presence([schema], matchers) for schema in schemas)
+    return [" or ".join(batch) for batch in batches(terms, MAX_QUERY_LENGTH)]
+
+
+def url_length(*parts: str) -> int:
+    """The length that these parts of a query take in a URL, with a comma between them."""
+    return len(urllib.parse.quote(",".join(parts), safe="", errors="replace"))
+
+
+def one_of_batches(label: str, values: Iterable[str], matchers: Sequence[str]) -> list[str]:
+    """Matchers that together cover the values. Each fits into a range query beside `matchers`."""
+    room = max(_MIN_BATCH_LENGTH, MAX_QUERY_LENGTH // _RANGE_COPIES - _RANGE_OVERHEAD - url_length(*matchers))
+    value_batches = batches(sorted(values), room, lambda value: url_length(quote(_literal(value))[1:-1] + "|"))
+    return [one_of(label, batch) for batch in value_batches]
+
+
+def one_of_if_short(label: str, values: Iterable[str], matchers: Sequence[str]) -> str:
+    """A matcher that only saves work, or nothing if it would not fit into an instant query beside `matchers`."""
+    matcher = one_of(label, values)
+    return matcher if _instant_length(matcher, matchers) <= MAX_QUERY_LENGTH else ""
+
+
+def scope_batches(scopes: Iterable[str], matchers: Sequence[str]) -> list[list[str]]:
+    """Groups alternative matchers, so that each group fits into an instant query beside `matchers`."""
+    return list(batches(scopes, MAX_QUERY_LENGTH, lambda scope: _instant_length(scope, matchers)))
+
+
+def _instant_length(scope: str, matchers: Sequence[str]) -> int:
+    return _INSTANT_COPIES * (url_length(scope, *matchers) + _INSTANT_OVERHEAD)
+
+
+def batches(
+    items: Iterable[str], room: int, length_of: Callable[[str], int] = lambda term: url_length(f"{term} or ")
+) -> Iterator[list[str]]:
+    """The items in order, in lists that take at most `room` in a URL. An item that is longer stands alone."""
     batch: list[str] = []
     length = 0
     for item in items:
-        if batch and length + len(item) + 4 > room:
+        if batch and length + length_of(item) > room:
             yield batch
             batch, length = [], 0
         batch.append(item)
-        length += len(item) + 4
+        length += length_of(item)
     if batch:
         yield batch

@@ -136,11 +136,8 @@ class RangeQueries:
             if all_pods_known:
                 labels = [label for label in labels if query.pods & self._pod_labels.get((schema, label), set())]
             values = {name for _, name in query.pods}
-        # The names are in a query twice, and for codes so are its labels.
-        room = promql.MAX_QUERY_LENGTH // 2 - (600 if query.aggregation is Aggregation.EACH else 300)
         for label in labels:
-            for batch in promql.batches(sorted(values), room):
-                yield promql.one_of(label, batch)
+            yield from promql.one_of_batches(label, values, self._matchers)
 
 
 def _each_code(window: str, grouping: str) -> str:

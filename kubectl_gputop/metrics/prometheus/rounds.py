@@ -20,8 +20,7 @@ def first_round(
     schemas: Iterable[ExporterSchema], request: MetricsRequest, matchers: Sequence[str]
 ) -> list[InstantQuery]:
     queries = []
-    for schema in schemas:
-        builder = _in_scope(schema, request, matchers)
+    for builder in (builder for schema in schemas for builder in _in_scope(schema, request, matchers)):
         queries += builder.scrape_times(Metric.DUTY)
         queries += builder.values(_latest_metrics(request), request.needs.recent_duty)
         queries += builder.or_first_gpu().reserved_memory()
@@ -43,8 +42,8 @@ def second_round(
         if not request.namespace and has_card_type_beyond_first_gpu(all_series):
             queries += QueryBuilder(schema, _WHOLE_CLUSTER, matchers).reserved_memory()
         if request.needs.cards and not all(first_label(series.labels, schema.uuid_labels) for series in all_series):
-            builder = _in_scope(schema, request, matchers).narrowed(promql.without_uuid(schema))
-            queries += builder.card_values(request, by_position=True)
+            for builder in _in_scope(schema, request, (promql.without_uuid(schema), *matchers)):
+                queries += builder.card_values(request, by_position=True)
         queries += _unusual_devices(schema, all_series, request, matchers)
     return queries
 
@@ -91,7 +90,8 @@ def _unusual_devices(
     uuids = {first_label(series.labels, schema.uuid_labels) or "" for series in unusual}
     scope = ""
     if len(uuids) <= _MAX_NAMED_CARDS and "" not in uuids:
-        scope = promql.one_of(next(label for label in schema.uuid_labels if label in unusual[0].labels), uuids)
+        label = next(label for label in schema.uuid_labels if label in unusual[0].labels)
+        scope = promql.one_of_if_short(label, uuids, matchers)
     builder = QueryBuilder(schema, [scope], matchers)
     outside_namespace = (*_latest_metrics(request), Metric.MEMORY_RESERVED) if request.namespace else ()
     yield from builder.scrape_times(Metric.DUTY, Metric.ENGINE, Metric.MEMORY_USED, Metric.POWER)
@@ -100,9 +100,9 @@ def _unusual_devices(
         yield from builder.card_values(request)
 
 
-def _in_scope(schema: ExporterSchema, request: MetricsRequest, matchers: Sequence[str]) -> QueryBuilder:
+def _in_scope(schema: ExporterSchema, request: MetricsRequest, matchers: Sequence[str]) -> list[QueryBuilder]:
     scopes = promql.in_namespace(schema, request.namespace) if request.namespace else _WHOLE_CLUSTER
-    return QueryBuilder(schema, scopes, matchers)
+    return [QueryBuilder(schema, batch, matchers) for batch in promql.scope_batches(scopes, matchers)]
 
 
 def _latest_metrics(request: MetricsRequest) -> tuple[Metric, ...]:

@@ -23,9 +23,6 @@ from kubectl_gputop.model.samples import DeviceSample, Metrics, MetricsRequest, 
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.threads import gather, spawn
 
-# Their names go into each selector, and a query may have a dozen of those.
-_MAX_NAMED_TARGETS = 6
-
 
 class PrometheusSource:
     """The latest samples and the history of one Prometheus, Thanos, Mimir or VictoriaMetrics."""
@@ -138,7 +135,8 @@ class PrometheusSource:
         }
         if overdue:
             instances = {dict(target.labels).get("instance", "") for target in overdue}
-            matcher = promql.one_of("instance", instances) if len(instances) <= _MAX_NAMED_TARGETS else ""
+            scopes = promql.in_namespace(DCGM_EXPORTER, request.namespace)[-1:] if request.namespace else []
+            matcher = promql.one_of_if_short("instance", instances, (*scopes, *self._matchers))
             earlier = self._query(request, time - promql.LOOKBACK_SECONDS, matcher)
             results.adopt(earlier, lambda series: ScrapeTarget.of(series.schema, series.labels) in overdue)
         for series in results.series():
@@ -146,8 +144,7 @@ class PrometheusSource:
                 series.fresh_seconds = scrapes.fresh_seconds
 
     def _present(self, schemas: Iterable[ExporterSchema], time: float) -> set[ExporterSchema]:
-        terms = (promql.presence([schema], self._matchers) for schema in schemas)
-        queries = [" or ".join(batch) for batch in promql.batches(terms, promql.MAX_QUERY_LENGTH)]
+        queries = promql.presence_queries(schemas, self._matchers)
         replies = gather(lambda query: self._client.instant(query, time), queries)
         return promql.present_schemas(sample.labels for reply in replies for sample in reply)
 
