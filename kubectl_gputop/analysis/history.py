@@ -29,18 +29,23 @@ class HistoryReader:
     ) -> dict[PodKey, DevicePoints]:
         """Returns, for every pod, the points of each of its devices that lie wholly inside the pod's life."""
         by_key = {pod.key: pod for pod in pods}
+        reservations = {key: self._snapshot.reservations.of(pod) for key, pod in by_key.items()}
         query = HistoryQuery(
             metric=metric,
             seconds=seconds,
             step_seconds=step,
             end=end or self._snapshot.now,
             aggregation=aggregation,
-            pods=frozenset(by_key),
+            pods=frozenset(by_key) | {pod.key for pods in reservations.values() for pod in pods},
         )
         by_pod = defaultdict(list)
         for series in self._history.history(query) if by_key else ():
             by_pod[series.pod].append(series)
-        return {key: self._own_points(pod, by_pod[key], step) for key, pod in by_key.items()}
+        points = {key: self._own_points(pod, by_pod[key], step) for key, pod in by_key.items()}
+        for key, pod in by_key.items():
+            for reservation in reservations[key]:
+                points[key] = self._own_points(pod, by_pod[reservation.key], step) | points[key]
+        return points
 
     def of_cards(
         self, cards: Iterable[str], metric: Metric, seconds: float, step: float, aggregation: Aggregation

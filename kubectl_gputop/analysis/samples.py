@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kubectl_gputop.model.devices import Device, PodKey
+from kubectl_gputop.model.devices import QUIET_PERCENT, Device, Metric, PodKey
 from kubectl_gputop.model.history import TimeSeries
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod
@@ -17,6 +17,8 @@ Sampled = TypeVar("Sampled", DeviceSample, TimeSeries)
 _CARD_FIELDS = ("index", "model", "pci_bus_id", "power_watts", "temperature_celsius", "fan_percent")
 _COMMON_FIELDS = (*_CARD_FIELDS, "node", "memory_total_bytes")
 _USAGE_FIELDS = ("duty_percent", "recent_duty_percent", "memory_used_bytes")
+# An older sample from another exporter may show work that has ended since.
+_SIMULTANEOUS_SECONDS = 45
 
 
 class NodeNames:
@@ -28,7 +30,7 @@ class NodeNames:
     # Most series name their pod's node exactly, and then neither of these indexes is needed.
     @cached_property
     def _by_alias(self) -> dict[str, str]:
-        aliases = {alias: node.name for node in self._nodes for alias in (*node.aliases, node.name)}
+        aliases = {alias.lower(): node.name for node in self._nodes for alias in (*node.aliases, node.name)}
         return aliases | {pod.node: pod.node for pod in self._pods if pod.node}
 
     @cached_property
@@ -36,6 +38,7 @@ class NodeNames:
         return {pod.name: pod.node for pod in self._pods if pod.node and not pod.gpu_request}
 
     def resolve(self, label: str | None, exporter_pod: str | None = None) -> str | None:
+        label = label and label.lower()
         return self._by_alias.get(label or "") or self._by_pod_name.get(label) or self._by_pod_name.get(exporter_pod)
 
     def of_pod(self, pod: Pod, candidates: Sequence[Sampled], several_clusters: bool) -> Sequence[Sampled]:
@@ -55,7 +58,8 @@ class NodeNames:
     def _may_be(self, label: str | None, node: str) -> bool:
         if resolved := self.resolve(label):
             return resolved == node
-        return bool(label) and (node.startswith(f"{label}.") or f"{label}".startswith(f"{node}."))
+        name = (label or "").lower()
+        return bool(name) and (node.startswith(f"{name}.") or name.startswith(f"{node}."))
 
 
 def is_exporter_name(name: str) -> bool:
@@ -98,13 +102,15 @@ class SampleIndex:
         self.by_pod, self.by_card = dict(by_pod), dict(by_card)
         self.clusters = sorted({sample.cluster for sample in metrics.samples if sample.cluster})
 
-    def devices_of(self, pod: Pod, node_names: NodeNames) -> list[Device]:
-        if pod.started_at is None or not (candidates := self.by_pod.get(pod.key)):
+    def devices_of(self, pod: Pod, node_names: NodeNames, reservation: Pod | None = None) -> list[Device]:
+        """Returns the devices whose series name the pod, or the reservation pod that holds a card for it."""
+        named = reservation or pod
+        if pod.started_at is None or not (candidates := self.by_pod.get(named.key)):
             return []
         since_start = [
             sample
             for sample in candidates
-            if (sample.device.sampled_at or 0) >= pod.started_at and sample.pod_uid in (None, pod.uid)
+            if (sample.device.sampled_at or 0) >= pod.started_at and sample.pod_uid in (None, named.uid)
         ]
         by_device: dict[object, list[Device]] = defaultdict(list)
         for sample in node_names.of_pod(pod, since_start, len(self.clusters) > 1):
@@ -114,10 +120,49 @@ class SampleIndex:
     def with_card_values(self, device: Device) -> Device:
         """Power and temperature belong to the card, and may be reported for it alone."""
         samples = self.by_card.get(device.card, ())
-        if len(samples) < 2 or (device.mig_instance is None and not device.per_pod):
+        if len(samples) < 2:
+            return device
+        device = self._reconciled(device)
+        if device.mig_instance is None and not device.per_pod:
             return device
         card = newest([sample.device for sample in samples])
         return replace(device, **{name: getattr(card, name) for name in _CARD_FIELDS if getattr(device, name) is None})
+
+    def _reconciled(self, device: Device) -> Device:
+        """An exporter can be stuck at 0, so a quiet device takes the word of another exporter that sees it work."""
+        if device.duty_percent is None or device.duty_percent > QUIET_PERCENT:
+            return device
+        since = (device.sampled_at or 0) - _SIMULTANEOUS_SECONDS
+        opinions = [other for other in self._other_opinions(device) if (other.sampled_at or 0) >= since]
+        busiest = max(opinions, key=lambda other: other.duty_percent or 0, default=device)
+        if (busiest.duty_percent or 0) <= QUIET_PERCENT:
+            return device
+        parts = self._parts(device)
+        if len(parts) < 2 or Metric.DUTY not in device.per_pod:
+            return replace(device, duty_percent=busiest.duty_percent, recent_duty_percent=busiest.recent_duty_percent)
+        # If no tenant's part accounts for the work, it could be anyone's.
+        return device if sum(parts.values()) > QUIET_PERCENT else replace(device, duty_percent=None)
+
+    def _other_opinions(self, device: Device) -> list[Device]:
+        """Returns other exporters' samples of the device, except for those of one tenant among several."""
+        copies = (sample.device for sample in self.by_card.get(device.card, ()) if sample.device.key == device.key)
+        return [
+            other
+            for other in copies
+            if other.exporter != device.exporter and (Metric.DUTY not in other.per_pod or len(self._parts(device)) < 2)
+        ]
+
+    def _parts(self, device: Device) -> dict[PodKey | None, float]:
+        """Returns each tenant's own duty, where an exporter measures that."""
+        return {
+            sample.pod: sample.device.duty_percent or 0
+            for sample in self.by_card.get(device.card, ())
+            if sample.device.key == device.key and Metric.DUTY in sample.device.per_pod
+        }
+
+    def has_second_opinion(self, device: Device) -> bool:
+        """Whether another exporter measures the device, and its value cannot be another tenant's work."""
+        return len(self._parts(device)) < 2 and bool(self._other_opinions(device))
 
     def has_other_holder(self, device: Device, pod: Pod, gpu_pods: Container[PodKey | None]) -> bool:
         samples = self.by_card[device.card]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kubectl_gputop.analysis.reservations import Reservations
 from kubectl_gputop.analysis.samples import NodeNames, SampleIndex, is_exporter_name
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.analysis.usage import summarize, unsampled_devices
@@ -47,6 +48,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     """The state's jobs, with the devices of each instance."""
     nodes: Mapping[str, Node]
     node_names: NodeNames
+    reservations: Reservations
     gpu_pods: frozenset[PodKey | None]
     """The pods that hold GPUs."""
     warnings: tuple[ReportWarning, ...]
@@ -85,6 +87,7 @@ def build_snapshot(
         jobs=(),
         nodes={node.name: node for node in state.nodes},
         node_names=NodeNames(state.nodes, state.pods),
+        reservations=Reservations(state.reservation_pods or state.pods),
         gpu_pods=frozenset(
             instance.pod.key for job in state.jobs for instance in job.instances if _holds_gpus(instance)
         ),
@@ -123,6 +126,11 @@ def _instance_with_devices(job: Job, instance: Instance, snapshot: Snapshot) -> 
     pod, samples = instance.pod, snapshot.samples
     holders = (Holder(pod.namespace, pod.name, job.name),)
     sharing = snapshot.is_sharing(instance)
+    sampled = samples.devices_of(pod, snapshot.node_names)
+    for reservation in snapshot.reservations.of(pod) if instance.allocated.shares else ():
+        own_keys = {device.key for device in sampled}
+        reserved = samples.devices_of(pod, snapshot.node_names, reservation)
+        sampled += [replace(device, shared=True) for device in reserved if device.key not in own_keys]
     devices = tuple(
         replace(
             device,
@@ -133,6 +141,6 @@ def _instance_with_devices(job: Job, instance: Instance, snapshot: Snapshot) -> 
             or (sharing and device.mig_instance is None)
             or samples.has_other_holder(device, pod, snapshot.gpu_pods),
         )
-        for device in sorted(samples.devices_of(pod, snapshot.node_names), key=lambda device: device.position)
+        for device in sorted(sampled, key=lambda device: device.position)
     )
     return replace(instance, devices=devices, usage=summarize(devices, unsampled_devices(instance.allocated, devices)))

@@ -9,6 +9,7 @@ from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.discovery.pods import PodObject, read_pod
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.kube.api_discovery import PODS
+from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.errors import GputopError, has_status
 from kubectl_gputop.model.pods import Pod
 
@@ -23,12 +24,16 @@ _APPS = (
     "amdgpu-metrics-exporter",
 )
 _NAME = re.compile(r"dcgm-exporter|gpu-exporter|amdgpu-metrics-exporter|device-metrics-exporter")
-_USUAL_NAMESPACES = ("gpu-operator", "nvidia-gpu-operator", "monitoring", "kube-system")
+_USUAL_NAMESPACES = ("gpu-operator", "nvidia-gpu-operator", "kube-amd-gpu", "monitoring", "kube-system")
+# The AMD GPU Operator uses this name. Others do too, so its pods must also have its `daemonset-name` label.
+_AMD_OPERATOR_APP = "metrics-exporter"
+_SELECTORS = tuple(f"{label} in ({','.join((*_APPS, _AMD_OPERATOR_APP))})" for label in _APP_LABELS)
 
 
 def is_exporter(pod: Pod) -> bool:
-    named = _NAME.search(pod.name) or any(pod.labels.get(label) in _APPS for label in _APP_LABELS)
-    return bool(named) and pod.phase == "Running" and not pod.terminating
+    named = _NAME.search(pod.name) or any(pod.labels.get(label, "").endswith(_APPS) for label in _APP_LABELS)
+    of_amd_operator = pod.labels.get("app.kubernetes.io/name") == _AMD_OPERATOR_APP and "daemonset-name" in pod.labels
+    return bool(named or of_amd_operator) and pod.phase == "Running" and not pod.terminating
 
 
 class ExporterPods:
@@ -43,12 +48,16 @@ class ExporterPods:
             self._informers = self._list_in([None])
             if self._informers[0].items() is None and has_status(self._informers[0].error, 403):
                 self._informers += self._list_in({*_USUAL_NAMESPACES, own_namespace})
-        pods = {pod.key: pod for informer in self._informers for pod in informer.items() or () if is_exporter(pod)}
+            if not self._exporters():  # AMD's chart begins its `app` label with the release's name.
+                self._informers += self._list_in({*_USUAL_NAMESPACES, own_namespace}, ["app"])
+        pods = self._exporters()
         if not pods and (error := self._informers[0].error):
             raise GputopError("you may not list pods where the exporters run.") if has_status(error, 403) else error
         return list(pods.values())
 
-    def _list_in(self, namespaces: Iterable[str | None]) -> list[Informer[Pod]]:
-        selectors = [f"{label} in ({','.join(_APPS)})" for label in _APP_LABELS]
+    def _exporters(self) -> dict[PodKey, Pod]:
+        return {pod.key: pod for informer in self._informers for pod in informer.items() or () if is_exporter(pod)}
+
+    def _list_in(self, namespaces: Iterable[str | None], selectors: Iterable[str] = _SELECTORS) -> list[Informer[Pod]]:
         specs = [ListSpec(PODS, PodObject, partial(read_pod, GpuResources()), False, text) for text in selectors]
         return [self._factory.informer(spec, namespace) for namespace in namespaces for spec in specs]

@@ -25,7 +25,7 @@ from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.errors import UsageError, has_status
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.nodes import Node
-from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.pods import GPU_GROUP_LABEL, RESERVATION_NAMESPACES, Pod
 from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
@@ -62,6 +62,7 @@ class Inventory:
         self._informers: dict[KindKey, Informer[Any]] = {}
         self._owners: list[Informer[Workload]] = []
         self._references: list[Informer[Any]] = []
+        self._reservations: list[Informer[Pod]] = []
 
     def start(self) -> None:
         """Starts the lists that every cluster needs. The pods come first, since they take longest."""
@@ -76,7 +77,8 @@ class Inventory:
         self._factory.finish_discovery()
         self._open_owners(KINDS)
         # An informer that was just opened counts, so that `state` is asked and waits for its list.
-        return self._factory.discovery_revision + sum(1 + informer.revision for informer in self._informers.values())
+        informers = (*self._informers.values(), *self._reservations)
+        return self._factory.discovery_revision + sum(1 + informer.revision for informer in informers)
 
     def state(self, cache: JobCache | None = None) -> ClusterState:
         self.revision()
@@ -100,6 +102,7 @@ class Inventory:
             context=self._factory.client.context,
             jobs=jobs,
             pods=pods,
+            reservation_pods=self._reservation_pods(pods),
             nodes=add_allocations(nodes, pods, _items(slices) or (), references.claims),
             warnings=tuple(self._warnings(workloads)),
         )
@@ -130,6 +133,13 @@ class Inventory:
             if nodes is None or names <= {node.name for node in nodes}:
                 return informer
         return self._open_nodes()
+
+    def _reservation_pods(self, pods: list[Pod]) -> list[Pod]:
+        """Lists KAI's reservation pods for a namespace with fractions. If that is refused, their usage is unknown."""
+        if self._selection.namespace and not self._reservations and any(pod.gpu_groups for pod in pods):
+            spec = ListSpec(PODS, PodObject, partial(read_pod, self._resources), False, GPU_GROUP_LABEL)
+            self._reservations = [self._factory.informer(spec, namespace) for namespace in RESERVATION_NAMESPACES]
+        return [pod for informer in self._reservations for pod in informer.items() or ()]
 
     def _open_owners(self, kinds: Iterable[KindKey]) -> bool:
         """Returns whether any of these kinds is served and was not being listed yet."""

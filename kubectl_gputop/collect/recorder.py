@@ -24,6 +24,7 @@ _FIELDS = {
     Metric.POWER: "power_watts",
 }
 _CLOCK_EVENTS = MetricNeeds(cards=frozenset({CardQuery(Metric.CLOCK_EVENTS)}))
+_ENERGY = MetricNeeds(cards=frozenset({CardQuery(Metric.ENERGY)}))
 _AGGREGATIONS: dict[Aggregation, Callable[[list[float]], float]] = {
     Aggregation.MEAN: fmean,
     Aggregation.MAX: max,
@@ -59,6 +60,8 @@ class Recorder:
         if any(query.metric is Metric.SM_CLOCK for query in request.needs.cards):
             # Rules ask the history why a clock was low, and it has only what was read.
             request = replace(request, needs=request.needs | _CLOCK_EVENTS)
+        if request.needs.recent_duty:  # The idle rules ask the history whether the exporter has frozen.
+            request = replace(request, needs=request.needs | _ENERGY)
         metrics, now = self._source.read(request, targets), self._clock()
         self._started_at = self._started_at or now
         with self._lock:

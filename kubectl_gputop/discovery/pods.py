@@ -6,8 +6,8 @@ from msgspec import field
 
 from kubectl_gputop.discovery.api_types import ApiStruct, Condition, ObjectMeta, PodClaim, PodSpec, seconds
 from kubectl_gputop.discovery.pod_groups import group_of
-from kubectl_gputop.discovery.resources import RESERVATION_NAMESPACES, GpuResources
-from kubectl_gputop.model.pods import ClaimRef, GpuRequest, Pod
+from kubectl_gputop.discovery.resources import GpuResources
+from kubectl_gputop.model.pods import RESERVATION_NAMESPACES, ClaimRef, GpuRequest, Pod
 
 _CRASH_REASONS = frozenset(
     {

@@ -42,7 +42,6 @@ RESOURCES = (
 )
 
 # Pods here hold a card on behalf of the pods that ask for fractions of it.
-RESERVATION_NAMESPACES = frozenset({"kai-resource-reservation", "runai-reservation"})
 
 _SUFFIXES = {
     **{suffix: 1000.0**power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},

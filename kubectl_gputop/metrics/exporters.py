@@ -1,12 +1,15 @@
 """Each exporter's metric and label names."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.units import MIB
+
+MIG_LABELS = ("GPU_I_ID", "gpu_i_id")
 
 
 class ExporterSchema(Struct, frozen=True, eq=False):
@@ -23,6 +26,9 @@ class ExporterSchema(Struct, frozen=True, eq=False):
     required: str = ""
     """A matcher that tells its metrics from others of the same name."""
     covers_free_gpus: bool = True
+    slice_labels: tuple[str, ...] = MIG_LABELS
+    averaged: frozenset[Metric] = frozenset()
+    """These have a series for each of a device's engines, and the device's value is their mean."""
 
 
 _DCGM_PODS = (("namespace", "pod"), ("pod_namespace", "pod_name"))
@@ -36,6 +42,7 @@ _NOT_RENAMED_IN_4_9 = {
     Metric.CLOCK_EVENTS: "DCGM_FI_DEV_CLOCKS_EVENT_REASONS",
     Metric.THROTTLE_REASONS: "DCGM_FI_DEV_CLOCK_THROTTLE_REASONS",
     Metric.UNCORRECTABLE_ECC: "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL",
+    Metric.ENERGY: "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION",
 }
 
 STAND_INS = {Metric.MEMORY_ACTIVITY: Metric.DRAM_ACTIVITY, Metric.CLOCK_EVENTS: Metric.THROTTLE_REASONS}
@@ -47,16 +54,32 @@ FALSE_ON_MIG = frozenset(_UTILIZATIONS)
 def _amd(prefix: str) -> ExporterSchema:
     names = {
         Metric.DUTY: "gpu_gfx_activity",
+        Metric.ENGINE: "gpu_gfx_busy_instantaneous",
         Metric.MEMORY_USED: "gpu_used_vram",
         Metric.MEMORY_TOTAL: "gpu_total_vram",
         Metric.POWER: "gpu_power_usage",
         Metric.TEMPERATURE: "gpu_junction_temperature",
     }
     metrics = {metric: prefix + name for metric, name in names.items()}
-    return ExporterSchema("AMD", metrics, {**_MIB}, uuid_labels=("gpu_uuid", "serial_number"))
+    return ExporterSchema(
+        "AMD",
+        metrics,
+        {**_MIB},
+        uuid_labels=("gpu_uuid", "serial_number"),
+        slice_labels=("gpu_partition_id",),
+        averaged=frozenset({Metric.ENGINE}),
+    )
 
 
-EXPORTERS = (
+def _in_lower_case(schemas: Iterable[ExporterSchema]) -> Iterator[ExporterSchema]:
+    """Some pipelines, such as Azure's, store every name in lower case."""
+    for schema in schemas:
+        metrics = {metric: name.lower() for metric, name in schema.metrics.items()}
+        if metrics != schema.metrics:
+            yield replace(schema, metrics=metrics)
+
+
+_AS_EXPORTED = (
     ExporterSchema(
         "dcgm-exporter",
         {
@@ -117,6 +140,7 @@ EXPORTERS = (
             Metric.SM_CLOCK: "dcgm_sm_clock",
             Metric.XID: "dcgm_xid_errors",
             Metric.UNCORRECTABLE_ECC: "dcgm_ecc_dbe_volatile_total",
+            Metric.ENERGY: "dcgm_total_energy_consumption",
         },
         {**_MIB, **_RATIOS},
         _DCGM_PODS,
@@ -185,13 +209,14 @@ EXPORTERS = (
     ),
 )
 
+EXPORTERS = (*_AS_EXPORTED, *_in_lower_case(_AS_EXPORTED))
 DCGM_EXPORTER = EXPORTERS[0]
 
 # The labels below mean the same for every exporter. The first that a series has counts.
 NODE_LABELS = ("Hostname", "hostname", "node_name", "nodename", "node", "kubernetes_node")
 HOST_LABELS = (*NODE_LABELS, "instance")
 INDEX_LABELS = ("gpu", "minor_number", "gpu_id")
-MODEL_LABELS = ("modelName", "card_model", "model")
+MODEL_LABELS = ("modelName", "modelname", "card_model", "model")
 CLUSTER_LABELS = (
     "cluster",
     "cluster_name",
@@ -200,8 +225,9 @@ CLUSTER_LABELS = (
     "cluster_id",
     "k8s_cluster",
 )
-DETAIL_LABELS = (*MODEL_LABELS, "pci_bus_id", "GPU_I_PROFILE")
-SHARING_LABELS = ("GPU_I_ID", "gpu_partition_id", "pod_uid", "vgpu", "allocate_mode")
+PROFILE_LABELS = ("GPU_I_PROFILE", "gpu_i_profile")
+DETAIL_LABELS = (*MODEL_LABELS, "pci_bus_id", *PROFILE_LABELS, "gpu_compute_partition_type")
+SHARING_LABELS = ("pod_uid", "vgpu", "allocate_mode")
 # Copies from HA pairs and double scraping stay apart, so that the newest can be chosen.
 COPY_LABELS = ("job", "instance", "prometheus_replica", "replica", "prometheus")
 TARGET_LABELS = (*NODE_LABELS, *CLUSTER_LABELS, *COPY_LABELS)
@@ -216,6 +242,7 @@ _LIMITS = {
     Metric.FAN: 200,
     Metric.POWER: 5000,
     Metric.TEMPERATURE: 200,
+    Metric.ENERGY: 2**53,
     Metric.XID: 1000,
     Metric.REMAP_FAILED: 1,
     Metric.UNCORRECTABLE_ROWS: 2**30,
@@ -229,12 +256,12 @@ def identifying_labels(schema: ExporterSchema) -> tuple[str, ...]:
     """The labels that tell this exporter's series apart. Any others would only be bulk."""
     pods = [label for pair in schema.pod_labels for name in pair for label in (name, f"exported_{name}")]
     common = ("pod", *NODE_LABELS, *INDEX_LABELS, *CLUSTER_LABELS, *SHARING_LABELS, *COPY_LABELS)
-    return tuple(dict.fromkeys((*schema.uuid_labels, *pods, *common)))
+    return tuple(dict.fromkeys((*schema.uuid_labels, *schema.slice_labels, *pods, *common)))
 
 
 def raw_limit(schema: ExporterSchema, metric: Metric) -> float:
     """The largest sample that may be real, in the exporter's unit."""
-    if metric in _RATIOS:
+    if metric in _RATIOS and metric in schema.scales:
         return 1.5  # Profiling ratios overshoot a little.
     return _LIMITS[metric] / (1 if metric in _UTILIZATIONS else schema.scales.get(metric, 1))
 

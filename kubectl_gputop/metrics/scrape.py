@@ -1,6 +1,7 @@
 """Reads the exporters' own pages through the API server's pod proxy."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from kubectl_gputop.model.samples import MetricNeeds, Metrics
 from kubectl_gputop.model.units import MIB, join_truncated, pluralize
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
-_DEFAULT_PORT = 9400
+_DCGM_PORT, _AMD_PORT = 9400, 5000
 _MAX_PAGE_BYTES = 16 * MIB
 _METRIC_NAME = re.compile(r"^\w+", re.MULTILINE)
 _MetricsByName = dict[str, list[tuple[ExporterSchema, Metric]]]
@@ -54,22 +55,28 @@ def scrape_exporters(transport: Transport, exporter_pods: Sequence[Pod], needs: 
 
 
 def _read_page(transport: Transport, pod: Pod) -> _Page:
-    target = segment(f"{pod.name}:{pod.metrics_port or _DEFAULT_PORT}")
+    is_amd = "metrics-exporter" in pod.name and "dcgm" not in pod.name
+    target = segment(f"{pod.name}:{pod.metrics_port or (_AMD_PORT if is_amd else _DCGM_PORT)}")
     content = transport.request(f"{PODS.path(pod.namespace)}/{target}/proxy/metrics", max_bytes=_MAX_PAGE_BYTES)
     now, malformed = transport.now(), False
     by_identity: dict[object, Series] = {}
+    by_engine: dict[tuple[Series, Metric], list[float]] = defaultdict(list)
     text = content.decode(errors="replace")
     metrics_by_name = _metrics_by_name(set(_METRIC_NAME.findall(text)))
     for line in text.split("\n"):
         try:
             for schema, metric, labels, value in _parse_line(line, metrics_by_name):
-                labels["Hostname"] = pod.node or ""  # Whatever the page calls its node, it is this one.
+                labels["hostname"] = pod.node or ""  # Whatever the page calls its node, it is this one.
                 identity = {name: labels[name] for name in identifying_labels(schema) if labels.get(name)}
                 series = by_identity.setdefault((schema, frozenset(identity.items())), Series(schema, identity, now))
                 series.labels.update({name: labels[name] for name in DETAIL_LABELS if labels.get(name)})
                 series.values[metric] = max(value, series.values.get(metric, value))
+                if metric in schema.averaged:
+                    by_engine[series, metric].append(value)
         except (ValueError, IndexError):
             malformed = True
+    for (series, metric), values in by_engine.items():
+        series.values[metric] = sum(values) / len(values)
     return _Page(pod.node or pod.name, list(by_identity.values()), malformed)
 
 
@@ -98,7 +105,12 @@ def _parse_line(
         for family in text_string_to_metric_families(line):
             for sample in family.samples:
                 for schema, metric in metrics_by_name[name[0]]:
-                    yield schema, metric, dict(sample.labels), float(sample.value)
+                    yield (
+                        schema,
+                        metric,
+                        {label.lower(): text for label, text in sample.labels.items() if text},
+                        float(sample.value),
+                    )
 
 
 def _explain(pod: Pod, error: GputopError) -> str:

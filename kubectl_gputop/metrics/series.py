@@ -1,20 +1,23 @@
 """Turns labelled values, from Prometheus or straight from an exporter, into samples of devices."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
 from kubectl_gputop.metrics import exporters
 from kubectl_gputop.metrics.exporters import FALSE_ON_MIG, STAND_INS, ExporterSchema, clean, scale_of
+from kubectl_gputop.metrics.identity import CardIdentities, host_of, uuid_of
+from kubectl_gputop.metrics.identity import Labels as Labels
+from kubectl_gputop.metrics.identity import first_label as first_label
 from kubectl_gputop.model.devices import Device, Metric, PodKey, gpu_uuid, pci_bus_id
 from kubectl_gputop.model.samples import FRESH_SECONDS, CardQuery, DeviceSample, Metrics
 
-Labels = Mapping[str, str]
 PodLabelIndex = dict[tuple[ExporterSchema, str | None], set[PodKey | None]]
 """For each exporter and pod label, the pods that it names with that label."""
 CardValues = dict[Metric, dict[str, float]]
 _OWN_MEMORY = frozenset({Metric.MEMORY_USED})
+_PARTITIONED_MODES = frozenset({"dpx", "tpx", "qpx", "cpx"})
 
 
 class Series:
@@ -33,14 +36,37 @@ class Series:
 
     @property
     def is_mig(self) -> bool:
-        return "GPU_I_ID" in self.labels
+        return not self.labels.keys().isdisjoint(exporters.MIG_LABELS)
 
 
-def first_label(labels: Labels, names: Iterable[str]) -> str | None:
-    for name in names:
-        if name in labels:
-            return labels[name]
-    return None
+class Layout:
+    """What only all series together can tell: which are of the same card, and which cards are partitioned."""
+
+    def __init__(self, all_series: Collection[Series] = ()) -> None:
+        self.identities = CardIdentities((series.schema, series.labels) for series in all_series)
+        self.partitioned: set[str | None] = set()
+        """AMD labels an unpartitioned card as its partition 0, so that label alone says nothing."""
+        self.engine_only: set[str | None] = set()
+        """The partitioned cards whose utilisation metric is the whole card's, and so no partition's."""
+        partitions = [series for series in all_series if "gpu_partition_id" in series.labels]
+        split_hosts = {host_of(series.labels) for series in partitions if _partition(series.labels)}
+        by_card = defaultdict(list)
+        for series in partitions:
+            by_card[self.identities.card_of(series.schema, series.labels)].append(series)
+        for card, group in by_card.items():
+            modes = {series.labels.get("gpu_compute_partition_type", "").lower() for series in group} - {""}
+            # Without a serial number, nothing but the host ties partition 0 to the others.
+            by_host = not modes and "/" in (card or "") and host_of(group[0].labels) in split_hosts
+            later = [series for series in group if _partition(series.labels)]
+            if later or modes & _PARTITIONED_MODES or by_host:
+                self.partitioned.add(card)
+                has_engine = any(Metric.ENGINE in series.values for series in group)
+                if has_engine or not any(series.values.get(Metric.DUTY) for series in later):
+                    self.engine_only.add(card)
+
+
+def _partition(labels: Labels) -> int | None:
+    return _integer(labels.get("gpu_partition_id"))
 
 
 def _integer(text: str | None) -> int | None:
@@ -54,42 +80,44 @@ def pod_of(schema: ExporterSchema, labels: Labels) -> tuple[PodKey | None, str |
     """
     for namespace_label, pod_label in reversed(schema.pod_labels):
         for label in (f"exported_{pod_label}", pod_label):
-            if label in labels:
+            if labels.get(label):
                 namespace = labels.get(f"exported_{namespace_label}") or labels.get(namespace_label, "")
                 return (namespace, labels[label]), label
     return None, None
 
 
-def card_of(schema: ExporterSchema, labels: Labels) -> tuple[str, str | None]:
-    """Returns a key for the physical card, and its UUID."""
-    if uuid := first_label(labels, schema.uuid_labels):
-        uuid = gpu_uuid(uuid)
-        return uuid, uuid
-    return f"{first_label(labels, exporters.HOST_LABELS)}/{first_label(labels, exporters.INDEX_LABELS)}", None
-
-
-def identify(schema: ExporterSchema, labels: Labels) -> Device | None:
-    """Returns None for a series that names no device: `memory_used` is not GKE's alone."""
-    card, uuid = card_of(schema, labels)
-    index = _integer(first_label(labels, exporters.INDEX_LABELS))
-    if uuid is None and index is None:
+def identify(schema: ExporterSchema, labels: Labels, layout: Layout | None = None) -> Device | None:
+    """Returns None for a series that names no device."""
+    layout = layout or Layout()
+    if (card := layout.identities.card_of(schema, labels)) is None:
         return None
+    uuid = labels.get(schema.uuid_labels[0])
+    if uuid != card:
+        uuid = uuid_of(schema, labels)[1]
+        uuid = uuid and gpu_uuid(uuid)
+    instance = _integer(first_label(labels, schema.slice_labels))
+    if instance == 0 and "gpu_partition_id" in labels and card not in layout.partitioned:
+        instance = None
     return Device(
         card=card,
-        mig_instance=_integer(labels.get("GPU_I_ID") or labels.get("gpu_partition_id")),
-        mig_profile=labels.get("GPU_I_PROFILE"),
+        mig_instance=instance,
+        mig_profile=first_label(labels, exporters.PROFILE_LABELS),
         node=first_label(labels, exporters.NODE_LABELS),
-        index=index,
+        index=_integer(first_label(labels, exporters.INDEX_LABELS)),
         uuid=uuid,
         pci_bus_id=pci_bus_id(labels.get("pci_bus_id")),
         model=first_label(labels, exporters.MODEL_LABELS),
+        exporter=(schema.name, labels.get("job")),
     )
 
 
-def to_samples(all_series: Iterable[Series]) -> tuple[list[DeviceSample], PodLabelIndex]:
+def to_samples(
+    all_series: Collection[Series], layout: Layout | None = None
+) -> tuple[list[DeviceSample], PodLabelIndex]:
     """Returns one sample for each series, and the exporters and pod labels that they came in."""
+    layout = layout or Layout(all_series)
     by_target: dict[tuple[ExporterSchema, str | None], list[Series]] = defaultdict(list)
-    for series in all_series:
+    for series in _read_once(all_series):
         if series.sampled_at is not None:
             by_target[series.schema, first_label(series.labels, exporters.HOST_LABELS)].append(series)
     samples: list[DeviceSample] = []
@@ -98,20 +126,33 @@ def to_samples(all_series: Iterable[Series]) -> tuple[list[DeviceSample], PodLab
         duty_scale = scale_of(schema, Metric.DUTY, (series.values.get(Metric.DUTY, 0) for series in scraped))
         scales = {**schema.scales, Metric.DUTY: duty_scale}
         if any("pod_uid" in series.labels for series in scraped):
-            _mark_per_pod_series(schema, scraped)
+            _mark_per_pod_series(schema, scraped, layout.identities)
         for series in scraped:
-            if device := identify(schema, series.labels):
+            if device := identify(schema, series.labels, layout):
                 pod, label = pod_of(schema, series.labels)
                 pod_labels[schema, label].add(pod)
-                samples.append(_sample(series, device, pod, scales))
-    return _without_whole_partitions(samples), pod_labels
+                samples.append(_sample(series, device, pod, scales, device.card in layout.engine_only))
+    return samples, pod_labels
 
 
-def _mark_per_pod_series(schema: ExporterSchema, scraped: list[Series]) -> None:
+def _read_once(all_series: Collection[Series]) -> Iterable[Series]:
+    """dcgm-exporter 1.x shares its engine metric with later versions in lower case. The fuller reading counts."""
+    names = [schema.metrics.get(Metric.ENGINE) for schema in {series.schema for series in all_series}]
+    if not any(name and names.count(name) > 1 for name in names):
+        return all_series
+    ranked = sorted(all_series, key=lambda series: (len(series.values), exporters.EXPORTERS.index(series.schema)))
+    return {
+        (series.schema.metrics.get(Metric.ENGINE, series.schema), frozenset(series.labels.items())): series
+        for series in ranked
+    }.values()
+
+
+def _mark_per_pod_series(schema: ExporterSchema, scraped: list[Series], identities: CardIdentities) -> None:
     """dcgm-exporter may report each pod's part of a shared device, and the whole device beside them."""
     by_device: dict[object, list[Series]] = defaultdict(list)
     for series in scraped:
-        by_device[card_of(schema, series.labels), series.labels.get("GPU_I_ID"), series.sampled_at].append(series)
+        device = identities.card_of(schema, series.labels), first_label(series.labels, schema.slice_labels)
+        by_device[device, series.sampled_at].append(series)
     for group in by_device.values():
         measured = [series for series in group if Metric.DUTY in series.values or Metric.MEMORY_USED in series.values]
         parts = [series for series in measured if "pod_uid" in series.labels]
@@ -139,11 +180,13 @@ def _mark_per_pod_series(schema: ExporterSchema, scraped: list[Series]) -> None:
                 series.values.setdefault(Metric.MEMORY_TOTAL, whole.values[Metric.MEMORY_USED] + sum(unused.values()))
 
 
-def _sample(series: Series, device: Device, pod: PodKey | None, scales: dict[Metric, float]) -> DeviceSample:
+def _sample(
+    series: Series, device: Device, pod: PodKey | None, scales: dict[Metric, float], engine_only: bool
+) -> DeviceSample:
     labels = series.labels
     values = {metric: clean(metric, raw, scales.get(metric, 1)) for metric, raw in series.values.items()}
     # On a MIG slice the utilisation metric is absent, or a false 0.
-    duty = Metric.ENGINE if series.is_mig or values.get(Metric.DUTY) is None else Metric.DUTY
+    duty = Metric.ENGINE if engine_only or series.is_mig or values.get(Metric.DUTY) is None else Metric.DUTY
     recent = series.recent.get(duty)
     used, free, size = values.get(Metric.MEMORY_USED), values.get(Metric.MEMORY_FREE), values.get(Metric.MEMORY_TOTAL)
     if not size and used is not None and free is not None:
@@ -165,17 +208,6 @@ def _sample(series: Series, device: Device, pod: PodKey | None, scales: dict[Met
     return DeviceSample(measured, pod, labels.get("pod_uid"), labels.get("pod"), cluster, series.fresh_seconds)
 
 
-def _without_whole_partitions(samples: list[DeviceSample]) -> list[DeviceSample]:
-    """AMD labels an unpartitioned card as its partition 0."""
-    partitioned = {sample.device.card for sample in samples if sample.device.mig_instance or sample.device.mig_profile}
-    return [
-        replace(sample, device=replace(sample.device, mig_instance=None))
-        if sample.device.mig_instance == 0 and sample.device.card not in partitioned
-        else sample
-        for sample in samples
-    ]
-
-
 def card_value(schema: ExporterSchema, metric: Metric, raw: float) -> float | None:
     """Converts one card's value to our unit. Returns None for garbage."""
     return clean(metric, raw, scale_of(schema, metric, (raw,)))
@@ -184,22 +216,25 @@ def card_value(schema: ExporterSchema, metric: Metric, raw: float) -> float | No
 def card_values_of(all_series: Collection[Series], queries: Iterable[CardQuery]) -> CardValues:
     """Answers card queries from whole pages of series, with the highest of each card's latest values."""
     answers: CardValues = {}
+    identities = CardIdentities((series.schema, series.labels) for series in all_series)
     for metric in {query.metric for query in queries}:
         for exported in filter(None, (STAND_INS.get(metric), metric)):  # The metric itself comes last, and so wins.
-            if (by_card := _highest_by_card(all_series, exported)) is not None:
+            if (by_card := _highest_by_card(all_series, exported, identities)) is not None:
                 answers.setdefault(metric, {}).update(by_card)
     return answers
 
 
-def _highest_by_card(all_series: Iterable[Series], metric: Metric) -> dict[str, float] | None:
+def _highest_by_card(
+    all_series: Iterable[Series], metric: Metric, identities: CardIdentities
+) -> dict[str, float] | None:
     """Returns None if no series has the metric."""
     measured = [
         series for series in all_series if metric in series.values and not (series.is_mig and metric in FALSE_ON_MIG)
     ]
     by_card: dict[str, float] = {}
     for series in measured:
-        if (value := card_value(series.schema, metric, series.values[metric])) is not None:
-            card = card_of(series.schema, series.labels)[0]
+        card = identities.card_of(series.schema, series.labels)
+        if card and (value := card_value(series.schema, metric, series.values[metric])) is not None:
             by_card[card] = max(value, by_card.get(card, 0))
     return by_card if measured else None
 

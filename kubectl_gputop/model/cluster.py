@@ -18,4 +18,6 @@ class ClusterState(Struct, frozen=True, kw_only=True):
     pods: Sequence[Pod]
     nodes: Sequence[Node]
     """For one namespace, only the nodes of its GPU pods, and none if the user may not list nodes."""
+    reservation_pods: Sequence[Pod] = ()
+    """For one namespace, the pods outside it that hold cards for its KAI fractions."""
     warnings: tuple[ReportWarning, ...] = ()

@@ -7,6 +7,8 @@ from functools import lru_cache
 from msgspec import Struct
 
 RECENT_SECONDS = 600
+QUIET_PERCENT = 5
+"""A duty cycle up to this is checked against what other exporters say about the card."""
 
 PodKey = tuple[str, str]
 """Namespace and name."""
@@ -38,6 +40,8 @@ class Metric(StrEnum):
     """NVML's bit mask of the reasons why the clocks are held down."""
     THROTTLE_REASONS = "throttle_reasons"
     """The same mask under its older name. Sources answer for CLOCK_EVENTS from it."""
+    ENERGY = "energy"
+    """A counter in the exporter's own unit. Only whether it moves is used."""
     XID = "xid"
     REMAP_FAILED = "remap_failed"
     UNCORRECTABLE_ROWS = "uncorrectable_rows"
@@ -77,7 +81,7 @@ class Device(Struct, frozen=True, gc=False):
     """
 
     card: str = ""
-    """Identifies the physical card: its UUID where the source has one."""
+    """Identifies the physical card: its UUID where that is unique, and otherwise its host and index."""
     mig_instance: int | None = None
     mig_profile: str | None = None
     node: str | None = None
@@ -90,6 +94,8 @@ class Device(Struct, frozen=True, gc=False):
     shared: bool = False
     per_pod: frozenset[Metric] = frozenset()
     """The values that are one pod's part, not the whole device's."""
+    exporter: tuple[str, str | None] | None = None
+    """The kind of exporter that measured it, and the Prometheus job that scraped that."""
     sampled_at: float | None = None
     error: str | None = None
     duty_percent: float | None = None
@@ -133,5 +139,7 @@ def pci_bus_id(text: str | None) -> str | None:
 
 
 def gpu_uuid(text: str) -> str:
-    """Some tools drop the `GPU-` of a UUID."""
-    return f"GPU-{text}" if len(text) == 36 and text[8] == "-" and text[:4] not in ("GPU-", "MIG-") else text
+    """Some tools drop the `GPU-` of a UUID, and some pipelines change its letter case."""
+    if text[:4].upper() in ("GPU-", "MIG-"):
+        return text[:4].upper() + (text[4:].lower() if len(text) == 40 else text[4:])
+    return f"GPU-{text.lower()}" if len(text) == 36 and text[8] == "-" else text

@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from kubectl_gputop.model.devices import PodKey
 
+RESERVATION_NAMESPACES = frozenset({"kai-resource-reservation", "runai-reservation"})
+GPU_GROUP_LABEL = "runai-gpu-group"
+
 
 class GpuCount(Struct, frozen=True, gc=False):
     """Whole GPUs and shares of GPUs, which are never added to each other."""
@@ -107,6 +110,11 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def key(self) -> PodKey:
         return self.namespace, self.name
+
+    @property
+    def gpu_groups(self) -> list[str]:
+        """KAI's names for the cards that it shares. A pod with several fractions has a label for each."""
+        return [value for name, value in self.labels.items() if name.partition("/")[0] == GPU_GROUP_LABEL]
 
     @property
     def finished(self) -> bool:

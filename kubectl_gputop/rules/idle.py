@@ -16,16 +16,17 @@ from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS, MetricNeeds
 from kubectl_gputop.model.units import HOUR, MINUTE, duration, gibibytes, pluralize
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.coverage import without_samples
-from kubectl_gputop.rules.idle_since import IdleSince, idle_since
+from kubectl_gputop.rules.idle_doubts import duty_by_all_exporters, frozen_cards
+from kubectl_gputop.rules.idle_since import IdleSince, Tenancy, idle_since, tenancy
 from kubectl_gputop.rules.rule import CannotTell, Fine, Judgement, NotApplicable, Rule, SampleUse
 from kubectl_gputop.rules.subjects import (
     AllocatedGpu,
     allocated_gpus,
     cannot_tell,
     job_finding,
-    points_of,
     running_workers,
 )
+from kubectl_gputop.threads import spawn
 
 _BUSY_SHARE = 0.05
 """This share of the samples may be busy, since a single busy sample is not work."""
@@ -39,6 +40,15 @@ class _State(Enum):
     BUSY = auto()
     TOO_YOUNG = auto()
     UNKNOWN = auto()
+    FROZEN = auto()
+    DISPUTED = auto()
+
+
+_DOUBTS = {
+    _State.FROZEN: "it looks idle, but its GPU's energy counter stood still, so the exporter may have frozen",
+    _State.DISPUTED: "it looks idle to one exporter, and busy to another",
+    _State.UNKNOWN: "it may be idle, with too few samples to tell",
+}
 
 
 class IdleOutcome(NamedTuple):
@@ -75,9 +85,16 @@ def judge_idleness(ctx: RuleContext, for_days: bool = False) -> list[IdleOutcome
     seconds = ctx.options.idle_seconds
     step = max(min(FINE_STEP_SECONDS, seconds // 4 or 1), seconds // _MAX_POINTS)
     lookback = max(seconds, step * (3 * MAX_SCRAPE_SECONDS // step))  # Enough to show a slow scrape as such.
-    duty = points_of(ctx, (gpu for _, gpu in suspects), Metric.DUTY, lookback, step)
-    for job, gpu in suspects:
-        states[job.key][gpu.device.key] = _state_in_history(ctx, duty[gpu.device.key], step)
+    gpus = [gpu for _, gpu in suspects]
+    frozen, all_opinions = spawn(frozen_cards, ctx, gpus), spawn(duty_by_all_exporters, ctx, gpus, lookback, step)
+    duty = ctx.history.of_pods((gpu.instance.pod for gpu in gpus), Metric.DUTY, lookback, step)
+    for job, (instance, device) in suspects:
+        state = _state_in_history(ctx, duty[instance.pod.key].get(device.key, []), step)
+        if state is _State.IDLE and device.card in frozen.result():
+            state = _State.FROZEN
+        elif state is _State.IDLE and (points := all_opinions.result().get(device.key)):
+            state = _State.DISPUTED if _state_in_history(ctx, points, step) is _State.BUSY else state
+        states[job.key][device.key] = state
     verdicts = [(job, *_verdicts(ctx, job, states[job.key])) for job in jobs]
     idle_gpus = [gpu for _, *both in verdicts for verdict in both if isinstance(verdict, list) for gpu in verdict]
     dates = idle_since(ctx, idle_gpus, for_days)
@@ -127,8 +144,9 @@ def _verdicts(ctx: RuleContext, job: Job, states: _States) -> tuple[_Verdict, _V
 
 
 def _undecided(ctx: RuleContext, job: Job, states: _States) -> CannotTell | NotApplicable:
-    if _State.UNKNOWN in states.values():
-        return cannot_tell(job, "it may be idle, with too few samples to tell")
+    for state, reason in _DOUBTS.items():
+        if state in states.values():
+            return cannot_tell(job, reason)
     return without_samples(ctx, job, job.instances)
 
 
@@ -153,12 +171,12 @@ def _judge_part(ctx: RuleContext, job: Job, states: _States) -> _Verdict:
     works = any(max(gpu.device.duty_percent or 0, gpu.recent_duty_percent) > below for gpu in others)
     if works and 2 * len(idle) >= expected:
         return idle
-    unknown = expected - sum(states.get(gpu.device.key) not in (None, _State.UNKNOWN) for gpu in gpus)
+    unknown = expected - sum(states.get(gpu.device.key) not in (None, *_DOUBTS) for gpu in gpus)
     return _undecided(ctx, job, states) if unknown and 2 * (len(idle) + unknown) >= expected else Fine(job.path)
 
 
 def _outcome(
-    ctx: RuleContext, job: Job, wholly: _Verdict, partly: _Verdict, dates: dict[DeviceKey, IdleSince]
+    ctx: RuleContext, job: Job, wholly: _Verdict, partly: _Verdict, dates: dict[Tenancy, IdleSince]
 ) -> IdleOutcome:
     if not (isinstance(wholly, list) or isinstance(partly, list)):
         return IdleOutcome(job, wholly, partly)
@@ -172,15 +190,15 @@ def _outcome(
     return IdleOutcome(job, finding, fine, idleness) if gpus is wholly else IdleOutcome(job, fine, finding, idleness)
 
 
-def _measure(gpus: Sequence[AllocatedGpu], dates: dict[DeviceKey, IdleSince], now: float) -> Idleness:
+def _measure(gpus: Sequence[AllocatedGpu], dates: dict[Tenancy, IdleSince], now: float) -> Idleness:
     by_key = {gpu.device.key: gpu for gpu in gpus}
-    latest = max(dates[key] for key in by_key)
+    latest = max(dates[tenancy(gpu)] for gpu in gpus)
     whole = [key for key, gpu in by_key.items() if gpu.instance.allocated.gpus]
     return Idleness(
         gpus=len(whole),
         shares=len(by_key) - len(whole),
         seconds=round(now - latest.time),
-        gpu_hours=sum(now - dates[key].time for key in whole) / HOUR,
+        gpu_hours=sum(now - dates[tenancy(by_key[key])].time for key in whole) / HOUR,
         at_least=not latest.exact,
         memory_used_bytes=summarize(gpu.device for gpu in gpus).memory_used_bytes,
     )

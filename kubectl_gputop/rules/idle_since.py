@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kubectl_gputop.model.devices import DeviceKey, Metric
+from kubectl_gputop.model.devices import DeviceKey, Metric, PodKey
 from kubectl_gputop.model.history import Aggregation, Point
 from kubectl_gputop.model.units import DAY, HOUR, MINUTE
 from kubectl_gputop.rules.context import RuleContext
-from kubectl_gputop.rules.subjects import AllocatedGpu, points_of
+from kubectl_gputop.rules.subjects import AllocatedGpu
 
 # Length and step. A week of every GPU is more than Prometheus will load, so each is asked only for what is left open.
 _LOOKBACKS = ((2 * HOUR, 2 * MINUTE), (DAY, 10 * MINUTE), (7 * DAY, 30 * MINUTE))
@@ -20,19 +20,28 @@ class IdleSince(NamedTuple):
     """If false, the samples end there, and the GPU may have been idle for longer."""
 
 
-def idle_since(ctx: RuleContext, gpus: Sequence[AllocatedGpu], for_days: bool) -> dict[DeviceKey, IdleSince]:
+Tenancy = tuple[PodKey, DeviceKey]
+"""A pod and one of its devices. The pods that share a device each have their own history of it."""
+
+
+def tenancy(gpu: AllocatedGpu) -> Tenancy:
+    return gpu.instance.pod.key, gpu.device.key
+
+
+def idle_since(ctx: RuleContext, gpus: Sequence[AllocatedGpu], for_days: bool) -> dict[Tenancy, IdleSince]:
     """Looks back two hours, or with `for_days` a week."""
-    dates, undated = {gpu.device.key: IdleSince(ctx.now, False) for gpu in gpus}, gpus
+    dates, undated = {tenancy(gpu): IdleSince(ctx.now, False) for gpu in gpus}, gpus
     for seconds, step in _LOOKBACKS if for_days else _LOOKBACKS[:1]:
-        duty = points_of(ctx, undated, Metric.DUTY, seconds, step, Aggregation.SUSTAINED)
-        for instance, device in undated:
-            known = dates[device.key].time
-            date = _walk_back(ctx, duty[device.key], step, known, instance.pod.started_at or 0)
+        pods = (gpu.instance.pod for gpu in undated)
+        duty = ctx.history.of_pods(pods, Metric.DUTY, seconds, step, Aggregation.SUSTAINED)
+        for gpu in undated:
+            pod, known = gpu.instance.pod, dates[tenancy(gpu)].time
+            date = _walk_back(ctx, duty[pod.key].get(gpu.device.key, []), step, known, pod.started_at or 0)
             if not date.exact and date.time > ctx.now - seconds + 1:  # The samples begin somewhere in that step.
                 date = IdleSince(min(known, date.time + step), False)
-            dates[device.key] = date
+            dates[tenancy(gpu)] = date
         edge = ctx.now - seconds + 3 * step
-        undated = [gpu for gpu in undated if not dates[gpu.device.key].exact and dates[gpu.device.key].time <= edge]
+        undated = [gpu for gpu in undated if not dates[tenancy(gpu)].exact and dates[tenancy(gpu)].time <= edge]
     # The rule's own window has been judged already, gaps and all.
     judged = ctx.now - ctx.options.idle_seconds
     return {key: date if date.exact else IdleSince(min(date.time, judged), False) for key, date in dates.items()}

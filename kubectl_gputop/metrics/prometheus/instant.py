@@ -3,10 +3,11 @@
 import threading
 from collections.abc import Callable, Collection, Iterable
 
-from kubectl_gputop.metrics.exporters import DETAIL_LABELS, INDEX_LABELS, ExporterSchema
+from kubectl_gputop.metrics.exporters import DETAIL_LABELS, ExporterSchema
+from kubectl_gputop.metrics.identity import CardIdentities
 from kubectl_gputop.metrics.prometheus.client import InstantSample
 from kubectl_gputop.metrics.prometheus.queries import CARD_TYPE_LABELS, InstantQuery, Yields
-from kubectl_gputop.metrics.series import CardValues, Series, card_of, card_value, first_label
+from kubectl_gputop.metrics.series import CardValues, Series, card_value
 from kubectl_gputop.model.devices import Metric
 
 
@@ -14,7 +15,9 @@ class InstantResults:
     """Collects the replies of one read. They may arrive in any order, on any thread."""
 
     def __init__(self) -> None:
-        self.card_values: CardValues = {}
+        self._card_samples: list[tuple[InstantQuery, InstantSample]] = []
+        self._earlier_card_samples: list[tuple[InstantQuery, InstantSample]] = []
+        self._adopted: list[Series] = []
         self._series: dict[tuple[ExporterSchema, frozenset[tuple[str, str]]], Series] = {}
         self._reserved_memory: dict[tuple[object, ...], float] = {}
         self._lock = threading.Lock()
@@ -36,8 +39,7 @@ class InstantResults:
                     for sample in samples:
                         self._reserved_memory[_card_type(schema, sample.labels)] = sample.value
                 case Yields.CARD_VALUE:
-                    for sample in samples:
-                        self._add_card_value(schema, metric, sample)
+                    self._card_samples += ((query, sample) for sample in samples)
 
     def _series_of(self, schema: ExporterSchema, labels: dict[str, str]) -> Series:
         key = schema, frozenset(labels.items())
@@ -50,12 +52,14 @@ class InstantResults:
         series.labels.update(details)
         series.sampled_at = sample.value
 
-    def _add_card_value(self, schema: ExporterSchema, metric: Metric, sample: InstantSample) -> None:
-        by_card = self.card_values.setdefault(metric, {})
-        card, uuid = card_of(schema, sample.labels)
-        identified = uuid or first_label(sample.labels, INDEX_LABELS)
-        if identified and (value := card_value(schema, metric, sample.value)) is not None:
-            by_card[card] = max(value, by_card.get(card, 0))  # Two exporters may report the same card.
+    def card_values(self, identities: CardIdentities) -> CardValues:
+        """The values by card. Which card a value belongs to is known only once all series are in."""
+        values = _by_card(self._card_samples, identities)
+        adopted_cards = {identities.card_of(series.schema, series.labels) for series in self._adopted}
+        for metric, by_card in _by_card(self._earlier_card_samples, identities).items():
+            for card in by_card.keys() & adopted_cards:
+                values.setdefault(metric, {}).setdefault(card, by_card[card])
+        return values
 
     def adopt(self, earlier: "InstantResults", is_wanted: Callable[[Series], bool]) -> None:
         """Adds some series of an earlier read, and the card values that this one lacks for them."""
@@ -64,20 +68,28 @@ class InstantResults:
             adopted[key].recent |= self._series[key].recent
         self._series |= adopted
         self._reserved_memory = earlier._reserved_memory | self._reserved_memory
-        cards = {card_of(series.schema, series.labels)[0] for series in adopted.values()}
-        for metric, by_card in earlier.card_values.items():
-            for card in cards & by_card.keys():
-                self.card_values.setdefault(metric, {}).setdefault(card, by_card[card])
+        self._adopted += adopted.values()
+        self._earlier_card_samples += earlier._card_samples
 
     def series(self, schema: ExporterSchema | None = None) -> list[Series]:
         return [series for series in self._series.values() if schema is None or series.schema is schema]
 
-    def completed_series(self) -> Iterable[Series]:
+    def completed_series(self) -> Collection[Series]:
         """The series, each with the reserved memory of its type of card."""
         for series in self._series.values() if self._reserved_memory else ():
             if (reserved := self._reserved_memory.get(_card_type(series.schema, series.labels))) is not None:
                 series.values.setdefault(Metric.MEMORY_RESERVED, reserved)
         return self._series.values()
+
+
+def _by_card(samples: Iterable[tuple[InstantQuery, InstantSample]], identities: CardIdentities) -> CardValues:
+    values: CardValues = {}
+    for query, sample in samples:
+        by_card = values.setdefault(query.metric, {})
+        card = identities.card_of(query.schema, sample.labels)
+        if card and (value := card_value(query.schema, query.metric, sample.value)) is not None:
+            by_card[card] = max(value, by_card.get(card, 0))  # Two exporters may report the same card.
+    return values
 
 
 def has_card_type_beyond_first_gpu(all_series: Collection[Series]) -> bool:

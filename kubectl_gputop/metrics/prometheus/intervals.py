@@ -10,9 +10,9 @@ from statistics import median_low
 from typing import NamedTuple
 
 from kubectl_gputop.metrics.exporters import NODE_LABELS, TARGET_LABELS, ExporterSchema
+from kubectl_gputop.metrics.identity import Labels, first_label
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
-from kubectl_gputop.metrics.series import Labels, first_label
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.samples import FRESH_SECONDS, MAX_SCRAPE_SECONDS, DeviceSample, Targets

@@ -45,8 +45,8 @@ def quote(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def one_of(label: str, values: Iterable[str]) -> str:
-    return f"{label}=~{quote('|'.join(map(_literal, sorted(set(values)))))}"
+def one_of(label: str, values: Iterable[str], before: str = "", after: str = "") -> str:
+    return f"{label}=~{quote(before + '|'.join(map(_literal, sorted(set(values)))) + after)}"
 
 
 def _literal(value: str) -> str:
@@ -83,6 +83,11 @@ def without_uuid(schema: ExporterSchema) -> str:
     return ",".join(f'{label}=""' for label in schema.uuid_labels)
 
 
+def one_of_uuids(label: str, uuids: Iterable[str]) -> str:
+    """Matches these UUIDs in any letter case, with or without their `GPU-`."""
+    return one_of(label, (uuid.lower().removeprefix("gpu-") for uuid in uuids), "(?i)(GPU-)?(", ")")
+
+
 def presence(schemas: Iterable[ExporterSchema], matchers: tuple[str, ...]) -> str:
     """A query with one tagged result for each of these exporters that has series, however slowly they are scraped."""
     return " or ".join(
@@ -104,17 +109,21 @@ def url_length(*parts: str) -> int:
     return len(urllib.parse.quote(",".join(parts), safe="", errors="replace"))
 
 
-def one_of_batches(label: str, values: Iterable[str], matchers: Sequence[str]) -> list[str]:
+def one_of_batches(label: str, values: Iterable[str], matchers: Sequence[str], are_uuids: bool = False) -> list[str]:
     """Matchers that together cover the values. Each fits into a range query beside `matchers`."""
     room = max(_MIN_BATCH_LENGTH, MAX_QUERY_LENGTH // _RANGE_COPIES - _RANGE_OVERHEAD - url_length(*matchers))
     value_batches = batches(sorted(values), room, lambda value: url_length(quote(_literal(value))[1:-1] + "|"))
-    return [one_of(label, batch) for batch in value_batches]
+    return [one_of_uuids(label, batch) if are_uuids else one_of(label, batch) for batch in value_batches]
 
 
 def one_of_if_short(label: str, values: Iterable[str], matchers: Sequence[str]) -> str:
     """A matcher that only saves work, or nothing if it would not fit into an instant query beside `matchers`."""
     matcher = one_of(label, values)
-    return matcher if _instant_length(matcher, matchers) <= MAX_QUERY_LENGTH else ""
+    return matcher if fit_one_query([matcher], matchers) else ""
+
+
+def fit_one_query(scopes: Iterable[str], matchers: Sequence[str]) -> bool:
+    return sum(_instant_length(scope, matchers) for scope in scopes) <= MAX_QUERY_LENGTH
 
 
 def scope_batches(scopes: Iterable[str], matchers: Sequence[str]) -> list[list[str]]:

@@ -11,6 +11,8 @@ from kubectl_gputop.metrics.exporters import (
     FALSE_ON_MIG,
     HOST_LABELS,
     INDEX_LABELS,
+    MIG_LABELS,
+    PROFILE_LABELS,
     STAND_INS,
     ExporterSchema,
     identifying_labels,
@@ -21,7 +23,7 @@ from kubectl_gputop.model.devices import RECENT_SECONDS, Metric
 from kubectl_gputop.model.history import Aggregation
 from kubectl_gputop.model.samples import CardQuery, MetricsRequest
 
-CARD_TYPE_LABELS = ("job", "instance", "Hostname", "hostname", "modelName", "GPU_I_PROFILE")
+CARD_TYPE_LABELS = ("job", "instance", "Hostname", "hostname", "modelName", "modelname", *PROFILE_LABELS)
 """Devices that agree in these labels are of one type, in one node."""
 
 
@@ -51,6 +53,11 @@ class QueryBuilder:
     def narrowed(self, matcher: str) -> "QueryBuilder":
         return QueryBuilder(self._schema, self._scopes, (matcher, *self._matchers))
 
+    def only_slices(self) -> "QueryBuilder":
+        labels = self._schema.slice_labels
+        scopes = [",".join(filter(None, (scope, f'{label}!=""'))) for scope in self._scopes for label in labels]
+        return QueryBuilder(self._schema, scopes, self._matchers)
+
     def or_first_gpu(self) -> "QueryBuilder":
         """In a whole cluster, each node's first GPU stands for the others."""
         return QueryBuilder(self._schema, [scope or 'gpu="0"' for scope in self._scopes], self._matchers)
@@ -62,7 +69,8 @@ class QueryBuilder:
 
     def _per_series(self, yields: Yields, metric: Metric, terms: list[str], *more_labels: str) -> list[InstantQuery]:
         labels = ",".join((*identifying_labels(self._schema), *more_labels))
-        return [InstantQuery(self._schema, yields, f"max by({labels})({' or '.join(terms)})", metric)] if terms else []
+        text = f"{'avg' if metric in self._schema.averaged else 'max'} by({labels})({' or '.join(terms)})"
+        return [InstantQuery(self._schema, yields, text, metric)] if terms else []
 
     def scrape_times(self, *metrics: Metric) -> list[InstantQuery]:
         # An instant result carries the time of the query; only timestamp() gives that of the scrape.
@@ -86,8 +94,8 @@ class QueryBuilder:
         return [InstantQuery(self._schema, Yields.RESERVED_MEMORY, text)] if selectors else []
 
     def card_values(self, request: MetricsRequest, by_position: bool = False) -> list[InstantQuery]:
-        """One query for each metric. Cards are told apart by their UUID, or `by_position` by their host and index."""
-        labels = ",".join((*HOST_LABELS, *INDEX_LABELS) if by_position else self._schema.uuid_labels)
+        """One query for each metric. Cards are told apart by UUID, and `by_position` also by their host and index."""
+        labels = ",".join((*self._schema.uuid_labels, *((*HOST_LABELS, *INDEX_LABELS) if by_position else ())))
         queries = []
         for query in _one_per_metric(request.needs.cards):
             if not (text := self._by_card(query, query.metric, labels)):
@@ -103,7 +111,8 @@ class QueryBuilder:
         return queries
 
     def _by_card(self, query: CardQuery, metric: Metric, labels: str) -> str | None:
-        selectors = (self.narrowed('GPU_I_ID=""') if metric in FALSE_ON_MIG else self)._selectors(metric)
+        whole_cards = ",".join(f'{label}=""' for label in MIG_LABELS)
+        selectors = (self.narrowed(whole_cards) if metric in FALSE_ON_MIG else self)._selectors(metric)
         if not selectors:
             return None
         if not query.seconds:

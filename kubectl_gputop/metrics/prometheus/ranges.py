@@ -11,6 +11,7 @@ from kubectl_gputop.metrics.exporters import (
     COPY_LABELS,
     EXPORTERS,
     FALSE_ON_MIG,
+    MIG_LABELS,
     STAND_INS,
     ExporterSchema,
     clean,
@@ -18,10 +19,11 @@ from kubectl_gputop.metrics.exporters import (
     raw_limit,
     scale_of,
 )
+from kubectl_gputop.metrics.identity import CardIdentities, first_label
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient, RangeSeries
 from kubectl_gputop.metrics.prometheus.clock import PrometheusClock
-from kubectl_gputop.metrics.series import PodLabelIndex, first_label, identify, pod_of
+from kubectl_gputop.metrics.series import Layout, PodLabelIndex, identify, pod_of
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.history import Aggregation, HistoryQuery, TimeSeries
@@ -44,12 +46,13 @@ class RangeQueries:
         self._client = client
         self._clock = clock
         self._matchers = matchers
+        self._layout = Layout()
         self._pod_labels: PodLabelIndex = {}
         self._uses_engine_activity = False
 
-    def learn(self, pod_labels: PodLabelIndex, uses_engine_activity: bool) -> None:
-        """The latest read shows which labels and metrics are in use, which spares querying the others."""
-        self._pod_labels, self._uses_engine_activity = pod_labels, uses_engine_activity
+    def learn(self, layout: Layout, pod_labels: PodLabelIndex, uses_engine_activity: bool) -> None:
+        """The latest read shows which card is which, and which labels and metrics are worth querying."""
+        self._layout, self._pod_labels, self._uses_engine_activity = layout, pod_labels, uses_engine_activity
 
     def fetch(self, query: HistoryQuery, schemas: Collection[ExporterSchema]) -> list[TimeSeries]:
         found = self._fetch(query, schemas)
@@ -76,17 +79,34 @@ class RangeQueries:
     def _run(self, request: _RangeQuery, query: HistoryQuery) -> Iterator[TimeSeries]:
         schema, metric, offset = request.schema, request.metric, self._clock.offset_seconds
         reply = self._evaluate(request.text, query, query.end + offset)
-        for series in _merge_codes(reply) if query.aggregation is Aggregation.EACH else reply:
-            device = identify(schema, series.labels)
+        reply = _merge_codes(reply) if query.aggregation is Aggregation.EACH else reply
+        for series in self._without_namesakes(schema, reply) if query.cards else reply:
+            device = identify(schema, series.labels, self._layout)
             if not device or (query.cards and device.card not in query.cards):
                 continue
-            if metric in FALSE_ON_MIG and "GPU_I_ID" in series.labels:
+            if metric in FALSE_ON_MIG and first_label(series.labels, MIG_LABELS):
+                continue
+            if metric is Metric.DUTY and device.card in self._layout.engine_only:
                 continue
             scale = scale_of(schema, metric, (raw for _, raw in series.points))
             cleaned = {raw: clean(metric, raw, scale) for raw in {raw for _, raw in series.points}}
             points = [(time - offset, value) for time, raw in series.points if (value := cleaned[raw]) is not None]
             pod, cluster = pod_of(schema, series.labels)[0], first_label(series.labels, CLUSTER_LABELS)
             yield TimeSeries(device, pod, query.step_seconds, points, cluster)
+
+    def _without_namesakes(self, schema: ExporterSchema, reply: list[RangeSeries]) -> list[RangeSeries]:
+        """A read of one namespace cannot see that a card outside it has the same UUID, so it only shows here."""
+        last = max((series.points[-1][0] for series in reply if series.points), default=0)
+        current = (series for series in reply if series.points and series.points[-1][0] == last)
+        repeated, known = (
+            CardIdentities((schema, series.labels) for series in current).repeated,
+            self._layout.identities,
+        )
+        return [
+            series
+            for series in reply
+            if known.card_of(schema, series.labels) not in repeated or not known.is_elsewhere(schema, series.labels)
+        ]
 
     def _evaluate(self, text: str, query: HistoryQuery, end: float) -> list[RangeSeries]:
         """Evaluates the expression at each step up to `end`, which is by Prometheus's clock."""
@@ -112,7 +132,10 @@ class RangeQueries:
         metrics = [query.metric]
         if query.metric is Metric.DUTY and (self._uses_engine_activity or not all_pods_known):
             metrics.append(Metric.ENGINE)
-        grouping = ",".join(label for label in identifying_labels(schema) if label not in COPY_LABELS)
+        # Where a UUID does not identify a card, the instance may be all that names its host.
+        by_position = schema in self._layout.identities.schemas_by_position
+        copies = set(COPY_LABELS) - {"instance"} if by_position or query.cards else set(COPY_LABELS)
+        grouping = ",".join(label for label in identifying_labels(schema) if label not in copies)
         for metric in filter(schema.metrics.__contains__, metrics):
             for subjects in self._subject_matchers(schema, query, all_pods_known):
                 selector = promql.selector(schema.metrics[metric], subjects, schema.required, *self._matchers)
@@ -120,16 +143,18 @@ class RangeQueries:
                 if query.aggregation is Aggregation.EACH:
                     text = _each_code(window, grouping)
                 else:
-                    text = f"max by({grouping})({_aggregated(window, query, raw_limit(schema, metric))})"
+                    operator = "avg" if metric in schema.averaged else "max"
+                    text = f"{operator} by({grouping})({_aggregated(window, query, raw_limit(schema, metric))})"
                 yield _RangeQuery(schema, metric, text)
 
     def _subject_matchers(self, schema: ExporterSchema, query: HistoryQuery, all_pods_known: bool) -> Iterator[str]:
         """Yields a matcher for each batch of the query's pods or cards."""
         if query.cards:
             labels = list(schema.uuid_labels)
-            uuids = {card for card in query.cards if "/" not in card}  # The others are a host and an index.
-            values = {card if schema.pod_labels else card.removeprefix("GPU-") for card in uuids}
-            if uuids != query.cards:
+            values = {card for card in query.cards if "/" not in card}  # The others are a host and an index.
+            identities = self._layout.identities
+            if values != query.cards or schema in identities.schemas_by_position:
+                values |= identities.unusable_ids
                 yield promql.without_uuid(schema)
         else:
             labels = [prefix + label for _, label in schema.pod_labels for prefix in ("", "exported_")]
@@ -137,7 +162,7 @@ class RangeQueries:
                 labels = [label for label in labels if query.pods & self._pod_labels.get((schema, label), set())]
             values = {name for _, name in query.pods}
         for label in labels:
-            yield from promql.one_of_batches(label, values, self._matchers)
+            yield from promql.one_of_batches(label, values, self._matchers, are_uuids=bool(query.cards))
 
 
 def _each_code(window: str, grouping: str) -> str:

@@ -1,13 +1,14 @@
 """Chooses the queries of one read. The first round serves a usual cluster, and the second fills in what it lacks."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from kubectl_gputop.metrics.exporters import NODE_LABELS, ExporterSchema
+from kubectl_gputop.metrics.identity import CardIdentities, uuid_of
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.instant import InstantResults, has_card_type_beyond_first_gpu
 from kubectl_gputop.metrics.prometheus.queries import InstantQuery, QueryBuilder
-from kubectl_gputop.metrics.series import Series, first_label
-from kubectl_gputop.model.devices import Metric
+from kubectl_gputop.metrics.series import Series
+from kubectl_gputop.model.devices import QUIET_PERCENT, Metric
 from kubectl_gputop.model.samples import DeviceSample, MetricsRequest, Targets
 
 _ALWAYS_READ = (Metric.DUTY, Metric.MEMORY_USED, Metric.MEMORY_FREE, Metric.MEMORY_TOTAL)
@@ -25,13 +26,13 @@ def first_round(
         queries += builder.values(_latest_metrics(request), request.needs.recent_duty)
         queries += builder.or_first_gpu().reserved_memory()
         # A MIG slice may export nothing but its engine activity.
-        queries += builder.narrowed('GPU_I_ID!=""').values([Metric.ENGINE])
+        queries += builder.only_slices().values([Metric.ENGINE])
         queries += builder.card_values(request)
     return queries
 
 
 def second_round(
-    schemas: Iterable[ExporterSchema], results: InstantResults, request: MetricsRequest, matchers: Sequence[str]
+    schemas: Collection[ExporterSchema], results: InstantResults, request: MetricsRequest, matchers: Sequence[str]
 ) -> list[InstantQuery]:
     queries = []
     for schema in schemas:
@@ -41,10 +42,12 @@ def second_round(
         ]
         if not request.namespace and has_card_type_beyond_first_gpu(all_series):
             queries += QueryBuilder(schema, _WHOLE_CLUSTER, matchers).reserved_memory()
-        if request.needs.cards and not all(first_label(series.labels, schema.uuid_labels) for series in all_series):
-            for builder in _in_scope(schema, request, (promql.without_uuid(schema), *matchers)):
+        if request.needs.cards and CardIdentities((schema, series.labels) for series in all_series).schemas_by_position:
+            for builder in _in_scope(schema, request, matchers):
                 queries += builder.card_values(request, by_position=True)
         queries += _unusual_devices(schema, all_series, request, matchers)
+    if request.namespace and len(schemas) > 1:
+        queries += _second_opinions(schemas, results.series(), matchers)
     return queries
 
 
@@ -70,7 +73,9 @@ def duty_of_silent_pods(
         query
         for schema, label in node_labels
         if label
-        for query in duty_anywhere([schema], (*matchers, promql.one_of(label, nodes[:_MAX_NAMED_NODES])))
+        for query in duty_anywhere(
+            [schema], (*matchers, promql.one_of_if_short(label, nodes[:_MAX_NAMED_NODES], matchers))
+        )
     ]
 
 
@@ -83,21 +88,46 @@ def _unusual_devices(
         for series in all_series
         if series.sampled_at is None
         or series.is_mig
+        or _may_be_partition(series)
         or (request.namespace and ("vgpu" in series.labels or "pod_uid" in series.labels))
     ]
     if not unusual:
         return
-    uuids = {first_label(series.labels, schema.uuid_labels) or "" for series in unusual}
-    scope = ""
-    if len(uuids) <= _MAX_NAMED_CARDS and "" not in uuids:
-        label = next(label for label in schema.uuid_labels if label in unusual[0].labels)
-        scope = promql.one_of_if_short(label, uuids, matchers)
-    builder = QueryBuilder(schema, [scope], matchers)
+    builder = QueryBuilder(schema, _cards_scopes(schema, unusual, matchers), matchers)
     outside_namespace = (*_latest_metrics(request), Metric.MEMORY_RESERVED) if request.namespace else ()
     yield from builder.scrape_times(Metric.DUTY, Metric.ENGINE, Metric.MEMORY_USED, Metric.POWER)
     yield from builder.values((Metric.ENGINE, *outside_namespace), request.needs.recent_duty)
     if request.namespace:  # The values of a whole card may be in series that name no pod.
-        yield from builder.card_values(request)
+        yield from builder.card_values(request, by_position=True)
+
+
+def _may_be_partition(series: Series) -> bool:
+    return "gpu_partition_id" in series.labels and series.labels.get("gpu_compute_partition_type", "").lower() != "spx"
+
+
+def _second_opinions(
+    schemas: Iterable[ExporterSchema], all_series: Iterable[Series], matchers: Sequence[str]
+) -> Iterator[InstantQuery]:
+    """Asks every exporter about a namespace's quiet cards. Its series may name another namespace's pod, or none."""
+    quiet = [
+        series
+        for series in all_series
+        if series.values.get(Metric.DUTY, 100) * series.schema.scales.get(Metric.DUTY, 1) <= QUIET_PERCENT
+    ]
+    for schema in schemas if quiet else ():
+        builder = QueryBuilder(schema, _cards_scopes(schema, quiet, matchers), matchers)
+        yield from builder.scrape_times(Metric.DUTY) + builder.values([Metric.DUTY])
+
+
+def _cards_scopes(schema: ExporterSchema, all_series: Collection[Series], matchers: Sequence[str]) -> Sequence[str]:
+    """Names the cards of these series if they are few and all have a UUID."""
+    uuids = {uuid_of(series.schema, series.labels)[0] or "" for series in all_series}
+    if len(uuids) > _MAX_NAMED_CARDS or "" in uuids:
+        return _WHOLE_CLUSTER
+    own = [series for series in all_series if series.schema is schema]
+    labels = [label for label in schema.uuid_labels if not own or any(label in series.labels for series in own)]
+    scopes = [promql.one_of_uuids(label, uuids) for label in labels]
+    return scopes if promql.fit_one_query(scopes, matchers) else _WHOLE_CLUSTER
 
 
 def _in_scope(schema: ExporterSchema, request: MetricsRequest, matchers: Sequence[str]) -> list[QueryBuilder]:

@@ -16,9 +16,10 @@ from kubectl_gputop.metrics.prometheus.instant import InstantResults
 from kubectl_gputop.metrics.prometheus.intervals import Scrapes, ScrapeTarget
 from kubectl_gputop.metrics.prometheus.queries import InstantQuery
 from kubectl_gputop.metrics.prometheus.ranges import RangeQueries
-from kubectl_gputop.metrics.series import build_metrics, to_samples
+from kubectl_gputop.metrics.series import Layout, build_metrics, to_samples
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.history import HistoryQuery, TimeSeries
+from kubectl_gputop.model.pods import RESERVATION_NAMESPACES
 from kubectl_gputop.model.samples import DeviceSample, Metrics, MetricsRequest, Targets
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.threads import gather, spawn
@@ -53,8 +54,11 @@ class PrometheusSource:
         if was_wrong.result():
             time = self._clock.now()
             results = self._query(request, time)
+        if request.namespace and any(pod.gpu_groups for pod in _wait_for(targets).gpu_pods):
+            self._add_reserved_cards(results, request, time)
         only_elsewhere = not results.series() and self._look_wider(results, request, targets, time)
-        samples, pod_labels = to_samples(results.completed_series())
+        layout = Layout(results.series())
+        samples, pod_labels = to_samples(results.completed_series(), layout)
 
         wanted = _wait_for(targets)
         self._clock.update_offset()
@@ -68,17 +72,18 @@ class PrometheusSource:
             samples, pod_labels = to_samples(results.completed_series())
         if slow_targets:
             self._allow_for(slow_targets, results, request, time)
-            samples, pod_labels = to_samples(results.completed_series())
+            layout = Layout(results.series())
+            samples, pod_labels = to_samples(results.completed_series(), layout)
 
         if not request.namespace and samples:
             self.schemas = {schema for schema, _ in pod_labels}
-        self._ranges.learn(pod_labels, any(Metric.ENGINE in series.values for series in results.series()))
+        self._ranges.learn(layout, pod_labels, any(Metric.ENGINE in series.values for series in results.series()))
         if self._matchers and len({sample.cluster for sample in samples}) == 1:
             samples = [replace(sample, cluster=None) for sample in samples]  # The user has vouched for it.
         if offset:
             samples = [_shifted(sample, -offset) for sample in samples]
         return replace(
-            build_metrics("prometheus", self._client.name, samples, pod_labels, results.card_values),
+            build_metrics("prometheus", self._client.name, samples, pod_labels, results.card_values(layout.identities)),
             history_seconds=float("inf"),
             fresh_seconds=intervals.first_sample_seconds(slow_targets, waiting, wanted),
             clock_offset_seconds=offset,
@@ -104,6 +109,13 @@ class PrometheusSource:
         self.schemas = self.schemas | others.result()
         self._run(rounds.second_round(self.schemas, results, request, matchers), results, time)
         return results
+
+    def _add_reserved_cards(self, results: InstantResults, request: MetricsRequest, time: float) -> None:
+        """The series of a card that KAI shares name its reservation pod, which is in another namespace."""
+        for namespace in sorted(RESERVATION_NAMESPACES):
+            reserved = replace(request, namespace=namespace)
+            self._run(rounds.first_round(self.schemas, reserved, self._matchers), results, time)
+            self._run(rounds.second_round(self.schemas, results, reserved, self._matchers), results, time)
 
     def _run(self, queries: Sequence[InstantQuery], results: InstantResults, time: float) -> None:
         gather(lambda query: results.add(query, self._client.instant(query.text, time)), queries)
