@@ -11,11 +11,12 @@ from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.analysis.usage import distinct, summarize
 from kubectl_gputop.model.devices import Device, DeviceKey, Holder, Metric
 from kubectl_gputop.model.jobs import Job
-from kubectl_gputop.model.nodes import ModelTotal, Node
+from kubectl_gputop.model.nodes import MAX_CARDS_IN_A_NODE, ModelTotal, Node
 from kubectl_gputop.model.pods import total
 from kubectl_gputop.model.samples import DeviceSample
 
 NO_SAMPLE = "no sample"
+UNHEALTHY = "unhealthy"
 _AllocatedDevices = Mapping[DeviceKey, list[Device]]
 """Each allocated device as each of its holders sees it."""
 
@@ -24,8 +25,11 @@ def attach_devices(snapshot: Snapshot, nodes: Sequence[Node], jobs: Iterable[Job
     """Returns the nodes with their devices, and the devices that name no node of this cluster."""
     allocated: dict[DeviceKey, list[Device]] = defaultdict(list)
     unplaced: dict[str | None, list[Holder]] = defaultdict(list)
+    holders_by_uuid: dict[str, list[Holder]] = defaultdict(list)
     for job in jobs:
         for instance in job.instances:
+            for uuid in instance.pod.gpu_request.cards if instance.allocated else ():
+                holders_by_uuid[uuid].append(Holder(job.namespace, instance.pod.name, job.name))
             for device in instance.devices:
                 allocated[device.key].append(device)
             if unsampled := instance.usage.expected - len(instance.devices):
@@ -38,7 +42,7 @@ def attach_devices(snapshot: Snapshot, nodes: Sequence[Node], jobs: Iterable[Job
             by_node[node_name] += devices
         elif len(snapshot.samples.clusters) < 2:
             unmatched += devices
-    return [_with_devices(node, by_node[node.name], unplaced[node.name]) for node in nodes], unmatched
+    return [_with_devices(node, by_node[node.name], unplaced[node.name], holders_by_uuid) for node in nodes], unmatched
 
 
 def _locate_cards(snapshot: Snapshot, allocated: _AllocatedDevices) -> list[tuple[str | None, list[DeviceSample]]]:
@@ -78,7 +82,9 @@ def _slices_or_card(index: SampleIndex, samples: list[DeviceSample], allocated: 
     return devices
 
 
-def _with_devices(node: Node, sampled: list[Device], unplaced: list[Holder]) -> Node:
+def _with_devices(
+    node: Node, sampled: list[Device], unplaced: list[Holder], holders_by_uuid: Mapping[str, list[Holder]]
+) -> Node:
     """`unplaced` has an entry for each allocated GPU that no series shows. Any device without a holder could be it."""
     free_if_unheld = None if unplaced or node.slots else True
     time_sliced = "shared" in node.modes
@@ -92,25 +98,48 @@ def _with_devices(node: Node, sampled: list[Device], unplaced: list[Holder]) -> 
         )
         for device in sorted(sampled, key=lambda device: device.position)
     ]
-    devices += _unsampled_devices(node, devices, unplaced)
+    if node.cards and {(device.uuid or "").lower() for device in devices} <= {card.uuid.lower() for card in node.cards}:
+        devices = _registered_devices(node, devices, holders_by_uuid)
+    else:
+        devices += _unsampled_devices(node, devices, unplaced)
     model = node.model or next((device.model for device in devices if device.model), None)
     return replace(node, model=model, devices=tuple(devices), usage=summarize(devices))
 
 
+def _registered_devices(node: Node, sampled: list[Device], holders_by_uuid: Mapping[str, list[Holder]]) -> list[Device]:
+    """The cards of a HAMi or Volcano node, whose annotations give their health and holders even without a series."""
+    devices = []
+    for card in node.cards:
+        uuid = card.uuid.lower()
+        placeholder = Device(card.uuid, node=node.name, uuid=card.uuid, model=node.model, error=NO_SAMPLE, shared=True)
+        for device in [device for device in sampled if (device.uuid or "").lower() == uuid] or [placeholder]:
+            annotated = holders_by_uuid.get(uuid, ()) if device.mig_instance is None else ()
+            holders = tuple(sorted({*device.holders, *annotated}, key=str))
+            free = False if holders or not card.healthy else None if node.held_cards is None else True
+            if device.mig_instance is not None and free and uuid in holders_by_uuid:
+                free = device.free
+            devices.append(
+                replace(device, holders=holders, free=free, error=device.error if card.healthy else UNHEALTHY)
+            )
+    return devices
+
+
 def _unsampled_devices(node: Node, sampled: list[Device], unplaced: list[Holder]) -> list[Device]:
-    """Placeholders for the GPUs that the node advertises and no series shows."""
+    """Placeholders for the GPUs that the node advertises or is labelled with, and that no series shows."""
     placeholder = Device(node=node.name, model=node.model, error=NO_SAMPLE, shared="shared" in node.modes)
-    if node.modes - {"dra"} or any(device.mig_instance is not None for device in sampled):
-        if sampled or not node.has_gpus:
+    if node.modes & {"shared", "mig"} or any(device.mig_instance is not None for device in sampled):
+        if sampled or not (node.advertises_gpus or node.allocated):
             return []
         # We cannot tell how many cards are behind its resources.
         holders = tuple(dict.fromkeys(unplaced))
         return [replace(placeholder, card=f"{node.name}/", holders=holders, free=not holders)]
     certain = all(device.holders for device in sampled)
     placeholders = []
-    for position in range(node.total_gpus - len(sampled)):
+    for position in range(max(node.total_gpus, min(node.labelled_gpus or 0, MAX_CARDS_IN_A_NODE)) - len(sampled)):
         holders = tuple(unplaced[position : position + 1]) if certain else ()
         free = not holders if certain or not unplaced else None
+        if free and position + len(sampled) >= node.total_gpus:  # Only a label knows of this card.
+            free = None
         placeholders.append(replace(placeholder, card=f"{node.name}/?{position}", holders=holders, free=free))
     return placeholders
 
@@ -125,19 +154,22 @@ def model_totals(nodes: Iterable[Node]) -> tuple[ModelTotal, ...]:
 
 def _model_total(model: str | None, nodes: list[Node]) -> ModelTotal:
     shares = [node.total_shares for node in nodes]
+    usable = [node for node in nodes if node.usable]
     return ModelTotal(
         model=model,
         nodes=len(nodes),
-        free_nodes=sum(node.usable and not (node.allocated or node.slots or node.unhealthy_gpus) for node in nodes),
+        free_nodes=sum(node.wholly_free for node in nodes),
         total_gpus=sum(node.total_gpus for node in nodes),
         allocated=total(node.allocated for node in nodes),
-        free_gpus=_free_gpus(nodes),
-        schedulable_gpus=_free_gpus(node for node in nodes if node.usable),
+        free_gpus=_known_sum(node.free_gpus for node in nodes),
+        schedulable_gpus=_known_sum(node.free_working_gpus for node in usable),
+        restricted_gpus=_known_sum(node.free_working_gpus for node in usable if node.restricted),
+        physical_gpus=_known_sum(node.physical_gpus for node in nodes),
         unhealthy_gpus=sum(node.unhealthy_gpus for node in nodes),
         total_shares=None if None in shares else math.fsum(filter(None, shares)),
     )
 
 
-def _free_gpus(nodes: Iterable[Node]) -> int | None:
-    counts = [node.free_gpus for node in nodes]
+def _known_sum(values: Iterable[int | None]) -> int | None:
+    counts = list(values)
     return None if None in counts else sum(filter(None, counts))

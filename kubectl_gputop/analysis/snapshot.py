@@ -69,6 +69,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
         pod = instance.pod
         settled = pod.running_since is not None and self.now - pod.running_since >= self.metrics.fresh_seconds
         expected = bool(instance.allocated) and settled and not pod.terminating
+        node = self.nodes.get(pod.node or "")
+        expected = expected and (node is None or node.expects_samples)
         return expected and not instance.usage.reporting and not self.is_sharing(instance)
 
 

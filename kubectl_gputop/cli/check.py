@@ -32,6 +32,7 @@ class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
     idle_seconds: float
     below: float
     min_gpus: int | None
+    min_schedulable_gpus: int | None
     node_selector: str
     allow_empty: bool
     min_duty: float | None
@@ -41,8 +42,12 @@ class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
     @property
     def implied_rules(self) -> frozenset[str]:
         """A threshold that was given is meant to be checked, whatever `--only` says."""
-        thresholds = {LOW_DUTY.id: self.min_duty, GPU_MISSING.id: self.min_gpus}
-        return frozenset(rule_id for rule_id, value in thresholds.items() if value is not None)
+        thresholds = (
+            (LOW_DUTY.id, self.min_duty),
+            (GPU_MISSING.id, self.min_gpus),
+            (GPU_MISSING.id, self.min_schedulable_gpus),
+        )
+        return frozenset(rule_id for rule_id, value in thresholds if value is not None)
 
     def validate(self) -> None:
         split_target(self.target)
@@ -59,6 +64,8 @@ class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
 
     def query(self, namespace: str | None) -> CheckQuery:
         kind, name = split_target(self.target)
+        if self.min_schedulable_gpus is not None and (namespace or name):
+            raise UsageError("--min-schedulable-gpus needs every card in view: use it with -A, and without a job")
         return CheckQuery(
             selection=Selection(
                 namespace=namespace,
@@ -72,6 +79,7 @@ class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
                 idle_seconds=self.idle_seconds,
                 idle_below_percent=self.below,
                 min_gpus=self.min_gpus,
+                min_schedulable_gpus=self.min_schedulable_gpus,
                 min_duty_percent=self.min_duty,
                 hold_seconds=self.hold,
                 failure_is_error=bool(name),
@@ -93,6 +101,12 @@ class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
 @click.option("--skip", metavar="ID", multiple=True, callback=_rule_ids, help="Leave this rule out; repeatable.")
 @flags.idleness
 @click.option("--min-gpus", type=click.IntRange(0), metavar="N", help="Fail if the cluster has fewer GPUs.")
+@click.option(
+    "--min-schedulable-gpus",
+    type=click.IntRange(0),
+    metavar="N",
+    help="The same, without cordoned nodes and broken cards. Needs -A.",
+)
 @click.option("--node-selector", default="", metavar="LABELS", help="Only these nodes, and the jobs on them.")
 @click.option("--allow-empty", is_flag=True, help="Pass when there is nothing to examine.")
 @click.option(

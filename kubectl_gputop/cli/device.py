@@ -1,11 +1,8 @@
 """`device`."""
 
-from functools import partial
-
 import click
 
 from kubectl_gputop.analysis.selection import Selection
-from kubectl_gputop.analysis.snapshot import SnapshotRequest
 from kubectl_gputop.cli import flags
 from kubectl_gputop.cli.options import ClusterOptions, pass_options
 from kubectl_gputop.model.samples import SENSORS
@@ -46,17 +43,18 @@ def device(options: DeviceOptions) -> int:
     from kubectl_gputop.cli.output import Printer
     from kubectl_gputop.cli.session import Session
     from kubectl_gputop.commands.device import list_devices
-    from kubectl_gputop.commands.live import live_view
+    from kubectl_gputop.commands.live import live_hardware
+    from kubectl_gputop.commands.node import hardware_request
     from kubectl_gputop.render import views
 
     selection = Selection(
         node_names=tuple(name for names in options.nodes for name in names.split(",")), with_nodes=True
     )
     session, printer, record = Session(options), Printer(views.DEVICES, options), open_log(options.log)
-    with session.collector(SnapshotRequest(selection=selection, needs=SENSORS), watch=options.refresh) as collector:
+    with session.collector(hardware_request(selection, SENSORS), watch=options.refresh) as collector:
         if options.refresh:
-            view = live_view(collector, partial(list_devices, selection=selection))
+            view = live_hardware(collector, list_devices, selection)
             printer.follow(lambda focus: record(view.frame(focus)))
         else:
-            printer.once(lambda: record(list_devices(collector.snapshot(), selection)))
+            printer.once(lambda: record(list_devices(collector.snapshot(), collector.history, selection)))
     return 0

@@ -1,11 +1,8 @@
 """`node` and `node NAME`."""
 
-from functools import partial
-
 import click
 
 from kubectl_gputop.analysis.selection import Selection
-from kubectl_gputop.analysis.snapshot import SnapshotRequest
 from kubectl_gputop.cli import flags
 from kubectl_gputop.cli.options import ClusterOptions, pass_options
 from kubectl_gputop.model.samples import POWER, SENSORS, MetricNeeds
@@ -45,8 +42,8 @@ def node(options: NodeOptions) -> int:
     """
     from kubectl_gputop.cli.output import Printer
     from kubectl_gputop.cli.session import Session
-    from kubectl_gputop.commands.live import live_view
-    from kubectl_gputop.commands.node import list_nodes
+    from kubectl_gputop.commands.live import live_hardware
+    from kubectl_gputop.commands.node import hardware_request, list_nodes
     from kubectl_gputop.render import views
 
     selection = Selection(
@@ -57,9 +54,9 @@ def node(options: NodeOptions) -> int:
     session, printer = Session(options), Printer(views.NODE_DETAIL if options.names else views.NODES, options)
     shows_devices = options.names or (options.refresh and printer.interactive)
     needs = SENSORS if shows_devices else POWER if printer.style.wide else MetricNeeds()
-    with session.collector(SnapshotRequest(selection=selection, needs=needs), watch=options.refresh) as collector:
+    with session.collector(hardware_request(selection, needs), watch=options.refresh) as collector:
         if options.refresh:
-            printer.follow(live_view(collector, partial(list_nodes, selection=selection)).frame)
+            printer.follow(live_hardware(collector, list_nodes, selection).frame)
         else:
-            printer.once(lambda: list_nodes(collector.snapshot(), selection))
+            printer.once(lambda: list_nodes(collector.snapshot(), collector.history, selection))
     return 0

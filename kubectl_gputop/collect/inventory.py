@@ -19,6 +19,7 @@ from kubectl_gputop.discovery.owners import Member, Tree
 from kubectl_gputop.discovery.pods import PodObject, read_pod
 from kubectl_gputop.discovery.queues import KUEUE_LABEL, QueueObject, read_queue_entry
 from kubectl_gputop.discovery.resources import GpuResources
+from kubectl_gputop.discovery.uncounted import uncounted_resource_warnings
 from kubectl_gputop.discovery.workloads import Workload, read_owner, read_runtime, read_workload
 from kubectl_gputop.kube.api_discovery import NODES, PODS
 from kubectl_gputop.model.cluster import ClusterState
@@ -98,13 +99,19 @@ class Inventory:
         nodes: list[Node] = []
         if node_informer:
             nodes = self._required_items(node_informer) if self._requires_nodes else node_informer.items() or []
+        selection = self._selection
+        nodes = add_allocations(nodes, pods, _items(slices) if selection.with_nodes else None, references.claims)
+        uncounted = uncounted_resource_warnings(
+            [] if selection.namespace or selection.job_name else nodes,
+            [pod for pod in pods if selection.job_name in pod.name] if selection.job_name else pods,
+        )
         return ClusterState(
             context=self._factory.client.context,
             jobs=jobs,
             pods=pods,
             reservation_pods=self._reservation_pods(pods),
-            nodes=add_allocations(nodes, pods, _items(slices) or (), references.claims),
-            warnings=tuple(self._warnings(workloads)),
+            nodes=nodes,
+            warnings=(*self._warnings(workloads), *uncounted),
         )
 
     def _open(self, spec: ListSpec[Any]) -> Informer[Any]:

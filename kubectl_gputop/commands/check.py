@@ -17,6 +17,7 @@ from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.results import Header, Result
 from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
+from kubectl_gputop.rules.capacity import BROKEN_CARD_RULES
 from kubectl_gputop.rules.catalog import RULE_IDS, RULES
 from kubectl_gputop.rules.context import RuleContext, RuleOptions
 from kubectl_gputop.rules.coverage import METRICS_MISSING
@@ -44,7 +45,7 @@ class CheckQuery(Struct, frozen=True, kw_only=True):
         return [rule for rule in RULES if self.wants(rule.id)]
 
     def snapshot_request(self) -> SnapshotRequest:
-        rules = self.rules()
+        rules = [*self.rules(), *(BROKEN_CARD_RULES if self.options.min_schedulable_gpus else ())]
         return SnapshotRequest(
             selection=self.selection,
             needs=needs_of(rules) if any(rule.samples is not SampleUse.NONE for rule in rules) else None,

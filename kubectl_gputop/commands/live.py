@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 from msgspec.structs import replace
 
 from kubectl_gputop.analysis.periods import with_periods
+from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.analysis.view import select
 from kubectl_gputop.collect.collector import Collector
@@ -15,9 +16,11 @@ from kubectl_gputop.commands.idle import IdleList, IdleQuery, list_idle_jobs
 from kubectl_gputop.commands.job import JobList, JobQuery, list_jobs
 from kubectl_gputop.commands.live_cache import PeriodCache, RuleCache, SnapshotCache
 from kubectl_gputop.model.errors import GputopError, NotFoundError, UsageError
+from kubectl_gputop.model.history import History
 from kubectl_gputop.model.jobs import JobKey, RemovedJob
 from kubectl_gputop.model.units import MINUTE
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
+from kubectl_gputop.rules.evaluation import Evaluator
 
 R = TypeVar("R", bound=JobList)
 _PLOT_SECONDS = 30 * MINUTE
@@ -88,9 +91,17 @@ def _with_stale_history(result: R, error: GputopError | None) -> R:
     return result.with_warnings(ReportWarning(WarningCode.METRICS_STALE, message, stale=True))
 
 
-def live_view(collector: Collector, command: Callable[[Snapshot], R]) -> LiveView[R]:
-    """For a command that reads no history."""
-    return LiveView(SnapshotCache(collector), command)
+def live_hardware(
+    collector: Collector, command: Callable[[Snapshot, History, Selection, Evaluator], R], selection: Selection
+) -> LiveView[R]:
+    """For `node` and `device`."""
+    snapshots = SnapshotCache(collector)
+    rules = RuleCache(snapshots)
+
+    def run(snapshot: Snapshot) -> R:
+        return _with_stale_history(command(snapshot, collector.history, selection, rules.evaluate), rules.error)
+
+    return LiveView(snapshots, run)
 
 
 def live_jobs(collector: Collector, query: JobQuery) -> LiveView[JobList]:

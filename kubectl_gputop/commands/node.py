@@ -1,12 +1,18 @@
-"""`node`: GPUs by node and by model."""
+"""`node`: GPUs by node and by model, with what is wrong with each node."""
 
+from kubectl_gputop.analysis.faults import with_findings
 from kubectl_gputop.analysis.hardware import model_totals
 from kubectl_gputop.analysis.selection import Selection
-from kubectl_gputop.analysis.snapshot import Snapshot
+from kubectl_gputop.analysis.snapshot import Snapshot, SnapshotRequest
 from kubectl_gputop.analysis.view import select
 from kubectl_gputop.commands.job import JobList, JobTotals
 from kubectl_gputop.model.devices import Device
+from kubectl_gputop.model.history import History
 from kubectl_gputop.model.nodes import ModelTotal, Node
+from kubectl_gputop.model.samples import MetricNeeds
+from kubectl_gputop.rules.catalog import HARDWARE_RULES
+from kubectl_gputop.rules.context import RuleContext
+from kubectl_gputop.rules.evaluation import Evaluator, evaluate_rules, needs_of, report_findings
 
 
 class NodeList(JobList, frozen=True, kw_only=True):
@@ -17,13 +23,24 @@ class NodeList(JobList, frozen=True, kw_only=True):
     devices: tuple[Device, ...] = ()
 
 
-def list_nodes(snapshot: Snapshot, selection: Selection) -> NodeList:
+def hardware_request(selection: Selection, shown_metrics: MetricNeeds) -> SnapshotRequest:
+    return SnapshotRequest(selection=selection, needs=shown_metrics | needs_of(HARDWARE_RULES))
+
+
+def list_nodes(
+    snapshot: Snapshot, history: History, selection: Selection, evaluate: Evaluator = evaluate_rules
+) -> NodeList:
     view = select(snapshot, selection)
+    ctx = RuleContext(view, history)
+    report = report_findings(ctx, evaluate(ctx, HARDWARE_RULES))
+    nodes = with_findings(view.nodes, report.findings)
+    devices = [device for node in nodes for device in node.devices]
+    unmatched = view.devices[len(devices) :]
     return NodeList(
-        header=view.header,
-        nodes=view.nodes,
-        models=model_totals(view.nodes),
-        devices=view.devices,
-        jobs=view.jobs,
-        totals=JobTotals.of(view.jobs),
+        header=report.header,
+        nodes=tuple(nodes),
+        models=model_totals(nodes),
+        devices=(*devices, *unmatched),
+        jobs=report.jobs,
+        totals=JobTotals.of(report.jobs),
     )

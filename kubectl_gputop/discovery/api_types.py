@@ -27,6 +27,9 @@ class Annotations(ApiStruct, frozen=True):
     volcano_group: str = field(default="", name="scheduling.k8s.io/group-name")
     stopped: str | None = field(default=None, name="kubeflow-resource-stopped")
     hami_devices: str | None = field(default=None, name="hami.io/node-nvidia-register")
+    hami_allocation: str = field(default="", name="hami.io/vgpu-devices-allocated")
+    volcano_devices: str | None = field(default=None, name="volcano.sh/node-vgpu-register")
+    volcano_allocation: str = field(default="", name="volcano.sh/vgpu-ids-new")
 
 
 class OwnerReference(ApiStruct, frozen=True):

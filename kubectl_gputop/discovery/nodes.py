@@ -1,26 +1,20 @@
 """Reads Node objects, and adds the GPUs that DRA offers on them and that pods hold."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from kubectl_gputop.discovery import gpu_labels
 from kubectl_gputop.discovery.api_types import ApiStruct, Condition, ObjectMeta, Quantities, seconds
+from kubectl_gputop.discovery.card_register import registered_cards
 from kubectl_gputop.discovery.claims import Claims, Slice
-from kubectl_gputop.discovery.resources import GpuResources, ResourceType
-from kubectl_gputop.model.nodes import Node
+from kubectl_gputop.discovery.resource_names import ResourceType, is_for_virtual_machines
+from kubectl_gputop.discovery.resources import GpuResources
+from kubectl_gputop.model.nodes import Node, RegisteredCard
 from kubectl_gputop.model.pods import Pod, total
 
-_MODEL_LABELS = (
-    "nvidia.com/gpu.product",
-    "amd.com/gpu.product-name",
-    "beta.amd.com/gpu.product-name",
-    "gpu.intel.com/product",
-    "cloud.google.com/gke-accelerator",
-    "karpenter.k8s.aws/instance-gpu-name",
-    "k8s.amazonaws.com/accelerator",
-    "aliyun.accelerator/nvidia_name",
-)
 _LEAVING_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption")
 
 
@@ -65,7 +59,8 @@ def read_node(resources: GpuResources, node: NodeObject) -> Node:
     gpus, shares = int(total_of(capacity, ResourceType.GPU)), total_of(capacity, ResourceType.SHARE)
     ready = next((condition for condition in status.conditions if condition.type == "Ready"), Condition())
     timestamps = [meta.creation_timestamp, *(condition.last_transition_time for condition in status.conditions)]
-    return Node(
+    modes, gpu_label = _modes(meta, capacity, resources), gpu_labels.gpu_label(labels)
+    result = Node(
         name=meta.name,
         uid=meta.uid,
         labels=labels,
@@ -77,12 +72,45 @@ def read_node(resources: GpuResources, node: NodeObject) -> Node:
         leaving=bool(meta.deletion_timestamp) or any(taint.key in _LEAVING_TAINTS for taint in node.spec.taints),
         joined_at=seconds(min(filter(None, timestamps), default=None)),
         aliases=(labels.get("kubernetes.io/hostname", meta.name), *(address.address for address in status.addresses)),
-        model=next((labels[label] for label in _MODEL_LABELS if label in labels), None),
+        model=gpu_labels.model(labels),
         total_gpus=gpus,
         allocatable_gpus=int(total_of(allocatable, ResourceType.GPU)),
         # Shared by memory alone, a node has no fixed number of shares.
         total_shares=None if capacity and not (gpus or shares) else shares,
-        modes=_modes(meta, capacity, resources),
+        modes=modes,
+        gpu_label=gpu_label,
+        # With MIG, the label counts slices or only the cards without any, depending on the strategy.
+        labelled_gpus=gpu_labels.gpu_count(labels) if gpu_label and "mig" not in modes else None,
+        slots_per_card=gpu_labels.slots_per_card(labels),
+        uncounted_resources=tuple(resources.uncounted(status.capacity)),
+        device_plugin_off=gpu_labels.device_plugin_is_off(labels),
+    )
+    if cards := registered_cards(meta.annotations):
+        return _with_registered_cards(
+            result, cards, result.allocatable_gpus + total_of(allocatable, ResourceType.SHARE)
+        )
+    return result
+
+
+def _with_registered_cards(node: Node, cards: tuple[RegisteredCard, ...], allocatable_slots: float) -> Node:
+    """HAMi and Volcano advertise each card as several slots. The slots are shares, and the GPUs are the cards."""
+    slots = sum(card.slots for card in cards)
+    if node.total_gpus == len(cards) != slots:  # The annotation has outlived its plugin, and another offers the cards.
+        return node
+    allocatable = sum(card.healthy for card in cards)
+    # Where the slots go by a name that we do not know, only the annotation tells how many cards are left.
+    if allocatable_slots < slots and (node.advertises_gpus or not node.uncounted_resources):
+        allocatable = min(allocatable, math.ceil(allocatable_slots * len(cards) / slots))
+    return replace(
+        node,
+        cards=cards,
+        held_cards=0,
+        model=node.model or cards[0].model or None,
+        total_gpus=len(cards),
+        allocatable_gpus=allocatable,
+        total_shares=node.total_gpus + (node.total_shares or 0),
+        slots_per_card=1,
+        modes=node.modes | {"shared"},
     )
 
 
@@ -101,16 +129,19 @@ def _modes(meta: ObjectMeta, capacity: dict[str, float], resources: GpuResources
         or "cloud.google.com/gke-gpu-sharing-strategy" in labels
         or meta.annotations.hami_devices is not None
     )
-    return frozenset(mode for mode, applies in (("mig", mig), ("shared", shared)) if applies)
+    vm = gpu_labels.serves_virtual_machines(labels) or any(map(is_for_virtual_machines, capacity))
+    return frozenset(mode for mode, applies in (("mig", mig), ("shared", shared), ("vm", vm)) if applies)
 
 
-def add_allocations(nodes: Iterable[Node], pods: Iterable[Pod], slices: Iterable[Slice], claims: Claims) -> list[Node]:
-    """Return the nodes with their DRA devices and the GPUs that their pods hold."""
+def add_allocations(
+    nodes: Iterable[Node], pods: Iterable[Pod], slices: Iterable[Slice] | None, claims: Claims
+) -> list[Node]:
+    """Return the nodes with their DRA devices and the GPUs that their pods hold. `slices` is None if unread."""
     pods_by_node: dict[str | None, list[Pod]] = defaultdict(list)
     for pod in pods:
         if (pod.gpu_request.slots or pod.gpu_request) and pod.is_allocated:
             pods_by_node[pod.node].append(pod)
-    slices_by_node = _current_slices(slices)
+    slices_by_node = _current_slices(slices or ())
     updated_nodes = []
     for node in nodes:
         if node_slices := slices_by_node.get(node.name):
@@ -118,8 +149,20 @@ def add_allocations(nodes: Iterable[Node], pods: Iterable[Pod], slices: Iterable
         if node_pods := pods_by_node.get(node.name):
             allocated = total(claims.amount(pod.namespace, pod.gpu_request) for pod in node_pods)
             node = replace(node, allocated=allocated, slots=sum(pod.gpu_request.slots for pod in node_pods))
+            if node.cards:
+                node = replace(node, held_cards=_held_cards(node.cards, node_pods))
+        # A pod that got its GPUs without a claim shows that the node relies on a device plugin.
+        if slices is None and not (node_pods and not any(pod.gpu_request.claims for pod in node_pods)):
+            node = replace(node, may_have_dra_devices=True)
         updated_nodes.append(node)
     return updated_nodes
+
+
+def _held_cards(cards: Iterable[RegisteredCard], pods: list[Pod]) -> int | None:
+    if not all(pod.gpu_request.cards for pod in pods):
+        return None
+    uuids = {uuid for pod in pods for uuid in pod.gpu_request.cards}
+    return sum(card.healthy and card.uuid.lower() in uuids for card in cards)
 
 
 def _current_slices(slices: Iterable[Slice]) -> dict[str | None, list[Slice]]:

@@ -1,45 +1,17 @@
-"""Decides which resource names are GPUs, and counts how many a pod asks for."""
+"""Counts the GPUs in a node's resources and in a pod's requests."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable
-from enum import Enum, auto
 from functools import lru_cache
 
 import msgspec
 
+from kubectl_gputop.discovery import resource_names
 from kubectl_gputop.discovery.api_types import Annotations, Container, Json, PodSpec, Quantities, dig
+from kubectl_gputop.discovery.card_register import allocated_cards
+from kubectl_gputop.discovery.resource_names import ResourceType
 from kubectl_gputop.model.pods import ClaimRef, GpuCount, GpuRequest
-
-
-class ResourceType(Enum):
-    """What one unit of an extended resource stands for."""
-
-    GPU = auto()
-    SHARE = auto()
-    SIZE = auto()
-    """How much of a device, not how many. It makes the container's GPUs shares, and alone it implies one."""
-    PERCENT = auto()
-    """Hundredths of a device."""
-
-
-RESOURCES = (
-    (r"nvidia\.com/gpu", ResourceType.GPU),
-    (r"amd\.com/gpu", ResourceType.GPU),
-    (r"amd\.com/spx_nps\d", ResourceType.GPU),
-    (r"gpu\.intel\.com/(i915|xe)", ResourceType.GPU),
-    (r"habana\.ai/gaudi", ResourceType.GPU),
-    (r"volcano\.sh/gpu-number", ResourceType.GPU),
-    (r"deviceclass\.resource\.kubernetes\.io/gpu\.(nvidia|amd|intel)\.com", ResourceType.GPU),
-    (r"deviceclass\.resource\.kubernetes\.io/mig\.nvidia\.com", ResourceType.SHARE),
-    (r"nvidia\.com/(gpu\.shared|mig-.+)", ResourceType.SHARE),
-    (r"amd\.com/[cdtq]px_nps\d", ResourceType.SHARE),
-    (r"volcano\.sh/vgpu-number", ResourceType.SHARE),
-    (r"nvidia\.com/(gpumem|gpumem-percentage|gpucores)", ResourceType.SIZE),
-    (r"gpu\.intel\.com/(millicores|memory\.max)", ResourceType.SIZE),
-    (r"aliyun\.com/gpu-mem|volcano\.sh/gpu-memory", ResourceType.SIZE),
-    (r"aliyun\.com/gpu-core\.percentage", ResourceType.PERCENT),
-)
 
 # Pods here hold a card on behalf of the pods that ask for fractions of it.
 
@@ -68,8 +40,8 @@ class GpuResources:
 
     def resource_type(self, name: str) -> ResourceType | None:
         if name not in self._resource_types:
-            known = next((resource_type for pattern, resource_type in RESOURCES if re.fullmatch(pattern, name)), None)
-            self._resource_types[name] = known or (ResourceType.GPU if name in self._extra else None)
+            declared = ResourceType.GPU if name in self._extra else None
+            self._resource_types[name] = resource_names.known_type(name) or declared or resource_names.model_type(name)
         return self._resource_types[name]
 
     def amounts(self, quantities: Quantities) -> dict[str, float]:
@@ -79,6 +51,14 @@ class GpuResources:
             for name, text in quantities.items()
             if "/" in name and self.resource_type(name) and (amount := parse_quantity(text))
         }
+
+    def uncounted(self, quantities: Quantities) -> list[str]:
+        """Return the names of the resources that look like GPUs or parts of them, and that we do not count."""
+        return [
+            name
+            for name, text in quantities.items()
+            if "/" in name and resource_names.resembles_gpu(name) and not self.resource_type(name) and str(text) != "0"
+        ]
 
     def request_of_template(self, template: Json | None) -> GpuRequest:
         spec = msgspec.convert(dig(template, "spec", default={}), PodSpec)
@@ -99,8 +79,15 @@ class GpuResources:
             if (requests := self._container_requests(container))
         ]
         fraction = annotations.gpu_fraction or annotations.gpu_memory
+        # A pod must have a limit for each extended resource.
+        uncounted = tuple(
+            name
+            for container in spec.containers or ()
+            if container.resources and container.resources.limits
+            for name in self.uncounted(container.resources.limits)
+        )
         if not (containers or init_containers or fraction or spec.resource_claims):
-            return _NO_REQUEST
+            return GpuRequest(uncounted_resources=uncounted) if uncounted else _NO_REQUEST
         running: Counter[tuple[str, str]] = Counter()
         peak: Counter[tuple[str, str]] = Counter()
         for container, requests in init_containers:
@@ -127,6 +114,8 @@ class GpuResources:
             int(sums["slots"]),
             tuple(container.name for container, _ in containers)
             or tuple(container.name for container in spec.containers or ()),
+            cards=allocated_cards(annotations),
+            uncounted_resources=uncounted,
         )
 
     def _container_requests(self, container: Container) -> dict[tuple[str, str], float]:

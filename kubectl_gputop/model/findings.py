@@ -37,9 +37,18 @@ class Finding(Struct, frozen=True, kw_only=True):
     pod: str | None = None
     node: str | None = None
     uuid: str | None = None
+    card: str | None = None
+    """The `Device.card` of the GPU that it is about. Unlike the UUID, every GPU has one."""
+    breaks_card: bool = False
+    """The GPU is unfit for work, even if the finding is exempted. Without `card`, so is each that has no sample."""
     exempted_by: str | None = None
     concerned: frozenset[str] = frozenset()
     """The names of all the pods that it is about, if more than `pod`."""
+
+    @property
+    def short_note(self) -> str:
+        """The note, for a row that already names the node."""
+        return self.note.removesuffix(f" on {self.node}").removeprefix(f"{self.node} ")
 
 
 class CheckStatus(StrEnum):

@@ -3,8 +3,22 @@
 from msgspec import Struct
 
 from kubectl_gputop.model.devices import Device
+from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.jobs import Usage
 from kubectl_gputop.model.pods import NOTHING, GpuCount
+
+MAX_CARDS_IN_A_NODE = 16
+# Nearly every GPU node has a taint that only keeps pods without GPUs off it. Kubernetes's own show in the status.
+_USUAL_TAINTS = ("nvidia.com/gpu:", "amd.com/gpu:", "node.kubernetes.io/")
+
+
+class RegisteredCard(Struct, frozen=True, kw_only=True):
+    """A physical GPU that HAMi or Volcano lists in an annotation of its node."""
+
+    uuid: str
+    slots: int
+    model: str
+    healthy: bool
 
 
 class Node(Struct, frozen=True, kw_only=True):
@@ -27,29 +41,98 @@ class Node(Struct, frozen=True, kw_only=True):
     allocatable_gpus: int = 0
     total_shares: float | None = 0
     modes: frozenset[str] = frozenset()
-    """Any of `shared`, `mig` and `dra`: on such a node a GPU resource is not simply a card."""
+    """Any of `shared`, `mig`, `dra` and `vm`: on such a node a GPU resource is not simply a card with samples."""
+    gpu_label: str | None = None
+    """A label that says that the node has GPUs, as `key=value`."""
+    labelled_gpus: int | None = None
+    slots_per_card: int = 1
+    """How many units of `total_gpus` one card stands for."""
+    cards: tuple[RegisteredCard, ...] = ()
+    uncounted_resources: tuple[str, ...] = ()
+    """The resources that look like GPUs or parts of them, and are not known to be."""
+    device_plugin_off: bool = False
+    may_have_dra_devices: bool = False
+    """The ResourceSlices were not read, so the node may offer GPUs that we do not know of."""
     allocated: GpuCount = NOTHING
     slots: int = 0
+    held_cards: int | None = None
+    """How many of the healthy `cards` have a pod. It is None if some pod does not say which card it has."""
     devices: tuple[Device, ...] = ()
     usage: Usage = Usage()
+    findings: tuple[Finding, ...] = ()
+    broken_cards: frozenset[str] = frozenset()
+    """The `Device.card` of each GPU that is unfit for work."""
+
+    @property
+    def advertises_gpus(self) -> bool:
+        return bool(self.total_gpus or self.total_shares != 0)
 
     @property
     def has_gpus(self) -> bool:
-        return bool(self.total_gpus or self.total_shares != 0 or self.allocated)
+        """Whether its resources, its pods, its labels or its series say that it has GPUs."""
+        return bool(self.advertises_gpus or self.allocated or self.gpu_label or self.sampled_cards)
+
+    @property
+    def expects_samples(self) -> bool:
+        """An exporter cannot read a card that a virtual machine has, and need not run beside no device plugin."""
+        return self.has_gpus and "vm" not in self.modes and (self.advertises_gpus or not self.device_plugin_off)
+
+    @property
+    def sampled_cards(self) -> int:
+        return len({device.card for device in self.devices if device.sampled_at})
+
+    @property
+    def physical_gpus(self) -> int | None:
+        """The number of cards, however they are advertised."""
+        declared = len(self.cards) or self.labelled_gpus
+        if not declared and self.slots_per_card > 1 and "mig" not in self.modes:
+            declared = self.total_gpus // self.slots_per_card
+        if not declared and not self.modes & {"shared", "mig"} and self.total_gpus <= MAX_CARDS_IN_A_NODE:
+            declared = self.total_gpus
+        return max(declared or 0, self.sampled_cards) or (None if self.has_gpus else 0)
 
     @property
     def unhealthy_gpus(self) -> int:
         return max(0, self.total_gpus - self.allocatable_gpus)
 
     @property
+    def working_gpus(self) -> int:
+        """The allocatable GPUs that are not broken. The device plugin may have withdrawn the broken ones already."""
+        return max(0, min(self.allocatable_gpus, self.total_gpus - len(self.broken_cards) * self.slots_per_card))
+
+    @property
     def free_gpus(self) -> int | None:
         if not self.allocated.known:
             return None
+        if self.cards:
+            return None if self.held_cards is None else max(0, self.allocatable_gpus - self.held_cards)
         return max(0, self.allocatable_gpus - self.allocated.gpus - self.slots)
+
+    @property
+    def free_working_gpus(self) -> int | None:
+        if (free_gpus := self.free_gpus) is None or not self.broken_cards:
+            return free_gpus
+        unheld = self.broken_cards - {device.card for device in self.devices if device.holders}
+        return max(0, free_gpus - max(0, len(unheld) * self.slots_per_card - self.unhealthy_gpus))
 
     @property
     def usable(self) -> bool:
         return self.schedulable and self.status == "Ready"
+
+    @property
+    def wholly_free(self) -> bool:
+        is_whole = self.advertises_gpus and not (self.unhealthy_gpus or self.broken_cards)
+        lacks_cards = not self.modes and (self.physical_gpus or 0) > self.total_gpus
+        return self.usable and is_whole and not (lacks_cards or self.allocated or self.slots)
+
+    @property
+    def unusual_taints(self) -> list[str]:
+        return [taint for taint in self.taints if not taint.startswith(_USUAL_TAINTS)]
+
+    @property
+    def restricted(self) -> bool:
+        """Whether only the pods that tolerate one of its unusual taints may use its GPUs."""
+        return any(not taint.endswith(":PreferNoSchedule") for taint in self.unusual_taints)
 
 
 class ModelTotal(Struct, frozen=True, kw_only=True):
@@ -62,6 +145,9 @@ class ModelTotal(Struct, frozen=True, kw_only=True):
     allocated: GpuCount
     free_gpus: int | None
     schedulable_gpus: int | None
-    """The free GPUs that are on Ready, uncordoned nodes."""
+    """The free GPUs that work, and are on Ready, uncordoned nodes."""
+    restricted_gpus: int | None
+    """Those of the schedulable GPUs that are behind a taint."""
+    physical_gpus: int | None
     unhealthy_gpus: int
     total_shares: float | None

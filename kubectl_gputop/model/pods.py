@@ -59,6 +59,10 @@ class GpuRequest(Struct, frozen=True, gc=False):
     slots: int = 0
     """Units of a whole-GPU resource that go to sharing: not GPUs held, yet no longer free."""
     containers: tuple[str, ...] = ()
+    cards: tuple[str, ...] = ()
+    """The lower-case UUIDs of the cards that HAMi or Volcano gave the pod."""
+    uncounted_resources: tuple[str, ...] = ()
+    """The resources that look like GPUs, and are not known to be."""
 
     def __bool__(self) -> bool:
         amount = self.amount  # This runs for every pod in every frame, so it spares a call.

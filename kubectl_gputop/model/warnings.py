@@ -33,6 +33,7 @@ class WarningCode(StrEnum):
     PROMETHEUS_FAILED = "prometheus-failed"
     SEVERAL_CLUSTERS = "several-clusters"
     STALE = "stale"
+    UNKNOWN_RESOURCE = "unknown-resource"
 
 
 class ReportWarning(Struct, frozen=True):

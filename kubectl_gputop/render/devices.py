@@ -31,7 +31,7 @@ def _temperature_cell(device: Device) -> Cell:
 def _holder_cell(device: Device) -> Cell:
     if device.holders:
         return Cell(join_truncated(map(str, device.holders)))
-    return Cell(text.NONE if device.free else "<unknown>", Color.FAINT)
+    return Cell(text.NONE if device.free else "<unknown>" if device.free is None else "<unusable>", Color.FAINT)
 
 
 NODE: Column[Device] = Column(id="node", header="NODE", cell=lambda device: text.known(device.node))
@@ -133,9 +133,11 @@ def process_table(devices: Sequence[Device]) -> Table[ProcessRow]:
 def device_blocks(result: DeviceList, wide: bool) -> list[Block]:
     if not (devices := result.devices):
         return []
-    held, free = (sum(device.free is state for device in devices) for state in (False, True))
-    unknown = len(devices) - held - free
+    held, free = sum(bool(device.holders) for device in devices), sum(device.free is True for device in devices)
+    unusable = sum(device.free is False and not device.holders for device in devices)
+    unknown = len(devices) - held - free - unusable
     summary = f"Total: {pluralize(len(devices), 'device')}, {held} held, {free} free"
+    summary += f", {unusable} unusable" if unusable else ""
     summary += f", {unknown} unknown." if unknown else "."
     return [device_table(devices, wide), Cell(""), Cell(summary + text.sample_age(result.header))]
 

@@ -402,6 +402,9 @@ class NodeItem(Item, kw_only=True):
     allocated_shares: float | None
     duty_cycle_percent: float | None
     devices: list[DeviceItem] | UnsetType = UNSET
+    physical_gpus: int | None
+    restricted: bool
+    findings: list[FindingItem]
 
 
 def node_item(node: Node, with_devices: bool = False) -> NodeItem:
@@ -420,6 +423,9 @@ def node_item(node: Node, with_devices: bool = False) -> NodeItem:
         allocated_shares=_shares(node.allocated),
         duty_cycle_percent=rounded(node.usage.duty_percent),
         devices=[device_item(device) for device in node.devices] if with_devices else UNSET,
+        physical_gpus=node.physical_gpus,
+        restricted=node.restricted,
+        findings=[finding_item(finding) for finding in node.findings],
     )
 
 
@@ -436,6 +442,8 @@ class ModelItem(Item, kw_only=True):
     unhealthy_gpus: int
     total_shares: float | None
     allocated_shares: float | None
+    physical_gpus: int | None
+    restricted_gpus: int | None
 
 
 def model_item(total: ModelTotal) -> ModelItem:
@@ -450,6 +458,8 @@ def model_item(total: ModelTotal) -> ModelItem:
         unhealthy_gpus=total.unhealthy_gpus,
         total_shares=rounded(total.total_shares),
         allocated_shares=_shares(total.allocated),
+        physical_gpus=total.physical_gpus,
+        restricted_gpus=total.restricted_gpus,
     )
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from kubectl_gputop.commands.node import NodeList
+from kubectl_gputop.model.findings import Severity
 from kubectl_gputop.model.nodes import ModelTotal, Node
 from kubectl_gputop.model.units import pluralize
 from kubectl_gputop.render import text, usage
@@ -23,14 +24,14 @@ def _shares_cell(node: Node) -> Cell:
 
 
 def _note_cell(node: Node) -> Cell:
-    remarks = [
-        "shared: GPUs are slots" if mode == "shared" and node.total_gpus else mode for mode in sorted(node.modes)
-    ]
-    # Nearly every GPU node has the taint that keeps other pods off it.
-    remarks += [
-        f"taint {taint}" for taint in node.taints if not taint.startswith(("nvidia.com/gpu:", "node.kubernetes.io/"))
-    ]
-    return Cell(", ".join(remarks), Color.FAINT)
+    remarks = list(dict.fromkeys(finding.short_note for finding in node.findings))
+    has_slots = node.total_gpus and not node.cards
+    remarks += ["shared: GPUs are slots" if mode == "shared" and has_slots else mode for mode in sorted(node.modes)]
+    if node.unusual_taints:
+        remarks.append(("restricted by taint " if node.restricted else "taint ") + ", ".join(node.unusual_taints))
+    severities = {finding.severity for finding in node.findings}
+    color = Color.BAD if Severity.ERROR in severities else Color.WARN if Severity.WARNING in severities else Color.FAINT
+    return Cell(", ".join(remarks), color)
 
 
 # A node and a model's total have these columns in common.
@@ -38,6 +39,9 @@ _Capacity = Node | ModelTotal
 _MODEL: Column[_Capacity] = Column(id="model", header="MODEL", cell=lambda row: text.known(row.model), priority=4)
 _TOTAL: Column[_Capacity] = Column(
     id="total", header="TOTAL", cell=lambda row: Cell(str(row.total_gpus)), sort_key=lambda row: (row.total_gpus,)
+)
+_PHYSICAL: Column[_Capacity] = Column(
+    id="physical", header="PHYSICAL", cell=lambda row: text.known(row.physical_gpus), priority=4
 )
 _ALLOCATED: Column[_Capacity] = Column(
     id="allocated",
@@ -57,12 +61,17 @@ _UNHEALTHY: Column[_Capacity] = Column(
 )
 
 
+def _physical_column(rows: Sequence[_Capacity]) -> Column[_Capacity]:
+    return _PHYSICAL.shown_if(any(row.physical_gpus not in (None, row.total_gpus) for row in rows))
+
+
 def node_table(nodes: Sequence[Node], wide: bool) -> Table[Node]:
     columns: list[Column[Node]] = [
         Column(id="name", header="NAME", cell=lambda node: Cell(node.name)),
         Column(id="status", header="STATUS", cell=_status_cell, priority=2),
         _MODEL,
         _TOTAL,
+        _physical_column(nodes),
         _ALLOCATED,
         _FREE,
         _UNHEALTHY,
@@ -80,7 +89,11 @@ def node_table(nodes: Sequence[Node], wide: bool) -> Table[Node]:
             id="taints", header="TAINTS", cell=lambda node: text.optional(",".join(node.taints)), priority=7, shown=wide
         ),
         Column(
-            id="note", header="NOTE", cell=_note_cell, priority=5, shown=any(_note_cell(node).text for node in nodes)
+            id="note",
+            header="NOTE",
+            cell=_note_cell,
+            priority=1 if any(node.findings for node in nodes) else 5,
+            shown=any(_note_cell(node).text for node in nodes),
         ),
     ]
     return Table(columns=columns, rows=nodes)
@@ -92,6 +105,7 @@ def _model_table(models: Sequence[ModelTotal]) -> Table[ModelTotal]:
         Column(id="nodes", header="NODES", cell=lambda total: Cell(str(total.nodes))),
         Column(id="wholly-free", header="WHOLLY-FREE", cell=lambda total: Cell(str(total.free_nodes))),
         _TOTAL,
+        _physical_column(models),
         _ALLOCATED,
         _FREE,
         Column(
@@ -99,6 +113,12 @@ def _model_table(models: Sequence[ModelTotal]) -> Table[ModelTotal]:
             header="SCHEDULABLE",
             cell=lambda total: text.known(total.schedulable_gpus),
             shown=any(total.schedulable_gpus != total.free_gpus for total in models),
+        ),
+        Column(
+            id="restricted",
+            header="RESTRICTED",
+            cell=lambda total: text.known(total.restricted_gpus),
+            shown=any(total.restricted_gpus != 0 for total in models),
         ),
         _UNHEALTHY,
         Column(
@@ -123,6 +143,8 @@ def node_detail_blocks(result: NodeList, wide: bool) -> list[Block]:
     blocks: list[Block] = [node_table(result.nodes, wide)]
     if result.devices:
         blocks += [Cell(""), device_table(result.devices, wide, with_ids=False)]
+    if messages := [Cell(finding.message) for node in result.nodes for finding in node.findings]:
+        blocks += [Cell(""), *messages]
     if age := text.sample_age(result.header):
         blocks += [Cell(""), Cell(age.strip())]
     return blocks

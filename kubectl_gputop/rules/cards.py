@@ -45,6 +45,8 @@ class Card(NamedTuple):
             pod=self.holders[0][1].name if self.holders else None,
             node=self.node,
             uuid=self.device.uuid,
+            card=self.device.card,
+            breaks_card=severity is Severity.ERROR,
         )
 
     def cannot_tell(self, ctx: RuleContext, reason: str) -> CannotTell:

@@ -38,4 +38,14 @@ RULES = (
     coverage.METRICS_MISSING,
     underused.UNDERUSED,
 )
+HARDWARE_RULES = (
+    xid.XID,
+    memory.MEMORY_ERROR,
+    nodes.GPU_MISSING,
+    nodes.NOT_READY,
+    throttling.THROTTLED,
+    temperature.HOT,
+    nodes.UNCLAIMED,
+)
+"""The rules on nodes and cards, whose findings `node` and `device` show."""
 RULE_IDS = tuple(rule.id for rule in RULES)

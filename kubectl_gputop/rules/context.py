@@ -25,6 +25,7 @@ class RuleOptions(Struct, frozen=True, kw_only=True):
     idle_seconds: float = 30 * MINUTE
     idle_below_percent: float = 5
     min_gpus: int | None = None
+    min_schedulable_gpus: int | None = None
     min_duty_percent: float | None = None
     hold_seconds: float | None = None
     failure_is_error: bool = False

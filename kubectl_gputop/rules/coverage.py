@@ -43,7 +43,9 @@ def unscraped_nodes(ctx: RuleContext) -> list[Node]:
         # An unused MIG or DRA device may have samples without a duty cycle.
         return bool(node.usage.reporting or (node.modes and any(device.sampled_at for device in node.devices)))
 
-    return [node for node in ctx.nodes if node.has_gpus and ctx.metrics.covers_free_gpus and not is_scraped(node)]
+    return [
+        node for node in ctx.nodes if node.expects_samples and ctx.metrics.covers_free_gpus and not is_scraped(node)
+    ]
 
 
 def unscraped_node(ctx: RuleContext, node: Node) -> CannotTell | NotApplicable:
@@ -82,7 +84,7 @@ def _judge(ctx: RuleContext) -> Iterator[Judgement]:
         if node.name in unscraped:
             message = "has no fresh GPU sample"
             yield node_finding(ctx, METRICS_MISSING.id, Severity.UNKNOWN, node, "no samples", message)
-        else:
+        elif node.expects_samples:
             yield Fine(node.name)
     nodes = {node.name: node for node in ctx.nodes}
     for job in (job for job in ctx.jobs if job.allocated):

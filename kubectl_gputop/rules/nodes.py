@@ -1,19 +1,23 @@
-"""Rules on nodes: those that are not Ready, have lost a GPU, or have a GPU in use that no pod was given."""
+"""Rules on nodes: those that are not Ready, lack some of their GPUs, or have one in use that no pod was given."""
 
 from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from kubectl_gputop.analysis.samples import is_exporter_name
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Instance
-from kubectl_gputop.model.nodes import Node
+from kubectl_gputop.model.nodes import MAX_CARDS_IN_A_NODE, Node
 from kubectl_gputop.model.units import MIB, duration, pluralize
+from kubectl_gputop.rules.capacity import judge_min_gpus, judge_min_schedulable_gpus
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.coverage import is_partly_sampled, unscraped_node, unscraped_nodes
 from kubectl_gputop.rules.rule import CannotTell, Fine, Judgement, NotApplicable, Rule, SampleUse
 from kubectl_gputop.rules.subjects import node_finding
 
-_MAX_CARDS_IN_A_NODE = 16
+_REBOOT = "Drain and reboot the node"
+_CHECK_PLUGIN = "Check the driver and the device plugin on the node"
 _IN_USE_PERCENT = 10
 # An unused card has up to several hundred MiB in the driver's hands.
 _IN_USE_BYTES = 1024 * MIB
@@ -30,7 +34,7 @@ def _nodes_in_view(ctx: RuleContext) -> Sequence[Node]:
 def _has_plain_cards(node: Node, devices: Sequence[Device]) -> bool:
     """Whether one unit of the node's GPU resource is one card."""
     unusual = any(device.shared or device.mig_instance is not None for device in devices)
-    return not (node.modes or node.slots or unusual or node.total_gpus > _MAX_CARDS_IN_A_NODE)
+    return not (node.modes or node.slots or unusual or node.total_gpus > MAX_CARDS_IN_A_NODE)
 
 
 def _judge_readiness(ctx: RuleContext) -> Iterator[Judgement]:
@@ -47,7 +51,7 @@ def _judge_readiness(ctx: RuleContext) -> Iterator[Judgement]:
 
 def _judge_missing_gpus(ctx: RuleContext) -> Iterator[Judgement]:
     if ctx.options.min_gpus:
-        yield _judge_min_gpus(ctx, ctx.options.min_gpus)
+        yield judge_min_gpus(ctx, GPU_MISSING.id, ctx.options.min_gpus)
     partly_sampled = {
         instance.pod.node: instance
         for job in ctx.jobs
@@ -56,9 +60,17 @@ def _judge_missing_gpus(ctx: RuleContext) -> Iterator[Judgement]:
         if is_partly_sampled(ctx, instance)
     }
     unscraped = {node.name for node in unscraped_nodes(ctx)} if ctx.metrics.source != "none" else set()
+    findings = []
     for node in _nodes_in_view(ctx):
-        finding = _missing_gpu(ctx, node, partly_sampled.get(node.name))
-        yield finding or (unscraped_node(ctx, node) if node.name in unscraped else Fine(node.name))
+        if finding := _missing_gpu(ctx, node, partly_sampled.get(node.name)):
+            findings.append(finding)
+        elif node.advertises_gpus:
+            yield unscraped_node(ctx, node) if node.name in unscraped else Fine(node.name)
+        else:
+            yield NotApplicable(node.name, "it may offer its GPUs in a way that we cannot count")
+    yield from findings
+    if ctx.options.min_schedulable_gpus:
+        yield judge_min_schedulable_gpus(ctx, GPU_MISSING.id, ctx.options.min_schedulable_gpus, findings)
 
 
 def _missing_gpu(ctx: RuleContext, node: Node, partly_sampled: Instance | None) -> Finding | None:
@@ -70,39 +82,82 @@ def _missing_gpu(ctx: RuleContext, node: Node, partly_sampled: Instance | None) 
         devices, expected = partly_sampled.devices, partly_sampled.allocated.gpus
         owner = f"pod {partly_sampled.pod.name}'s"
     reporting = [device for device in devices if device.sampled_at]
+    has_silent_cards = 0 < len(reporting) < expected and _has_plain_cards(node, reporting)
+    if "shared" in node.modes and ctx.whole_cluster and _shows_whole_cards(ctx, node, reporting):
+        expected = node.physical_gpus or 0
+        has_silent_cards = 0 < len(reporting) < expected
+    note = "GPU missing"
     if node.unhealthy_gpus:
         problem = f"has {pluralize(node.total_gpus, 'GPU')}, of which only {node.allocatable_gpus} can be allocated"
-    elif 0 < len(reporting) < expected and _has_plain_cards(node, reporting):
+        problem += f". {_REBOOT if node.allocatable_gpus else _CHECK_PLUGIN}"
+    elif has_silent_cards:
         labels = ", ".join(device.label for device in reporting)
-        problem = f"has samples for only {len(reporting)} of {owner} {expected} GPUs (those are {labels})"
+        problem = f"has samples for only {len(reporting)} of {owner} {expected} GPUs (those are {labels}). {_REBOOT}"
+    elif disagreement := _disagreement(node):
+        problem = f"{disagreement}. {_CHECK_PLUGIN}"
+        note = note if node.advertises_gpus else "GPUs not advertised"
     else:
         return None
-    return node_finding(
+    finding = node_finding(
         ctx,
         GPU_MISSING.id,
         Severity.ERROR,
         node,
-        f"GPU missing on {node.name}",
-        f"{problem}. Drain and reboot the node",
+        f"{note} on {node.name}",
+        problem,
         capacity=node.total_gpus,
         allocatable=node.allocatable_gpus,
         reporting=len(reporting) or None,
+        labelled=node.labelled_gpus,
+    )
+    return replace(finding, breaks_card=has_silent_cards)
+
+
+def _shows_whole_cards(ctx: RuleContext, node: Node, devices: Sequence[Device]) -> bool:
+    """Whether the node's exporter reads cards. One that reads containers is silent about a card without a pod."""
+    by_card = ctx.snapshot.samples.by_card
+    return "mig" not in node.modes and all(
+        device.mig_instance is None and any(not sample.device.per_pod for sample in by_card[device.card])
+        for device in devices
     )
 
 
-def _judge_min_gpus(ctx: RuleContext, minimum: int) -> Judgement:
-    nodes = [node for node in ctx.snapshot.nodes.values() if ctx.view.selection.node_selector.matches(node.labels)]
-    gpus = sum(node.allocatable_gpus for node in nodes if node.status == "Ready")
-    if gpus >= minimum:
-        return Fine("the cluster")
-    return Finding(
-        id=GPU_MISSING.id,
-        severity=Severity.ERROR,
-        note="too few GPUs",
-        message=f"the cluster has {pluralize(gpus, 'allocatable GPU')} on Ready nodes, "
-        f"and --min-gpus asks for {minimum}.",
-        evidence={"gpus": gpus, "minGpus": minimum},
-    )
+def _disagreement(node: Node) -> str | None:
+    """Say how the node's labels, series or pods contradict its resources, if they do."""
+    # Resources that we cannot count, DRA and virtual machines may each account for the other cards.
+    if node.uncounted_resources and not node.advertises_gpus:
+        return None
+    if node.may_have_dra_devices or node.device_plugin_off or node.modes & {"dra", "vm"}:
+        return None
+    if not node.advertises_gpus:
+        evidence = [
+            f"it has the label {node.gpu_label}" if node.gpu_label else "",
+            f"there are samples of {pluralize(node.sampled_cards, 'GPU')}" if node.sampled_cards else "",
+            f"its pods hold {pluralize(node.allocated.gpus, 'GPU')}" if node.allocated.gpus else "",
+        ]
+        # A pod alone proves little: it may have been bound to the node without the scheduler.
+        return f"advertises no GPUs, though {' and '.join(filter(None, evidence))}" if any(evidence[:2]) else None
+    if (cards := _advertised_cards(node)) is None:
+        return None
+    labelled = node.labelled_gpus or cards
+    # A multiple of the label's count is what a plugin that shares cards without saying so would advertise.
+    if cards < labelled or cards % labelled:
+        return f"advertises {pluralize(cards, 'GPU')}, though it has the label {node.gpu_label}"
+    if cards < node.sampled_cards:
+        return f"advertises {pluralize(cards, 'GPU')}, though there are samples of {node.sampled_cards}"
+    return None
+
+
+def _advertised_cards(node: Node) -> int | None:
+    """How many cards are behind the node's GPU resources. It is None where slices or shares hide that."""
+    if node.cards:
+        return len(node.cards)
+    is_sliced = "mig" in node.modes or any(device.mig_instance is not None for device in node.devices)
+    if is_sliced or node.total_shares != 0 or node.uncounted_resources:
+        return None
+    if node.slots_per_card > 1 and node.total_gpus != node.labelled_gpus:
+        return None if node.total_gpus % node.slots_per_card else node.total_gpus // node.slots_per_card
+    return node.total_gpus
 
 
 def _judge_unclaimed_gpus(ctx: RuleContext) -> Iterator[Judgement]:
@@ -115,7 +170,8 @@ def _judge_unclaimed_gpus(ctx: RuleContext) -> Iterator[Judgement]:
         raise NotApplicableError("this source has no samples of free GPUs")
     unscraped = {node.name for node in unscraped_nodes(ctx)}
     for node in ctx.nodes:
-        if not (node.total_gpus and node.allocated.known and _has_plain_cards(node, node.devices)):
+        offers_gpus_otherwise = node.uncounted_resources or node.total_shares != 0 or node.device_plugin_off
+        if offers_gpus_otherwise or not (node.allocated.known and _has_plain_cards(node, node.devices)):
             yield NotApplicable(node.name, "its GPUs are shared or sliced")
         elif node.name in unscraped:
             yield unscraped_node(ctx, node)
@@ -150,6 +206,7 @@ def _judge_device(ctx: RuleContext, node: Node, device: Device) -> Judgement:
         },
         node=node.name,
         uuid=device.uuid,
+        card=device.card,
     )
 
 

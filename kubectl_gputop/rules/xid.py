@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import Aggregation, TimeSeries
@@ -106,7 +108,8 @@ def _finding(card: Card, code: int, onset: float | None, now: float) -> Finding:
     event = (
         f"had {name} {duration(now - onset)} ago" if onset else f"has {name}, which was set before the samples begin"
     )
-    return card.finding(XID.id, severity, f"XID {code}", f"{event}. {xid.advice}", onset, xid=code)
+    finding = card.finding(XID.id, severity, f"XID {code}", f"{event}. {xid.advice}", onset, xid=code)
+    return replace(finding, breaks_card=xid.xid_class is XidClass.HARDWARE)
 
 
 XID: Rule = Rule(

@@ -17,6 +17,7 @@ from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.kube.client import KubeClient
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
 from kubectl_gputop.metrics.series import Series, to_samples
+from kubectl_gputop.metrics.source import NoSource
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.samples import Metrics
 from tests.support import ago, custom, labels_of, node, pod
@@ -58,7 +59,7 @@ def report(cluster, all_series=(), now=None):
     inventory = Inventory(factory, SnapshotRequest(selection=SELECTION), GpuResources())
     inventory.start()
     samples = SampleIndex(Metrics(source="test", samples=tuple(to_samples(all_series)[0])), now)
-    return list_nodes(build_snapshot(inventory.state(), samples, now), SELECTION)
+    return list_nodes(build_snapshot(inventory.state(), samples, now), NoSource(), SELECTION)
 
 
 def gpu_pods(cluster):

@@ -14,11 +14,13 @@ from kubectl_gputop.cli.top import first_pages, supply_frames
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.commands.job import JobQuery, list_jobs
-from kubectl_gputop.commands.live import live_view
+from kubectl_gputop.commands.live import LiveView
+from kubectl_gputop.commands.live_cache import SnapshotCache
 from kubectl_gputop.commands.node import list_nodes
 from kubectl_gputop.demo.cluster import demo_cluster
 from kubectl_gputop.demo.metrics import DemoSource
 from kubectl_gputop.discovery.resources import GpuResources
+from kubectl_gputop.metrics.source import NoSource
 from kubectl_gputop.model.jobs import RemovedJob
 from kubectl_gputop.model.pods import GpuCount, total
 from kubectl_gputop.model.samples import SENSORS
@@ -45,9 +47,9 @@ def demo():
 
     def everything(snapshot):
         jobs = list_jobs(snapshot, collector.history, query).jobs
-        return replace(list_nodes(snapshot, query.selection), jobs=jobs)
+        return replace(list_nodes(snapshot, NoSource(), query.selection), jobs=jobs)
 
-    return live_view(collector, everything).frame
+    return LiveView(SnapshotCache(collector), everything).frame
 
 
 def steady_frame(result):

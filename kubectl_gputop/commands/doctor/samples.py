@@ -71,7 +71,7 @@ def _coverage(step: str, noun: str, covered: int, expected: int, missing: Mappin
 
 
 def _node_coverage(view: ClusterView, diagnosis: Diagnosis) -> Step:
-    nodes, missing = [node for node in view.nodes if node.has_gpus], defaultdict(list)
+    nodes, missing = [node for node in view.nodes if node.expects_samples], defaultdict(list)
     for node in nodes:
         if not any(device.sampled_at for device in node.devices):
             missing[diagnosis.of_silent_node(node.name)].append(node.name)
