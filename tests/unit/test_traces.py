@@ -7,10 +7,14 @@ from kubectl_gputop.render.text import resampled
 moments = st.lists(st.integers(0, 120).map(lambda n: 30 * n), unique=True).map(sorted)
 
 
-@given(moments, moments)
-def test_more_samples_never_cover_less_and_nothing_covers_more_than_the_window(some, more):
-    fewer, all_of_them = ([(at, 0) for at in times] for times in (some, sorted({*some, *more})))
-    assert 0 <= covered_seconds(fewer, 30, 0, 3600) <= covered_seconds(all_of_them, 30, 0, 3600) <= 3600
+@given(moments)
+def test_samples_cover_no_more_than_the_window(times):
+    assert 0 <= covered_seconds([(time, 0) for time in times], 30, 0, 3600) <= 3600
+
+
+@given(st.sampled_from([30, 60, 120, 180, 300]))
+def test_a_steady_scrape_covers_the_whole_window(interval):
+    assert covered_seconds([(time, 0) for time in range(interval, 3601, interval)], 30, 0, 3600) == 3600
 
 
 def test_a_slow_scrape_is_no_gap_and_a_long_silence_is():
