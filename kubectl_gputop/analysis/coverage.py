@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import islice
 
-from kubectl_gputop.analysis.missing_samples import Cause, Diagnosis, Gap
+from kubectl_gputop.analysis.missing_samples import Diagnosis, Gap, MissingCause
 from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.model.jobs import Instance
 from kubectl_gputop.model.pods import Pod
@@ -42,7 +42,7 @@ def coverage_warnings(snapshot: Snapshot, instances: Sequence[Instance], whole_c
     return warnings
 
 
-def _warning(cause: Cause, pods: Sequence[Pod]) -> ReportWarning:
+def _warning(cause: MissingCause, pods: Sequence[Pod]) -> ReportWarning:
     code, noun = _WARNINGS[cause.gap]
     names, nodes = (pod.name for pod in pods), dict.fromkeys(pod.node or "" for pod in pods)
     subject = (

@@ -25,7 +25,7 @@ class Gap(Enum):
     MEMORY = auto()
 
 
-class Cause(Struct, frozen=True):
+class MissingCause(Struct, frozen=True):
     """Why numbers are missing on some nodes. `problem` has no full stop, and `fix` is whole sentences."""
 
     gap: Gap
@@ -39,27 +39,29 @@ class Diagnosis:
     def __init__(self, snapshot: Snapshot, whole_cluster: bool) -> None:
         self._snapshot, self._whole_cluster = snapshot, whole_cluster
 
-    def of_instances(self, instances: Iterable[Instance]) -> dict[Cause, list[Pod]]:
+    def of_instances(self, instances: Iterable[Instance]) -> dict[MissingCause, list[Pod]]:
         pods_by_cause = defaultdict(list)
         for instance in instances:
             if cause := self._of_instance(instance):
                 pods_by_cause[cause].append(instance.pod)
         return pods_by_cause
 
-    def of_silent_node(self, node: str) -> Cause:
+    def of_silent_node(self, node: str) -> MissingCause:
         exporter = self._exporters_by_node.get(node)
         if exporter and exporter.status != "Running":
             fix = f"Look at `kubectl describe pod -n {exporter.namespace} {exporter.name}`."
-            return Cause(Gap.SERIES, f"the exporter there is in {exporter.status}", fix)
+            return MissingCause(Gap.SERIES, f"the exporter there is in {exporter.status}", fix)
         if exporter:
             fix = "See that its target is up in Prometheus, and read the exporter's log."
-            return Cause(Gap.SERIES, "an exporter runs there, but none of its series arrive", fix)
+            return MissingCause(Gap.SERIES, "an exporter runs there, but none of its series arrive", fix)
         if self._whole_cluster and self._exporters_by_node:
             fix = "See that its DaemonSet selects the node, and tolerates its taints."
-            return Cause(Gap.SERIES, "no exporter runs there", fix)
-        return Cause(Gap.SERIES, "no GPU series come from there", "Does the exporter run there, and is it scraped?")
+            return MissingCause(Gap.SERIES, "no exporter runs there", fix)
+        return MissingCause(
+            Gap.SERIES, "no GPU series come from there", "Does the exporter run there, and is it scraped?"
+        )
 
-    def _of_instance(self, instance: Instance) -> Cause | None:
+    def _of_instance(self, instance: Instance) -> MissingCause | None:
         if instance.devices:
             return self._absent_metric(instance)
         if not self._snapshot.lacks_samples(instance):
@@ -68,13 +70,17 @@ class Diagnosis:
         if not samples:
             return self.of_silent_node(instance.pod.node or "")
         if not any(map(self._names_a_tenant, samples)):
-            return Cause(Gap.POD_LABELS, "the GPU series there have no pod labels", self._pod_label_fix(instance))
+            return MissingCause(
+                Gap.POD_LABELS, "the GPU series there have no pod labels", self._pod_label_fix(instance)
+            )
         if instance.allocated.claims and all(sample.pod != instance.pod.key for sample in samples):
-            return Cause(Gap.POD_LABELS, "the GPU series there name no pod of a claim", self._pod_label_fix(instance))
+            return MissingCause(
+                Gap.POD_LABELS, "the GPU series there name no pod of a claim", self._pod_label_fix(instance)
+            )
         fix = "If that lasts, restart the exporter there, and see that its NVIDIA_RESOURCE_NAMES has their resource."
-        return Cause(Gap.SERIES, "the GPU series there name only other pods", fix)
+        return MissingCause(Gap.SERIES, "the GPU series there name only other pods", fix)
 
-    def _absent_metric(self, instance: Instance) -> Cause | None:
+    def _absent_metric(self, instance: Instance) -> MissingCause | None:
         if not instance.usage.reporting and self._snapshot.lacks_samples(instance):
             is_mig = any(device.mig_profile for device in instance.devices)
             field = "DCGM_FI_PROF_GR_ENGINE_ACTIVE" if is_mig else "DCGM_FI_DEV_GPU_UTIL"
@@ -83,11 +89,13 @@ class Diagnosis:
             return self._lacks(Gap.MEMORY, "used memory", "DCGM_FI_DEV_FB_USED")
         return None
 
-    def _lacks(self, gap: Gap, noun: str, dcgm_field: str) -> Cause:
+    def _lacks(self, gap: Gap, noun: str, dcgm_field: str) -> MissingCause:
         if not self._is_dcgm:
-            return Cause(gap, f"the source has no valid {noun} there", "See which metrics the exporter is set to give.")
+            return MissingCause(
+                gap, f"the source has no valid {noun} there", "See which metrics the exporter is set to give."
+            )
         fix = "See that it is in the exporter's counters file, and that no relabelling drops it."
-        return Cause(gap, f"{dcgm_field} is absent or blank there", fix)
+        return MissingCause(gap, f"{dcgm_field} is absent or blank there", fix)
 
     def _pod_label_fix(self, instance: Instance) -> str:
         node = self._snapshot.nodes.get(instance.pod.node or "")

@@ -13,8 +13,6 @@ from kubectl_gputop.discovery.card_register import allocated_cards
 from kubectl_gputop.discovery.resource_names import ResourceType
 from kubectl_gputop.model.pods import ClaimRef, GpuCount, GpuRequest
 
-# Pods here hold a card on behalf of the pods that ask for fractions of it.
-
 _SUFFIXES = {
     **{suffix: 1000.0**power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},
     **{f"{letter}i": 1024.0**power for power, letter in enumerate("KMGTPE", 1)},

@@ -114,6 +114,8 @@ class Job(Struct, frozen=True, kw_only=True):
     kind: GroupKind
     uid: str | None = None
     labels: dict[str, str] = {}
+    owner: str | None = None
+    """The person who says that they submitted it."""
     ignored: frozenset[str] = frozenset()
     wraps: tuple[tuple[GroupKind, str], ...] = ()
     status: Status = Status.PENDING

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from kubectl_gputop.analysis.missing_samples import Cause, Diagnosis, Gap
+from kubectl_gputop.analysis.missing_samples import Diagnosis, Gap, MissingCause
 from kubectl_gputop.analysis.view import ClusterView
 from kubectl_gputop.commands.doctor.prometheus import SCRAPE_FIX
 from kubectl_gputop.commands.doctor.report import Step
@@ -60,7 +60,7 @@ def _sample_age(view: ClusterView, fresh: bool) -> Step:
     return Step("sample age", fresh, detail, None if fresh else fix)
 
 
-def _coverage(step: str, noun: str, covered: int, expected: int, missing: Mapping[Cause, Sequence[str]]) -> Step:
+def _coverage(step: str, noun: str, covered: int, expected: int, missing: Mapping[MissingCause, Sequence[str]]) -> Step:
     detail = f"{covered} of {pluralize(expected, noun)} have samples"
     if not missing:
         return Step(step, True, detail)

@@ -1,0 +1,49 @@
+"""`why`."""
+
+import click
+
+from kubectl_gputop.analysis.selection import Selection
+from kubectl_gputop.cli import flags
+from kubectl_gputop.cli.options import ClusterOptions, pass_options, split_target
+from kubectl_gputop.model.explanations import Cause
+
+
+class WhyOptions(ClusterOptions, frozen=True, kw_only=True):
+    """The flags of `why`."""
+
+    target: str
+
+    def command_words(self) -> list[str]:
+        return ["why", self.target]
+
+
+@click.command(cls=flags.Command)
+@click.argument("target", metavar="[KIND/]NAME")
+@flags.scope
+@flags.output(*flags.FORMATS)
+@flags.cluster
+@pass_options(WhyOptions)
+def why(options: WhyOptions) -> int:
+    """Why a job waits, has failed, or is not working.
+
+    It exits 3 if it cannot tell. The commands that it suggests are printed, never run.
+
+    \b
+    Examples:
+      kubectl gputop why llama -n nlp
+      kubectl gputop why pytorchjob/llama -n nlp -o json
+    """
+    from kubectl_gputop.cli.output import Printer
+    from kubectl_gputop.cli.session import Session
+    from kubectl_gputop.collect.lookups import Lookups
+    from kubectl_gputop.commands.why import explain_job, why_request
+    from kubectl_gputop.render.explanations import WHY
+
+    (kind, name), session = split_target(options.target), Session(options)
+    selection = Selection(namespace=session.namespace, job_name=name, kind=kind)
+    with session.collector(why_request(selection)) as collector:
+        lookups = Lookups(collector.factory, session.resources)
+        result = Printer(WHY, options).once(
+            lambda: explain_job(collector.snapshot(), collector.source, lookups, selection)
+        )
+    return 3 if result.explanation.cause == Cause.UNKNOWN else 0
