@@ -75,8 +75,9 @@ class Api:
         if manifest["kind"] == "Namespace":
             return manifest
         original_uid = meta.pop("uid", None)
-        for owner in meta.get("ownerReferences", ()):
-            owner["uid"] = self._uids.get(owner["uid"], owner["uid"])
+        for reference in (*meta.get("ownerReferences", ()), manifest.get("involvedObject", {})):
+            if "uid" in reference:
+                reference["uid"] = self._uids.get(reference["uid"], reference["uid"])
         created = self.call("POST", self.collection(manifest), manifest)
         self._uids[original_uid] = created["metadata"]["uid"]
         if not keep:

@@ -23,6 +23,7 @@ class Selection(Struct, frozen=True, kw_only=True):
     job_name: str | None = None
     kind: str | None = None
     job_selector: Selector = Selector()
+    owner: str | None = None
     all_jobs: bool = False
     """Also finished jobs, and training jobs without GPUs."""
     node_names: tuple[str, ...] = ()
@@ -99,6 +100,7 @@ def _is_listed(job: Job, selection: Selection) -> bool:
     return (
         relevant
         and (not selection.kind or job.kind.matches(selection.kind))
+        and (not selection.owner or selection.owner.casefold() == (job.owner or "").casefold())
         and selection.job_selector.matches(job.labels)
     )
 

@@ -26,6 +26,9 @@ class SnapshotRequest(Struct, frozen=True, kw_only=True):
     requires_nodes: bool = False
     """There is no answer without the list of all nodes, even if the selection shows none."""
     every_card: bool = False
+    with_namespaces: bool = False
+    """Their labels and annotations matter to the answer."""
+    owner_key: str | None = None
 
     @property
     def metrics_request(self) -> MetricsRequest:
@@ -63,6 +66,16 @@ class Snapshot(Struct, frozen=True, kw_only=True):
         if node is None:
             return bool(instance.allocated.shares)
         return "shared" in node.modes or bool(instance.allocated.shares and not node.modes & {"mig", "dra"})
+
+    def model_of(self, instance: Instance) -> str | None:
+        node = self.nodes.get(instance.pod.node or "")
+        return (node and node.model) or next((device.model for device in instance.devices if device.model), None)
+
+    def label_of(self, job: Job, key: str) -> str | None:
+        """Looks on the job, then its pods, then its namespace."""
+        namespace = self.state.namespaces.get(job.namespace)
+        all_labels = (job.labels, *(instance.pod.labels for instance in job.instances), namespace and namespace.labels)
+        return next((labels[key] for labels in all_labels if labels and labels.get(key)), None)
 
     def lacks_samples(self, instance: Instance) -> bool:
         """Whether a pod should have a sample by now, and has none."""

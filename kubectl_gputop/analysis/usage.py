@@ -39,11 +39,14 @@ def summarize(devices: Iterable[Device], unsampled: int = 0) -> Usage:
     """`unsampled` is how many more devices there should be."""
     unique = distinct(devices)
     duties = [device.duty_percent for device in unique if device.duty_percent is not None]
+    # One garbage sample spoils a mean, and puts it out of range.
+    means = [mean for device in unique if (mean := device.recent_duty_percent) is not None and 0 <= mean <= 100]
     used = [device.memory_used_bytes for device in unique if device.memory_used_bytes is not None]
     sizes = [device.memory_total_bytes for device in unique if device.memory_used_bytes is not None or not used]
     watts = {device.card: device.power_watts for device in unique if device.power_watts is not None}
     return Usage(
         duty_percent=math.fsum(duties) / len(duties) if duties else None,
+        recent_duty_percent=math.fsum(means) / len(means) if means else None,
         memory_used_bytes=sum(used) if used else None,
         memory_total_bytes=sum(filter(None, sizes)) if sizes and all(sizes) else None,
         power_watts=math.fsum(watts.values()) if watts else None,

@@ -156,6 +156,10 @@ def scope(command: F) -> F:
     )(command)
 
 
+def owner(command: F) -> F:
+    return _group("Options", _flag("--owner", metavar="NAME", help="Only the jobs of this owner."))(command)
+
+
 def log(command: F) -> F:
     return _group("Output", _flag("--log", metavar="FILE", help="Append a CSV line for each GPU and sample."))(command)
 
@@ -194,6 +198,7 @@ def cluster(command: F) -> F:
         _metrics_flag("--prometheus-ca", "FILE", "Certificate authority of --prometheus-url."),
         _metrics_flag("--prometheus-selector", "MATCHERS", "Narrow a shared store, as in 'cluster=\"a\"'."),
         _metrics_flag("--gpu-resource", "NAME", "Count this resource as a GPU too; repeatable.", multiple=True),
+        _metrics_flag("--owner-key", "KEY", "The label or annotation that names a job's owner at your site."),
     )
     connection: Callable[[F], F] = _group(
         "Connection (as for kubectl)",

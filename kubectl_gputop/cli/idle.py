@@ -5,7 +5,7 @@ import click
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.cli import flags
 from kubectl_gputop.cli.options import ClusterOptions, pass_options
-from kubectl_gputop.model.samples import SENSORS, MetricNeeds
+from kubectl_gputop.model.samples import POWER, SENSORS, MetricNeeds
 from kubectl_gputop.model.selectors import parse_selector
 from kubectl_gputop.rules.context import RuleOptions
 
@@ -14,6 +14,7 @@ class IdleOptions(ClusterOptions, frozen=True, kw_only=True):
     """The flags of `idle`."""
 
     selector: str
+    owner: str | None
     idle_seconds: float
     below: float
 
@@ -24,6 +25,7 @@ class IdleOptions(ClusterOptions, frozen=True, kw_only=True):
 @click.command(cls=flags.Command)
 @flags.scope
 @click.option("-l", "--selector", default="", metavar="LABELS", help="Only jobs with these labels.")
+@flags.owner
 @flags.idleness
 @flags.output(*flags.FORMATS)
 @flags.refresh
@@ -45,9 +47,13 @@ def idle(options: IdleOptions) -> int:
 
     selector, session, printer = parse_selector(options.selector), Session(options), Printer(views.IDLE, options)
     query = IdleQuery(
-        selection=Selection(namespace=session.namespace, job_selector=selector),
+        selection=Selection(namespace=session.namespace, job_selector=selector, owner=options.owner),
         options=RuleOptions(idle_seconds=options.idle_seconds, idle_below_percent=options.below),
-        shown_metrics=SENSORS if options.refresh and printer.interactive else MetricNeeds(),
+        shown_metrics=SENSORS
+        if options.refresh and printer.interactive
+        else MetricNeeds()
+        if printer.tabular
+        else POWER,
     )
     with session.collector(query.snapshot_request(), watch=options.refresh) as collector:
         if options.refresh:

@@ -44,6 +44,7 @@ class ClusterOptions(Options, frozen=True, kw_only=True):
     prometheus_ca: str | None
     prometheus_selector: str | None
     gpu_resource: tuple[str, ...]
+    owner_key: str | None
 
     kubeconfig: str | None
     context: str | None

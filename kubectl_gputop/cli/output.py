@@ -48,7 +48,8 @@ class Printer(Generic[R]):
         self._warned: set[WarningCode] = set()
         self.tabular = options.output in (None, "wide")
         streams = (sys.stdin, sys.stdout, sys.stderr)  # Textual draws the live screen on stderr.
-        self.interactive = self.tabular and not options.no_headers and all(map(is_terminal, streams))
+        has_screen = self.tabular and view.start_page is not None and not options.no_headers
+        self.interactive = has_screen and all(map(is_terminal, streams))
         self.style = Style(
             wide=options.output == "wide",
             headers=not options.no_headers,

@@ -5,6 +5,7 @@ import shlex
 from functools import cached_property
 
 import msgspec
+from msgspec.structs import replace
 
 from kubectl_gputop.analysis.snapshot import SnapshotRequest
 from kubectl_gputop.cli.options import ClusterOptions
@@ -51,7 +52,9 @@ class Session:
 
     def collector(self, request: SnapshotRequest, watch: bool = False) -> Collector:
         factory = InformerFactory(self.client, watch)
-        return Collector(factory, self.source(factory), request, self.resources)
+        return Collector(
+            factory, self.source(factory), replace(request, owner_key=self._options.owner_key), self.resources
+        )
 
     def _command_without_prometheus(self) -> str:
         """This command with another source. It is built anew, since the typed one may hold a token."""

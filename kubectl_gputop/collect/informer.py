@@ -47,10 +47,12 @@ class ListSpec(Struct, Generic[T], frozen=True):
     convert: Callable[[Any], T]
     metadata_only: bool = False
     label_selector: str = ""
+    field_selector: str = ""
 
     @property
     def filters(self) -> dict[str, str]:
-        return {"labelSelector": self.label_selector} if self.label_selector else {}
+        filters = {"labelSelector": self.label_selector, "fieldSelector": self.field_selector}
+        return {name: value for name, value in filters.items() if value}
 
 
 Locate = Callable[[Resource], Resource | None]

@@ -12,20 +12,29 @@ from kubectl_gputop.collect.informer_factory import BUILT_IN_OWNERS, InformerFac
 from kubectl_gputop.collect.list_errors import fatal_error, informer_warnings
 from kubectl_gputop.discovery.api_types import PartialObjectMetadata, Unstructured
 from kubectl_gputop.discovery.claims import Claims, read_claim, read_slice
+from kubectl_gputop.discovery.event_reasons import (
+    WARNING_EVENTS,
+    read_namespaced_event,
+    waits_without_reason,
+    with_event_reasons,
+)
+from kubectl_gputop.discovery.events import EVENTS, EventObject
 from kubectl_gputop.discovery.jobs import JobBuilder, Objects, find_trees
 from kubectl_gputop.discovery.kinds import KINDS
 from kubectl_gputop.discovery.nodes import NodeObject, add_allocations, read_node
+from kubectl_gputop.discovery.owner_annotations import read_namespace, with_owner_annotations
 from kubectl_gputop.discovery.owners import Member, Tree
 from kubectl_gputop.discovery.pods import PodObject, read_pod
 from kubectl_gputop.discovery.queues import KUEUE_LABEL, QueueObject, read_queue_entry
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.discovery.uncounted import uncounted_resource_warnings
 from kubectl_gputop.discovery.workloads import Workload, read_owner, read_runtime, read_workload
-from kubectl_gputop.kube.api_discovery import NODES, PODS
+from kubectl_gputop.kube.api_discovery import NAMESPACES, NODES, PODS
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.errors import UsageError, has_status
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.nodes import Node
+from kubectl_gputop.model.ownership import Namespace
 from kubectl_gputop.model.pods import GPU_GROUP_LABEL, RESERVATION_NAMESPACES, Pod
 from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
@@ -64,14 +73,18 @@ class Inventory:
         self._owners: list[Informer[Workload]] = []
         self._references: list[Informer[Any]] = []
         self._reservations: list[Informer[Pod]] = []
+        self._owner_key = request.owner_key
+        self._wants_namespaces = request.with_namespaces or bool(selection.owner or request.owner_key)
 
     def start(self) -> None:
         """Starts the lists that every cluster needs. The pods come first, since they take longest."""
-        self._open(ListSpec(PODS, PodObject, partial(read_pod, self._resources)))
+        self._open(ListSpec(PODS, self._with_owners(PodObject), partial(read_pod, self._resources)))
         self._factory.start()
         if self._requires_nodes or not self._selection.namespace:
             self._open_nodes()
         self._open_owners(kind for kind in BUILT_IN_OWNERS if kind[0])
+        if self._wants_namespaces:
+            self._namespaces()
 
     def revision(self) -> int:
         """A number that changes whenever `state` would give another answer."""
@@ -94,7 +107,8 @@ class Inventory:
         slices = self._optional_informer((_DRA, "ResourceSlice"), read_slice, self._selection.with_nodes)
         references = self._referenced_objects(pods, workloads, trees)
         references_revision += len(self._references)  # A kind that was just installed changes them too.
-        jobs = (cache or JobCache()).build(trees, JobBuilder(references, self._resources), references_revision)
+        builder = JobBuilder(references, self._resources, self._owner_key)
+        jobs = self._with_event_reasons((cache or JobCache()).build(trees, builder, references_revision))
         self._check_kind(jobs)
         nodes: list[Node] = []
         if node_informer:
@@ -111,6 +125,7 @@ class Inventory:
             pods=pods,
             reservation_pods=self._reservation_pods(pods),
             nodes=nodes,
+            namespaces=references.namespaces,
             warnings=(*self._warnings(workloads), *uncounted),
         )
 
@@ -118,6 +133,23 @@ class Inventory:
         informer = self._factory.informer(spec, self._selection.namespace)
         self._informers[spec.resource.name.group, spec.resource.name.kind] = informer
         return informer
+
+    def _with_owners(self, api_type: Any) -> Any:
+        return with_owner_annotations(api_type, self._owner_key)
+
+    def _namespaces(self) -> Informer[Namespace]:
+        if ("", "Namespace") not in self._informers:
+            only_ours = f"metadata.name={self._selection.namespace}" if self._selection.namespace else ""
+            api_type = self._with_owners(PartialObjectMetadata)
+            self._references.append(self._open(ListSpec(NAMESPACES, api_type, read_namespace, True, "", only_ours)))
+        return self._informers["", "Namespace"]
+
+    def _with_event_reasons(self, jobs: list[Job]) -> list[Job]:
+        """Lists Events only once some job waits for a reason that its objects do not give."""
+        if not any(map(waits_without_reason, jobs)):
+            return jobs
+        spec = ListSpec(EVENTS, EventObject, read_namespaced_event, field_selector=WARNING_EVENTS)
+        return with_event_reasons(jobs, (self._informers.get(("", "Event")) or self._open(spec)).items() or ())
 
     def _required_items(self, informer: Informer[Any]) -> list[Any]:
         if (items := informer.items()) is None:
@@ -156,9 +188,11 @@ class Inventory:
                 continue
             if adapter := KINDS.get(kind):
                 name = replace(resource.name, short=(*resource.name.short, *adapter.name.short))
-                spec = ListSpec(resource, Unstructured, partial(read_workload, self._resources, adapter, name))
+                read = partial(read_workload, self._resources, adapter, name)
+                spec = ListSpec(resource, self._with_owners(Unstructured), read)
             else:
-                spec = ListSpec(resource, PartialObjectMetadata, partial(read_owner, resource.name), metadata_only=True)
+                api_type = self._with_owners(PartialObjectMetadata)
+                spec = ListSpec(resource, api_type, partial(read_owner, resource.name), metadata_only=True)
             self._owners.append(self._open(spec))
         return len(self._owners) > before
 
@@ -186,7 +220,10 @@ class Inventory:
         )
         queue = self._optional_informer(("kueue.x-k8s.io", "Workload"), read_queue_entry, uses_kueue, QueueObject)
         all_runtimes = [runtime for informer in runtimes for runtime in _items(informer) or ()]
-        return Objects(Claims(_items(claims), _items(templates)), all_runtimes, _items(queue) or ())
+        # Kubeflow's profiles name their owner on the namespace.
+        wants_namespaces = self._wants_namespaces or self._factory.resource_of(("kubeflow.org", "Profile"))
+        namespaces = {item.name: item for item in self._namespaces().items() or ()} if wants_namespaces else {}
+        return Objects(Claims(_items(claims), _items(templates)), all_runtimes, _items(queue) or (), namespaces)
 
     def _check_kind(self, jobs: list[Job]) -> None:
         spelling, api_discovery = self._selection.kind, self._factory.api_discovery
@@ -198,11 +235,12 @@ class Inventory:
             raise UsageError(f'the server has no kind "{spelling}". Its job kinds are {join_truncated(served, 30)}.')
 
     def _warnings(self, workloads: list[Workload]) -> list[ReportWarning]:
-        # A user of one namespace is not expected to see nodes.
+        # A user of one namespace is not expected to see nodes. Events and namespaces only add detail.
         warnings = informer_warnings(
             informer
             for informer in self._informers.values()
-            if not (self._selection.namespace and informer.resource == NODES and has_status(informer.error, 403))
+            if informer.resource not in (EVENTS, NAMESPACES)
+            and not (self._selection.namespace and informer.resource == NODES and has_status(informer.error, 403))
         )
         if malformed := [f"{workload.kind}/{workload.name}" for workload in workloads if workload.malformed]:
             message = f"cannot read the spec of {join_truncated(malformed)}; only its pods are counted."

@@ -15,8 +15,7 @@ from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext, RuleOptions
 from kubectl_gputop.rules.exemptions import apply_exemptions
 from kubectl_gputop.rules.hang import HUNG, judge_hangs
-from kubectl_gputop.rules.idle import IDLE, IdleOutcome, judge_idleness
-from kubectl_gputop.rules.rule import CannotTell, NotApplicable
+from kubectl_gputop.rules.idle import IDLE, judge_idleness
 
 
 class IdleQuery(Struct, frozen=True, kw_only=True):
@@ -61,7 +60,7 @@ def list_idle_jobs(snapshot: Snapshot, history: History, query: IdleQuery) -> Id
     ]
     idle.sort(key=lambda job: -job.idleness.gpu_hours if job.idleness else 0)
     old_enough = [outcome for outcome in outcomes if _is_old_enough(ctx, outcome.job)]
-    unknown = tuple(outcome.job for outcome in old_enough if _is_undecided(outcome) and outcome.job.key not in hung)
+    unknown = tuple(outcome.job for outcome in old_enough if outcome.is_undecided and outcome.job.key not in hung)
     if old_enough and len(unknown) == len(old_enough):
         reasons.append("no job has enough samples")
         if header.complete:
@@ -87,11 +86,3 @@ def _hung_jobs(ctx: RuleContext) -> dict[JobKey, Job]:
 
 def _is_old_enough(ctx: RuleContext, job: Job) -> bool:
     return any(instance.allocated and ctx.has_run_for(instance, ctx.options.idle_seconds) for instance in job.instances)
-
-
-def _is_undecided(outcome: IdleOutcome) -> bool:
-    """A pod that is not running, or that shares a card, may have no samples without that being anyone's fault."""
-    if outcome.finding:
-        return False
-    lacks_samples = outcome.job.usage.reporting < max(1, outcome.job.usage.expected)
-    return isinstance(outcome.wholly, CannotTell) or (isinstance(outcome.wholly, NotApplicable) and lacks_samples)

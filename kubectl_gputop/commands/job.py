@@ -21,6 +21,7 @@ from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.catalog import RULES
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.evaluation import Evaluator, evaluate_rules, needs_of, report_findings
+from kubectl_gputop.rules.job_state import recently_failed_jobs
 
 
 class JobQuery(Struct, frozen=True, kw_only=True):
@@ -58,6 +59,8 @@ class JobList(Result, frozen=True, kw_only=True):
 
     jobs: tuple[Job, ...] = ()
     totals: JobTotals = JobTotals()
+    recently_failed: int = 0
+    """How many jobs failed in the last day, and are not listed."""
     departed: tuple[RemovedJob, ...] = ()
     """In a live view, the jobs that have just finished or been deleted."""
 
@@ -68,7 +71,12 @@ class JobList(Result, frozen=True, kw_only=True):
 def list_jobs(snapshot: Snapshot, history: History, query: JobQuery, evaluate: Evaluator = evaluate_rules) -> JobList:
     ctx = RuleContext(select(snapshot, query.selection), history)
     report = report_findings(ctx, evaluate(ctx, RULES))
-    result = JobList(header=report.header, jobs=report.jobs, totals=JobTotals.of(report.jobs))
+    result = JobList(
+        header=report.header,
+        jobs=report.jobs,
+        totals=JobTotals.of(report.jobs),
+        recently_failed=len(recently_failed_jobs(ctx)),
+    )
     if query.instance:
         result = result.with_job(only_instance(result.jobs[0], query.instance))
     if query.since_seconds:

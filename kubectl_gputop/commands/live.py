@@ -12,10 +12,12 @@ from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.analysis.view import select
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.commands.background import BackgroundCache
+from kubectl_gputop.commands.groups import GroupList, group_jobs
 from kubectl_gputop.commands.idle import IdleList, IdleQuery, list_idle_jobs
 from kubectl_gputop.commands.job import JobList, JobQuery, list_jobs
 from kubectl_gputop.commands.live_cache import PeriodCache, RuleCache, SnapshotCache
 from kubectl_gputop.model.errors import GputopError, NotFoundError, UsageError
+from kubectl_gputop.model.grouping import Grouping
 from kubectl_gputop.model.history import History
 from kubectl_gputop.model.jobs import JobKey, RemovedJob
 from kubectl_gputop.model.units import MINUTE
@@ -128,16 +130,26 @@ def live_jobs(collector: Collector, query: JobQuery) -> LiveView[JobList]:
 
 
 def live_idle_jobs(collector: Collector, query: IdleQuery) -> LiveView[IdleList]:
-    """All of `idle` rests on history, so its whole result is cached."""
-    snapshots = SnapshotCache(collector)
-    cache: BackgroundCache[IdleList] = BackgroundCache()
+    return _cached_view(collector, query.selection, lambda snapshot: list_idle_jobs(snapshot, collector.history, query))
 
-    def command(snapshot: Snapshot) -> IdleList:
-        cache.refresh(partial(list_idle_jobs, snapshot, collector.history, query), snapshots.history_seconds)
+
+def live_groups(collector: Collector, selection: Selection, grouping: Grouping) -> LiveView[GroupList]:
+    return _cached_view(
+        collector, selection, lambda snapshot: group_jobs(snapshot, collector.history, selection, grouping)
+    )
+
+
+def _cached_view(collector: Collector, selection: Selection, compute: Callable[[Snapshot], R]) -> LiveView[R]:
+    """For a command that rests on history throughout, so that its whole result is cached."""
+    snapshots = SnapshotCache(collector)
+    cache: BackgroundCache[R] = BackgroundCache()
+
+    def command(snapshot: Snapshot) -> R:
+        cache.refresh(partial(compute, snapshot), snapshots.history_seconds)
         result = cache.get(block=not cache.has_answer)
         if result is None:
             raise GputopError(f"cannot tell which jobs are idle: {cache.error}")
-        current = select(snapshot, query.selection).header
+        current = select(snapshot, selection).header
         warnings = {warning.code: warning for warning in (*result.header.warnings, *current.warnings)}
         if cache.error:
             stale = ReportWarning(WarningCode.METRICS_STALE, f"showing the last answer: {cache.error}", stale=True)

@@ -1,13 +1,15 @@
 """Simulates an API server in memory, which the real client lists and watches."""
 
 import json
+import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from kubectl_gputop.demo.scenario import Scenario
 from kubectl_gputop.discovery.api_types import Json
 from kubectl_gputop.http.transport import MAX_REPLY_BYTES, Pairs, Peek
 from kubectl_gputop.kube.client import KubeClient
+from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.errors import HttpError
 
 
@@ -21,8 +23,8 @@ class SimulatedApi:
     address = "simulated"
     timeout = 30.0
 
-    def __init__(self, objects: Callable[[], Sequence[Json]]) -> None:
-        self._objects = objects
+    def __init__(self, objects: Callable[[], Sequence[Json]], logs: Mapping[PodKey, str] | None = None) -> None:
+        self._objects, self._logs = objects, logs or {}
 
     def now(self) -> float:
         return time.time()
@@ -38,6 +40,8 @@ class SimulatedApi:
         max_bytes: int = MAX_REPLY_BYTES,
         peek: Peek | None = None,
     ) -> bytes:
+        if log := re.fullmatch(r"/api/v1/namespaces/([^/]+)/pods/([^/]+)/log", path):
+            return self._logs.get((log[1], log[2]), "").encode()
         if path == "/apis":
             reply = self._discovery()
         elif path == "/version":
@@ -92,4 +96,5 @@ class SimulatedApi:
 
 
 def demo_cluster() -> KubeClient:
-    return KubeClient(SimulatedApi(lambda: Scenario.at(int(time.time())).objects), "demo", "default")
+    api = SimulatedApi(lambda: Scenario.at(int(time.time())).objects, Scenario.at(int(time.time())).logs)
+    return KubeClient(api, "demo", "default")

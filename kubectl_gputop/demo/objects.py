@@ -89,6 +89,14 @@ def finish(running: Json, at: float, exit_code: int = 0) -> Json:
     return {**running, "status": running["status"] | status}
 
 
+def warning_event(subject: Json, reason: str, message: str, at: float) -> Json:
+    meta = subject["metadata"]
+    reference = {"kind": subject["kind"], **{key: meta[key] for key in ("namespace", "name", "uid")}}
+    path = f"{meta['namespace']}/{meta['name']}.{reason.lower()}"
+    details: Json = {"type": "Warning", "reason": reason, "message": message, "lastTimestamp": stamp(at)}
+    return make("v1", "Event", path, at, involvedObject=reference, **details)
+
+
 def node_address(name: str) -> str:
     return f"192.0.2.{100 + sum(name.encode()) % 150}"
 

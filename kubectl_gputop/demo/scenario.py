@@ -10,11 +10,17 @@ from kubectl_gputop.demo import objects
 from kubectl_gputop.demo.gpus import Gpu, Load, busy
 from kubectl_gputop.demo.objects import condition, make, pod
 from kubectl_gputop.discovery.api_types import Json
+from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.units import DAY, HOUR, MINUTE
 
 _NODES = [f"gpu-{number:02}" for number in range(1, 18)]
 _SMALL_NODES = {"infer-01": 4, "infer-02": 4}
 _NO_ROOM = "0/19 nodes are available: 1 node(s) were unschedulable, 18 Insufficient nvidia.com/gpu."
+_OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+_TIMEOUT = (
+    "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=82403, OpType=ALLREDUCE) "
+    "ran for 600021 milliseconds before timing out."
+)
 _EVALUATION_SECONDS = 60
 
 
@@ -37,7 +43,9 @@ class Scenario:
             for name, size in _SMALL_NODES.items()
             for index in range(size)
         ]
+        self.logs: dict[PodKey, str] = {}
         self._training()
+        self._failure()
         self._waiting()
         self._services()
         self._evaluation(now)
@@ -81,11 +89,17 @@ class Scenario:
             return busy(f"{name}{index}", 38 if (name, index) == ("vit-worker-0", 3) else 93, 74)
 
         started = start - 2.2 * DAY
-        self._add(objects.pytorch_job("nlp/llama", 8, [*_NODES[:8]], started, labels={"team": "nlp"}), started, hung)
+        self._add(
+            objects.pytorch_job("nlp/llama", 8, [*_NODES[:8]], started, labels={"team": "nlp", "owner": "lin"}),
+            started,
+            hung,
+        )
         started = start - 7 * HOUR
-        self._add(objects.pytorch_job("vision/vit", 8, [*_NODES[8:10]], started), started, lagging)
+        self._add(
+            objects.pytorch_job("vision/vit", 8, [*_NODES[8:10]], started, labels={"owner": "omar"}), started, lagging
+        )
         started = start - 19 * HOUR
-        speech = objects.pytorch_job("speech/whisper", 8, [*_NODES[10:12]], started)
+        speech = objects.pytorch_job("speech/whisper", 8, [*_NODES[10:12]], started, labels={"owner": "mei"})
         self._add(speech, started, lambda name, index: busy(f"{name}{index}", 91, 83, swing=7))
         started = start - 3 * HOUR
         job = objects.batch_job("bio/folding", 8, started)
@@ -97,7 +111,9 @@ class Scenario:
     def _waiting(self) -> None:
         start = self._start
         started = start - 41 * MINUTE
-        partial = objects.pytorch_job("vision/sweep-4", 8, ["gpu-14", None], started, _NO_ROOM)
+        partial = objects.pytorch_job(
+            "vision/sweep-4", 8, ["gpu-14", None], started, _NO_ROOM, labels={"owner": "omar"}
+        )
         self._add(partial, started, lambda name, index: Load(lambda t: 0, 1))
         queue = {"kueue.x-k8s.io/queue-name": "research"}
         job = objects.batch_job("vision/ablation", 8, start - 3 * MINUTE, {"suspend": True}, labels=queue)
@@ -107,11 +123,43 @@ class Scenario:
         }
         entry = make("kueue.x-k8s.io/v1beta2", "Workload", "vision/job-ablation", start - 3 * MINUTE, job)
         self.objects += [job, entry | {"spec": {"queueName": "research"}, "status": status}]
+        self._over_quota()
+
+    def _over_quota(self) -> None:
+        created, resource = self._start - 12 * MINUTE, f"requests.{objects.GPU}"
+        job = objects.batch_job("speech/tts", 8, created, labels={"owner": "mei"})
+        hard, used = {resource: "20"}, {resource: "16"}
+        quota = make("v1", "ResourceQuota", "speech/gpu-quota", created - 30 * DAY, spec={"hard": hard})
+        refusal = (
+            'Error creating: pods "tts-k2v9d" is forbidden: exceeded quota: gpu-quota, '
+            f"requested: {resource}=8, used: {resource}=16, limited: {resource}=20"
+        )
+        event = objects.warning_event(job, "FailedCreate", refusal, self._start - MINUTE)
+        self.objects += [job, quota | {"status": {"hard": hard, "used": used}}, event]
+
+    def _failure(self) -> None:
+        """One rank ran out of memory, and the others timed out waiting for it."""
+        failed_at = self._start - 10 * HOUR
+        ended = failed_at + 10 * MINUTE
+        job, *pods = objects.pytorch_job(
+            "nlp/gpt-neox", 8, ["gpu-13", "gpu-14", "gpu-16", "gpu-17"], failed_at - 6 * HOUR, labels={"owner": "lin"}
+        )
+        message = "PyTorchJob gpt-neox is failed because 1 Master replica(s) failed."
+        self.objects.append(job | {"status": {"conditions": [condition("Failed", ended, message=message)]}})
+        for node_rank, worker in enumerate(pods):
+            is_culprit = node_rank == 2
+            at, error = (failed_at, _OUT_OF_MEMORY) if is_culprit else (ended, _TIMEOUT)
+            self.objects.append(objects.finish(worker, at + 5, exit_code=1))
+            self.logs["nlp", worker["metadata"]["name"]] = (
+                f"{objects.stamp(failed_at - 9)} step 41200, loss 1.93\n"
+                f"{objects.stamp(at)} [rank{8 * node_rank}]: {error}\n"
+            )
 
     def _services(self) -> None:
         start = self._start
         started, abandoned = start - 9 * DAY, start - 31 * HOUR
-        notebook = make("kubeflow.org/v1", "Notebook", "alice/scratch", started, spec={"template": objects.template(4)})
+        creator, spec = {"notebooks.kubeflow.org/creator": "alice"}, {"template": objects.template(4)}
+        notebook = make("kubeflow.org/v1", "Notebook", "alice/scratch", started, annotations=creator, spec=spec)
         stateful_set = objects.app("StatefulSet", "alice/scratch", 4, 1, started, owner=notebook)
         resources = [notebook, stateful_set, pod("alice/scratch-0", 4, "gpu-15", started, owner=stateful_set)]
         self._add(resources, started, lambda name, index: Load(lambda t: 70 if t < abandoned else 0, 62))

@@ -1,9 +1,10 @@
 """Declares the fields that we read from Kubernetes objects. The decoder skips all others unparsed."""
 
 from datetime import datetime
-from typing import Any
+from typing import Any, ClassVar
 
 from msgspec import Struct, field
+from msgspec.structs import astuple
 
 from kubectl_gputop.model.pods import OwnerRef
 
@@ -30,6 +31,12 @@ class Annotations(ApiStruct, frozen=True):
     hami_allocation: str = field(default="", name="hami.io/vgpu-devices-allocated")
     volcano_devices: str | None = field(default=None, name="volcano.sh/node-vgpu-register")
     volcano_allocation: str = field(default="", name="volcano.sh/vgpu-ids-new")
+    owner_keys: ClassVar[tuple[str, ...]] = ()
+    """A subclass from `owner_annotations` has these keys as its last fields."""
+
+    def of_owners(self) -> dict[str, str]:
+        values = astuple(self)[-len(self.owner_keys) :] if self.owner_keys else ()
+        return {key: value for key, value in zip(self.owner_keys, values, strict=True) if value} if any(values) else {}
 
 
 class OwnerReference(ApiStruct, frozen=True):

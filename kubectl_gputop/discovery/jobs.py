@@ -1,6 +1,6 @@
 """Builds one job for each top controller, with its requested and allocated GPUs, status and instances."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,15 +17,17 @@ from kubectl_gputop.discovery.states import State
 from kubectl_gputop.discovery.workloads import UNREADABLE, Runtime, Workload
 from kubectl_gputop.kube.api_discovery import PODS
 from kubectl_gputop.model.jobs import FINISHED, Instance, Job, Status
+from kubectl_gputop.model.ownership import Namespace, find_owner
 from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod, total
 
 
 class Objects(Struct, frozen=True):
-    """The objects that job specs refer to: DRA claims, training runtimes and Kueue's Workloads."""
+    """The objects that job specs refer to: DRA claims, training runtimes, Kueue's Workloads and namespaces."""
 
     claims: Claims
     runtimes: Collection[Runtime] = ()
     queue_entries: Collection[QueueEntry] = ()
+    namespaces: Mapping[str, Namespace] = {}
 
 
 def find_trees(
@@ -50,8 +52,9 @@ def find_trees(
 class JobBuilder:
     """Builds a `Job` from the tree of objects under one top controller."""
 
-    def __init__(self, objects: Objects, resources: GpuResources) -> None:
+    def __init__(self, objects: Objects, resources: GpuResources, owner_key: str | None = None) -> None:
         self._claims = objects.claims
+        self._namespaces, self._owner_key = objects.namespaces, owner_key
         self._resources = resources
         self._runtimes = {(runtime.namespace, runtime.name): runtime for runtime in objects.runtimes}
         entries = sorted(objects.queue_entries, key=lambda entry: entry.waiting)
@@ -85,6 +88,7 @@ class JobBuilder:
             requested = total(instance.requested for instance in instances if not instance.pod.finished)
         entry = next(filter(None, (self._queue_entries.get(member.uid) for member in members)), None)
         queue_labels = (member.labels.get(label) for member in members[:3] for label in QUEUE_LABELS)
+        owner = find_owner(members, self._namespaces.get(namespace), self._owner_key)
         job = Job(
             namespace=namespace,
             name=top.name,
@@ -92,6 +96,8 @@ class JobBuilder:
             uid=None if is_group else top.uid or None,
             # An owner that we could not read has no labels to match, so its pods' serve.
             labels=top.labels if top.created_at or not instances else instances[0].pod.labels,
+            owner=owner.name if owner else None,
+            owner_key=owner.key if owner else None,
             ignored=frozenset.intersection(*(pod.ignored for pod in tree.pods()))
             if is_group
             else frozenset().union(

@@ -44,6 +44,7 @@ class _State(ApiStruct, frozen=True):
 class _ContainerStatus(ApiStruct, frozen=True):
     name: str = ""
     state: _State = _State()
+    last_state: _State = _State()
     ready: bool = False
     started: bool | None = None
     restart_count: int = 0
@@ -96,23 +97,27 @@ def read_pod(resources: GpuResources, pod: PodObject) -> Pod:
         ended_at = finished_at or max(filter(None, changes), default=None)
     elif not spec.node_name:
         scheduling = status.condition("PodScheduled") or Condition()
-        reason = scheduling.message or scheduling.reason or reason
+        reason = without_preemption(scheduling.message or "") or scheduling.reason or reason
         unscheduled_since = scheduling.last_transition_time or meta.creation_timestamp
-    index = meta.annotations.completion_index
+    index, gpu_request = meta.annotations.completion_index, _gpu_request(resources, pod)
+    failure, exit_code = _failure(status) if restarts or status.phase == "Failed" else (None, None)
     return Pod(
         namespace=meta.namespace,
         name=meta.name,
         uid=meta.uid,
         labels=meta.labels or {},
+        annotations=meta.annotations.of_owners() if gpu_request else {},
         ignored=meta.ignored(),
         owner=meta.controller() or group_of(meta),
-        gpu_request=_gpu_request(resources, pod),
+        gpu_request=gpu_request,
         node=spec.node_name or None,
         node_ip=status.host_ip,
         phase=status.phase,
         status=_display_status(pod),
         reason=reason,
         crashing=crashing,
+        failure=failure,
+        failure_exit_code=exit_code,
         has_started=status.phase in ("Running", "Succeeded", "Unknown") or _has_run(status),
         initializing=status.phase == "Pending"
         and any(container.state.running for container in status.init_container_statuses),
@@ -127,6 +132,22 @@ def read_pod(resources: GpuResources, pod: PodObject) -> Pod:
         running_since=seconds(running_since or status.start_time) if status.phase == "Running" else None,
         ended_at=seconds(ended_at),
     )
+
+
+def without_preemption(message: str) -> str:
+    """Drops what the scheduler appends about its try at preemption, which is long and seldom helps."""
+    return message.partition(" preemption: ")[0].removesuffix(" no new claims to deallocate,")
+
+
+def _failure(status: _PodStatus) -> tuple[str | None, int | None]:
+    disruption = status.condition("DisruptionTarget") if status.is_true("DisruptionTarget") else None
+    if status.phase == "Failed" and (reason := status.reason or (disruption and disruption.reason)):
+        return reason, None
+    for container in (*status.init_container_statuses, *status.container_statuses):
+        if (ending := container.state.terminated or container.last_state.terminated) and ending.exit_code:
+            has_reason = ending.reason not in ("", "Error")
+            return (ending.reason, None) if has_reason else (f"exit code {ending.exit_code}", ending.exit_code)
+    return None, None
 
 
 def _has_run(status: _PodStatus) -> bool:

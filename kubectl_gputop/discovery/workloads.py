@@ -33,6 +33,8 @@ class Workload(Struct, frozen=True, kw_only=True):
     name: str
     uid: str
     labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    """Only those that may name an owner."""
     ignored: frozenset[str] = frozenset()
     owner: OwnerRef | None = None
     created_at: float | None = None
@@ -73,6 +75,7 @@ def read_owner(kind: GroupKind, owner: PartialObjectMetadata | Unstructured) -> 
         name=meta.name,
         uid=meta.uid,
         labels=meta.labels or {},
+        annotations=meta.annotations.of_owners(),
         ignored=meta.ignored(),
         owner=meta.controller(),
         created_at=seconds(meta.creation_timestamp),

@@ -1,11 +1,12 @@
 """The cluster as Kubernetes alone describes it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.nodes import Node
+from kubectl_gputop.model.ownership import Namespace
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.warnings import ReportWarning
 
@@ -20,4 +21,6 @@ class ClusterState(Struct, frozen=True, kw_only=True):
     """For one namespace, only the nodes of its GPU pods, and none if the user may not list nodes."""
     reservation_pods: Sequence[Pod] = ()
     """For one namespace, the pods outside it that hold cards for its KAI fractions."""
+    namespaces: Mapping[str, Namespace] = {}
+    """Empty unless a command needs their labels or owners, and may list them."""
     warnings: tuple[ReportWarning, ...] = ()

@@ -50,6 +50,7 @@ class Usage(Struct, frozen=True, gc=False):
     """The mean duty and the summed memory and power of several devices."""
 
     duty_percent: float | None = None
+    recent_duty_percent: float | None = None
     memory_used_bytes: int | None = None
     memory_total_bytes: int | None = None
     power_watts: float | None = None
@@ -90,6 +91,7 @@ class Idleness(Struct, frozen=True, kw_only=True):
     at_least: bool
     """The samples end before the idleness does."""
     memory_used_bytes: int | None
+    model: str | None = None
 
 
 class Instance(Struct, frozen=True, gc=False):
@@ -116,6 +118,7 @@ class Job(Struct, frozen=True, kw_only=True):
     labels: dict[str, str] = {}
     owner: str | None = None
     """The person who says that they submitted it."""
+    owner_key: str | None = None
     ignored: frozenset[str] = frozenset()
     wraps: tuple[tuple[GroupKind, str], ...] = ()
     status: Status = Status.PENDING

@@ -85,6 +85,8 @@ class Pod(Struct, frozen=True, gc=False):
     name: str
     uid: str = ""
     labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    """Only those that may name an owner."""
     ignored: frozenset[str] = frozenset()
     """Finding ids named by its `gputop/ignore` annotation."""
     owner: OwnerRef | None = None
@@ -96,6 +98,10 @@ class Pod(Struct, frozen=True, gc=False):
     """As `kubectl get pods` shows it."""
     reason: str | None = None
     crashing: bool = False
+    failure: str | None = None
+    """Why it or one of its containers last ended badly, such as OOMKilled or Evicted."""
+    failure_exit_code: int | None = None
+    """Set where `failure` is no more than an exit code."""
     has_started: bool = False
     """Whether one of its main containers has ever run."""
     initializing: bool = False
@@ -123,6 +129,11 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def finished(self) -> bool:
         return self.phase == "Succeeded" or self.phase == "Failed"
+
+    @property
+    def was_killed(self) -> bool:
+        """Whether Kubernetes gives a reason for its failure, beyond the program's own exit code."""
+        return self.failure is not None and self.failure_exit_code is None
 
     @property
     def is_allocated(self) -> bool:

@@ -11,7 +11,7 @@ from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.units import duration, gibibytes, pluralize
 from kubectl_gputop.render import text
 from kubectl_gputop.render.instances import pod_columns
-from kubectl_gputop.render.jobs import ALLOCATED, NOTE, STATUS, identity_columns, job_summary, problem_lines
+from kubectl_gputop.render.jobs import ALLOCATED, NOTE, OWNER, STATUS, identity_columns, job_summary, problem_lines
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color
 
@@ -43,6 +43,13 @@ def _idle_memory(idleness: Idleness) -> str:
 def idle_table(jobs: Sequence[Job], header: Header, wide: bool) -> Table[Job]:
     columns: list[Column[Job]] = [
         *identity_columns(header),
+        OWNER.shown_if(any(job.owner for job in jobs)),
+        Column(
+            id="model",
+            header="MODEL",
+            cell=lambda job: text.optional(job.idleness.model if job.idleness else None),
+            priority=3,
+        ),
         Column(id="idle-gpus", header="IDLE-GPUS", cell=_idle_gpus_cell),
         Column(id="idle-for", header="IDLE-FOR", cell=_idle_cell(_idle_time)),
         Column(id="gpu-hours", header="GPU-HOURS", cell=_idle_cell(_idle_gpu_hours)),

@@ -308,6 +308,9 @@ class JobItem(Item, kw_only=True):
     idle_at_least: bool | UnsetType = UNSET
     idle_memory_used_bytes: int | UnsetType | None = UNSET
     instances: list[InstanceItem] | UnsetType = UNSET
+    owner: str | None
+    recent_duty_cycle_percent: float | None
+    power_watts: float | None
 
 
 IDLE_KEYS = frozenset(key for key in JobItem.__struct_encode_fields__ if key.startswith("idle"))
@@ -344,6 +347,9 @@ def job_item(job: Job, with_instances: bool = False) -> JobItem:
         idle_at_least=idleness.at_least if idleness else UNSET,
         idle_memory_used_bytes=idleness.memory_used_bytes if idleness else UNSET,
         instances=[instance_item(instance) for instance in job.instances] if with_instances else UNSET,
+        owner=job.owner,
+        recent_duty_cycle_percent=rounded(job.usage.recent_duty_percent),
+        power_watts=rounded(job.usage.power_watts),
     )
 
 

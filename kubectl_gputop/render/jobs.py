@@ -1,5 +1,6 @@
 """This module defines the job table, its sort orders, and the lines that describe one job."""
 
+import shlex
 from collections.abc import Iterable, Sequence
 
 from kubectl_gputop.commands.job import JobList
@@ -75,6 +76,7 @@ NODE: Column[Job] = Column(
 NODE_IP: Column[Job] = Column(
     id="node-ip", header="NODE-IP", cell=lambda job: text.optional(job.chief.node_ip if job.chief else None), priority=9
 )
+OWNER: Column[Job] = Column(id="owner", header="OWNER", cell=lambda job: text.optional(job.owner), priority=5)
 QUEUE: Column[Job] = Column(id="queue", header="QUEUE", cell=lambda job: text.optional(job.queue), priority=9)
 NOTE: Column[Job] = Column(id="note", header="NOTE", cell=_note_cell)
 
@@ -107,6 +109,7 @@ def job_table(jobs: Sequence[Job], header: Header, wide: bool, compact: bool = F
     """Return the job table. The compact form has allocated and requested GPUs in one column."""
     columns = [
         *identity_columns(header),
+        OWNER.shown_if(any(job.owner for job in jobs)),
         STATUS,
         *([GPUS] if compact else [REQUESTED, ALLOCATED]),
         SHARES.shown_if(any(job.requested.shares or job.allocated.shares for job in jobs)),
@@ -154,7 +157,8 @@ def job_summary(job: Job) -> str:
     line = f"{job.kind.kind} {job.namespace}/{job.name}: {job.status}, {_totals(job.allocated, job.requested)}"
     if job.usage.reporting:
         line += f", duty {text.mean_duty(job.usage).text}, memory {text.memory_percent(job.usage).text}"
-    return line + (f", queue {job.queue}." if job.queue else ".")
+    line += f", queue {job.queue}" if job.queue else ""
+    return line + (f", owner {job.owner} (from {job.owner_key})." if job.owner else ".")
 
 
 def problem_lines(job: Job) -> list[Cell]:
@@ -166,10 +170,26 @@ def problem_lines(job: Job) -> list[Cell]:
 
 
 def job_blocks(result: JobList, wide: bool) -> list[Block]:
+    failed = f"{pluralize(result.recently_failed, 'job')} failed in the last 24h (--all)."
+    failures = [Cell(failed, Color.WARN)] if result.recently_failed else []
     if not result.jobs:
-        return _removed_job_lines(result)
-    summary = f"Total: {_totals(result.totals.allocated, result.totals.requested)}.{text.sample_age(result.header)}"
-    return [job_table(result.jobs, result.header, wide), Cell(""), *_removed_job_lines(result), Cell(summary)]
+        return [*_removed_job_lines(result), *failures]
+    table, hint = job_table(result.jobs, result.header, wide), _why_hint(result.jobs)
+    return [table, Cell(""), *_removed_job_lines(result), totals_line(result), *hint, *failures]
+
+
+def totals_line(result: JobList) -> Cell:
+    return Cell(f"Total: {_totals(result.totals.allocated, result.totals.requested)}.{text.sample_age(result.header)}")
+
+
+def _why_hint(jobs: Sequence[Job]) -> list[Cell]:
+    """Suggests `why` for the first job about which it can say more than a table."""
+    for job in jobs:
+        if job.status not in (Status.RUNNING, Status.SUCCEEDED) or job.reason:
+            is_ambiguous = sum((other.namespace, other.name) == (job.namespace, job.name) for other in jobs) > 1
+            words = ["kubectl", "gputop", "why", job.full_name if is_ambiguous else job.name, "-n", job.namespace]
+            return [Cell(f"For the cause: {shlex.join(words)}", Color.FAINT)]
+    return []
 
 
 def job_detail_blocks(result: JobList, wide: bool) -> list[Block]:
@@ -178,5 +198,5 @@ def job_detail_blocks(result: JobList, wide: bool) -> list[Block]:
         if problems := problem_lines(job):
             blocks += [*problems, Cell("")]
         table = instance_table(job.instances, wide) if job.instances else Cell("It has no pods.")
-        blocks += [table, Cell(""), Cell(job_summary(job) + text.sample_age(result.header))]
+        blocks += [table, Cell(""), Cell(job_summary(job) + text.sample_age(result.header)), *_why_hint([job])]
     return blocks

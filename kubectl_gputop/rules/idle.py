@@ -1,5 +1,6 @@
 """`job-idle` and `job-partly-idle`: GPUs that are held and do nothing."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
@@ -58,6 +59,18 @@ class IdleOutcome(NamedTuple):
     wholly: Judgement
     partly: Judgement
     idleness: Idleness | None = None
+    idle_gpus: Sequence[AllocatedGpu] = ()
+
+    @property
+    def idle_gpus_by_pod(self) -> dict[str, int]:
+        return Counter(gpu.instance.pod.name for gpu in self.idle_gpus if gpu.instance.allocated.gpus)
+
+    @property
+    def is_undecided(self) -> bool:
+        """A pod that is not running, or that shares a card, may have no samples without that being anyone's fault."""
+        lacks_samples = self.job.usage.reporting < max(1, self.job.usage.expected)
+        is_unseen = isinstance(self.wholly, CannotTell) or (isinstance(self.wholly, NotApplicable) and lacks_samples)
+        return is_unseen and not self.finding
 
     @property
     def finding(self) -> Finding | None:
@@ -187,7 +200,9 @@ def _outcome(
     if ctx.options.idle_seconds > _RECENT_WORK_SECONDS > idleness.seconds:
         return IdleOutcome(job, fine, fine)
     finding = _finding(ctx, job, gpus, idleness, wholly=gpus is wholly)
-    return IdleOutcome(job, finding, fine, idleness) if gpus is wholly else IdleOutcome(job, fine, finding, idleness)
+    if gpus is wholly:
+        return IdleOutcome(job, finding, fine, idleness, gpus)
+    return IdleOutcome(job, fine, finding, idleness, gpus)
 
 
 def _measure(gpus: Sequence[AllocatedGpu], dates: dict[Tenancy, IdleSince], now: float) -> Idleness:
@@ -201,6 +216,7 @@ def _measure(gpus: Sequence[AllocatedGpu], dates: dict[Tenancy, IdleSince], now:
         gpu_hours=sum(now - dates[tenancy(by_key[key])].time for key in whole) / HOUR,
         at_least=not latest.exact,
         memory_used_bytes=summarize(gpu.device for gpu in gpus).memory_used_bytes,
+        model=next((gpu.device.model for gpu in gpus if gpu.device.model), None),
     )
 
 

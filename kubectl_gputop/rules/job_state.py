@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from kubectl_gputop.analysis.selection import select_jobs
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Job, Status
-from kubectl_gputop.model.pods import GpuCount
+from kubectl_gputop.model.pods import GpuCount, Pod
 from kubectl_gputop.model.units import DAY, MINUTE, duration, pluralize
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.rule import Fine, Judgement, Rule
@@ -51,13 +51,22 @@ def _judge_failure(ctx: RuleContext) -> Iterator[Judgement]:
         if job.status is not Status.FAILED:
             yield Fine(job.path)
             continue
+        # The pods that only lost a peer end with an exit code, so any other reason says more.
+        culprit = min(
+            (instance for instance in job.instances if instance.pod.failure),
+            key=lambda instance: (not instance.pod.was_killed, -(instance.pod.ended_at or 0)),
+            default=None,
+        )
+        ending = f"{culprit.pod.failure} in {culprit.pod.name}" if culprit else None
+        causes = [ending, job.reason] if culprit and culprit.pod.was_killed else [job.reason, ending]
+        cause = "; ".join(text.rstrip(".") for text in causes if text)
         yield job_finding(
             FAILED.id,
             job,
-            job.reason or "failed",
-            f"failed{_ago(ctx, job.finished_at)}" + (f": {job.reason}" if job.reason else "."),
+            cause or "failed",
+            f"failed{_ago(ctx, job.finished_at)}" + (f": {cause}." if cause else "."),
             since=job.finished_at,
-            culprit=next((instance for instance in job.instances if instance.pod.phase == "Failed"), None),
+            culprit=culprit,
             severity=Severity.ERROR if ctx.options.failure_is_error else Severity.INFO,
             reason=job.reason,
         )
@@ -74,14 +83,22 @@ def _judge_crash_loop(ctx: RuleContext) -> Iterator[Judgement]:
         yield job_finding(
             CRASH_LOOP.id,
             job,
-            (pod.reason or pod.status).partition(":")[0],
-            f"holds {_in_words(job.allocated)} while {pod.name} on {pod.node} cannot run{others}: {pod.reason}",
+            _crash_note(pod),
+            f"holds {_in_words(job.allocated)} while {pod.name} on {pod.node} cannot run{others}: {pod.reason}"
+            + (f" (last: {pod.failure})" if pod.failure else ""),
             culprit=crashing[0],
             concerned=crashing,
             pods=[instance.pod.name for instance in crashing],
             restarts=pod.restarts,
             reason=pod.reason,
         )
+
+
+def _crash_note(pod: Pod) -> str:
+    reason, _, detail = (pod.reason or pod.status).partition(": ")
+    # This message is short, and names the secret or config map that is missing.
+    cause = detail if reason == "CreateContainerConfigError" else pod.failure
+    return f"{reason}: {cause}" if cause else reason
 
 
 def _judge_finished_holding(ctx: RuleContext) -> Iterator[Judgement]:

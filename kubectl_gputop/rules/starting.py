@@ -64,7 +64,7 @@ def _finding(job: Job, waiting: list[Instance], replaced: list[Instance], since:
     return job_finding(
         NOT_STARTING.id,
         job,
-        f"not starting {length}: {pod.status}",
+        f"not starting {length}: {detail or pod.status}",
         f"has not started for {length}: {problem}" + (f": {detail}" if detail else "."),
         since=since,
         culprit=culprit,

@@ -117,3 +117,8 @@ def test_jobs_sort_by_a_column_with_unknown_values_last(column_id):
 def test_every_warning_code_is_documented():
     manual = (ROOT / "docs" / "output.md").read_text()
     assert [code for code in WarningCode if f"`{code}`" not in manual] == []
+
+
+def test_the_job_table_ends_with_recent_failures(cli):
+    assert cli("job -A --demo").out.endswith("1 job failed in the last 24h (--all).\n")
+    assert "failed in the last" not in cli("job -A --all --demo").out

@@ -13,6 +13,11 @@ from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.threads import gather
 
 LIST_PODS, LIST_NODES = "list pods", "list nodes"
+QUEUE_KINDS = (
+    *(("kueue.x-k8s.io", kind) for kind in ("Workload", "LocalQueue", "ClusterQueue")),
+    *(("scheduling.volcano.sh", kind) for kind in ("PodGroup", "Queue")),
+    ("scheduling.run.ai", "PodGroup"),
+)
 
 
 class _Need(NamedTuple):
@@ -22,13 +27,25 @@ class _Need(NamedTuple):
     """What does not work without them. None if nothing works."""
 
 
-def _needs(namespace: str | None, job_kinds: Sequence[Resource]) -> list[_Need]:
+def _needs(namespace: str | None, job_kinds: Sequence[Resource], queue_kinds: Sequence[Resource]) -> list[_Need]:
     exec_permissions = [Permission(verb, "pods/exec", namespace) for verb in ("get", "create")]
     return [
         _Need(LIST_PODS, [Permission("list", "pods", namespace)]),
         _Need("watch pods", [Permission("watch", "pods", namespace)], "--refresh has to poll"),
         _Need("list jobs", [Permission("list", kind.name.plural, namespace, kind.name.group) for kind in job_kinds]),
-        _Need(LIST_NODES, [Permission("list", "nodes")], namespace and "node, device and the node rules need it"),
+        *(
+            _Need(
+                f"list {kind}",
+                [Permission("list", kind.name.plural, namespace if kind.namespaced else None, kind.name.group)],
+                "why and fit know less about queues",
+            )
+            for kind in queue_kinds
+        ),
+        _Need(LIST_NODES, [Permission("list", "nodes")], namespace and "node, device, fit and the node rules need it"),
+        _Need("list events", [Permission("list", "events", namespace)], "why and NOTE lack some causes"),
+        _Need("list quotas", [Permission("list", "resourcequotas", namespace)], "why and fit cannot check quotas"),
+        _Need("get pods/log", [Permission("get", "pods/log", namespace)], "why cannot tell which rank failed first"),
+        _Need("list namespaces", [Permission("list", "namespaces")], "their labels and owners are unknown"),
         _Need("list services", [Permission("list", "services")], "Prometheus is found only in its usual places"),
         _Need("get pods/proxy", [Permission("get", "pods/proxy")], "only --source exporter needs it"),
         _Need("exec in pods", exec_permissions, "only --source exec needs it"),
@@ -36,9 +53,13 @@ def _needs(namespace: str | None, job_kinds: Sequence[Resource]) -> list[_Need]:
 
 
 def permission_steps(
-    transport: Transport, namespace: str | None, job_kinds: Sequence[Resource], user: str | None
+    transport: Transport,
+    namespace: str | None,
+    job_kinds: Sequence[Resource],
+    queue_kinds: Sequence[Resource],
+    user: str | None,
 ) -> list[Step]:
-    needs = _needs(namespace, job_kinds)
+    needs = _needs(namespace, job_kinds, queue_kinds)
     permissions = [permission for need in needs for permission in need.permissions]
     allowed = dict(zip(permissions, gather(partial(is_allowed, transport), permissions), strict=True))
     steps = []

@@ -10,7 +10,7 @@ from kubectl_gputop.analysis.view import select
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.informer_factory import BUILT_IN_OWNERS, InformerFactory
 from kubectl_gputop.collect.sources import AutoSource
-from kubectl_gputop.commands.doctor.permissions import LIST_NODES, LIST_PODS, permission_steps
+from kubectl_gputop.commands.doctor.permissions import LIST_NODES, LIST_PODS, QUEUE_KINDS, permission_steps
 from kubectl_gputop.commands.doctor.prometheus import PROMETHEUS, prometheus_steps
 from kubectl_gputop.commands.doctor.report import DoctorReport, Step
 from kubectl_gputop.commands.doctor.samples import sample_steps
@@ -42,7 +42,8 @@ def run_doctor(
         steps.append(Step("api-server", True, f"{transport.address}, {version}" + (f", as {user}" if user else "")))
         custom = [found for kind in KINDS if kind not in BUILT_IN_OWNERS and (found := api_discovery.find(*kind))]
         built_in = [resource for (group, _), resource in BUILT_IN_OWNERS.items() if group]
-        steps += permission_steps(transport, namespace, built_in + custom, user)
+        queue_kinds = [found for kind in QUEUE_KINDS if (found := api_discovery.find(*kind))]
+        steps += permission_steps(transport, namespace, built_in + custom, queue_kinds, user)
     except UsageError:
         raise
     except GputopError as error:

@@ -1,0 +1,20 @@
+# Lets `why` read a failed job's logs. Logs can hold secrets, so this is apart from the other roles.
+# Change the user (alice) and her namespace (research).
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gputop-logs
+  namespace: research
+rules:
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gputop-logs
+  namespace: research
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gputop-logs}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: User, name: alice}
