@@ -125,9 +125,9 @@ class ControlPlane:
         return [f"{event['verb']} {event['requestURI']}" for event in events]
 
     @contextlib.contextmanager
-    def controllers(self) -> Iterator[None]:
+    def controllers(self, *extra: str) -> Iterator[None]:
         common = [f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
-        manager = ["--controllers=job,cronjob,deployment,replicaset,statefulset"]
+        manager = [",".join(["--controllers=job,cronjob,deployment,replicaset,statefulset", *extra])]
         with contextlib.ExitStack() as running:
             for name, flags in (("kube-controller-manager", manager), ("kube-scheduler", [])):
                 running.callback(Server([program(name), *common, *flags], self.folder / f"{name}.log").stop)
