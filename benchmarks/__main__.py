@@ -4,6 +4,7 @@ import argparse
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 from benchmarks.cluster import large_cluster
@@ -11,10 +12,11 @@ from benchmarks.hosts import time_hosts
 from benchmarks.latency import delayed
 from benchmarks.live import watch_top
 from benchmarks.timing import measure, report
+from kubectl_gputop.demo import objects
 from lab.control_plane import ControlPlane
 from lab.tools import program
 
-PARTS = ("commands", "latency", "live", "small", "hosts")
+PARTS = ("commands", "why", "latency", "live", "small", "hosts")
 ALL_PODS = "kubectl get pods -A"
 BASELINES = {
     **{f"kubectl gputop {line}": ALL_PODS for line in ("job -A", "job -A --source none", "node", "device", "check -A")},
@@ -31,6 +33,18 @@ def time_with_latency(plane: ControlPlane, env: dict[str, str], rounds: int) -> 
     pairs = {command: baseline for command, baseline in BASELINES.items() if command.endswith(("job -A", "team-0"))}
     timings = measure([*pairs.values(), *pairs], env | {"KUBECONFIG": str(slow)}, rounds)
     report("1,000 nodes, 50 ms away", timings, pairs)
+
+
+def time_why(plane: ControlPlane, env: dict[str, str], rounds: int) -> None:
+    """A gang that needs two nodes more than are free, so that idle jobs have to be found."""
+    words = "0/1000 nodes are available: 1000 Insufficient nvidia.com/gpu."
+    created = plane.api.create(*objects.pytorch_job("team-0/pending", 8, [None] * 52, time.time() - 600, words))
+    try:
+        commands = dict.fromkeys(("kubectl gputop why pending -n team-0", "kubectl gputop fit -n team-0"), ALL_PODS)
+        report("1,000 nodes, and a job that waits", measure([ALL_PODS, *commands], env, rounds), commands)
+    finally:
+        for manifest in reversed(created):
+            plane.api.delete(manifest)
 
 
 def main() -> None:
@@ -50,6 +64,8 @@ def main() -> None:
         with large_cluster(10) as (plane, env):
             if "commands" in parts:
                 report("1,000 nodes", measure(COMMANDS, env, options.rounds), BASELINES)
+            if "why" in parts:
+                time_why(plane, env, options.rounds)
             if "latency" in parts:
                 time_with_latency(plane, env, options.rounds)
             if "live" in parts:

@@ -5,6 +5,7 @@ from datetime import datetime
 from msgspec import field
 
 from kubectl_gputop.discovery.api_types import ApiStruct, Condition, ObjectMeta, PodClaim, PodSpec, seconds
+from kubectl_gputop.discovery.control_plane_messages import without_preemption
 from kubectl_gputop.discovery.pod_groups import group_of
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.model.pods import RESERVATION_NAMESPACES, ClaimRef, GpuRequest, Pod
@@ -132,11 +133,6 @@ def read_pod(resources: GpuResources, pod: PodObject) -> Pod:
         running_since=seconds(running_since or status.start_time) if status.phase == "Running" else None,
         ended_at=seconds(ended_at),
     )
-
-
-def without_preemption(message: str) -> str:
-    """Drops what the scheduler appends about its try at preemption, which is long and seldom helps."""
-    return message.partition(" preemption: ")[0].removesuffix(" no new claims to deallocate,")
 
 
 def _failure(status: _PodStatus) -> tuple[str | None, int | None]:
