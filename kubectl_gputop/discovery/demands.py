@@ -87,8 +87,12 @@ def demands_of(manifest: Json, resources: GpuResources, runtime: Json | None = N
     roles = pod_sets.train_job(job, note_template, runtime) if runtime else adapter.pod_sets(job, note_template)
     if roles is None or any(id(role.gpu_request) not in templates for role in roles):
         return None
-    return {
-        role.role or str(position): demand_of(templates[id(role.gpu_request)][1], role.count)
-        for position, role in enumerate(roles)
-        if role.count and (role.counted or not role.gpu_request)
-    }
+    demands = {}
+    for position, role in enumerate(roles):
+        if role.count and (role.counted or not role.gpu_request):
+            demand = demand_of(templates[id(role.gpu_request)][1], role.count)
+            # Spark sets a pod's CPU and memory from its own fields, whatever the template says.
+            demand = replace(demand, is_complete=False) if kind[1] == "SparkApplication" else demand
+            # The components of an AppWrapper can have roles of the same name.
+            demands[role.role if role.role and role.role not in demands else f"{role.role}{position}"] = demand
+    return demands

@@ -160,10 +160,12 @@ def train_job(job: Unstructured, gpu_request_of: GpuRequestFn, runtime: Json | N
 
 
 def _merged_resources(base: Json, override: Json) -> Json:
-    merged: Json = {}
-    for source in (base, override):
-        merged |= {**(source.get("requests") or {}), **(source.get("limits") or {})}
-    return {"limits": merged}
+    overridden = {*(override.get("requests") or ()), *(override.get("limits") or ())}
+    return {
+        key: {name: amount for name, amount in (base.get(key) or {}).items() if name not in overridden}
+        | (override.get(key) or {})
+        for key in ("requests", "limits")
+    }
 
 
 def volcano_job(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:

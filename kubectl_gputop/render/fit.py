@@ -1,0 +1,126 @@
+"""This module defines what `fit` prints."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kubectl_gputop.commands.fit import FitReport
+from kubectl_gputop.model.scheduling import NodeFit, Quota
+from kubectl_gputop.model.units import gibibytes, number
+from kubectl_gputop.render import text
+from kubectl_gputop.render.documents import Document, build_document
+from kubectl_gputop.render.explanations import blocker_item, explanation_blocks
+from kubectl_gputop.render.items import Item
+from kubectl_gputop.render.records import item_columns
+from kubectl_gputop.render.tables import Block, Column, Table
+from kubectl_gputop.render.text import Cell, Color
+from kubectl_gputop.render.views import View
+
+
+class NodeFitItem(Item, kw_only=True):
+    """This item says how many of the pods one GPU node has room for, or why it has none."""
+
+    node: str
+    model: str | None
+    free_gpus: int | None
+    pods: int | None
+    obstacle: str | None
+
+
+class _ModelRow(NamedTuple):
+    model: str | None
+    nodes: int
+    free_gpus: int | None
+    largest_pod: int | None
+
+
+def _items(report: FitReport) -> list[NodeFitItem]:
+    return [
+        NodeFitItem(node=fit.node, model=fit.model, free_gpus=fit.free_gpus, pods=fit.pods, obstacle=fit.obstacle)
+        for fit in report.nodes
+    ]
+
+
+def _document(report: FitReport) -> Document:
+    explanation = report.explanation
+    return build_document(
+        "FitReport",
+        report.header,
+        fits=report.fits,
+        cause=explanation.cause if explanation and not report.fits else None,
+        summary=explanation and explanation.summary,
+        podsPlaced=report.pods_placed,
+        unchecked=report.unchecked,
+        blockers=[blocker_item(blocker) for blocker in explanation.blockers] if explanation else [],
+        quotas=report.quotas,
+        items=_items(report),
+    )
+
+
+def _model_row(model: str | None, nodes: Sequence[NodeFit]) -> _ModelRow:
+    usable = [node.free_gpus for node in nodes if node.pods != 0]
+    if None in usable:
+        return _ModelRow(model, len(nodes), None, None)
+    return _ModelRow(model, len(nodes), sum(filter(None, usable)), max(filter(None, usable), default=0))
+
+
+def _model_table(nodes: Sequence[NodeFit]) -> Table[_ModelRow]:
+    models = sorted({node.model for node in nodes}, key=lambda model: (model is None, model))
+    columns: list[Column[_ModelRow]] = [
+        Column(id="model", header="MODEL", cell=lambda row: text.known(row.model)),
+        Column(id="nodes", header="NODES", cell=lambda row: text.known(row.nodes)),
+        Column(id="free", header="FREE", cell=lambda row: text.known(row.free_gpus)),
+        Column(id="largest", header="LARGEST-POD", cell=lambda row: text.known(row.largest_pod)),
+    ]
+    rows = [_model_row(model, [node for node in nodes if node.model == model]) for model in models]
+    return Table(columns=columns, rows=rows)
+
+
+def _node_table(nodes: Sequence[NodeFit]) -> Table[NodeFit]:
+    columns: list[Column[NodeFit]] = [
+        Column(id="node", header="NODE", cell=lambda row: Cell(row.node)),
+        Column(id="model", header="MODEL", cell=lambda row: text.known(row.model)),
+        Column(id="free", header="FREE", cell=lambda row: text.known(row.free_gpus)),
+        Column(id="pods", header="PODS", cell=lambda row: text.known(row.pods)),
+        Column(id="obstacle", header="OBSTACLE", cell=lambda row: text.optional(row.obstacle)),
+    ]
+    return Table(columns=columns, rows=nodes, ends_in_prose=True)
+
+
+def _quota_table(quotas: Sequence[Quota]) -> Table[Quota]:
+    def amount(quota: Quota, value: float) -> Cell:
+        return Cell(gibibytes(int(value)) if quota.resource.endswith(("memory", "storage")) else number(value))
+
+    columns: list[Column[Quota]] = [
+        Column(id="kind", header="KIND", cell=lambda row: Cell(row.kind)),
+        Column(id="name", header="NAME", cell=lambda row: Cell(row.name)),
+        Column(id="resource", header="RESOURCE", cell=lambda row: Cell(row.resource)),
+        Column(id="used", header="USED", cell=lambda row: amount(row, row.used)),
+        Column(id="limit", header="LIMIT", cell=lambda row: amount(row, row.limit)),
+        Column(id="headroom", header="HEADROOM", cell=lambda row: amount(row, max(0, row.limit - row.used))),
+    ]
+    return Table(columns=columns, rows=quotas)
+
+
+def _blocks(report: FitReport, wide: bool) -> list[Block]:
+    sections: list[list[Block]] = []
+    if report.explanation:
+        sections.append(explanation_blocks(report.explanation, report.header.now, wide))
+    elif report.nodes:
+        sections.append([_model_table(report.nodes)])
+    elif not report.unchecked:
+        sections.append([Cell("No matching node offers whole GPUs.")])
+    if wide and report.nodes:
+        sections.append([_node_table(report.nodes)])
+    if report.quotas and (wide or not report.explanation):
+        sections.append([_quota_table(report.quotas)])
+    if report.unchecked and not report.explanation:
+        sections.append([Cell(f"This is not the whole answer: {'; '.join(report.unchecked)}.", Color.WARN)])
+    return [block for section in sections for block in (Cell(""), *section)][1:]
+
+
+FIT: View[FitReport] = View(
+    blocks=_blocks,
+    document=_document,
+    csv=lambda report: item_columns(NodeFitItem, _items(report)),
+    names=lambda report: [node.node for node in report.nodes if node.pods],
+)
