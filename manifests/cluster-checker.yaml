@@ -66,7 +66,7 @@ rules:
     resources: [events, resourcequotas, namespaces]
     verbs: [list, watch]
   - apiGroups: [kueue.x-k8s.io]
-    resources: [localqueues, clusterqueues]
+    resources: [localqueues, clusterqueues, resourceflavors]
     verbs: [list]
   - apiGroups: [visibility.kueue.x-k8s.io]
     resources: [localqueues/pendingworkloads]

@@ -85,7 +85,7 @@ def fit(options: FitOptions) -> int:
     submissions = None if options.filename is None else _read_file(options.filename, options, session)
     factory = InformerFactory(session.client)
     factory.start()
-    lookups, source = Lookups(factory, session.resources), session.source(factory)
+    lookups, source = Lookups(factory, session.resources, options.owner_key), session.source(factory)
     query = FitQuery(
         namespace=session.namespace or session.client.namespace,
         gpus=options.gpus,

@@ -42,7 +42,7 @@ def why(options: WhyOptions) -> int:
     (kind, name), session = split_target(options.target), Session(options)
     selection = Selection(namespace=session.namespace, job_name=name, kind=kind)
     with session.collector(why_request(selection)) as collector:
-        lookups = Lookups(collector.factory, session.resources)
+        lookups = Lookups(collector.factory, session.resources, options.owner_key)
         result = Printer(WHY, options).once(
             lambda: explain_job(collector.snapshot(), collector.source, lookups, selection)
         )

@@ -9,6 +9,7 @@ from msgspec import Raw
 from kubectl_gputop.collect.lookups import Lookups
 from kubectl_gputop.discovery.capacity import BoundPodReader, SchedulerNode, SchedulerPod, fill_nodes, read_empty_node
 from kubectl_gputop.discovery.nodes import NodeObject
+from kubectl_gputop.discovery.owner_annotations import with_owner_annotations
 from kubectl_gputop.discovery.pods import PodObject
 from kubectl_gputop.kube.api_discovery import NODES, PODS, Resource
 from kubectl_gputop.kube.client import KubeClient, Listing
@@ -53,8 +54,9 @@ class CapacityReader:
     def read(self) -> ClusterCapacity | None:
         """Returns None if the nodes cannot be read."""
         resources = self._lookups.resources
+        pod_type = with_owner_annotations(PodObject, self._lookups.owner_key)
         pending_pods = spawn(
-            self._list, PODS, SchedulerPod, BoundPodReader().read, PodObject, fieldSelector=_BOUND_AND_UNENDED
+            self._list, PODS, SchedulerPod, BoundPodReader().read, pod_type, fieldSelector=_BOUND_AND_UNENDED
         )
         nodes = self._list(NODES, SchedulerNode, lambda node: read_empty_node(resources, node), NodeObject)
         pods = pending_pods.result()

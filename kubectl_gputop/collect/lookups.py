@@ -18,9 +18,9 @@ R = TypeVar("R")
 class Lookups:
     """One command's extra reads of the API server. Any thread may use it."""
 
-    def __init__(self, factory: InformerFactory, resources: GpuResources) -> None:
+    def __init__(self, factory: InformerFactory, resources: GpuResources, owner_key: str | None = None) -> None:
         self._factory = factory
-        self.client, self.resources = factory.client, resources
+        self.client, self.resources, self.owner_key = factory.client, resources, owner_key
         self._warnings: dict[str, ReportWarning] = {}
 
     @property

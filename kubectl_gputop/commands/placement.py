@@ -85,8 +85,9 @@ def _idle_jobs(
 ) -> tuple[list[Job], str | None]:
     """The wholly idle jobs on these nodes, and why there may be more."""
     query = IdleQuery(selection=Selection(node_names=nodes, whole_jobs=True), options=RuleOptions())
+    request = replace(query.snapshot_request(), owner_key=lookups.owner_key, with_namespaces=True)
     try:
-        with Collector(InformerFactory(client), source, query.snapshot_request(), lookups.resources) as collector:
+        with Collector(InformerFactory(client), source, request, lookups.resources) as collector:
             idle = list_idle_jobs(collector.snapshot(), collector.history, query)
     except UsageError:
         raise
