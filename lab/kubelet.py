@@ -1,11 +1,12 @@
-"""A stand-in for the kubelet's exec endpoint, which the real API server dials."""
+"""A stand-in for the kubelet's exec and log endpoints, which the real API server dials."""
 
 import contextlib
 import json
 import ssl
 import threading
 from collections.abc import Callable
-from urllib.parse import urlsplit
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
 
 from websockets.sync.server import ServerConnection, serve
 
@@ -32,3 +33,31 @@ def serve_exec(
     threading.Thread(target=server.serve_forever, daemon=True).start()
     stack.callback(server.shutdown)
     plane.routes[f"{node_address(node)}:10250"] = server.socket.getsockname()[1]
+
+
+def serve_logs(plane: ControlPlane, node: str, read: Callable[[str, bool], str], stack: contextlib.ExitStack) -> None:
+    """`read` gives the timestamped log of `NAMESPACE/POD/CONTAINER`, or that of its previous run."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            url = urlsplit(self.path)
+            query = dict(parse_qsl(url.query))
+            log = read(url.path.removeprefix("/containerLogs/"), query.get("previous") == "true")
+            lines = log.splitlines(keepends=True)[-int(query.get("tailLines", 0)) :]
+            if query.get("timestamps") != "true":
+                lines = [line.partition(" ")[2] for line in lines]
+            content = "".join(lines).encode()
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(content[: int(query.get("limitBytes", len(content)))])
+
+        def log_message(self, *arguments: object) -> None:
+            """Keeps the tests' output clean."""
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*plane.serving_pair)
+    server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    stack.callback(server.shutdown)
+    plane.routes[f"{node_address(node)}:10250"] = server.server_port

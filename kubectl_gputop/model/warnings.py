@@ -20,6 +20,7 @@ class WarningCode(StrEnum):
     HOST_STALE = "host-stale"
     INPUT = "input"
     LIST_FAILED = "list-failed"
+    LOGS_PARTIAL = "logs-partial"
     MALFORMED = "malformed"
     METRIC_ABSENT = "metric-absent"
     METRICS_PARTIAL = "metrics-partial"

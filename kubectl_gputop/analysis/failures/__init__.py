@@ -1,0 +1,1 @@
+"""Tells the cause of a failure from its consequences."""

@@ -1,0 +1,161 @@
+"""Decides from the clues of all pods what failed first."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+
+from kubectl_gputop.model.explanations import Cause
+from kubectl_gputop.model.failures import Clue, Participant, Symptom
+from kubectl_gputop.model.units import MINUTE
+
+CLOCK_SKEW_SECONDS = 5
+# torchrun gives its other processes 30 seconds to end before it reports a death and exits.
+_SHUTDOWN_SECONDS = 45
+# An XID is dated by the scrape that first shows it.
+_SCRAPE_SECONDS = 90
+_XID_EFFECT_SECONDS = 5 * MINUTE
+_NEARLY_ALL = 0.8
+_DISRUPTIONS = (Cause.PREEMPTED, Cause.EVICTED)
+_WAITING = (Symptom.TIMEOUT, Symptom.PEER_LOST)
+
+
+class Diagnosis(Struct, frozen=True, kw_only=True):
+    """The cause of a failure, and the pod in which it began if one stands out."""
+
+    cause: Cause
+    clue: Clue | None = None
+    pod: str | None = None
+    process_rank: int | None = None
+    victims: tuple[str, ...] = ()
+    alike: int = 0
+    """How many pods failed in the same way, if nearly all did."""
+
+
+def diagnose(participants: Sequence[Participant], job_clues: Iterable[Clue]) -> Diagnosis:
+    """`job_clues` are those that come from elsewhere than a pod's status and log."""
+    clues = sorted(
+        [*job_clues, *(clue for participant in participants for clue in _first_in_each_process(participant.clues))],
+        key=lambda clue: clue.time,
+    )
+    if deadline := next((clue for clue in clues if clue.meaning is Cause.DEADLINE), None):
+        return Diagnosis(cause=Cause.DEADLINE, clue=deadline)
+    causes = list(_timely_causes(clues))
+    if causes:
+        return _from_causes(participants, causes, clues)
+    if timeout := next((clue for clue in clues if clue.meaning is Symptom.TIMEOUT), None):
+        return _from_timeouts(participants, timeout, clues)
+    return _from_exits(participants, clues)
+
+
+def _first_in_each_process(clues: Iterable[Clue]) -> Iterator[Clue]:
+    """Drops the errors of a process that had already lost its peers, such as the abort that follows a timeout."""
+    waiting: set[int | None] = set()
+    for clue in sorted(clues, key=lambda clue: clue.time):
+        if clue.meaning in _WAITING:
+            waiting.add(clue.process_rank)
+        is_sequel = clue.process_rank in waiting or (clue.process_rank is None and bool(waiting))
+        if not (clue.meaning is Cause.ERROR and is_sequel):
+            yield clue
+
+
+def _timely_causes(clues: Sequence[Clue]) -> Iterator[Clue]:
+    """Yields the causes that came early enough to explain the rest, with those from outside the program first."""
+    errors = [
+        clue
+        for clue in clues
+        if (clue.meaning in _WAITING or isinstance(clue.meaning, Cause))
+        and clue.meaning not in _DISRUPTIONS
+        and clue.source != "xid"
+    ]
+    exits = [clue for clue in clues if clue.source == "status" and clue.meaning is None]
+    first = next(iter(errors or exits), None)
+    for clue in clues:
+        if clue.meaning in _DISRUPTIONS:
+            # A kubelet writes the condition after it has stopped the pod, by when the peers have noticed.
+            grace = _SHUTDOWN_SECONDS if first and first.meaning is Symptom.PEER_LOST else CLOCK_SKEW_SECONDS
+            if first is None or clue.time <= first.time + grace:
+                yield clue
+        elif clue.source == "xid" and clue.meaning and first:
+            earliest = first.time - first.waited_seconds - _XID_EFFECT_SECONDS
+            if earliest <= clue.time <= first.time + _SCRAPE_SECONDS:
+                yield clue
+    waiting = next((clue for clue in errors if clue.meaning in _WAITING), None)
+    grace = CLOCK_SKEW_SECONDS if waiting and waiting.meaning is Symptom.TIMEOUT else _SHUTDOWN_SECONDS
+    for clue in errors:
+        if isinstance(clue.meaning, Cause) and (waiting is None or clue.time <= waiting.time + grace):
+            yield clue
+
+
+def _from_causes(participants: Sequence[Participant], causes: Sequence[Clue], clues: Sequence[Clue]) -> Diagnosis:
+    first = _most_telling(causes, causes[0].pod)
+    cause = first.meaning if isinstance(first.meaning, Cause) else Cause.ERROR
+    by_pod = {pod: _most_telling(causes, pod) for pod in {clue.pod for clue in causes if clue.pod}}
+    alike = sum(_signature(clue) == _signature(first) for clue in by_pod.values())
+    read = {participant.name for participant in participants if participant.log_read}
+    if alike > 1 and alike >= _NEARLY_ALL * len(read | by_pod.keys() if read else participants):
+        return Diagnosis(cause=cause, clue=first, alike=alike)
+    ranks = (clue.process_rank for clue in causes if clue.pod == first.pod and clue.process_rank is not None)
+    victims = tuple(pod for pod in _victims(clues, first.pod) if pod not in by_pod)
+    process_rank = next(ranks, None) if first.process_rank is None and cause not in _DISRUPTIONS else first.process_rank
+    return Diagnosis(cause=cause, clue=first, pod=first.pod, process_rank=process_rank, victims=victims)
+
+
+def _most_telling(causes: Sequence[Clue], pod: str | None) -> Clue:
+    """A plain error may be how a known cause first shows, as SIGKILL is for OOMKilled."""
+    own = [clue for clue in causes if clue.pod == pod]
+    soon = (clue for clue in own if clue.time <= own[0].time + _SHUTDOWN_SECONDS)
+    return next((clue for clue in soon if clue.meaning is not Cause.ERROR), own[0])
+
+
+def _signature(clue: Clue) -> tuple[object, str]:
+    """Plain errors are alike if their exception types are."""
+    return clue.meaning, clue.text.partition(":")[0] if clue.meaning is Cause.ERROR else ""
+
+
+def _victims(clues: Iterable[Clue], culprit: str | None) -> tuple[str, ...]:
+    pods = (clue.pod for clue in clues if isinstance(clue.meaning, Symptom))
+    return tuple(dict.fromkeys(pod for pod in pods if pod and pod != culprit))
+
+
+def _from_timeouts(participants: Sequence[Participant], timeout: Clue, clues: Sequence[Clue]) -> Diagnosis:
+    """Suspects the only pod, or else the only process, that did not wait for the others."""
+    waiting = [clue for clue in clues if clue.meaning in _WAITING]
+    waiting_ranks = {clue.process_rank for clue in waiting}
+    suspects: list[tuple[Participant, int | None]] = [(pod, None) for pod in _not_waiting(participants, clues)]
+    if not suspects and None not in waiting_ranks:
+        suspects = [
+            (participant, rank)
+            for participant in participants
+            if (ranks := participant.instance.process_ranks)
+            for rank in range(ranks[0], ranks[1] + 1)
+            if rank not in waiting_ranks
+        ]
+    if len(suspects) != 1 or not suspects[0][0].log_read:
+        return Diagnosis(cause=Cause.COLLECTIVE_TIMEOUT, clue=timeout)
+    suspect, process_rank = suspects[0]
+    return Diagnosis(
+        cause=Cause.COLLECTIVE_TIMEOUT,
+        clue=timeout,
+        pod=suspect.name,
+        process_rank=process_rank,
+        victims=_victims(clues, suspect.name),
+    )
+
+
+def _not_waiting(participants: Sequence[Participant], clues: Sequence[Clue]) -> list[Participant]:
+    waiting = {clue.pod for clue in clues if clue.meaning in _WAITING}
+    return [participant for participant in participants if participant.name not in waiting]
+
+
+def _from_exits(participants: Sequence[Participant], clues: Sequence[Clue]) -> Diagnosis:
+    """The first pod to exit is often a victim, so a pod is named only if no other can be to blame."""
+    suspects = _not_waiting(participants, clues)
+    if all(participant.log_read for participant in participants):
+        suspects = [participant for participant in suspects if participant.termination]
+    if len(suspects) != 1 or not suspects[0].termination:
+        return Diagnosis(cause=Cause.UNKNOWN)
+    pod = suspects[0].name
+    exit_clue = next(
+        clue for clue in clues if clue.pod == pod and clue.source == "status" and clue.meaning not in _DISRUPTIONS
+    )
+    return Diagnosis(cause=Cause.ERROR, clue=exit_clue, pod=pod, victims=_victims(clues, pod))

@@ -1,0 +1,170 @@
+"""`why` for jobs that have failed or are restarting. lab/torchrun_logs.py captured the logs in torchrun/."""
+
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from kubectl_gputop.cli.session import Session
+from kubectl_gputop.collect.pod_logs import MAX_PODS
+from kubectl_gputop.demo.cluster import SimulatedApi
+from kubectl_gputop.demo.objects import condition, finish, make, stamp
+from kubectl_gputop.kube.client import KubeClient
+from kubectl_gputop.model.errors import HttpError
+from tests.support import ago, pick, pytorch
+
+END = int(ago(120))
+MASTER, WORKER_0, WORKER_1 = PODS = ("train-master-0", "train-worker-0", "train-worker-1")
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+TIMEOUT = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9) ran for 600000 milliseconds"
+TRACEBACK = ("Traceback (most recent call last):", '  File "train.py", line 1', "    login(token='hunter2')")
+
+
+class ApiWithLogs(SimulatedApi):
+    def __init__(self, objects, logs):
+        super().__init__(lambda: objects)
+        self.logs = logs
+
+    def request(self, path, params=None, *arguments, **options):
+        if not path.endswith("/log"):
+            return super().request(path, params, *arguments, **options)
+        if self.logs is None:
+            raise HttpError(403, "forbidden", "pods")
+        name = path.split("/")[-2] + (" previous" if params.get("previous") else "")
+        lines = self.logs.get(name, log(900, "step 1")).splitlines(keepends=True)
+        return "".join(lines[-int(params["tailLines"]) :]).encode()[: int(params["limitBytes"])]
+
+
+@pytest.fixture
+def why(cli, monkeypatch):
+    def invoke(objects, logs):
+        monkeypatch.setattr(Session, "client", KubeClient(ApiWithLogs(objects, logs), "test", "a"))
+        return cli("why train -n a -o json --source=none", code=None)
+
+    return invoke
+
+
+def log(seconds_before_end, *lines):
+    return "".join(f"{stamp(END - seconds_before_end)} {line}\n" for line in lines)
+
+
+def failed_job(pods=3, end=END, reason="BackoffLimitExceeded"):
+    """The master exits first, whichever pod is to blame."""
+    job, *members = pytorch("a/train", 2, [f"n{index}" for index in range(pods)])
+    job["status"] = {"conditions": [condition("Failed", end, reason=reason)]}
+    return [job, *(finish(member, end - (index == 0), 1) for index, member in enumerate(members))]
+
+
+def container(pod):
+    return pod["status"]["containerStatuses"][0]
+
+
+def verdict(result):
+    return pick(result.items[0], "cause", "pod", "node")
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause", "text"),
+    [
+        ("raises", "error", "ValueError: the loss is not finite"),
+        ("killed", "error", "exitcode : -9"),
+        ("stalls", "collective-timeout", "Timed out waiting"),
+    ],
+)
+def test_the_faulty_rank_of_a_real_torchrun_is_told_from_its_victims(why, fault, cause, text):
+    folder = Path(__file__).parent / "torchrun"
+    logs = {pod: (folder / f"{fault}-{index}.txt").read_text() for index, pod in enumerate(PODS)}
+    end = max(datetime.fromisoformat(text.splitlines()[-1].split()[0]).timestamp() for text in logs.values())
+    job, *pods = failed_job(end=end + 1)
+    job["metadata"]["creationTimestamp"] = stamp(end - 600)
+    for pod in pods:
+        pod["status"]["startTime"] = stamp(end - 600)
+    (item,) = why([job, *pods], logs).items
+    assert pick(item, "cause", "pod", "rank", "node") == (cause, WORKER_0, 1, "n1")
+    assert sorted(item["victims"]) == [MASTER, WORKER_1]
+    assert "process rank 3" in item["summary"]
+    assert text in item["evidence"][0]["text"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (OOM, "gpu-oom"),
+        ("RuntimeError: CUDA error: uncorrectable ECC error encountered", "hardware"),
+        ("RuntimeError: DataLoader worker (pid 7) is killed by signal: Bus error.", "shm"),
+        ("KeyError: " + "x" * 100_000, "error"),
+    ],
+    ids=["gpu-oom", "hardware", "shm", "error"],
+)
+def test_the_earliest_error_wins_and_no_other_line_is_shown(why, line, cause):
+    logs = {MASTER: log(5, TIMEOUT), WORKER_0: log(5, TIMEOUT), WORKER_1: log(605, "KEY=hunter2", *TRACEBACK, line)}
+    result = why(failed_job(), logs)
+    assert verdict(result) == (cause, WORKER_1, "n2")
+    assert result.items[0]["victims"] == [MASTER, WORKER_0]
+    assert "hunter2" not in result.out and len(result.out) < 5000
+
+
+def test_no_node_is_blamed_when_all_pods_fail_alike(why):
+    assert verdict(why(failed_job(), dict.fromkeys(PODS, log(5, OOM)))) == ("gpu-oom", None, None)
+
+
+def test_an_error_that_the_program_outlived_is_not_the_cause(why):
+    logs = dict.fromkeys(PODS, log(5, TIMEOUT)) | {MASTER: log(900, OOM) + log(700, "step 2") + log(5, TIMEOUT)}
+    assert verdict(why(failed_job(), logs)) == ("collective-timeout", None, None)
+
+
+@pytest.mark.parametrize(("third_log", "suspect"), [(log(700, "step 2"), WORKER_1), ("", None)], ids=["silent", "lost"])
+def test_a_silent_pod_is_suspected_but_not_one_whose_log_is_lost(why, third_log, suspect):
+    logs = dict.fromkeys(PODS, log(5, TIMEOUT)) | {WORKER_1: third_log}
+    assert verdict(why(failed_job(), logs))[:2] == ("collective-timeout", suspect)
+
+
+def test_without_logs_the_first_pod_to_exit_is_not_blamed_but_an_oom_kill_is(why):
+    objects = failed_job()
+    result = why(objects, None)
+    assert (verdict(result), result.code) == (("unknown", None, None), 3)
+    container(objects[3])["state"]["terminated"] |= {"reason": "OOMKilled", "exitCode": 137}
+    assert verdict(why(objects, None)) == ("host-oom", WORKER_1, "n2")
+
+
+@pytest.mark.parametrize(
+    ("reason", "seconds_before_end", "expected"),
+    [
+        ("PreemptionByScheduler", 30, ("preempted", WORKER_0, "n1")),
+        ("EvictionByEvictionAPI", 30, ("evicted", WORKER_0, "n1")),
+        ("EvictionByEvictionAPI", 5, ("gpu-oom", MASTER, "n0")),
+    ],
+)
+def test_a_disruption_wins_only_if_it_came_first(why, reason, seconds_before_end, expected):
+    objects = failed_job()
+    objects[2]["status"]["conditions"] = [condition("DisruptionTarget", END - seconds_before_end, reason=reason)]
+    assert verdict(why(objects, {MASTER: log(20, OOM)})) == expected
+
+
+def test_a_deadline_needs_no_pods(why):
+    assert verdict(why(failed_job(reason="DeadlineExceeded")[:1], {})) == ("deadline", None, None)
+
+
+@pytest.mark.parametrize(("pod", "cause"), [(WORKER_0, "preempted"), ("train-big-worker-0", "unknown")])
+def test_events_tell_of_the_jobs_own_pods_that_are_gone(why, pod, cause):
+    subject = {"kind": "Pod", "name": pod, "uid": "gone"}
+    event = make("v1", "Event", "a/event", END - 9, involvedObject=subject, reason="Preempted", type="Normal")
+    assert verdict(why([failed_job()[0], event], {}))[0] == cause
+
+
+@pytest.mark.parametrize(("seconds_ago", "is_restarting"), [(500, True), (700, False)])
+def test_a_recent_restart_is_explained_from_the_previous_log(why, seconds_ago, is_restarting):
+    objects, crashed_at = pytorch("a/train", 2, ["n0", "n1"]), ago(seconds_ago)
+    container(objects[2]).update(
+        restartCount=1,
+        state={"running": {"startedAt": stamp(crashed_at + 10)}},
+        lastState={"terminated": {"exitCode": 1, "finishedAt": stamp(crashed_at)}},
+    )
+    (item,) = why(objects, {f"{WORKER_0} previous": log(END - crashed_at, OOM)}).items
+    assert (item["cause"] == "gpu-oom", "--previous" in str(item["nextSteps"])) == (is_restarting, is_restarting)
+
+
+def test_the_limits_leave_warnings_and_keep_the_end_of_a_log(why):
+    result = why(failed_job(MAX_PODS + 1), {MASTER: log(9, *["x" * 1000] * 1000, OOM)})
+    assert verdict(result) == ("gpu-oom", MASTER, "n0")
+    assert result.warnings.count("logs-partial") == 2
