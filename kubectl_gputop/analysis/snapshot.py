@@ -26,6 +26,7 @@ class SnapshotRequest(Struct, frozen=True, kw_only=True):
     requires_nodes: bool = False
     """There is no answer without the list of all nodes, even if the selection shows none."""
     every_card: bool = False
+    with_memory: bool = True
     with_namespaces: bool = False
     """Their labels and annotations matter to the answer."""
     owner_key: str | None = None
@@ -37,6 +38,7 @@ class SnapshotRequest(Struct, frozen=True, kw_only=True):
             needs=self.needs or MetricNeeds(),
             by_node=self.selection.with_nodes,
             every_card=self.every_card,
+            with_memory=self.with_memory,
         )
 
 

@@ -24,9 +24,11 @@ class IdleQuery(Struct, frozen=True, kw_only=True):
     selection: Selection
     options: RuleOptions
     shown_metrics: MetricNeeds = MetricNeeds()
+    with_hangs: bool = True
 
     def snapshot_request(self) -> SnapshotRequest:
-        return SnapshotRequest(selection=self.selection, needs=self.shown_metrics | IDLE.needs | HUNG.needs)
+        needs = self.shown_metrics | IDLE.needs
+        return SnapshotRequest(selection=self.selection, needs=needs | HUNG.needs if self.with_hangs else needs)
 
 
 class IdleList(JobList, frozen=True, kw_only=True):
@@ -52,7 +54,7 @@ def list_idle_jobs(snapshot: Snapshot, history: History, query: IdleQuery) -> Id
             header = header.with_warnings(ReportWarning(WarningCode.NO_HISTORY, f"idleness is unknown: {why}."))
         holding, totals = tuple(job for job in view.jobs if job.allocated), JobTotals.of(view.jobs)
         return IdleList(header=header, totals=totals, unknown_jobs=holding, unknown_reasons=(*reasons, str(why)))
-    hung = _hung_jobs(ctx)
+    hung = _hung_jobs(ctx) if query.with_hangs else {}
     idle = [
         replace(outcome.job, idleness=outcome.idleness, findings=tuple(apply_exemptions([finding], ctx)))
         for outcome in outcomes

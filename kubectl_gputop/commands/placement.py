@@ -84,8 +84,8 @@ def _idle_jobs(
     lookups: Lookups, client: KubeClient, source: MetricsSource, nodes: tuple[str, ...]
 ) -> tuple[list[Job], str | None]:
     """The wholly idle jobs on these nodes, and why there may be more."""
-    query = IdleQuery(selection=Selection(node_names=nodes, whole_jobs=True), options=RuleOptions())
-    request = replace(query.snapshot_request(), owner_key=lookups.owner_key, with_namespaces=True)
+    query = IdleQuery(selection=Selection(node_names=nodes, whole_jobs=True), options=RuleOptions(), with_hangs=False)
+    request = replace(query.snapshot_request(), owner_key=lookups.owner_key, with_namespaces=True, with_memory=False)
     try:
         with Collector(InformerFactory(client), source, request, lookups.resources) as collector:
             idle = list_idle_jobs(collector.snapshot(), collector.history, query)

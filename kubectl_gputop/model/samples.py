@@ -49,6 +49,7 @@ class MetricsRequest(Struct, frozen=True, kw_only=True):
 
     namespace: str | None = None
     needs: MetricNeeds = MetricNeeds()
+    with_memory: bool = True
     by_node: bool = False
     """The devices will be shown as a node's, not as a pod's."""
     every_card: bool = False

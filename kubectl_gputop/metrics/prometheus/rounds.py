@@ -11,7 +11,7 @@ from kubectl_gputop.metrics.series import Series
 from kubectl_gputop.model.devices import QUIET_PERCENT, Metric
 from kubectl_gputop.model.samples import DeviceSample, MetricsRequest, Targets
 
-_ALWAYS_READ = (Metric.DUTY, Metric.MEMORY_USED, Metric.MEMORY_FREE, Metric.MEMORY_TOTAL)
+_MEMORY = (Metric.MEMORY_USED, Metric.MEMORY_FREE, Metric.MEMORY_TOTAL)
 _MAX_NAMED_CARDS = 20
 _MAX_NAMED_NODES = 10
 _WHOLE_CLUSTER = ("",)
@@ -136,4 +136,4 @@ def _in_scope(schema: ExporterSchema, request: MetricsRequest, matchers: Sequenc
 
 
 def _latest_metrics(request: MetricsRequest) -> tuple[Metric, ...]:
-    return *_ALWAYS_READ, *sorted(request.needs.latest)
+    return Metric.DUTY, *(_MEMORY if request.with_memory else ()), *sorted(request.needs.latest)
