@@ -18,7 +18,7 @@ from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.render.text import printable
 
 PROGRAM = "kubectl gputop"
-COMMANDS = ("job", "why", "fit", "node", "device", "host", "idle", "check", "doctor")
+COMMANDS = ("job", "why", "fit", "node", "device", "host", "idle", "usage", "check", "doctor")
 PLURALS = {"jobs": "job", "nodes": "node", "devices": "device", "hosts": "host"}
 
 

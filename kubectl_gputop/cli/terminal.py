@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TextIO
 
 _SPINNER_DELAY_SECONDS = 1
@@ -38,3 +38,17 @@ def spinner(message: str) -> Iterator[None]:
         done.set()
         if thread.ident:
             thread.join()
+
+
+@contextlib.contextmanager
+def progress_bar(message: str) -> Iterator[Callable[[float], None]]:
+    """Show a bar on a terminal's stderr. It yields the function that sets the fraction done."""
+    if not is_terminal(sys.stderr):
+        yield lambda fraction: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(message, total=1)
+        yield lambda fraction: bar.update(task, completed=fraction)

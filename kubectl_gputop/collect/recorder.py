@@ -9,7 +9,7 @@ from statistics import fmean, median
 
 from msgspec.structs import replace
 
-from kubectl_gputop.metrics.source import MetricsSource
+from kubectl_gputop.metrics.source import MetricsSource, WithoutLedger
 from kubectl_gputop.model.devices import RECENT_SECONDS, Device, DeviceKey, Metric, PodKey
 from kubectl_gputop.model.history import Aggregation, HistoryQuery, Point, TimeSeries
 from kubectl_gputop.model.samples import CardQuery, DeviceSample, MetricNeeds, Metrics, MetricsRequest, Targets
@@ -43,7 +43,7 @@ def downsample(points: list[Point], query: HistoryQuery) -> list[Point]:
     return [(time, _AGGREGATIONS[query.aggregation](values)) for time, values in steps.items()]
 
 
-class Recorder:
+class Recorder(WithoutLedger):
     """Wraps a source for a live view, and keeps two hours of its samples in memory."""
 
     def __init__(self, source: MetricsSource, clock: Callable[[], float]) -> None:

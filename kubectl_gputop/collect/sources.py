@@ -8,14 +8,22 @@ from kubectl_gputop.collect.exporter_pods import ExporterPods, is_exporter
 from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.metrics.prometheus.connection import NoPrometheusError, PrometheusConnection
 from kubectl_gputop.metrics.scrape import scrape_exporters
-from kubectl_gputop.metrics.source import MetricsSource, SourceError, SourceProblem, problem_of, refresh_seconds_for
+from kubectl_gputop.metrics.source import (
+    MetricsSource,
+    SourceError,
+    SourceProblem,
+    WithoutLedger,
+    problem_of,
+    refresh_seconds_for,
+)
 from kubectl_gputop.model.errors import GputopError, UsageError
 from kubectl_gputop.model.history import HistoryQuery, TimeSeries
+from kubectl_gputop.model.ledger import Ledger, LedgerQuery, Progress
 from kubectl_gputop.model.samples import Metrics, MetricsRequest, Targets
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
 
-class ScrapeSource:
+class ScrapeSource(WithoutLedger):
     """`--source exporter`: reads the exporters of the nodes that the command is about. It has no history."""
 
     def __init__(self, factory: InformerFactory, max_nodes: int | None = None) -> None:
@@ -59,6 +67,9 @@ class AutoSource:
 
     def history(self, query: HistoryQuery) -> list[TimeSeries]:
         return self._chosen.history(query) if self._chosen else []
+
+    def ledger(self, query: LedgerQuery, progress: Progress) -> Ledger:
+        return self.prometheus.ledger(query, progress)
 
     def read(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
         metrics = self._chosen.read(request, targets) if self._chosen else self._choose(request, targets)

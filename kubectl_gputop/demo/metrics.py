@@ -9,12 +9,13 @@ from kubectl_gputop.demo.gpus import COLLECTION_SECONDS, Gpu
 from kubectl_gputop.demo.scenario import Scenario
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
 from kubectl_gputop.metrics.series import Series, build_metrics, card_values_of, identify, to_samples
+from kubectl_gputop.metrics.source import WithoutLedger
 from kubectl_gputop.model.devices import Device, Metric
 from kubectl_gputop.model.history import Aggregation, HistoryQuery, TimeSeries
 from kubectl_gputop.model.samples import Metrics, MetricsRequest, Targets
 
 
-class DemoSource:
+class DemoSource(WithoutLedger):
     """A metrics source with the simulated GPUs' samples and their whole history."""
 
     refresh_seconds = 2.0

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kubectl_gputop.http.transport import HttpTransport
 from kubectl_gputop.kube.execute import execute
 from kubectl_gputop.metrics.series import CardValues
-from kubectl_gputop.metrics.source import read_each, refresh_seconds_for
+from kubectl_gputop.metrics.source import WithoutLedger, read_each, refresh_seconds_for
 from kubectl_gputop.model.devices import Device, Metric
 from kubectl_gputop.model.errors import GputopError, has_status
 from kubectl_gputop.model.history import HistoryQuery, TimeSeries
@@ -24,7 +24,7 @@ from kubectl_gputop.nvidia_smi.values import UnreadableError, why_no_gpus
 Container = tuple[Pod, str | None]
 
 
-class ExecSource:
+class ExecSource(WithoutLedger):
     """A source for users who may reach neither Prometheus nor the exporters. It has no history."""
 
     def __init__(self, transport: HttpTransport) -> None:

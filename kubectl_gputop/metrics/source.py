@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.history import History, HistoryQuery, TimeSeries
+from kubectl_gputop.model.ledger import Ledger, LedgerQuery, LedgerSource, Progress
 from kubectl_gputop.model.samples import Metrics, MetricsRequest, Targets
 from kubectl_gputop.threads import gather
 
@@ -15,7 +16,7 @@ R = TypeVar("R")
 _PARALLEL_TARGETS = 64
 
 
-class MetricsSource(History, Protocol):
+class MetricsSource(History, LedgerSource, Protocol):
     """Gives the latest samples, and the history behind them."""
 
     @property
@@ -26,7 +27,14 @@ class MetricsSource(History, Protocol):
         """The targets arrive once Kubernetes has answered, so a source waits for them only if it must."""
 
 
-class NoSource:
+class WithoutLedger:
+    """The base of the sources that keep no past."""
+
+    def ledger(self, query: LedgerQuery, progress: Progress) -> Ledger:
+        raise GputopError("past usage is known only to Prometheus, and this source is not one.")
+
+
+class NoSource(WithoutLedger):
     """`--source none`."""
 
     refresh_seconds = float("inf")

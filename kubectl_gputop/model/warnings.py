@@ -30,6 +30,7 @@ class WarningCode(StrEnum):
     NO_HISTORY = "no-history"
     NO_METRICS = "no-metrics"
     NO_POD_LABELS = "no-pod-labels"
+    NO_PRICE = "no-price"
     PODS_WITHOUT_SAMPLES = "pods-without-samples"
     PROMETHEUS_FAILED = "prometheus-failed"
     SEVERAL_CLUSTERS = "several-clusters"

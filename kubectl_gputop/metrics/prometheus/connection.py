@@ -24,7 +24,7 @@ from kubectl_gputop.metrics.prometheus.client import PrometheusClient
 from kubectl_gputop.metrics.prometheus.discovery import Choice, PrometheusDiscovery, Search
 from kubectl_gputop.metrics.prometheus.promql import parse_matchers
 from kubectl_gputop.metrics.prometheus.source import PrometheusSource
-from kubectl_gputop.metrics.source import SourceError, SourceProblem
+from kubectl_gputop.metrics.source import SourceError, SourceProblem, WithoutLedger
 from kubectl_gputop.model.errors import GputopError, TimedOutError, UsageError, has_status, is_forbidden
 from kubectl_gputop.model.history import HistoryQuery, TimeSeries
 from kubectl_gputop.model.samples import Metrics, MetricsRequest, Targets
@@ -53,7 +53,7 @@ class NoPrometheusError(SourceError):
     """The search of the cluster's Services found no Prometheus that works."""
 
 
-class PrometheusConnection:
+class PrometheusConnection(WithoutLedger):
     """A metrics source that reads the Prometheus that the flags name, or else finds one first."""
 
     refresh_seconds = PrometheusSource.refresh_seconds

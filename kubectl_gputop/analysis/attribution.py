@@ -1,0 +1,128 @@
+"""Ties the pods of the past to their jobs. Many of both have been deleted since."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from kubectl_gputop.model.cluster import ClusterState
+from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.ledger import PodRecord
+
+# Each thing that these start is a job of its own.
+_SCHEDULERS = frozenset({"CronJob", "CronWorkflow", "RayCronJob", "ScheduledSparkApplication", "Node"})
+# Kubernetes makes its random suffixes of these letters, which spell no words.
+_RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"
+_ROLES = "master|worker|chief|ps|evaluator|launcher|server|scheduler|head|driver|exec|node"
+_TEMPLATE_HASH = re.compile(rf"-{_RANDOM}{{5,10}}$")
+_POD_NAMES = tuple(
+    (re.compile(pattern), kind)
+    for pattern, kind in (
+        (rf"(.+)-(?:{_ROLES})-\d+-\d+-{_RANDOM}{{5}}", "JobSet"),
+        (rf"(.+?)-raycluster-{_RANDOM}{{5}}-.+", "RayJob"),
+        (rf"(.+)-(?:{_ROLES})(?:-\d+|\d+|-{_RANDOM}{{5}})?", None),
+        (rf"(.+)-(?![0-9]{{8}}-){_RANDOM}{{8,10}}-{_RANDOM}{{5}}", "Deployment"),
+        (rf"(.+?)(?:-\d{{1,4}})?-{_RANDOM}{{5}}", None),
+        (r"(.+)-\d{1,3}", None),
+    )
+)
+_INDEXED_JOB_POD = re.compile(rf"(.+)-{_RANDOM}{{5}}")
+_JOB_OF_JOBSET = re.compile(r"-[a-z0-9]+-\d+$")
+
+
+class PastJob(Struct, frozen=True, kw_only=True):
+    """A job with its pods of a past period."""
+
+    namespace: str
+    name: str
+    kind: str | None
+    """None if only its pods' names are known, and do not tell."""
+    job: Job | None
+    """None if it has been deleted."""
+    inferred: bool
+    """Some of its pods are tied to it only by their names."""
+    pods: tuple[PodRecord, ...]
+
+
+class _Identity(Struct, frozen=True):
+    name: str
+    kind: str | None
+    job: Job | None = None
+    inferred: bool = False
+
+
+class _PresentJobs:
+    """Finds the jobs that still exist, by their pods and by the names of their objects."""
+
+    def __init__(self, jobs: Iterable[Job]) -> None:
+        self._by_pod: dict[tuple[str, str], tuple[Job, str]] = {}
+        self._by_name: dict[tuple[str, str], list[tuple[str, Job]]] = defaultdict(list)
+        for job in jobs:
+            self._by_pod |= {instance.pod.key: (job, instance.pod.uid) for instance in job.instances}
+            for kind, name in ((job.kind, job.name), *job.wraps):
+                self._by_name[job.namespace, name].append((kind.kind, job))
+
+    def of_pod(self, record: PodRecord) -> Job | None:
+        job, uid = self._by_pod.get((record.namespace, record.name), (None, None))
+        return job if record.uid in (None, uid) else None
+
+    def named(self, namespace: str, name: str, kind: str | None = None) -> Job | None:
+        jobs = [job for own_kind, job in self._by_name.get((namespace, name), ()) if kind in (None, own_kind)]
+        return jobs[0] if len({job.key for job in jobs}) == 1 else None
+
+
+def attribute(records: Iterable[PodRecord], state: ClusterState | None) -> list[PastJob]:
+    present = _PresentJobs(state.jobs if state else ())
+    grouped: dict[tuple[str, str, str | None], list[tuple[_Identity, PodRecord]]] = defaultdict(list)
+    identified = [(_identify(record, present), record) for record in records]
+    # Pods whose kind is unknown join the deleted job of that name whose kind is known.
+    kinds = {(record.namespace, identity.name): identity.kind for identity, record in identified if identity.kind}
+    for identity, record in identified:
+        kind = identity.kind or kinds.get((record.namespace, identity.name))
+        grouped[record.namespace, identity.name, kind].append((identity, record))
+    return [
+        PastJob(
+            namespace=namespace,
+            name=name,
+            kind=kind,
+            job=next((identity.job for identity, _ in members if identity.job), None),
+            inferred=any(identity.inferred for identity, _ in members),
+            pods=tuple(record for _, record in members),
+        )
+        for (namespace, name, kind), members in grouped.items()
+    ]
+
+
+def _of(job: Job, inferred: bool = False) -> _Identity:
+    return _Identity(job.name, job.kind.kind, job, inferred)
+
+
+def _identify(record: PodRecord, present: _PresentJobs) -> _Identity:
+    if job := present.of_pod(record):
+        return _of(job)
+    if record.owners is None:
+        return _by_name(record, present)
+    chain = [(kind, name) for kind, name in record.owners if kind not in _SCHEDULERS] or [("Pod", record.name)]
+    for kind, name in reversed(chain):
+        if job := present.named(record.namespace, name, kind):
+            return _of(job)
+    kind, name = chain[-1]
+    # Without a series for the last link, the name of a ReplicaSet still tells its Deployment.
+    if kind == "ReplicaSet" and (stem := _TEMPLATE_HASH.sub("", name)) != name:
+        job = present.named(record.namespace, stem, "Deployment")
+        return _of(job, inferred=True) if job else _Identity(stem, "Deployment", inferred=True)
+    if kind == "Job" and (job := present.named(record.namespace, _JOB_OF_JOBSET.sub("", name), "JobSet")):
+        return _of(job, inferred=True)
+    return _Identity(name, kind)
+
+
+def _by_name(record: PodRecord, present: _PresentJobs) -> _Identity:
+    """Controllers name a pod after its job, with a role, an index or a random suffix."""
+    guesses = [(match[1], kind) for pattern, kind in _POD_NAMES if (match := pattern.fullmatch(record.name))]
+    unindexed = _INDEXED_JOB_POD.fullmatch(record.name)
+    for name in filter(None, (unindexed and unindexed[1], *(name for name, _ in guesses), record.name)):
+        if (job := present.named(record.namespace, name)) and (name == record.name) == (job.kind.kind == "Pod"):
+            return _of(job, inferred=True)
+    name, kind = guesses[0] if guesses else (record.name, None)
+    return _Identity(name, kind, inferred=True)

@@ -1,0 +1,115 @@
+"""What each pod held and used over a past period, as Prometheus remembers it."""
+
+import math
+from collections.abc import Callable, Iterable
+from enum import StrEnum
+from typing import Protocol
+
+from msgspec import Struct
+
+from kubectl_gputop.model.warnings import ReportWarning
+
+
+class Basis(StrEnum):
+    """Where the holdings come from."""
+
+    KUBE_STATE_METRICS = "kube-state-metrics"
+    EXPORTER = "exporter"
+
+
+class Hours(Struct, frozen=True, kw_only=True, gc=False):
+    """GPU-hours. Shares are counted apart, and are in none of the other numbers."""
+
+    held: float = 0
+    sampled: float = 0
+    """The part of `held` that has a duty sample. The rest is unknown, not idle."""
+    busy: float = 0
+    """The sampled hours, weighted by duty."""
+    idle: float = 0
+    """The sampled hours at or below the threshold."""
+    shares: float = 0
+    energy_kwh: float | None = None
+
+    @property
+    def mean_duty_percent(self) -> float | None:
+        return 100 * self.busy / self.sampled if self.sampled else None
+
+
+def total_hours(parts: Iterable[Hours]) -> Hours:
+    parts = list(parts)
+    energies = [part.energy_kwh for part in parts if part.energy_kwh is not None]
+    return Hours(
+        held=math.fsum(part.held for part in parts),
+        sampled=math.fsum(part.sampled for part in parts),
+        busy=math.fsum(part.busy for part in parts),
+        idle=math.fsum(part.idle for part in parts),
+        shares=math.fsum(part.shares for part in parts),
+        energy_kwh=math.fsum(energies) if energies else None,
+    )
+
+
+class Bucket(Struct, frozen=True, gc=False):
+    """GPU-hours within one stretch of the period, for a chart."""
+
+    start: float
+    end: float
+    held: float
+    sampled: float
+    busy: float
+
+
+class PodRecord(Struct, frozen=True, kw_only=True, gc=False):
+    """One pod's use of GPUs in the period. It may since have been deleted."""
+
+    namespace: str
+    name: str
+    uid: str | None = None
+    node: str | None = None
+    model: str | None = None
+    owners: tuple[tuple[str, str], ...] | None = None
+    """The kind and name of its controller, then of that one's, and so on. Empty for none, and None if unknown."""
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    """These two have only the query's `keys`, spelled as in the query."""
+    first_at: float
+    last_at: float
+    """Between these it held GPUs, to within one of the ledger's buckets."""
+    hours: Hours
+    buckets: tuple[Bucket, ...] = ()
+
+
+class LedgerQuery(Struct, frozen=True, kw_only=True):
+    start: float
+    end: float
+    namespace: str | None = None
+    pod_prefixes: tuple[str, ...] = ()
+    """If any are given, a source may leave out the pods whose names begin with none of them."""
+    idle_below_percent: float = 5
+    keys: tuple[str, ...] = ()
+    """The labels and annotations to look up, on pods and namespaces."""
+    gpu_resources: tuple[str, ...] = ()
+    """The names of --gpu-resource."""
+    with_timeline: bool = False
+    """A chart will be drawn, so the buckets should be short enough for one."""
+
+
+class Ledger(Struct, frozen=True, kw_only=True):
+    """Every pod that held GPUs in a period."""
+
+    basis: Basis
+    covered_from: float | None
+    """When the store's samples begin, or the period's start if that is later. None if it has none in the period."""
+    pods: tuple[PodRecord, ...] = ()
+    namespace_labels: dict[str, dict[str, str]] = {}
+    missing: tuple[tuple[float, float], ...] = ()
+    """The stretches for which the store gave no answer."""
+    warnings: tuple[ReportWarning, ...] = ()
+
+
+Progress = Callable[[float], None]
+"""It is told the fraction of the period that has been read."""
+
+
+class LedgerSource(Protocol):
+    def ledger(self, query: LedgerQuery, progress: Progress) -> Ledger:
+        """Raises GputopError if the source keeps no history, or if no part of the period can be read."""
