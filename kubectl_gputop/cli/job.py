@@ -21,6 +21,7 @@ class JobOptions(ClusterOptions, frozen=True, kw_only=True):
     """The flags of `job`."""
 
     target: str | None
+    other_targets: tuple[str, ...]
     selector: str
     owner: str | None
     by: str | None
@@ -37,6 +38,11 @@ class JobOptions(ClusterOptions, frozen=True, kw_only=True):
         for value, flag in ((self.selector, "-l"), (self.owner, "--owner"), (self.by, "--by")):
             if self.target and value:
                 raise UsageError(f"give a job's name or {flag}, not both")
+        if self.other_targets and not self.since:
+            raise UsageError("several jobs are compared over a period: kubectl gputop job A B --since 7d")
+        for value, flag in ((self.instance, "--instance"), (self.refresh, "--refresh")):
+            if self.other_targets and value:
+                raise UsageError(f"{flag} takes one job, not several")
 
     def command_words(self) -> list[str]:
         return ["job", *filter(None, [self.target])]
@@ -44,6 +50,7 @@ class JobOptions(ClusterOptions, frozen=True, kw_only=True):
 
 @click.command(cls=flags.Command)
 @click.argument("target", metavar="[[KIND/]NAME]", required=False)
+@click.argument("other_targets", metavar="[NAME]...", nargs=-1)
 @flags.scope
 @click.option("-l", "--selector", default="", metavar="LABELS", help="Only jobs with these labels.")
 @flags.owner
@@ -57,7 +64,7 @@ class JobOptions(ClusterOptions, frozen=True, kw_only=True):
     help="Largest first.",
 )
 @click.option("-i", "--instance", metavar="POD", help="With NAME: only this instance.")
-@click.option("--since", type=flags.Duration("1m"), help="With NAME: each instance's history over this long.")
+@click.option("--since", type=flags.Duration("1m"), help="With NAME: its history. Several names are compared.")
 @flags.output(*flags.FORMATS)
 @flags.refresh
 @flags.cluster
@@ -72,10 +79,12 @@ def job(options: JobOptions) -> int:
       kubectl gputop job pytorchjob/llama -n nlp
       kubectl gputop job llama -n nlp -i llama-worker-5 --refresh
       kubectl gputop job llama -n nlp --since 6h
+      kubectl gputop job run-1 run-2 --since 7d
     """
     from kubectl_gputop.cli.output import Printer
     from kubectl_gputop.cli.session import Session
     from kubectl_gputop.commands.job import JobList, JobQuery, list_jobs
+    from kubectl_gputop.commands.job_history import JobHistory
     from kubectl_gputop.commands.live import live_jobs
     from kubectl_gputop.render import views
     from kubectl_gputop.render.jobs import sort_jobs
@@ -96,19 +105,26 @@ def job(options: JobOptions) -> int:
     )
     if grouping:
         return _print_groups(session, options, selection, grouping)
-    printer = Printer(views.JOB_PERIOD if options.since else views.JOB_DETAIL if name else views.JOBS, options)
+    compared = [
+        replace(selection, job_name=other_name, kind=other_kind or options.kind)
+        for other_kind, other_name in map(split_target, options.other_targets)
+    ]
+    period_view = views.JOB_COMPARISON if compared else views.JOB_PERIOD
+    printer = Printer(period_view if options.since else views.JOB_DETAIL if name else views.JOBS, options)
     # From the live screen, the user may open any job and any instance.
     browsing = options.refresh and printer.interactive and not options.since
     query = JobQuery(
-        selection=selection,
+        selection=replace(selection, job_name=None, kind=None, all_jobs=True) if compared else selection,
         instance=None if browsing else options.instance,
-        since_seconds=options.since,
         shown_metrics=SENSORS if name or browsing else MetricNeeds() if options.output in (None, "name") else POWER,
     )
     with session.collector(query.snapshot_request(), watch=options.refresh) as collector:
+        history = JobHistory(collector.source, query, options.since, options.gpu_resource) if options.since else None
         if options.refresh:
-            view = live_jobs(collector, query)
+            view = live_jobs(collector, query, history)
             printer.follow(lambda focus: in_order(view.frame(focus)), options.instance)
+        elif history:
+            printer.once(lambda: history.read(collector.snapshot(), [selection, *compared]))
         else:
             printer.once(lambda: in_order(list_jobs(collector.snapshot(), collector.history, query)))
     return 0

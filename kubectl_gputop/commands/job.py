@@ -1,4 +1,4 @@
-"""`job`: the jobs with their findings, or one job with its instances and history."""
+"""`job`: the jobs with their findings, or one job with its instances."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -6,18 +6,15 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kubectl_gputop.analysis.periods import job_periods, with_periods
 from kubectl_gputop.analysis.selection import Selection, only_instance
 from kubectl_gputop.analysis.snapshot import Snapshot, SnapshotRequest
 from kubectl_gputop.analysis.usage import summarize
 from kubectl_gputop.analysis.view import select
-from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.history import History
 from kubectl_gputop.model.jobs import Job, RemovedJob, Usage
 from kubectl_gputop.model.pods import NOTHING, GpuCount, total
 from kubectl_gputop.model.results import Result
 from kubectl_gputop.model.samples import MetricNeeds
-from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.catalog import RULES
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.evaluation import Evaluator, evaluate_rules, needs_of, report_findings
@@ -29,7 +26,6 @@ class JobQuery(Struct, frozen=True, kw_only=True):
 
     selection: Selection = Selection()
     instance: str | None = None
-    since_seconds: float | None = None
     shown_metrics: MetricNeeds = MetricNeeds()
     """What the output shows beyond duty and memory."""
 
@@ -79,10 +75,4 @@ def list_jobs(snapshot: Snapshot, history: History, query: JobQuery, evaluate: E
     )
     if query.instance:
         result = result.with_job(only_instance(result.jobs[0], query.instance))
-    if query.since_seconds:
-        job = result.jobs[0]
-        try:
-            result = result.with_job(with_periods(job, job_periods(snapshot, history, job, query.since_seconds)))
-        except GputopError as error:
-            result = result.with_warnings(ReportWarning(WarningCode.NO_HISTORY, str(error)))
     return result

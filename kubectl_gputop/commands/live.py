@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from kubectl_gputop.analysis.periods import with_periods
+from kubectl_gputop.analysis.periods import job_periods, with_periods
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.analysis.view import select
@@ -15,6 +15,7 @@ from kubectl_gputop.commands.background import BackgroundCache
 from kubectl_gputop.commands.groups import GroupList, group_jobs
 from kubectl_gputop.commands.idle import IdleList, IdleQuery, list_idle_jobs
 from kubectl_gputop.commands.job import JobList, JobQuery, list_jobs
+from kubectl_gputop.commands.job_history import JobHistory
 from kubectl_gputop.commands.live_cache import PeriodCache, RuleCache, SnapshotCache
 from kubectl_gputop.model.errors import GputopError, NotFoundError, UsageError
 from kubectl_gputop.model.grouping import Grouping
@@ -34,7 +35,9 @@ class LiveView(Generic[R]):
 
     def __init__(self, snapshots: SnapshotCache, command: Callable[[Snapshot], R]) -> None:
         self._snapshots, self._command = snapshots, command
-        self._plots = PeriodCache(snapshots)
+        self._plots = PeriodCache(
+            snapshots, lambda snapshot, job: job_periods(snapshot, snapshots.collector.history, job, _PLOT_SECONDS)
+        )
         self._last: R | None = None
 
     def frame(self, focus: JobKey | None = None) -> R:
@@ -77,7 +80,7 @@ class LiveView(Generic[R]):
     def _with_plots(self, result: R, focus: JobKey) -> R:
         focused, snapshot = next((job for job in result.jobs if job.key == focus), None), self._snapshots.latest
         try:
-            periods = self._plots.get(snapshot, focused, _PLOT_SECONDS, block=False) if focused and snapshot else None
+            periods = self._plots.get(snapshot, focused, block=False) if focused and snapshot else None
         except GputopError as error:
             return result.with_warnings(ReportWarning(WarningCode.NO_HISTORY, str(error), partial=False))
         if periods is None:
@@ -106,25 +109,26 @@ def live_hardware(
     return LiveView(snapshots, run)
 
 
-def live_jobs(collector: Collector, query: JobQuery) -> LiveView[JobList]:
+def live_jobs(collector: Collector, query: JobQuery, history: JobHistory | None = None) -> LiveView[JobList]:
     snapshots = SnapshotCache(collector)
-    rules, since = RuleCache(snapshots), PeriodCache(snapshots)
+    rules, since = RuleCache(snapshots), PeriodCache(snapshots, history.periods) if history else None
     is_first_frame = True
 
     def command(snapshot: Snapshot) -> JobList:
         nonlocal is_first_frame
         block, is_first_frame = is_first_frame, False
-        result = list_jobs(snapshot, collector.history, replace(query, since_seconds=None), rules.evaluate)
+        result = list_jobs(snapshot, collector.history, query, rules.evaluate)
         result = _with_stale_history(result, rules.error)
-        if not query.since_seconds:
+        if since is None:
             return result
         try:
-            periods = since.get(snapshot, result.jobs[0], query.since_seconds, block)
+            periods = since.get(snapshot, result.jobs[0], block)
         except GputopError as error:
             return result.with_warnings(ReportWarning(WarningCode.NO_HISTORY, str(error)))
         if periods is None:
             return result.with_warnings(ReportWarning(WarningCode.NO_HISTORY, "the job's history is still being read."))
-        return _with_stale_history(result.with_job(with_periods(result.jobs[0], periods)), since.error)
+        result = result.with_job(with_periods(result.jobs[0], periods)).with_warnings(*periods.warnings)
+        return _with_stale_history(result, since.error)
 
     return LiveView(snapshots, command)
 

@@ -1,10 +1,10 @@
 """What a live view keeps between frames, so that a frame costs little and never waits for a slow server."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
 
-from kubectl_gputop.analysis.periods import JobPeriods, job_periods
+from kubectl_gputop.analysis.periods import JobPeriods
 from kubectl_gputop.analysis.samples import SampleIndex
 from kubectl_gputop.analysis.snapshot import Snapshot, build_snapshot
 from kubectl_gputop.collect.collector import Collector
@@ -145,8 +145,8 @@ class RuleCache:
 class PeriodCache:
     """Keeps the history of the one job that is being looked at."""
 
-    def __init__(self, snapshots: SnapshotCache) -> None:
-        self._snapshots = snapshots
+    def __init__(self, snapshots: SnapshotCache, read: Callable[[Snapshot, Job], JobPeriods]) -> None:
+        self._snapshots, self._read = snapshots, read
         self._subject: object = None
         self._periods: BackgroundCache[JobPeriods] = BackgroundCache()
 
@@ -155,12 +155,12 @@ class PeriodCache:
         """Why the history that `get` returned is out of date, if it is."""
         return self._periods.error
 
-    def get(self, snapshot: Snapshot, job: Job, seconds: float, block: bool) -> JobPeriods | None:
+    def get(self, snapshot: Snapshot, job: Job, block: bool) -> JobPeriods | None:
         """Returns None while the first answer is on its way, and raises GputopError if there is none to be had."""
-        if (subject := (job.key, seconds, len(job.instances))) != self._subject:
+        if (subject := (job.key, [instance.pod.uid for instance in job.instances])) != self._subject:
             self._subject, self._periods = subject, BackgroundCache(_HISTORY_STALL_SECONDS)
-        cache, history = self._periods, self._snapshots.collector.history
-        cache.refresh(partial(job_periods, snapshot, history, job, seconds), self._snapshots.history_seconds)
+        cache = self._periods
+        cache.refresh(partial(self._read, snapshot, job), self._snapshots.history_seconds)
         periods = cache.get(block and not cache.has_answer)
         if periods is None and cache.error:
             raise cache.error

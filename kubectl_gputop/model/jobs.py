@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding
+from kubectl_gputop.model.ledger import Hours
 from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod
 
 
@@ -19,9 +20,11 @@ class Status(StrEnum):
     PENDING = "Pending"
     PARTIAL = "Partial"
     RUNNING = "Running"
+    DELETED = "Deleted"
+    """Only Prometheus remembers it."""
 
 
-FINISHED = frozenset({Status.SUCCEEDED, Status.FAILED})
+FINISHED = frozenset({Status.SUCCEEDED, Status.FAILED, Status.DELETED})
 JobKey = tuple[str, str]
 
 
@@ -73,12 +76,17 @@ class Period(Struct, frozen=True, kw_only=True):
     duty_percent: tuple[float | None, ...] = ()
     """Evenly spaced from `start` to `end`, the part of the period in which the job ran."""
     memory_percent: tuple[float | None, ...] = ()
+    power_watts: tuple[float | None, ...] = ()
+    """Like `mean_power_watts`, it is the mean of the GPUs and not their sum."""
     mean_duty_percent: float | None = None
     mean_tensor_percent: float | None = None
     peak_memory_used_bytes: int | None = None
     gpu_hours: float | None = None
     held_seconds: float = 0
     coverage_percent: float | None = None
+    mean_power_watts: float | None = None
+    energy_kwh: float | None = None
+    """Of the time that has samples."""
 
 
 class Idleness(Struct, frozen=True, kw_only=True):
@@ -106,6 +114,8 @@ class Instance(Struct, frozen=True, gc=False):
     devices: tuple[Device, ...] = ()
     usage: Usage = Usage()
     history: Period | None = None
+    recorded_hours: Hours | None = None
+    """Set only for a deleted pod, whose hours come from the ledger."""
 
 
 class Job(Struct, frozen=True, kw_only=True):

@@ -1,12 +1,13 @@
 """This module defines the tables that look back in time: those of `idle` and of `job NAME --since`."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from kubectl_gputop.commands.idle import IdleList
 from kubectl_gputop.commands.job import JobList
-from kubectl_gputop.model.jobs import Idleness, Instance, Job, Period
+from kubectl_gputop.model.jobs import Idleness, Instance, Job, Period, Status
 from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.units import duration, gibibytes, pluralize
 from kubectl_gputop.render import text
@@ -16,6 +17,8 @@ from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color
 
 _SPARKLINE_WIDTH = 30
+_POWER_WIDTH = 15
+Row = TypeVar("Row", Instance, Job)
 
 
 def _idle_cell(describe: Callable[[Idleness], str]) -> Callable[[Job], Cell]:
@@ -95,10 +98,6 @@ def idle_blocks(result: IdleList, wide: bool) -> list[Block]:
     return blocks
 
 
-def _period_cell(cell: Callable[[Period], Cell]) -> Callable[[Instance], Cell]:
-    return lambda instance: cell(instance.history) if instance.history else text.NOT_APPLICABLE
-
-
 def _sparkline_cell(period: Period) -> Cell:
     return Cell(text.sparkline(text.resampled(period.duty_percent, _SPARKLINE_WIDTH)))
 
@@ -107,29 +106,57 @@ def _gpu_hours_cell(period: Period) -> Cell:
     return text.known(None if period.gpu_hours is None else f"{period.gpu_hours:.1f}")
 
 
-def period_table(instances: Sequence[Instance]) -> Table[Instance]:
-    columns: list[Column[Instance]] = [
-        *(column.with_priority(0) for column in pod_columns(instances, wide=False)),
-        Column(id="duty", header="DUTY", cell=_period_cell(_sparkline_cell)),
-        Column(id="mean", header="MEAN", cell=_period_cell(lambda period: text.duty(period.mean_duty_percent))),
-        Column(
-            id="tensor",
-            header="TENSOR",
-            cell=_period_cell(lambda period: text.known(period.mean_tensor_percent, "%")),
-            shown=any(instance.history and instance.history.mean_tensor_percent is not None for instance in instances),
-        ),
-        Column(
-            id="peak-memory",
-            header="PEAK-MEMORY",
-            cell=_period_cell(lambda period: Cell(text.mebibytes(period.peak_memory_used_bytes))),
-        ),
-        Column(id="gpu-hours", header="GPU-HOURS", cell=_period_cell(_gpu_hours_cell)),
-        Column(id="ran", header="RAN", cell=_period_cell(lambda period: Cell(duration(period.held_seconds)))),
-        Column(
-            id="sampled", header="SAMPLED", cell=_period_cell(lambda period: text.known(period.coverage_percent, "%"))
-        ),
+def _peak_watts(rows: Sequence[Row]) -> float:
+    return max((watts or 0 for row in rows if row.history for watts in row.history.power_watts), default=0)
+
+
+def _power_plot(period: Period, peak_watts: float, width: int) -> str:
+    percents = tuple(None if watts is None else 100 * watts / peak_watts for watts in period.power_watts)
+    return text.sparkline(text.resampled(percents, width))
+
+
+def _energy_cell(period: Period) -> Cell:
+    return text.known(None if period.energy_kwh is None else f"{period.energy_kwh:.1f}kWh")
+
+
+def _period_columns(rows: Sequence[Row], with_energy: bool) -> list[Column[Row]]:
+    """Return the columns that instances and compared jobs have in common. All power plots have one scale."""
+    peak_watts = _peak_watts(rows)
+    has_power = peak_watts > 0
+    has_tensor = any(row.history and row.history.mean_tensor_percent is not None for row in rows)
+
+    def column(header: str, cell: Callable[[Period], Cell], shown: bool = True, priority: int = 0) -> Column[Row]:
+        return Column(
+            id=header.lower(),
+            header=header,
+            cell=lambda row: cell(row.history) if row.history else text.NOT_APPLICABLE,
+            shown=shown,
+            priority=priority,
+        )
+
+    return [
+        column("DUTY", _sparkline_cell),
+        column("MEAN", lambda period: text.duty(period.mean_duty_percent)),
+        column("POWER", lambda period: Cell(_power_plot(period, peak_watts, _POWER_WIDTH)), has_power, priority=1),
+        column("PER-GPU", lambda period: text.known(period.mean_power_watts, "W"), has_power, priority=2),
+        column("TENSOR", lambda period: text.known(period.mean_tensor_percent, "%"), has_tensor),
+        column("PEAK-MEMORY", lambda period: Cell(text.mebibytes(period.peak_memory_used_bytes))),
+        column("GPU-HOURS", _gpu_hours_cell),
+        column("ENERGY", _energy_cell, has_power and with_energy, priority=3),
+        column("RAN", lambda period: Cell(duration(period.held_seconds))),
+        column("SAMPLED", lambda period: text.known(period.coverage_percent, "%")),
     ]
-    return Table(columns=columns, rows=instances)
+
+
+def period_table(instances: Sequence[Instance]) -> Table[Instance]:
+    leading = [column.with_priority(0) for column in pod_columns(instances, wide=False)]
+    return Table(columns=[*leading, *_period_columns(instances, with_energy=False)], rows=instances)
+
+
+def comparison_blocks(result: JobList, wide: bool) -> list[Block]:
+    columns = [*identity_columns(result.header), STATUS, *_period_columns(result.jobs, with_energy=True)]
+    scale = f", and power runs from 0 to {peak:.0f}W per GPU" if (peak := _peak_watts(result.jobs)) else ""
+    return [Table(columns=columns, rows=result.jobs), Cell(""), Cell(f"Each plot spans its own job's run{scale}.")]
 
 
 def period_blocks(result: JobList, wide: bool) -> list[Block]:
@@ -138,7 +165,8 @@ def period_blocks(result: JobList, wide: bool) -> list[Block]:
     job, now = result.jobs[0], result.header.now
     blocks: list[Block] = [*problems, Cell("")] if (problems := problem_lines(job)) else []
     blocks += [period_table(job.instances) if job.instances else Cell("It has no pods."), Cell("")]
-    blocks.append(Cell(job_summary(job)))
+    deleted = job.status is Status.DELETED
+    blocks.append(Cell(f"{job.kind.kind} {job.path}: {job.status}." if deleted else job_summary(job)))
     if (period := job.history) and period.held_seconds:
         ended = f"{duration(now - period.end)} ago" if now - period.end > 60 else "now"
         blocks.append(
@@ -148,6 +176,13 @@ def period_blocks(result: JobList, wide: bool) -> list[Block]:
                 f"The plots run from {duration(now - period.start)} ago to {ended}."
             )
         )
+        if peak := _peak_watts([job]):
+            plot, mean = _power_plot(period, peak, _SPARKLINE_WIDTH), text.known(period.mean_power_watts, "W").text
+            blocks.append(
+                Cell(f"Power per GPU: {plot} mean {mean}, peak {peak:.0f}W, {_energy_cell(period).text} in all.")
+            )
+    elif period and period.gpu_hours is None:
+        blocks.append(Cell(f"No record was found of a pod of it in the last {duration(period.seconds)}."))
     elif period:
         blocks.append(Cell(f"None of its pods held a GPU in the last {duration(period.seconds)}."))
     return blocks

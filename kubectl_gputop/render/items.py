@@ -220,6 +220,8 @@ class HistoryItem(Item, kw_only=True):
     gpu_hours: float | None
     held_seconds: int
     coverage_percent: float | None
+    mean_power_watts: float | None
+    energy_kwh: float | None
 
 
 def history_item(period: Period) -> HistoryItem:
@@ -230,6 +232,8 @@ def history_item(period: Period) -> HistoryItem:
         gpu_hours=rounded(period.gpu_hours),
         held_seconds=round(period.held_seconds),
         coverage_percent=rounded(period.coverage_percent, 1),
+        mean_power_watts=rounded(period.mean_power_watts),
+        energy_kwh=rounded(period.energy_kwh, 3),
     )
 
 

@@ -16,7 +16,7 @@ from kubectl_gputop.model.results import Result
 from kubectl_gputop.render import items
 from kubectl_gputop.render.devices import device_blocks, host_blocks
 from kubectl_gputop.render.documents import Document, build_document, pci_map, to_json, to_yaml
-from kubectl_gputop.render.history import idle_blocks, period_blocks
+from kubectl_gputop.render.history import comparison_blocks, idle_blocks, period_blocks
 from kubectl_gputop.render.instances import instance_rows
 from kubectl_gputop.render.jobs import job_blocks, job_detail_blocks
 from kubectl_gputop.render.nodes import node_blocks, node_detail_blocks
@@ -123,7 +123,7 @@ def _instance_csv(result: JobList) -> CsvColumns:
         Part(item_type=items.InstanceItem, items=instances, omit=["name", "devices"], always=history),
         Part(item_type=items.DeviceItem, items=devices, omit=["node", "free", "holders"]),
         # A key that is added to any of these items, or to HistoryItem, is appended here.
-        last=[],
+        last=["meanPowerWatts", "energyKwh"],
     )
 
 
@@ -166,6 +166,7 @@ JOB_DETAIL: View[JobList] = View(
     start_page=StartPage.JOB,
 )
 JOB_PERIOD = replace(JOB_DETAIL, blocks=period_blocks, start_page=StartPage.JOB_PERIOD)
+JOB_COMPARISON = replace(JOB_DETAIL, blocks=comparison_blocks, csv=JOBS.csv, start_page=None)
 IDLE: View[IdleList] = View(
     blocks=idle_blocks,
     document=_idle_document,

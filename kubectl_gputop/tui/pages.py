@@ -201,7 +201,7 @@ class PeriodPage(Page):
         return period_table(instances) if instances else Table(columns=[], rows=[])
 
     def key(self, row: Instance) -> Hashable:
-        return row.pod.key
+        return row.pod.key, row.pod.uid
 
 
 class NodesPage(Page):

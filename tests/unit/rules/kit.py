@@ -11,6 +11,7 @@ from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
 from kubectl_gputop.metrics.series import Series, build_metrics, identify, pod_of, to_samples
 from kubectl_gputop.model.devices import RECENT_SECONDS, Metric
 from kubectl_gputop.model.history import Aggregation, TimeSeries
+from kubectl_gputop.model.ledger import Basis, Ledger
 from kubectl_gputop.model.samples import FRESH_SECONDS
 from tests.support import HOUR, PREFIX, gpus, pick, until
 
@@ -28,7 +29,8 @@ class MemorySource:
 
     refresh_seconds = 15
 
-    def __init__(self, lines, history=3 * HOUR, interval=30, age=0):
+    def __init__(self, lines, history=3 * HOUR, interval=30, age=0, ledger=None):
+        self._ledger = ledger or Ledger(basis=Basis.EXPORTER, covered_from=NOW - history)
         self._fresh_seconds = max(FRESH_SECONDS, 1.5 * interval)
         scrapes = range(age + int(history // interval) * interval, age - 1, -interval)
         self._series = [
@@ -54,6 +56,13 @@ class MemorySource:
         metrics = build_metrics("prometheus", "memory", *to_samples(by_labels.values()), dict(card_values))
         samples = tuple(replace(sample, fresh_seconds=self._fresh_seconds) for sample in metrics.samples)
         return replace(metrics, samples=samples, history_seconds=math.inf, fresh_seconds=self._fresh_seconds)
+
+    def ledger(self, query, progress):
+        """Gives the ledger that the test planted, or raises the error that it planted."""
+        if isinstance(self._ledger, Exception):
+            raise self._ledger
+        pods = (pod for pod in self._ledger.pods if query.namespace in (None, pod.namespace))
+        return replace(self._ledger, pods=tuple(pod for pod in pods if pod.name.startswith(query.pod_prefixes or "")))
 
     def history(self, query):
         all_series, scale = [], DCGM_EXPORTER.scales.get(query.metric, 1)
