@@ -71,11 +71,13 @@ class Gpu(Struct, frozen=True):
             **holder,
         }
 
+    def watts(self, time: float, duty: float) -> float:
+        return self.load.watts(time) if self.load.watts else 70 + 5.8 * duty
+
     def sample(self, time: float) -> dict[Metric, float]:
         """In the units of dcgm-exporter before 4.9."""
         duty = self.load.duty(time)
-        watts = self.load.watts(time) if self.load.watts else 70 + 5.8 * duty
-        watts += 4 * noise(f"{self.node}{self.index}", time)
+        watts = self.watts(time, duty) + 4 * noise(f"{self.node}{self.index}", time)
         used = round((self.mebibytes - 480) * self.load.memory_percent / 100)
         return {
             Metric.DUTY: duty,

@@ -6,16 +6,17 @@ from concurrent.futures import Future
 from msgspec.structs import replace
 
 from kubectl_gputop.demo.gpus import COLLECTION_SECONDS, Gpu
+from kubectl_gputop.demo.ledger import demo_ledger
 from kubectl_gputop.demo.scenario import Scenario
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
 from kubectl_gputop.metrics.series import Series, build_metrics, card_values_of, identify, to_samples
-from kubectl_gputop.metrics.source import WithoutLedger
 from kubectl_gputop.model.devices import Device, Metric
 from kubectl_gputop.model.history import Aggregation, HistoryQuery, TimeSeries
+from kubectl_gputop.model.ledger import Ledger, LedgerQuery, Progress
 from kubectl_gputop.model.samples import Metrics, MetricsRequest, Targets
 
 
-class DemoSource(WithoutLedger):
+class DemoSource:
     """A metrics source with the simulated GPUs' samples and their whole history."""
 
     refresh_seconds = 2.0
@@ -25,6 +26,9 @@ class DemoSource(WithoutLedger):
         card_values = card_values_of(all_series, request.needs.cards)
         metrics = build_metrics("demo", "simulated GPUs", *to_samples(all_series), card_values)
         return replace(metrics, history_seconds=float("inf"))
+
+    def ledger(self, query: LedgerQuery, progress: Progress) -> Ledger:
+        return demo_ledger(query, time.time())
 
     def history(self, query: HistoryQuery) -> list[TimeSeries]:
         steps = reversed(range(int(query.seconds // query.step_seconds)))

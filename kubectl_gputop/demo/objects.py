@@ -163,12 +163,14 @@ def app(kind: str, path: str, gpus: int | Json, replicas: int, created: float, *
     return make("apps/v1", kind, path, created, **meta, spec=spec)
 
 
-def deployment(path: str, gpus: int | Json, nodes: list[str | None], started: float) -> list[Json]:
+def deployment(
+    path: str, gpus: int | Json, nodes: list[str | None], started: float, revision: str = "7d9c5"
+) -> list[Json]:
     top = app("Deployment", path, gpus, len(nodes), started)
-    replicas = app("ReplicaSet", f"{path}-7d9c5", gpus, len(nodes), started, owner=top)
-    labels = {"pod-template-hash": "7d9c5"}
+    replicas = app("ReplicaSet", f"{path}-{revision}", gpus, len(nodes), started, owner=top)
+    labels = {"pod-template-hash": revision}
     pods = (
-        pod(f"{path}-7d9c5-x{number}k", gpus, node_name, started, owner=replicas, labels=labels)
+        pod(f"{path}-{revision}-x{number}k", gpus, node_name, started, owner=replicas, labels=labels)
         for number, node_name in enumerate(nodes)
     )
     return [top, replicas, *pods]

@@ -22,6 +22,7 @@ _TIMEOUT = (
     "ran for 600021 milliseconds before timing out."
 )
 _EVALUATION_SECONDS = 60
+EMBEDDER_ROLLOUT_AGE = 3 * DAY
 
 
 @cache
@@ -33,7 +34,7 @@ class Scenario:
     """The cluster at `now`. Its troubles began at fixed times before the program started."""
 
     def __init__(self, now: float) -> None:
-        self._start = start = _program_start()
+        self.start = start = _program_start()
         self.objects: list[Json] = [
             *(objects.node(name, 8, start - 40 * DAY, unschedulable=name == "gpu-17") for name in _NODES),
             *(objects.node(name, size, start - 90 * DAY, "NVIDIA-L40S") for name, size in _SMALL_NODES.items()),
@@ -72,7 +73,7 @@ class Scenario:
                     )
 
     def _training(self) -> None:
-        start = self._start
+        start = self.start
         hung_at = start - 23 * MINUTE
 
         def hung(name: str, index: int) -> Load:
@@ -109,7 +110,7 @@ class Scenario:
         self.gpus[failing] = replace(self.gpus[failing], xid=lambda t: 48 if t > start - 6 * MINUTE else 0)
 
     def _waiting(self) -> None:
-        start = self._start
+        start = self.start
         started = start - 41 * MINUTE
         partial = objects.pytorch_job(
             "vision/sweep-4", 8, ["gpu-14", None], started, _NO_ROOM, labels={"owner": "omar"}
@@ -126,7 +127,7 @@ class Scenario:
         self._over_quota()
 
     def _over_quota(self) -> None:
-        created, resource = self._start - 12 * MINUTE, f"requests.{objects.GPU}"
+        created, resource = self.start - 12 * MINUTE, f"requests.{objects.GPU}"
         job = objects.batch_job("speech/tts", 8, created, labels={"owner": "mei"})
         hard, used = {resource: "20"}, {resource: "16"}
         quota = make("v1", "ResourceQuota", "speech/gpu-quota", created - 30 * DAY, spec={"hard": hard})
@@ -134,12 +135,12 @@ class Scenario:
             'Error creating: pods "tts-k2v9d" is forbidden: exceeded quota: gpu-quota, '
             f"requested: {resource}=8, used: {resource}=16, limited: {resource}=20"
         )
-        event = objects.warning_event(job, "FailedCreate", refusal, self._start - MINUTE)
+        event = objects.warning_event(job, "FailedCreate", refusal, self.start - MINUTE)
         self.objects += [job, quota | {"status": {"hard": hard, "used": used}}, event]
 
     def _failure(self) -> None:
         """One rank ran out of memory, and the others timed out waiting for it."""
-        failed_at = self._start - 10 * HOUR
+        failed_at = self.start - 10 * HOUR
         ended = failed_at + 10 * MINUTE
         job, *pods = objects.pytorch_job(
             "nlp/gpt-neox", 8, ["gpu-13", "gpu-14", "gpu-16", "gpu-17"], failed_at - 6 * HOUR, labels={"owner": "lin"}
@@ -156,15 +157,16 @@ class Scenario:
             )
 
     def _services(self) -> None:
-        start = self._start
+        start = self.start
         started, abandoned = start - 9 * DAY, start - 31 * HOUR
         creator, spec = {"notebooks.kubeflow.org/creator": "alice"}, {"template": objects.template(4)}
         notebook = make("kubeflow.org/v1", "Notebook", "alice/scratch", started, annotations=creator, spec=spec)
         stateful_set = objects.app("StatefulSet", "alice/scratch", 4, 1, started, owner=notebook)
         resources = [notebook, stateful_set, pod("alice/scratch-0", 4, "gpu-15", started, owner=stateful_set)]
         self._add(resources, started, lambda name, index: Load(lambda t: 70 if t < abandoned else 0, 62))
-        started = start - 12 * DAY
+        started = start - EMBEDDER_ROLLOUT_AGE
         serving = objects.deployment("serving/embedder", 2, ["infer-01", "infer-01", "infer-02"], started)
+        serving[0]["metadata"]["creationTimestamp"] = objects.stamp(start - 12 * DAY)
         self._add(serving, started, lambda name, index: busy(f"{name}{index}", 52, 44, swing=22))
         started = start - 52 * MINUTE
         bare_pod = pod("nlp/tokenizer-bench", 2, "gpu-16", started)
@@ -172,7 +174,7 @@ class Scenario:
 
     def _evaluation(self, now: float) -> None:
         """Add a short job that finishes, and is followed by the next."""
-        run, elapsed = divmod(now - self._start + 20, _EVALUATION_SECONDS)
+        run, elapsed = divmod(now - self.start + 20, _EVALUATION_SECONDS)
         started, path = now - elapsed, f"nlp/eval-{int(run) + 1}"
         job = objects.batch_job(path, 2, started)
         worker = pod(f"{path}-b4n8r", 2, "gpu-16", started, owner=job)

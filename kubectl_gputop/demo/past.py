@@ -1,0 +1,94 @@
+"""Describes the demo's last week: the pods that held GPUs, many of which have been deleted since."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+
+from msgspec import Struct
+
+from kubectl_gputop.demo import objects
+from kubectl_gputop.demo.gpus import Gpu, Load, busy
+from kubectl_gputop.demo.scenario import EMBEDDER_ROLLOUT_AGE, Scenario
+from kubectl_gputop.discovery.api_types import Json
+from kubectl_gputop.model.devices import PodKey
+from kubectl_gputop.model.units import DAY
+
+TEAMS = {"nlp": "nlp", "vision": "perception", "speech": "perception", "serving": "platform", "bio": "science"}
+
+
+class Holding(Struct, frozen=True, kw_only=True):
+    """A pod and its GPUs, from the time when it got them until it gave them back."""
+
+    pod: Json
+    owners: tuple[tuple[str, str], ...]
+    gpus: list[Gpu]
+    start: float
+    end: float
+
+
+def holdings(scenario: Scenario, now: float) -> list[Holding]:
+    return [*_existing(scenario, now), *_deleted(scenario.start)]
+
+
+def _existing(scenario: Scenario, now: float) -> Iterator[Holding]:
+    gpus_by_pod: dict[PodKey | None, list[Gpu]] = defaultdict(list)
+    for gpu in scenario.gpus:
+        gpus_by_pod[gpu.pod].append(gpu)
+    for pod in _scheduled_pods(scenario.objects):
+        if gpus := gpus_by_pod.get((pod["metadata"]["namespace"], pod["metadata"]["name"])):
+            yield Holding(pod=pod, owners=_owners(pod, scenario.objects), gpus=gpus, start=gpus[0].since, end=now)
+        else:
+            finished_at = pod["status"]["containerStatuses"][0]["state"]["terminated"]["finishedAt"]
+            yield _ended(pod, scenario.objects, _seconds(finished_at), busy(pod["metadata"]["name"], 90, 88))
+
+
+def _deleted(start: float) -> Iterator[Holding]:
+    def training(
+        path: str, owner: str | None, nodes: range, days_ago: tuple[float, float], load: Load
+    ) -> list[Holding]:
+        started, ended = (start - days * DAY for days in days_ago)
+        resources = objects.pytorch_job(path, 8, [f"gpu-{number:02}" for number in nodes], started)
+        pods = _scheduled_pods(resources)
+        for pod in pods:
+            pod["metadata"]["labels"] |= {"owner": owner} if owner else {}
+        return [_ended(pod, resources, ended, load) for pod in pods]
+
+    yield from training("nlp/llama-lr1", "lin", range(1, 5), (6.8, 4.9), busy("lr1", 94, 91))
+    yield from training("nlp/llama-lr2", "lin", range(5, 9), (6.4, 4.1), busy("lr2", 71, 91))
+    yield from training("nlp/llama-lr3", "lin", range(1, 5), (4.6, 2.5), busy("lr3", 92, 91))
+    yield from training("speech/conformer", "mei", range(11, 13), (6.1, 3.3), busy("conformer", 82, 66))
+    yield from training("bio/docking", None, range(13, 14), (3.9, 1.2), busy("docking", 41, 30, swing=15))
+    # It worked for a few hours, and then sat on its GPUs for days until someone deleted it.
+    forgotten = Load(lambda time: 88 if time < start - 5.2 * DAY else 0, 74)
+    yield from training("vision/diffusion", "omar", range(9, 11), (5.5, 1.6), forgotten)
+    replaced = objects.deployment(
+        "serving/embedder", 2, ["infer-01", "infer-01", "infer-02"], start - 12 * DAY, "5b8f4"
+    )
+    for pod in _scheduled_pods(replaced):
+        yield _ended(pod, replaced, start - EMBEDDER_ROLLOUT_AGE, busy(pod["metadata"]["name"], 52, 44, swing=22))
+
+
+def _scheduled_pods(resources: list[Json]) -> list[Json]:
+    return [resource for resource in resources if resource["kind"] == "Pod" and "nodeName" in resource["spec"]]
+
+
+def _ended(pod: Json, resources: list[Json], end: float, load: Load) -> Holding:
+    node, count = pod["spec"]["nodeName"], int(pod["spec"]["containers"][0]["resources"]["limits"][objects.GPU])
+    return Holding(
+        pod=pod,
+        owners=_owners(pod, resources),
+        gpus=[Gpu(node, index, load=load) for index in range(count)],
+        start=_seconds(pod["status"]["startTime"]),
+        end=end,
+    )
+
+
+def _owners(resource: Json, resources: list[Json]) -> tuple[tuple[str, str], ...]:
+    for reference in resource["metadata"].get("ownerReferences", ()):
+        owner = next(other for other in resources if other["metadata"]["uid"] == reference["uid"])
+        return (reference["kind"], reference["name"]), *_owners(owner, resources)
+    return ()
+
+
+def _seconds(stamp: str) -> float:
+    return datetime.fromisoformat(stamp).timestamp()
