@@ -1,21 +1,15 @@
 """This module defines what `usage` prints in a terminal and for scripts."""
 
-from collections.abc import Callable
-
-from kubectl_gputop.commands.usage import UsageReport, UsageRow, Waster, utc_minute
-from kubectl_gputop.model.ledger import Basis, Hours
-from kubectl_gputop.model.units import MINUTE, duration
-from kubectl_gputop.render import text
+from kubectl_gputop.commands.usage import UsageReport, UsageRow
 from kubectl_gputop.render.documents import Document, build_document
 from kubectl_gputop.render.items import Item, rounded, timestamp
+from kubectl_gputop.render.markdown import to_markdown
 from kubectl_gputop.render.records import item_columns
-from kubectl_gputop.render.tables import Block, Column, Table
+from kubectl_gputop.render.tables import Block
 from kubectl_gputop.render.text import Cell, Color
+from kubectl_gputop.render.usage_text import if_sampled, period_sentence, title, totals_sentence, usage_table
 from kubectl_gputop.render.views import View
 
-_BAR_WIDTH = 16
-# A store's first sample may come a little after the start of a period that it covers.
-_COVERAGE_SLACK_SECONDS = 10 * MINUTE
 BAR_LEGEND = "Bars: █ busy, ░ held but not busy, · no samples."
 
 
@@ -38,11 +32,6 @@ class UsageItem(Item, kw_only=True):
     owner: str | None
     top_waster: str | None
     top_waster_idle_gpu_hours: float | None
-
-
-def if_sampled(hours: Hours, value: float) -> float | None:
-    """Hours without a single sample are neither busy nor idle."""
-    return value if hours.sampled or not hours.held else None
 
 
 def _item(row: UsageRow) -> UsageItem:
@@ -84,104 +73,6 @@ def _document(report: UsageReport) -> Document:
     )
 
 
-def amount(value: float | None) -> str:
-    return text.NA if value is None else f"{value:,.1f}" if value < 100 else f"{value:,.0f}"
-
-
-def money(value: float | None) -> str:
-    return text.NA if value is None else f"{value:,.2f}"
-
-
-def row_name(report: UsageReport, row: UsageRow) -> str:
-    return row.name or f"(no {report.grouping.label or report.grouping.field})"
-
-
-def waster_name(report: UsageReport, waster: Waster) -> str:
-    is_implied = report.header.namespace or report.grouping.field == "namespace"
-    return waster.name if is_implied else f"{waster.namespace}/{waster.name}"
-
-
-def _bar(hours: Hours, longest: float) -> Cell:
-    busy, sampled, held = (round(_BAR_WIDTH * part / longest) for part in (hours.busy, hours.sampled, hours.held))
-    return Cell("█" * busy + "░" * (sampled - busy) + "·" * (held - sampled))
-
-
-def _note(row: UsageRow) -> Cell:
-    return Cell(", ".join(["deleted"] * bool(row.deleted) + ["inferred"] * row.inferred), Color.FAINT)
-
-
-def usage_table(report: UsageReport, wide: bool, with_bars: bool = True) -> Table[UsageRow]:
-    rows, by_job = report.rows, report.grouping.field == "job"
-    longest = max((row.hours.held for row in rows), default=0) or 1
-
-    def hours(name: str, value: Callable[[Hours], float | None], priority: int, shown: bool = True) -> Column[UsageRow]:
-        return Column(
-            id=name,
-            header=name.upper(),
-            cell=lambda row: Cell(amount(value(row.hours))),
-            priority=priority,
-            shown=shown,
-        )
-
-    def waster_cell(row: UsageRow) -> Cell:
-        waster = row.top_waster
-        return Cell(f"{waster_name(report, waster)} ({amount(waster.hours.idle)})") if waster else text.NOT_APPLICABLE
-
-    has_gaps = any(row.hours.sampled < 0.99 * row.hours.held for row in rows)
-    columns: list[Column[UsageRow]] = [
-        Column(
-            id="namespace",
-            header="NAMESPACE",
-            cell=lambda row: text.optional(row.namespace),
-            shown=by_job and not report.header.namespace,
-        ),
-        Column(
-            id="name", header="NAME" if by_job else report.grouping.title, cell=lambda row: Cell(row_name(report, row))
-        ),
-        Column(id="kind", header="KIND", cell=lambda row: text.known(row.kind), priority=8, shown=by_job and wide),
-        Column(
-            id="owner",
-            header="OWNER",
-            cell=lambda row: text.optional(row.owner),
-            priority=6,
-            shown=any(row.owner for row in rows),
-        ),
-        hours("gpu-hours", lambda hours: hours.held, 0),
-        Column(id="bar", header="", cell=lambda row: _bar(row.hours, longest), priority=3, shown=with_bars),
-        hours("sampled", lambda hours: hours.sampled, 5, wide or has_gaps),
-        hours("busy", lambda hours: if_sampled(hours, hours.busy), 7),
-        hours("idle", lambda hours: if_sampled(hours, hours.idle), 0),
-        Column(id="duty", header="DUTY", cell=lambda row: text.duty(row.hours.mean_duty_percent), priority=4),
-        hours("share-hours", lambda hours: hours.shares, 1, bool(report.totals.hours.shares)),
-        hours("kwh", lambda hours: hours.energy_kwh, 9, report.totals.hours.energy_kwh is not None),
-        Column(id="cost", header="COST", cell=lambda row: Cell(money(row.cost)), shown=report.has_prices),
-        Column(id="most-idle", header="MOST-IDLE", cell=waster_cell, priority=2, shown=not by_job),
-        Column(id="note", header="NOTE", cell=_note, priority=2, shown=by_job and any(_note(row).text for row in rows)),
-    ]
-    return Table(columns=columns, rows=rows)
-
-
-def totals_sentence(report: UsageReport) -> str:
-    hours = report.totals.hours
-    parts = [f"{amount(hours.held)} GPU-hours held"]
-    if hours.sampled:
-        parts += [f"{amount(hours.busy)} busy", f"{amount(hours.idle)} idle"]
-    if (unsampled := hours.held - hours.sampled) >= 0.05:
-        parts.append(f"{amount(unsampled)} without samples")
-    sentence = "Total: " + ", ".join(parts) + (f"; {amount(hours.shares)} share-hours" if hours.shares else "")
-    return sentence + (f"; cost {money(report.totals.cost)}." if report.has_prices else ".")
-
-
-def period_sentence(report: UsageReport) -> str:
-    start = max(report.start, report.covered_from or 0)
-    if start - report.start <= _COVERAGE_SLACK_SECONDS:
-        start = report.start
-    sentence = f"Covers {utc_minute(start)} to {utc_minute(report.end)} UTC ({duration(report.end - start)})"
-    shortfall = f", not the {duration(report.end - report.start)} asked for: the samples begin there"
-    basis = "kube-state-metrics" if report.basis is Basis.KUBE_STATE_METRICS else "the exporter's pod labels"
-    return f"{sentence}{shortfall if start > report.start else ''}. Holdings are from {basis}."
-
-
 def _blocks(report: UsageReport, wide: bool) -> list[Block]:
     if not report.rows:
         where = f" in namespace {report.header.namespace}" if report.header.namespace else ""
@@ -190,9 +81,27 @@ def _blocks(report: UsageReport, wide: bool) -> list[Block]:
     return [usage_table(report, wide), Cell(""), Cell(totals_sentence(report)), *notes]
 
 
+def _markdown(report: UsageReport, streaming: bool) -> str:
+    """What is pasted elsewhere leaves stderr behind, so the warnings are part of it."""
+    notes = [f"Warning: {warning.message}" for warning in report.header.warnings]
+    if report.header.source == "demo":
+        notes.append("This is a simulated cluster: no number here was measured.")
+    table = usage_table(report, wide=False, with_bars=False)
+    body = [Cell(totals_sentence(report)), table, Cell(period_sentence(report))]
+    heading = [Cell(title(report), Color.STRONG), *map(Cell, notes)]
+    return to_markdown([*heading, *(body if report.rows else _blocks(report, wide=False))])
+
+
+def _html(report: UsageReport, streaming: bool) -> str:
+    from kubectl_gputop.render.usage_page import usage_page  # Only this format pays for importing Jinja2.
+
+    return usage_page(report)
+
+
 USAGE: View[UsageReport] = View(
     blocks=_blocks,
     document=_document,
     csv=lambda report: item_columns(UsageItem, [_item(row) for row in report.rows]),
     names=lambda report: (row.name for row in report.rows if row.name),
+    formats={"markdown": _markdown, "html": _html},
 )

@@ -1,0 +1,47 @@
+"""This module prints a command's blocks as GitHub-flavored Markdown, for a chat, an issue or a CI summary."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from kubectl_gputop.render.tables import Block, Table
+from kubectl_gputop.render.text import NA, NOT_APPLICABLE, Cell, Color, printable
+
+# A backslash does not stop a forge from making a mention, a reference, an emoji or a link. A code span does.
+_LINKED_WORD = r"(?P<word>[\w.+/-]*(?:@|#\w|://|www\.|:[a-z_+-][\w+-]*:)[\w.+/@#:?=&%-]*)"
+_MARKUP = re.compile(rf"{_LINKED_WORD}|[\\`*_\[\]<>|~&#$]", re.IGNORECASE)
+_LIST_MARKER = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=]))")
+_NUMBER = re.compile(r"[\d,.]+%?")
+
+
+def escape(text: str) -> str:
+    """Return Markdown that shows this text as it is, within one line."""
+    return _MARKUP.sub(lambda match: f"`{match[0]}`" if match["word"] else f"\\{match[0]}", printable(text).strip())
+
+
+def to_markdown(blocks: Sequence[Block]) -> str:
+    """Each line becomes a paragraph, and each table that has rows becomes a table."""
+    parts = [_paragraph(block) if isinstance(block, Cell) else _table(block) for block in blocks]
+    return "\n".join(f"{part}\n" for part in parts if part)
+
+
+def is_numeric(cells: Iterable[Cell]) -> bool:
+    """A column of numbers is aligned to the right."""
+    return all(_NUMBER.fullmatch(cell.text) or cell.text in (NA, NOT_APPLICABLE.text) for cell in cells)
+
+
+def _paragraph(cell: Cell) -> str:
+    text = _LIST_MARKER.sub(r"\1\\", escape(cell.text))
+    return f"**{text}**" if text and cell.color is Color.STRONG else text
+
+
+def _table(table: Table[Any]) -> str:
+    if not table.rows:
+        return ""
+    columns = table.visible_columns()
+    lines = [
+        [escape(column.header) for column in columns],
+        ["--:" if is_numeric(map(column.cell, table.rows)) else "---" for column in columns],
+        *([escape(column.cell(row).text) for column in columns] for row in table.rows),
+    ]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

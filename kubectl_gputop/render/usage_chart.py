@@ -1,0 +1,112 @@
+"""This module lays out the charts of `usage -o html`: GPUs held and busy over time, stacked by group."""
+
+import math
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
+
+from msgspec import Struct
+
+from kubectl_gputop.commands.usage import UsageReport, UsageRow
+from kubectl_gputop.model.ledger import Bucket
+from kubectl_gputop.model.units import DAY, HOUR, MINUTE
+
+WIDTH, HEIGHT = 900, 170
+# These colors are Okabe and Ito's, which people with any kind of color blindness can tell apart.
+_COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442")
+OTHER_COLOR = "#9aa3ad"
+_MAX_TIME_TICKS = 9
+_TIME_STEPS = (
+    *(minutes * MINUTE for minutes in (1, 5, 15, 30)),
+    *(hours * HOUR for hours in (1, 3, 6, 12)),
+    *(days * DAY for days in (1, 2, 7, 14, 28, 56)),
+)
+
+
+class Layer(Struct, frozen=True, kw_only=True):
+    """A layer is one group's area in each of the two charts, as SVG paths."""
+
+    name: str
+    color: str
+    held: str
+    busy: str
+
+
+class Chart(Struct, frozen=True, kw_only=True):
+    """A chart holds what the template draws. The origin is the plot's top left corner."""
+
+    layers: list[Layer]
+    held_outline: str
+    unsampled: str | None
+    """This area lies on top of the busy GPUs, since any part of it may have been busy."""
+    unknown_spans: list[tuple[float, float]]
+    """These are the left edge and the width of each stretch about which nothing is known."""
+    time_ticks: list[tuple[float, str]]
+    gpu_ticks: list[tuple[float, str]]
+
+
+def build_chart(report: UsageReport, name_of: Callable[[UsageRow], str]) -> Chart | None:
+    """Return None if no whole GPU was held."""
+    rows = [row for row in report.rows if row.hours.held and row.buckets]
+    if not rows:
+        return None
+    groups = [(name_of(row), color, list(row.buckets)) for row, color in zip(rows, _COLORS, strict=False)]
+    if others := rows[len(_COLORS) :]:
+        groups.append((f"other ({len(others)})", OTHER_COLOR, [bucket for row in others for bucket in row.buckets]))
+    all_buckets = [bucket for row in rows for bucket in row.buckets]
+    edges = sorted({edge for bucket in all_buckets for edge in (bucket.start, bucket.end)})
+    total = _mean_gpus(edges, all_buckets, lambda bucket: bucket.held)
+    gpu_ticks = _gpu_ticks(max(total))
+
+    def x(moment: float) -> float:
+        return round(WIDTH * min(1, max(0, (moment - report.start) / (report.end - report.start))), 1)
+
+    def y(gpus: float) -> float:
+        return round(HEIGHT * (1 - gpus / gpu_ticks[-1]), 1)
+
+    def steps(levels: Sequence[float]) -> list[str]:
+        spans = zip(pairwise(edges), levels, strict=True)
+        return [f"{x(edge)},{y(level)}" for span, level in spans for edge in span]
+
+    def stack(base: list[float], buckets: list[Bucket], hours: Callable[[Bucket], float]) -> tuple[list[float], str]:
+        top = [below + gpus for below, gpus in zip(base, _mean_gpus(edges, buckets, hours), strict=True)]
+        return top, f"M{' '.join([*steps(top), *reversed(steps(base))])}Z"
+
+    layers = []
+    held = busy = [0.0] * len(total)
+    for name, color, buckets in groups:
+        held, held_area = stack(held, buckets, lambda bucket: bucket.held)
+        busy, busy_area = stack(busy, buckets, lambda bucket: bucket.busy)
+        layers.append(Layer(name=name, color=color, held=held_area, busy=busy_area))
+    with_unsampled, unsampled_area = stack(busy, all_buckets, lambda bucket: bucket.held - bucket.sampled)
+    unknown = [(report.start, report.covered_from or report.start), *report.missing]
+    return Chart(
+        layers=layers,
+        held_outline=f"M{' '.join(steps(total))}",
+        unsampled=unsampled_area if steps(with_unsampled) != steps(busy) else None,
+        unknown_spans=[(x(start), round(x(end) - x(start), 1)) for start, end in unknown if x(end) > x(start)],
+        time_ticks=[(x(moment), label) for moment, label in _time_ticks(report.start, report.end)],
+        gpu_ticks=[(y(gpus), f"{gpus:,}") for gpus in gpu_ticks],
+    )
+
+
+def _mean_gpus(edges: list[float], buckets: Iterable[Bucket], hours: Callable[[Bucket], float]) -> list[float]:
+    """Return the mean number of GPUs between each two edges. Buckets may differ in length and overlap."""
+    levels = [0.0] * (len(edges) - 1)
+    for bucket in buckets:
+        for index in range(bisect_left(edges, bucket.start), bisect_left(edges, bucket.end)):
+            levels[index] += hours(bucket) * HOUR / (bucket.end - bucket.start)
+    return levels
+
+
+def _gpu_ticks(peak: float) -> list[int]:
+    peak = max(1, round(peak, 3))
+    step = next(digit * 10**power for power in range(12) for digit in (1, 2, 5) if peak <= 6 * digit * 10**power)
+    return [step * index for index in range(math.ceil(peak / step) + 1)]
+
+
+def _time_ticks(start: float, end: float) -> list[tuple[float, str]]:
+    step = next((step for step in _TIME_STEPS if end - start <= _MAX_TIME_TICKS * step), _TIME_STEPS[-1])
+    moments = (index * step for index in range(math.ceil(start / step), math.floor(end / step) + 1))
+    return [(moment, time.strftime("%H:%M" if moment % DAY else "%a %d %b", time.gmtime(moment))) for moment in moments]
