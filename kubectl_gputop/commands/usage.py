@@ -83,6 +83,8 @@ class UsageReport(Result, frozen=True, kw_only=True):
     basis: Basis = Basis.EXPORTER
     grouping: Grouping = Grouping("job")
     idle_below_percent: float = 5
+    owner: str | None = None
+    """Only this owner's jobs are counted."""
     has_prices: bool = False
     rows: tuple[UsageRow, ...] = ()
     totals: UsageRow = UsageRow(name=None)
@@ -126,6 +128,7 @@ def report_usage(ledger: Ledger, state: ClusterState | None, header: Header, que
         basis=ledger.basis,
         grouping=query.grouping,
         idle_below_percent=query.idle_below_percent,
+        owner=query.owner,
         has_prices=bool(query.prices),
         rows=tuple(rows),
         totals=_group_row(None, entries, query),

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.demo.gpus import COLLECTION_SECONDS, Gpu
 from kubectl_gputop.demo.ledger import demo_ledger
+from kubectl_gputop.demo.past import deleted_gpus
 from kubectl_gputop.demo.scenario import Scenario
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
 from kubectl_gputop.metrics.series import Series, build_metrics, card_values_of, identify, to_samples
@@ -35,11 +36,13 @@ class DemoSource:
         times = [query.end - step * query.step_seconds for step in steps]
         scale = DCGM_EXPORTER.scales.get(query.metric, 1)
         all_series = []
-        for gpu in Scenario.at(int(time.time())).gpus:
+        scenario = Scenario.at(int(time.time()))
+        for gpu, end in (*((gpu, query.end) for gpu in scenario.gpus), *deleted_gpus(scenario.start)):
             device = identify(DCGM_EXPORTER, gpu.labels())
             if device and (gpu.pod in query.pods or gpu.uuid in query.cards):
-                points = [(moment, _reduced(gpu, query, moment) * scale) for moment in times if moment >= gpu.since]
-                all_series.append(TimeSeries(device, gpu.pod, query.step_seconds, points))
+                moments = (moment for moment in times if gpu.since <= moment <= end)
+                if points := [(moment, _reduced(gpu, query, moment) * scale) for moment in moments]:
+                    all_series.append(TimeSeries(device, gpu.pod, query.step_seconds, points))
         return all_series
 
 

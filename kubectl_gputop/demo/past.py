@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
+from functools import cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kubectl_gputop.demo import objects
 from kubectl_gputop.demo.gpus import Gpu, Load, busy
@@ -28,6 +30,17 @@ class Holding(Struct, frozen=True, kw_only=True):
 
 def holdings(scenario: Scenario, now: float) -> list[Holding]:
     return [*_existing(scenario, now), *_deleted(scenario.start)]
+
+
+@cache
+def deleted_gpus(start: float) -> list[tuple[Gpu, float]]:
+    """The GPUs as the deleted pods held them, each with the time when its pod ended."""
+    return [
+        (replace(gpu, pod=(metadata["namespace"], metadata["name"]), since=holding.start), holding.end)
+        for holding in _deleted(start)
+        for metadata in [holding.pod["metadata"]]
+        for gpu in holding.gpus
+    ]
 
 
 def _existing(scenario: Scenario, now: float) -> Iterator[Holding]:

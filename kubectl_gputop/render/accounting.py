@@ -7,7 +7,7 @@ from kubectl_gputop.render.markdown import to_markdown
 from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block
 from kubectl_gputop.render.text import Cell, Color
-from kubectl_gputop.render.usage_text import if_sampled, period_sentence, title, totals_sentence, usage_table
+from kubectl_gputop.render.usage_text import if_sampled, period_sentence, scope, title, totals_sentence, usage_table
 from kubectl_gputop.render.views import View
 
 BAR_LEGEND = "Bars: █ busy, ░ held but not busy, · no samples."
@@ -75,8 +75,8 @@ def _document(report: UsageReport) -> Document:
 
 def _blocks(report: UsageReport, wide: bool) -> list[Block]:
     if not report.rows:
-        where = f" in namespace {report.header.namespace}" if report.header.namespace else ""
-        return [Cell(f"No pod held a GPU{where}. {period_sentence(report)}")]
+        when = " in the time that could be read" if report.missing else ""
+        return [Cell(f"No pod{scope(report)} held a GPU{when}. {period_sentence(report)}")]
     notes = [Cell(period_sentence(report), Color.FAINT), Cell(BAR_LEGEND, Color.FAINT)]
     return [usage_table(report, wide), Cell(""), Cell(totals_sentence(report)), *notes]
 

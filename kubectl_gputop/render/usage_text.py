@@ -118,4 +118,9 @@ def period_sentence(report: UsageReport) -> str:
 
 
 def title(report: UsageReport) -> str:
-    return f"GPU usage in namespace {report.header.namespace}" if report.header.namespace else "GPU usage"
+    return f"GPU usage{scope(report)}"
+
+
+def scope(report: UsageReport) -> str:
+    owner = f" of {report.owner}" if report.owner else ""
+    return owner + (f" in namespace {report.header.namespace}" if report.header.namespace else "")
