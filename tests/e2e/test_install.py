@@ -83,7 +83,7 @@ def test_completion_under_kubectl(api, gputop):
 
     api.create(node(), *pytorch("a/llama", 1, ["n1", "n1"]), pod("a/lone", 1), pod("default/here", 1))
     assert offered("d") == ["device", "doctor"]
-    assert offered("check", "--min") == ["--min-duty", "--min-gpus"]
+    assert offered("check", "--min") == ["--min-duty", "--min-gpus", "--min-schedulable-gpus"]
     assert offered("check", "--only", "job-h") == ["job-hung"]
     assert offered("-o", "j") == ["json"]
     assert offered("job", "--namespace=def") == ["default"]

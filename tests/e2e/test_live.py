@@ -139,7 +139,7 @@ def test_broken_watches_are_stale_while_a_healthy_view_follows_a_new_kind(plane,
     api.create(pod("default/train", 2))
     views = {
         "the watch of pods is silent": view_through(on_pod_watches(faults.silence)),
-        "RecursionError": view_through(on_pod_watches(too_deep_to_decode)),
+        "not a watch event": view_through(on_pod_watches(too_deep_to_decode)),
         "answered 404": view_through(lambda path: None),
     }
     views["answered 404"][0].choose = lambda path: faults.status(404)

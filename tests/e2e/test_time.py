@@ -73,7 +73,7 @@ def test_a_new_pod_waits_for_a_slow_scrape_and_not_for_a_fast_one(api, prometheu
     api.delete("/api/v1/namespaces/a/pods/slow")
     prometheus.clear()
     prometheus.write(scraped(None, "n2", range(5, HOUR, 30)) + scraped("a/old", "n3", range(5, HOUR, 30)))
-    assert gputop.json("job fast -n a").warnings == ["pods-without-samples"]
+    assert gputop.json("job fast -n a").warnings == ["no-pod-labels"]
 
 
 def test_a_healthy_cluster_is_not_asked_for_its_interval(api, prometheus, gputop, cleanup):

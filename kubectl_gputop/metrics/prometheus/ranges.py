@@ -151,9 +151,9 @@ class RangeQueries:
         """Yields a matcher for each batch of the query's pods or cards."""
         if query.cards:
             labels = list(schema.uuid_labels)
-            values = {card for card in query.cards if "/" not in card}  # The others are a host and an index.
-            identities = self._layout.identities
-            if values != query.cards or schema in identities.schemas_by_position:
+            values, identities = set(query.cards), self._layout.identities
+            # A key with a slash is most likely a host and an index, but an id may have one too.
+            if any("/" in card for card in values) or schema in identities.schemas_by_position:
                 values |= identities.unusable_ids
                 yield promql.without_uuid(schema)
         else:
