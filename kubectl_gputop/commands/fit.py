@@ -15,10 +15,10 @@ from kubectl_gputop.commands.submissions import Submission
 from kubectl_gputop.discovery.api_types import Unstructured
 from kubectl_gputop.discovery.claims import read_slice
 from kubectl_gputop.discovery.demands import demand_of
-from kubectl_gputop.discovery.resource_names import ResourceType
 from kubectl_gputop.metrics.source import MetricsSource
 from kubectl_gputop.model.capacity import POD_SLOTS, ClusterCapacity, EqualPods, NodeCapacity
 from kubectl_gputop.model.explanations import Cause, Explanation
+from kubectl_gputop.model.resource_names import ResourceType
 from kubectl_gputop.model.results import Header, Result
 from kubectl_gputop.model.scheduling import Admission, Demand, NodeFit, Placement, Quota
 from kubectl_gputop.model.selectors import Selector

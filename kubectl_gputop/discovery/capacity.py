@@ -12,10 +12,10 @@ from kubectl_gputop.discovery import gpu_labels
 from kubectl_gputop.discovery.api_types import ApiStruct, Condition, ObjectMeta, Quantities
 from kubectl_gputop.discovery.card_register import registered_cards
 from kubectl_gputop.discovery.demands import ResourceSpec, pod_requests
-from kubectl_gputop.discovery.resource_names import ResourceType
 from kubectl_gputop.discovery.resources import GpuResources, parse_quantity
 from kubectl_gputop.model.capacity import POD_SLOTS, ClusterCapacity, NodeCapacity, SelectorTerm, Taint
 from kubectl_gputop.model.devices import PodKey
+from kubectl_gputop.model.resource_names import ResourceType
 from kubectl_gputop.model.scheduling import Requests
 
 # The node controller adds these a moment after the condition changes.

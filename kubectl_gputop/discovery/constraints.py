@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import msgspec
 
 from kubectl_gputop.discovery.api_types import Json, dig
-from kubectl_gputop.discovery.resource_names import ResourceType
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.model.capacity import POD_SLOTS, Constraints, EqualPods
+from kubectl_gputop.model.resource_names import ResourceType
 from kubectl_gputop.model.scheduling import Demand
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

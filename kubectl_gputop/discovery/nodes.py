@@ -10,10 +10,10 @@ from kubectl_gputop.discovery import gpu_labels
 from kubectl_gputop.discovery.api_types import ApiStruct, Condition, ObjectMeta, Quantities, seconds
 from kubectl_gputop.discovery.card_register import registered_cards
 from kubectl_gputop.discovery.claims import Claims, Slice
-from kubectl_gputop.discovery.resource_names import ResourceType, is_for_virtual_machines
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.model.nodes import Node, RegisteredCard
 from kubectl_gputop.model.pods import Pod, total
+from kubectl_gputop.model.resource_names import ResourceType, is_for_virtual_machines
 
 _LEAVING_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption")
 

@@ -7,11 +7,11 @@ from functools import lru_cache
 
 import msgspec
 
-from kubectl_gputop.discovery import resource_names
 from kubectl_gputop.discovery.api_types import Annotations, Container, Json, PodSpec, Quantities, dig
 from kubectl_gputop.discovery.card_register import allocated_cards
-from kubectl_gputop.discovery.resource_names import ResourceType
+from kubectl_gputop.model import resource_names
 from kubectl_gputop.model.pods import ClaimRef, GpuCount, GpuRequest
+from kubectl_gputop.model.resource_names import ResourceType
 
 _SUFFIXES = {
     **{suffix: 1000.0**power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from kubectl_gputop.discovery.resource_names import is_measure
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.resource_names import is_measure
 from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 

@@ -10,6 +10,7 @@ from kubectl_gputop.analysis.view import select
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.informer_factory import BUILT_IN_OWNERS, InformerFactory
 from kubectl_gputop.collect.sources import AutoSource
+from kubectl_gputop.commands.doctor.kube_state import kube_state_step
 from kubectl_gputop.commands.doctor.permissions import LIST_NODES, LIST_PODS, QUEUE_KINDS, permission_steps
 from kubectl_gputop.commands.doctor.prometheus import PROMETHEUS, prometheus_steps
 from kubectl_gputop.commands.doctor.report import DoctorReport, Step
@@ -67,6 +68,8 @@ def run_doctor(
     if metrics.source == "exporter" and not metrics.warnings:  # The cluster does without a Prometheus.
         steps = [replace(step, ok=True) if step.step == PROMETHEUS else step for step in steps]
     steps += sample_steps(view, prometheus_failed=PROMETHEUS in failed)
+    if isinstance(source, AutoSource) and metrics.source == "prometheus":
+        steps.append(kube_state_step(source.prometheus))
     header = replace(
         header, now=view.header.now, source=metrics.source, sample_age_seconds=view.header.sample_age_seconds
     )

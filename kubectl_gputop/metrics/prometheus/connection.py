@@ -22,11 +22,13 @@ from kubectl_gputop.kube.client import KubeClient
 from kubectl_gputop.metrics.prometheus.candidates import Candidate, parse_service
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
 from kubectl_gputop.metrics.prometheus.discovery import Choice, PrometheusDiscovery, Search
-from kubectl_gputop.metrics.prometheus.promql import parse_matchers
+from kubectl_gputop.metrics.prometheus.ledger.reader import LedgerReader
+from kubectl_gputop.metrics.prometheus.promql import MAX_FRESH_SECONDS, parse_matchers, selector
 from kubectl_gputop.metrics.prometheus.source import PrometheusSource
-from kubectl_gputop.metrics.source import SourceError, SourceProblem, WithoutLedger
+from kubectl_gputop.metrics.source import SourceError, SourceProblem
 from kubectl_gputop.model.errors import GputopError, TimedOutError, UsageError, has_status, is_forbidden
 from kubectl_gputop.model.history import HistoryQuery, TimeSeries
+from kubectl_gputop.model.ledger import Ledger, LedgerQuery, Progress
 from kubectl_gputop.model.samples import Metrics, MetricsRequest, Targets
 from kubectl_gputop.model.warnings import WarningCode
 
@@ -53,7 +55,7 @@ class NoPrometheusError(SourceError):
     """The search of the cluster's Services found no Prometheus that works."""
 
 
-class PrometheusConnection(WithoutLedger):
+class PrometheusConnection:
     """A metrics source that reads the Prometheus that the flags name, or else finds one first."""
 
     refresh_seconds = PrometheusSource.refresh_seconds
@@ -82,6 +84,36 @@ class PrometheusConnection(WithoutLedger):
 
     def history(self, query: HistoryQuery) -> list[TimeSeries]:
         return self._source.history(query) if self._source else []
+
+    def ledger(self, query: LedgerQuery, progress: Progress) -> Ledger:
+        if self.configured:
+            try:
+                return LedgerReader(self._configured_source().client, self._matchers, query).read(progress)
+            except GputopError as error:
+                raise self._explained(error) from error
+        choice = self._choice or self.discovery.remembered()
+        if choice and self.discovery.probe(choice.candidate).schemas:
+            return self._ledger_of(choice.candidate, query, progress)
+        search = self.discovery.search()
+        self.discovery.remember(search.choice)
+        if search.choice:
+            return self._ledger_of(search.choice.candidate, query, progress)
+        # A store without GPU series today may still have those of the period.
+        for probe in search.probes:
+            if probe.error is None and (ledger := self._ledger_of(probe.candidate, query, progress)).covered_from:
+                return ledger
+        raise _nothing_found(search)
+
+    def _ledger_of(self, candidate: Candidate, query: LedgerQuery, progress: Progress) -> Ledger:
+        try:
+            return LedgerReader(self.discovery.client(candidate), self._matchers, query).read(progress)
+        except GputopError as error:
+            raise GputopError(explain(candidate, error)) from error
+
+    def has_series(self, metric: str) -> bool:
+        """Whether the Prometheus that was last read has recent samples of a metric."""
+        query = f"count(count_over_time({selector(metric, *self._matchers)}[{MAX_FRESH_SECONDS:.0f}s]))"
+        return bool(self._source and self._source.client.instant(query))
 
     def read(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
         if self.configured:
@@ -117,22 +149,29 @@ class PrometheusConnection(WithoutLedger):
             self.discovery.remember(self._choice)
         return metrics
 
-    def _read_configured(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
+    def _configured_source(self) -> PrometheusSource:
         if self._source is None:
             assert self.service
             self.service = self.discovery.with_port(self.service)
             self._source = PrometheusSource(
                 self.discovery.client(self.service), self._kube.transport.now, self._matchers
             )
+        return self._source
+
+    def _read_configured(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
+        source = self._configured_source()
         try:
-            return self._source.read(request, targets)
+            return source.read(request, targets)
         except GputopError as error:
-            if self.service and not self._flags.url:
-                raise GputopError(explain(self.service, error)) from error
-            advice = ""
-            if has_status(error, 401, 403):
-                advice = f" {_SIGV4_ADVICE if self._flags.sigv4_region else _TOKEN_ADVICE}"
-            raise GputopError(f"Prometheus failed: {str(error).rstrip('.')}.{advice}") from error
+            raise self._explained(error) from error
+
+    def _explained(self, error: GputopError) -> GputopError:
+        if self.service and not self._flags.url:
+            return GputopError(explain(self.service, error))
+        advice = ""
+        if has_status(error, 401, 403):
+            advice = f" {_SIGV4_ADVICE if self._flags.sigv4_region else _TOKEN_ADVICE}"
+        return GputopError(f"Prometheus failed: {str(error).rstrip('.')}.{advice}")
 
     def _direct_client(self, url: str) -> PrometheusClient:
         flags, timeout = self._flags, self._kube.transport.timeout

@@ -45,6 +45,10 @@ class PrometheusSource:
         self.schemas = set(schemas)
         """The exporters that it is known to hold."""
 
+    @property
+    def client(self) -> PrometheusClient:
+        return self._client
+
     def history(self, query: HistoryQuery) -> list[TimeSeries]:
         return self._ranges.fetch(query, self.schemas)
 

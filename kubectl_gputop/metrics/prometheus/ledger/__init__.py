@@ -1,0 +1,1 @@
+"""Reads from Prometheus what each pod held and used over a past period."""
