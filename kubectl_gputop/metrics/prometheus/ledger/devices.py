@@ -94,10 +94,12 @@ def read_tenancies(
             watts = _read_watts(chunk, schema, (schema.required, *scope, *matchers))
             duties = DutyReader(chunk, schema, metric, query.idle_below_percent).read(selection, counts, cards)
             stretches |= {key: _with_watts(duty, watts.get(key, {}), chunk) for key, duty in duties.items()}
-        for key, own_stretches in stretches.items():
-            owners[key][0].stretches += own_stretches
-            if metric is Metric.DUTY and (key in shares or any(stretch.busy is not None for stretch in own_stretches)):
-                has_duty.add(owners[key][0].key)
+        for series_key, own_stretches in stretches.items():
+            owners[series_key][0].stretches += own_stretches
+            if metric is Metric.DUTY and (
+                series_key in shares or any(stretch.busy is not None for stretch in own_stretches)
+            ):
+                has_duty.add(owners[series_key][0].key)
     for tenancy in tenancies.values():
         tenancy.stretches = count_once(tenancy.stretches)
         if chunk.grid.bucket_seconds > chunk.grid.window_seconds:

@@ -52,7 +52,7 @@ class DutyReader:
         coverage = Coverage(counts, width)
         summarised = narrowed_if_short(selection, pods) if 2 * len(pods) < len(counts) else selection
         sums, lows, highs = gather(lambda name: chunk.over_time(f"{name}_over_time", summarised), ("sum", "min", "max"))
-        peaks = defaultdict(list)
+        peaks: dict[str, list[float]] = defaultdict(list)
         for key in highs.keys() & counts.keys():
             peaks[coverage.jobs[key]] += highs[key].values()
         scales = {job: scale_of(self._schema, self._metric, peaks[job]) for job in set(coverage.jobs.values())}

@@ -105,7 +105,7 @@ class Chunk:
         wanted: Mapping[float, Collection[SeriesKey]],
         pods: Mapping[SeriesKey, tuple[str, str]],
     ) -> Iterator[tuple[SeriesKey, float, Points]]:
-        """The samples of some series in some windows. `pods` has the label that names each series' pod, and its value."""
+        """The samples of some series in some windows. `pods` has each series' pod label and its value."""
         width = self.windows.step
         requests = []
         for window, keys in wanted.items():
