@@ -53,7 +53,14 @@ def serve_pages(content: Callable[[str], str | bytes], stack: contextlib.ExitSta
 
 
 class Store:
-    def __init__(self, folder: Path, stack: contextlib.ExitStack, scrapes: list[dict], victoria: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        stack: contextlib.ExitStack,
+        scrapes: list[dict],
+        victoria: bool = False,
+        flags: Sequence[str] = (),
+    ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         config, self.port = folder / "scrape.json", free_port()
         config.write_text(json.dumps({"scrape_configs": scrapes}))
@@ -81,7 +88,7 @@ class Store:
                 "--storage.tsdb.min-block-duration=400h",
                 "--storage.tsdb.max-block-duration=400h",
             ]
-        self.server = Server(command, folder / "log", lambda: self.query("vector(1)"))
+        self.server = Server([*command, *flags], folder / "log", lambda: self.query("vector(1)"))
         stack.callback(self.server.stop)
 
     def call(self, path: str, **params: object) -> bytes:
@@ -90,6 +97,16 @@ class Store:
 
     def query(self, text: str) -> list[dict]:
         return json.loads(self.call("/api/v1/query", query=text, time=time.time(), nocache=1))["data"]["result"]
+
+    def load(self, series: Iterable[remote_write.TimeSeries | remote_write.RegularSeries], **extra_labels: str) -> None:
+        """Store these samples by remote write."""
+        remaining = iter(series)
+        while batch := list(itertools.islice(remaining, _SERIES_PER_WRITE)):
+            body = remote_write.encode(batch, **extra_labels)
+            request = urllib.request.Request(f"{self.url}/api/v1/write", body, remote_write.HEADERS)
+            _DIRECT.open(request, timeout=60).close()
+        if self.victoria:
+            self.call("/internal/force_flush")
 
 
 class Monitoring(Store):
@@ -151,14 +168,8 @@ class Monitoring(Store):
 
     def write(self, series: Iterable[remote_write.TimeSeries]) -> None:
         """Add exactly these samples to the present scene. No scrape repeats them, and `publish` replaces them."""
-        remaining = iter(series)
-        while batch := list(itertools.islice(remaining, _SERIES_PER_WRITE)):
-            self._has_written = True
-            body = remote_write.encode(batch, scene=str(self._scene))
-            request = urllib.request.Request(f"{self.url}/api/v1/write", body, remote_write.HEADERS)
-            _DIRECT.open(request, timeout=60).close()
-        if self.victoria:
-            self.call("/internal/force_flush")
+        self._has_written = True
+        self.load(series, scene=str(self._scene))
 
     def clear(self) -> None:
         had_series = bool(self._lines) or self._has_written
