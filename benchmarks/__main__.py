@@ -12,11 +12,12 @@ from benchmarks.hosts import time_hosts
 from benchmarks.latency import delayed
 from benchmarks.live import watch_top
 from benchmarks.timing import measure, report
+from benchmarks.usage import time_usage
 from kubectl_gputop.demo import objects
 from lab.control_plane import ControlPlane
 from lab.tools import program
 
-PARTS = ("commands", "why", "latency", "live", "small", "hosts")
+PARTS = ("commands", "why", "latency", "live", "small", "hosts", "usage")
 ALL_PODS = "kubectl get pods -A"
 BASELINES = {
     **{f"kubectl gputop {line}": ALL_PODS for line in ("job -A", "job -A --source none", "node", "device", "check -A")},
@@ -57,10 +58,12 @@ def main() -> None:
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{Path(program('kubectl')).parent}:{os.environ['PATH']}"
     if "hosts" in parts:
         time_hosts(options.rounds)
+    if "usage" in parts:
+        time_usage(min(options.rounds, 3))
     if "small" in parts:
         with large_cluster(1) as (_, env):
             report("100 nodes", measure(COMMANDS, env, options.rounds), BASELINES)
-    if parts - {"hosts", "small"}:
+    if parts - {"hosts", "small", "usage"}:
         with large_cluster(10) as (plane, env):
             if "commands" in parts:
                 report("1,000 nodes", measure(COMMANDS, env, options.rounds), BASELINES)
