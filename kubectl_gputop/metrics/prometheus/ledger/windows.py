@@ -15,7 +15,7 @@ from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
 from kubectl_gputop.metrics.prometheus.ledger.chunks import Grid
 from kubectl_gputop.model.ledger import LedgerQuery
-from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS
+from kubectl_gputop.model.samples import FRESH_SECONDS, MAX_SCRAPE_SECONDS
 from kubectl_gputop.threads import gather
 
 SeriesKey = frozenset[tuple[str, str]]
@@ -153,13 +153,15 @@ class Coverage:
             interval = self._intervals.get(job, _USUAL_SCRAPE_SECONDS)
         elif not self._full[job]:
             self._intervals[job] = interval
+        # One failed scrape is no outage, and a sample stays fresh as long as it does for the other commands.
+        reach = max(2.5 * interval, FRESH_SECONDS + 1)
         starts = list(times)
-        ends = [after if after - time < 1.5 * interval else time + interval for time, after in pairwise(times)]
+        ends = [after if after - time < reach else time + interval for time, after in pairwise(times)]
         ends.append(times[-1] + interval)
         # Where the series goes on in the next window, the two meet at the boundary.
-        if window - self._width in counts and times[0] - (window - self._width) < 1.1 * interval:
+        if window - self._width in counts and times[0] - (window - self._width) < reach - interval:
             starts[0] = window - self._width
-        if window + self._width in counts and window - times[-1] < 1.1 * interval:
+        if window + self._width in counts and window - times[-1] < reach - interval:
             ends[-1] = window
         return starts, ends
 
