@@ -10,6 +10,7 @@ from kubectl_gputop.model.errors import GputopError, HttpError, TimedOutError, h
 from kubectl_gputop.model.ledger import LedgerQuery, Progress
 
 HOUR, DAY = 3600, 86400
+CHUNK_SECONDS = DAY
 MAX_FAILURES = 40
 MAX_FAILURES_WITHOUT_ANSWER = 10
 _MAX_BUCKETS = 200
@@ -55,7 +56,7 @@ def read_in_chunks(grid: Grid, read: Callable[[range], None], progress: Progress
 
     Stores word their limits differently, so every refusal halves the chunk. Raises if nothing could be read.
     """
-    remaining, largest = grid.windows, DAY // grid.window_seconds
+    remaining, largest = grid.windows, CHUNK_SECONDS // grid.window_seconds
     size, failures, successes, lost_in_a_row = largest, 0, 0, 0
     missing: list[Span] = []
     has_answer, last_error = False, None

@@ -1,6 +1,7 @@
 """Reads from the exporters' series which pod was on which device, and what it did there."""
 
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable
 from statistics import fmean
@@ -17,6 +18,7 @@ from kubectl_gputop.metrics.prometheus.ledger.windows import Chunk, Selection, S
 from kubectl_gputop.metrics.series import Layout, Series, identify, pod_of
 from kubectl_gputop.model.devices import Metric, PodKey
 from kubectl_gputop.model.ledger import LedgerQuery
+from kubectl_gputop.threads import spawn
 
 # On a free card, the `pod` label that Prometheus adds names the exporter itself.
 _EXPORTER_POD = re.compile(r"(dcgm|gpu|metrics)-exporter|(hami|gpu|nvidia)-device-plugin")
@@ -75,7 +77,11 @@ def read_tenancies(
         if label == "pod" and (pod[1] in targets or _EXPORTER_POD.search(pod[1])):
             continue
         key = TenancyKey(pod, series.labels.get("pod_uid"), device.card, device.mig_instance)
-        tenancy = tenancies.setdefault(key, Tenancy(key=key, schema=series.schema, labels=series.labels))
+        tenancy = tenancies.get(key)
+        if tenancy is None:
+            # A long period has tens of thousands of these, and most of their labels are the same.
+            labels = {sys.intern(name): sys.intern(value) for name, value in series.labels.items()}
+            tenancy = tenancies[key] = Tenancy(key=key, schema=series.schema, labels=labels)
         tenancy.node, tenancy.model = tenancy.node or device.node, tenancy.model or device.model
         tenancy.is_share |= device.mig_instance is not None or "vgpu" in series.labels or bool(series.per_pod)
         named[series_id] = tenancy, label
@@ -91,8 +97,9 @@ def read_tenancies(
         cards = {key: pod for key, pod in pods.items() if key not in shares and metric is not Metric.MEMORY_USED}
         stretches = read_presence(chunk, selection, counts, shares) if shares else {}
         if cards:
-            watts = _read_watts(chunk, schema, (schema.required, *scope, *matchers))
+            pending_watts = spawn(_read_watts, chunk, schema, (schema.required, *scope, *matchers))
             duties = DutyReader(chunk, schema, metric, query.idle_below_percent).read(selection, counts, cards)
+            watts = pending_watts.result()
             stretches |= {key: _with_watts(duty, watts.get(key, {}), chunk) for key, duty in duties.items()}
         for series_key, own_stretches in stretches.items():
             owners[series_key][0].stretches += own_stretches

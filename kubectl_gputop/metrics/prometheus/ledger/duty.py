@@ -4,12 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from kubectl_gputop.metrics.exporters import ExporterSchema, clean, raw_limit, scale_of
+from kubectl_gputop.metrics.exporters import ExporterSchema, clean, scale_of
 from kubectl_gputop.metrics.prometheus.ledger.chunks import DAY
 from kubectl_gputop.metrics.prometheus.ledger.spans import Stretch
 from kubectl_gputop.metrics.prometheus.ledger.windows import Chunk, Coverage, Points, Selection, SeriesKey, Table
 from kubectl_gputop.model.devices import Metric
-from kubectl_gputop.threads import gather
+from kubectl_gputop.threads import gather, spawn
 
 # A subquery costs the store several times what a plain window does, so its step grows with the number of series.
 _IDLE_POINTS_A_DAY = 300_000
@@ -51,7 +51,18 @@ class DutyReader:
         chunk, grid, width = self._chunk, self._chunk.grid, self._chunk.windows.step
         coverage = Coverage(counts, width)
         summarised = narrowed_if_short(selection, pods) if 2 * len(pods) < len(counts) else selection
-        sums, lows, highs = gather(lambda name: chunk.over_time(f"{name}_over_time", summarised), ("sum", "min", "max"))
+        # A minimum matters only where it may be idle or garbage, and leaving the others out shrinks the reply.
+        text, quiet = summarised.text(), max(1, self._idle_below)
+        # Where the unit is certainly percent, a maximum matters only if it is garbage.
+        is_percent = self._schema.scales.get(self._metric, 1) == 1
+        lows, sums, highs = gather(
+            chunk.table,
+            [
+                lambda duration: f"min_over_time({text}[{duration}]) <= {quiet!r}",
+                lambda duration: f"sum_over_time({text}[{duration}])",
+                lambda duration: f"max_over_time({text}[{duration}])" + (" > 100" if is_percent else ""),
+            ],
+        )
         peaks: dict[str, list[float]] = defaultdict(list)
         for key in highs.keys() & counts.keys():
             peaks[coverage.jobs[key]] += highs[key].values()
@@ -61,33 +72,33 @@ class DutyReader:
         irregular: dict[float, set[SeriesKey]] = defaultdict(set)
         mixed: dict[float, dict[SeriesKey, list[tuple[float, float]]]] = defaultdict(lambda: defaultdict(list))
         whole = {window for window in chunk.windows if grid.start <= window - width and grid.bucket_seconds >= width}
-        garbage_above = raw_limit(self._schema, self._metric)
         for key in pods:
             scale, row = scales[coverage.jobs[key]], counts[key]
             own_sums, own_lows, own_highs = sums.get(key, {}), lows.get(key, {}), highs.get(key, {})
             for window in row.keys() & chunk.windows:
-                total, low = own_sums.get(window, math.nan), own_lows.get(window, math.nan)
-                high = own_highs.get(window, math.nan) * scale
-                if window not in whole or not coverage.fills(key, window):
-                    irregular[window].add(key)
-                elif low > garbage_above:
-                    stretches[key].append(Stretch(window - width, window))
-                elif not (total >= 0 and low >= 0 and high <= 100):
+                total, low = own_sums.get(window, math.nan), own_lows.get(window, math.inf)
+                high = own_highs.get(window, min(total, 100) if is_percent else math.nan) * scale
+                is_valid = total >= 0 and low >= 0 and high <= 100
+                if not (is_valid and window in whole and coverage.fills(key, window)):
                     irregular[window].add(key)
                 elif round(low * scale, 4) <= self._idle_below < round(high, 4):
                     mixed[scale][key].append((window, total * scale / row[window] / 100))
                 else:
                     idle = round(high, 4) <= self._idle_below
                     stretches[key].append(Stretch(window - width, window, total * scale / row[window] / 100, idle))
+        pending_fractions = {}
         for scale, means in mixed.items():
             part = narrowed_if_short(selection, {key: pods[key] for key in means})
-            fractions = self._idle_fractions(part, len(counts if part is selection else means), scale)
-            for key, windows in means.items():
-                row = fractions.get(key, {})
-                stretches[key] += [Stretch(end - width, end, busy, row.get(end, 0)) for end, busy in windows]
+            series_count = len(counts if part is selection else means)
+            pending_fractions[scale] = spawn(self._idle_fractions, part, series_count, scale)
         for key, window, points in chunk.samples(selection, irregular, pods):
             edges = coverage.edges(key, window, [time for time, _ in points])
             stretches[key] += self._from_samples(points, *edges, scales[coverage.jobs[key]])
+        for scale, means in mixed.items():
+            fractions = pending_fractions[scale].result()
+            for key, windows in means.items():
+                row = fractions.get(key, {})
+                stretches[key] += [Stretch(end - width, end, busy, row.get(end, 0)) for end, busy in windows]
         return stretches
 
     def _idle_fractions(self, selection: Selection, series: int, scale: float) -> Table:

@@ -113,6 +113,8 @@ class KubeState:
 
     def read_others(self, chunk: Chunk, pods: set[PodKey]) -> None:
         """Finds the pods that have a device without a request for one, as with DRA."""
+        if not pods or not chunk.has_series(Selection(_OWNER, self._matchers)):
+            return
         lives: dict[LifeKey, PodLife] = {}
         for label in ("pod", "exported_pod"):
             for selection in Selection(_OWNER, self._matchers).narrowed(label, (name for _, name in pods)):

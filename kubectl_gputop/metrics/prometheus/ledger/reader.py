@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import Future
 
 from kubectl_gputop.metrics.exporters import EXPORTERS, ExporterSchema
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
 from kubectl_gputop.metrics.prometheus.ledger import devices, occupancy
-from kubectl_gputop.metrics.prometheus.ledger.chunks import DAY, Grid, read_in_chunks
+from kubectl_gputop.metrics.prometheus.ledger.chunks import CHUNK_SECONDS, DAY, Grid, read_in_chunks
 from kubectl_gputop.metrics.prometheus.ledger.devices import Tenancy, TenancyKey
 from kubectl_gputop.metrics.prometheus.ledger.kube_state import REQUESTS, KubeState, PodLife
 from kubectl_gputop.metrics.prometheus.ledger.records import holdings_of, record_of, requested_spans
@@ -42,6 +43,7 @@ class LedgerReader:
         self._sources: set[ExporterSchema | None] = set()
         """The exporters that have series in the period. None stands for kube-state-metrics."""
         self._warnings: list[ReportWarning] = []
+        self._ahead: tuple[range, list[ExporterSchema], Future[list[Tenancy]]] | None = None
 
     def read(self, progress: Progress) -> Ledger:
         missing = read_in_chunks(self._grid, self._read_chunk, progress)
@@ -68,7 +70,7 @@ class LedgerReader:
         schemas = [schema for schema in EXPORTERS if schema in self._sources]
         pending_lives = spawn(self._kube_state.read_requests, chunk) if None in self._sources else None
         try:
-            tenancies = devices.read_tenancies(chunk, schemas, self._query, self._matchers)
+            tenancies = self._read_tenancies(chunk, schemas)
         finally:
             lives = pending_lives.result() if pending_lives else []
         listed: dict[PodKey, list[Span]] = defaultdict(list)
@@ -85,6 +87,23 @@ class LedgerReader:
             if (known := self._tenancies.setdefault(tenancy.key, tenancy)) is not tenancy:
                 known.stretches += tenancy.stretches
                 known.is_share |= tenancy.is_share
+
+    def _read_tenancies(self, chunk: Chunk, schemas: list[ExporterSchema]) -> list[Tenancy]:
+        """Starts on the next chunk too, so that the store works while we do. After a refusal, that would only hurt."""
+
+        def start(windows: range) -> Future[list[Tenancy]]:
+            return spawn(
+                devices.read_tenancies, Chunk(self._client, self._grid, windows), schemas, self._query, self._matchers
+            )
+
+        ahead, self._ahead = self._ahead, None
+        is_expected = ahead is not None and ahead[:2] == (chunk.windows, schemas)
+        pending = ahead[2] if ahead and is_expected else start(chunk.windows)
+        earlier = self._grid.windows[: self._grid.windows.index(chunk.windows[0])]
+        if earlier and (is_expected or chunk.windows == self._grid.windows[-CHUNK_SECONDS // chunk.windows.step :]):
+            following = earlier[-len(chunk.windows) :]
+            self._ahead = following, schemas, start(following)
+        return pending.result()
 
     def _find_sources(self, chunk: Chunk) -> None:
         """Exporters are replaced and installed over a long period, so each chunk looks for those not yet known."""

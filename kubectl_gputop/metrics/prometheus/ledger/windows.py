@@ -6,6 +6,7 @@ they were scraped. No instant selector decides how long a series lasted, since a
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from statistics import median_low
 
@@ -59,9 +60,15 @@ def pod_scopes(query: LedgerQuery, pod_labels: Iterable[tuple[str, str]]) -> lis
     return [(matcher,) for matcher in namespaces] or [()]
 
 
+@lru_cache(maxsize=2**14)
+def _shared(label: tuple[str, str]) -> tuple[str, str]:
+    """Several tables have the same series, and the series have most of their labels in common."""
+    return label
+
+
 def key_of(labels: dict[str, str]) -> SeriesKey:
     labels.pop("__name__", None)
-    return frozenset(labels.items())
+    return frozenset(map(_shared, labels.items()))
 
 
 class Chunk:
@@ -92,6 +99,9 @@ class Chunk:
 
     def over_time(self, function: str, selection: Selection, margin: int = 0) -> Table:
         return self.table(lambda duration: f"{function}({selection.text()}[{duration}])", margin)
+
+    def has_series(self, selection: Selection) -> bool:
+        return bool(self.client.instant(f"count(count_over_time({selection.text()}[{self.duration}]))", self.end))
 
     def label_sets(self, selections: Iterable[Selection]) -> list[dict[str, str]]:
         """The labels of the series that have a sample in the chunk."""
