@@ -16,7 +16,8 @@ class DeviceOptions(ClusterOptions, frozen=True, kw_only=True):
 
     @property
     def namespaced(self) -> bool:
-        return False
+        """A context's namespace does not count, since an administrator's usually holds no GPUs."""
+        return bool(self.namespace)
 
     def command_words(self) -> list[str]:
         return ["device"]
@@ -24,7 +25,8 @@ class DeviceOptions(ClusterOptions, frozen=True, kw_only=True):
 
 @click.command(cls=flags.Command)
 @click.option("--node", "nodes", metavar="NAME", multiple=True, help="Only this node's; repeatable.")
-@flags.unused_scope
+@click.option("-n", "--namespace", metavar="NAME", help="Only the devices that this namespace's pods hold.")
+@click.option("-A", "--all-namespaces", is_flag=True, hidden=True)
 @flags.log
 @flags.output(*flags.FORMATS, "pci-map")
 @flags.refresh
@@ -47,10 +49,12 @@ def device(options: DeviceOptions) -> int:
     from kubectl_gputop.commands.node import hardware_request
     from kubectl_gputop.render import views
 
-    selection = Selection(
-        node_names=tuple(name for names in options.nodes for name in names.split(",")), with_nodes=True
-    )
     session, printer, record = Session(options), Printer(views.DEVICES, options), open_log(options.log)
+    selection = Selection(
+        namespace=session.namespace,
+        node_names=tuple(name for names in options.nodes for name in names.split(",")),
+        with_nodes=not session.namespace,
+    )
     with session.collector(hardware_request(selection, SENSORS), watch=options.refresh) as collector:
         if options.refresh:
             view = live_hardware(collector, list_devices, selection)

@@ -13,6 +13,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 VERSION_MESSAGE = "kubectl gputop %(version)s"
 FORMATS = ("wide", "json", "yaml", "csv", "name")
 SOURCES = ("auto", "prometheus", "exporter", "exec", "none")
+_METRICS = "Metrics (each is also a variable, like GPUTOP_PROMETHEUS_URL)"
+_CONNECTION = "Connection (as for kubectl)"
 _MAX_DURATION_SECONDS = 10**8
 # Sockets and pipes cannot wait for 25 days.
 _MAX_TIMEOUT_SECONDS = 7 * DAY
@@ -52,15 +54,27 @@ class Flag(click.Option):
         self.section = section
 
 
+def is_global(param: click.Parameter) -> bool:
+    return isinstance(param, Flag) and param.section in (_METRICS, _CONNECTION)
+
+
+def write_sections(formatter: click.HelpFormatter, ctx: click.Context, params: Sequence[click.Parameter]) -> None:
+    sections: dict[str, list[tuple[str, str]]] = {}
+    for param in params:
+        if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
+            sections.setdefault(getattr(param, "section", "Options"), []).append(record)
+    for title, records in sections.items():
+        with formatter.section(title):
+            formatter.write_dl(records, col_max=30)
+
+
 class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {}
-        for param in self.get_params(ctx):
-            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
-                sections.setdefault(getattr(param, "section", "Options"), []).append(record)
-        for title, records in sections.items():
-            with formatter.section(title):
-                formatter.write_dl(records, col_max=36)
+        params = self.get_params(ctx)
+        write_sections(formatter, ctx, [param for param in params if not is_global(param)])
+        if any(map(is_global, params)):
+            formatter.write_paragraph()
+            formatter.write_text("`kubectl gputop options` lists the connection and metrics flags.")
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
@@ -181,7 +195,7 @@ def unused_scope(command: F) -> F:
 
 def cluster(command: F) -> F:
     metrics: Callable[[F], F] = _group(
-        "Metrics (each is also a variable, like GPUTOP_PROMETHEUS_URL)",
+        _METRICS,
         _metrics_flag("--source", None, "Where samples come from (auto).", type=click.Choice(SOURCES), default="auto"),
         _metrics_flag("--prometheus-url", "URL", "Query this address directly."),
         _metrics_flag("--prometheus-service", "NS/NAME[:PORT][/PREFIX]", "Query this Service through the API server."),
@@ -201,7 +215,7 @@ def cluster(command: F) -> F:
         _metrics_flag("--owner-key", "KEY", "The label or annotation that names a job's owner at your site."),
     )
     connection: Callable[[F], F] = _group(
-        "Connection (as for kubectl)",
+        _CONNECTION,
         _flag("--kubeconfig", metavar="FILE"),
         _flag("--context", metavar="NAME"),
         _flag("--cluster", metavar="NAME"),

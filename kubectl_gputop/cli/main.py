@@ -13,12 +13,12 @@ import click
 from kubectl_gputop import __version__, children
 from kubectl_gputop.cli import flags, signals
 from kubectl_gputop.cli.streams import prepare_streams
+from kubectl_gputop.cli.terminal import say
 from kubectl_gputop.cli.tuning import tune
 from kubectl_gputop.model.errors import GputopError
-from kubectl_gputop.render.text import printable
 
 PROGRAM = "kubectl gputop"
-COMMANDS = ("job", "why", "fit", "node", "device", "host", "idle", "usage", "check", "doctor")
+COMMANDS = ("job", "why", "fit", "node", "device", "host", "idle", "usage", "check", "doctor", "options")
 PLURALS = {"jobs": "job", "nodes": "node", "devices": "device", "hosts": "host"}
 
 
@@ -32,7 +32,10 @@ class _Commands(click.Group):
 
 def load_command(word: str) -> click.Command | None:
     name = PLURALS.get(word, word)
-    command: click.Command | None = getattr(import_module(f"{__package__}.{name}"), name) if name in COMMANDS else None
+    module = "global_flags" if name == "options" else name
+    command: click.Command | None = (
+        getattr(import_module(f"{__package__}.{module}"), name) if name in COMMANDS else None
+    )
     return command
 
 
@@ -112,7 +115,7 @@ def run(args: Sequence[str]) -> int:
 
 def _say(message: str) -> None:
     logging.getLogger(__name__).info("the command failed", exc_info=True)
-    click.echo(f"error: {printable(message)}", err=True)
+    say(f"error: {message}")
 
 
 def main() -> NoReturn:

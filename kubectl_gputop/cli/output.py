@@ -2,24 +2,23 @@
 
 import contextlib
 import logging
-import os
 import select
 import shutil
 import sys
 import time
 from collections.abc import Callable
-from typing import Generic, TextIO
+from typing import Generic
 
 import click
 from msgspec.structs import replace
 
 from kubectl_gputop.cli.options import Options
-from kubectl_gputop.cli.terminal import is_terminal, spinner
+from kubectl_gputop.cli.terminal import has_color, is_terminal, say, spinner
 from kubectl_gputop.model.jobs import JobKey
 from kubectl_gputop.model.units import DAY
 from kubectl_gputop.model.warnings import WarningCode
-from kubectl_gputop.render.tables import Style, paint
-from kubectl_gputop.render.text import Color, printable
+from kubectl_gputop.render.tables import Style
+from kubectl_gputop.render.text import Color
 from kubectl_gputop.render.views import R, View, render
 
 
@@ -36,10 +35,6 @@ def start_logging(options: Options) -> None:
         click.echo("This is a simulated cluster (--demo): no number here was measured.", err=True)
 
 
-def _has_color(stream: TextIO) -> bool:
-    return is_terminal(stream) and not os.environ.get("NO_COLOR")
-
-
 class Printer(Generic[R]):
     """Writes results to stdout in the format that `-o` names, and their warnings to stderr."""
 
@@ -53,7 +48,7 @@ class Printer(Generic[R]):
         self.style = Style(
             wide=options.output == "wide",
             headers=not options.no_headers,
-            color=_has_color(sys.stdout),
+            color=has_color(sys.stdout),
             width=shutil.get_terminal_size().columns if is_terminal(sys.stdout) else None,
         )
 
@@ -67,8 +62,7 @@ class Printer(Generic[R]):
         """Returns False if nobody reads stdout any more. In a stream, a warning is printed when it begins."""
         for warning in result.header.warnings:
             if warning.code not in self._warned:
-                line = f"warning: {printable(warning.message)}"
-                click.echo(paint(line, Color.WARN) if _has_color(sys.stderr) else line, err=True)
+                say(f"warning: {warning.message}", Color.WARN)
         self._warned = {warning.code for warning in result.header.warnings}
         return self.write_result(result, streaming)
 
@@ -77,7 +71,7 @@ class Printer(Generic[R]):
         if not text and self.tabular and self._view.nothing:
             namespace = result.header.namespace
             where = f" in namespace {namespace}. Try -A for all namespaces" if namespace else ""
-            click.echo(printable(f"{self._view.nothing}{where}."), err=True)
+            say(f"{self._view.nothing}{where}.")
         return _write(text + ("\n" if streaming and self.tabular else ""))
 
     def follow(self, next_frame: Callable[[JobKey | None], R], instance: str | None = None) -> None:

@@ -2,10 +2,16 @@
 
 import contextlib
 import os
+import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import TextIO
+
+import click
+
+from kubectl_gputop.render.fitting import wrap_line
+from kubectl_gputop.render.text import Color, printable
 
 _SPINNER_DELAY_SECONDS = 1
 
@@ -52,3 +58,14 @@ def progress_bar(message: str) -> Iterator[Callable[[float], None]]:
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(message, total=1)
         yield lambda fraction: bar.update(task, completed=fraction)
+
+
+def say(message: str, color: Color = Color.PLAIN) -> None:
+    """Write a message to stderr. In a terminal it is wrapped, and has its color."""
+    in_terminal = is_terminal(sys.stderr)
+    for line in wrap_line(printable(message), shutil.get_terminal_size().columns if in_terminal else None):
+        click.echo(click.style(line, fg=color.value) if color.value and has_color(sys.stderr) else line, err=True)
+
+
+def has_color(stream: TextIO) -> bool:
+    return is_terminal(stream) and not os.environ.get("NO_COLOR")

@@ -13,7 +13,7 @@ from kubectl_gputop.render.items import FindingItem, StepItem, check_item, findi
 from kubectl_gputop.render.jobs import finding_line
 from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block, Column, Table
-from kubectl_gputop.render.text import Cell, Color, printable, sample_age
+from kubectl_gputop.render.text import Cell, Color, CommandCell, printable, sample_age
 from kubectl_gputop.render.views import View
 
 _STEP_MARKS = {True: Cell("ok", Color.GOOD), False: Cell("FAIL", Color.BAD), None: Cell("-", Color.FAINT)}
@@ -45,13 +45,18 @@ def _verdict_line(result: CheckResult) -> Cell:
 def _check_blocks(result: CheckResult, wide: bool) -> list[Block]:
     blocks: list[Block] = []
     if result.findings:
-        blocks += [Table(columns=_FINDING_COLUMNS, rows=result.findings), Cell("")]
+        blocks += [Table(columns=_FINDING_COLUMNS, rows=result.findings, wraps_last=True), Cell("")]
     groups: dict[tuple[str, str | None], list[str]] = defaultdict(list)
     for check in result.checks:
         applied = check.status in (CheckStatus.PASSED, CheckStatus.FAILED)
         groups[("Checked", None) if applied else (check.status.title(), check.reason)].append(check.id)
-    for (title, reason), ids in sorted(groups.items(), key=lambda group: group[0][0]):
-        blocks.append(Cell(f"{title}: {', '.join(ids)}" + (f" ({reason})" if reason else ""), Color.FAINT))
+    if wide or result.unknown_reasons or any(check.status is CheckStatus.UNKNOWN for check in result.checks):
+        for (title, reason), ids in sorted(groups.items(), key=lambda group: group[0][0]):
+            blocks.append(Cell(f"{title}: {', '.join(ids)}" + (f" ({reason})" if reason else ""), Color.FAINT))
+    else:
+        checked = len(groups["Checked", None])
+        counts = f"{pluralize(checked, 'rule')} checked, {len(result.checks) - checked} skipped (-o wide lists them)."
+        blocks.append(Cell(counts, Color.FAINT))
     return [*blocks, _verdict_line(result)]
 
 
@@ -98,11 +103,13 @@ def _junit(result: CheckResult) -> str:
 
 
 def _doctor_blocks(result: DoctorReport, wide: bool) -> list[Block]:
-    blocks: list[Block] = [Table(columns=_STEP_COLUMNS, rows=result.steps)]
+    blocks: list[Block] = [Table(columns=_STEP_COLUMNS, rows=result.steps, wraps_last=True)]
     failed = [step for step in result.steps if step.ok is False]
     for step in failed:
         blocks += [Cell(""), Cell(f"To fix {step.step}:", Color.STRONG)]
-        blocks += [Cell(f"  {line}") for line in (step.fix or "").split("\n")]
+        blocks += [
+            (CommandCell if line.startswith("kubectl ") else Cell)(f"  {line}") for line in (step.fix or "").split("\n")
+        ]
     if failed:
         return blocks
     if optional := [step.step for step in result.steps if step.ok is None and step.fix]:

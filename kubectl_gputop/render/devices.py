@@ -48,6 +48,7 @@ MEMORY: Column[Device] = Column(
     header="MEMORY",
     cell=lambda device: text.memory(device.memory_used_bytes, device.memory_total_bytes),
     sort_key=lambda device: (device.memory_used_bytes,),
+    priority=1,
 )
 POWER: Column[Device] = Column(
     id="power",
@@ -70,9 +71,9 @@ UUID: Column[Device] = Column(id="uuid", header="UUID", cell=lambda device: text
 PCI_BUS_ID: Column[Device] = Column(
     id="pci-bus-id", header="PCI-BUS-ID", cell=lambda device: text.known(device.pci_bus_id), priority=5
 )
-HOLDER: Column[Device] = Column(id="holder", header="HOLDER", cell=_holder_cell, priority=1)
+HOLDER: Column[Device] = Column(id="holder", header="HOLDER", cell=_holder_cell)
 NOTE: Column[Device] = Column(
-    id="note", header="NOTE", cell=lambda device: Cell(device.error or "", Color.WARN), priority=3
+    id="note", header="NOTE", cell=lambda device: Cell(device.error or "", Color.WARN), priority=0
 )
 
 SAMPLE_COLUMNS = (DUTY, MEMORY, POWER, TEMPERATURE)

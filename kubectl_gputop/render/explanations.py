@@ -11,7 +11,7 @@ from kubectl_gputop.render.documents import build_document
 from kubectl_gputop.render.items import Item, rounded, timestamp
 from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block, Column, Table
-from kubectl_gputop.render.text import Cell, Color
+from kubectl_gputop.render.text import Cell, Color, CommandCell
 from kubectl_gputop.render.views import View
 
 _SHOWN_EVIDENCE = 6
@@ -130,7 +130,7 @@ def explanation_blocks(explanation: Explanation, now: float, wide: bool) -> list
         blocks.append(Cell(f"Failed after it: {join_truncated(explanation.victims, 1000 if wide else 5)}."))
     if explanation.blockers:
         blocks += [Cell("It would fit if these idle jobs gave up their GPUs:"), _blocker_table(explanation.blockers)]
-    return blocks + [Cell(f"Next: {step}") for step in explanation.next_steps]
+    return blocks + [CommandCell(f"Next: {step}") for step in explanation.next_steps]
 
 
 WHY: View[ExplainedJob] = View(

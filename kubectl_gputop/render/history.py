@@ -46,7 +46,7 @@ def _idle_memory(idleness: Idleness) -> str:
 def idle_table(jobs: Sequence[Job], header: Header, wide: bool) -> Table[Job]:
     columns: list[Column[Job]] = [
         *identity_columns(header),
-        OWNER.shown_if(any(job.owner for job in jobs)),
+        OWNER.with_priority(1).shown_if(any(job.owner for job in jobs)),
         Column(
             id="model",
             header="MODEL",
@@ -56,10 +56,10 @@ def idle_table(jobs: Sequence[Job], header: Header, wide: bool) -> Table[Job]:
         Column(id="idle-gpus", header="IDLE-GPUS", cell=_idle_gpus_cell),
         Column(id="idle-for", header="IDLE-FOR", cell=_idle_cell(_idle_time)),
         Column(id="gpu-hours", header="GPU-HOURS", cell=_idle_cell(_idle_gpu_hours)),
-        Column(id="memory-held", header="MEMORY-HELD", cell=_idle_cell(_idle_memory)),
+        Column(id="memory-held", header="MEMORY-HELD", cell=_idle_cell(_idle_memory), priority=2),
         # Every job here is idle, so no status stands out in color.
         replace(STATUS, cell=lambda job: Cell(job.status), priority=0),
-        Column(id="node", header="NODE", cell=lambda job: text.optional(job.findings[0].node)),
+        Column(id="node", header="NODE", cell=lambda job: text.optional(job.findings[0].node), priority=2),
         Column(id="pod", header="POD", cell=lambda job: text.optional(job.findings[0].pod), shown=wide),
         Column(
             id="note",
@@ -163,8 +163,8 @@ def period_blocks(result: JobList, wide: bool) -> list[Block]:
     if not result.jobs:
         return []
     job, now = result.jobs[0], result.header.now
-    blocks: list[Block] = [*problems, Cell("")] if (problems := problem_lines(job)) else []
-    blocks += [period_table(job.instances) if job.instances else Cell("It has no pods."), Cell("")]
+    table = period_table(job.instances) if job.instances else Cell("It has no pods.")
+    blocks: list[Block] = [table, Cell(""), *problem_lines(job)]
     deleted = job.status is Status.DELETED
     blocks.append(Cell(f"{job.kind.kind} {job.path}: {job.status}." if deleted else job_summary(job)))
     if (period := job.history) and period.held_seconds:

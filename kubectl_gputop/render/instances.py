@@ -90,4 +90,12 @@ def instance_table(instances: Sequence[Instance], wide: bool) -> Table[InstanceR
     leading: list[Column[InstanceRow]] = [
         column.through(lambda row: row.instance) for column in pod_columns(instances, wide, with_process_ranks=wide)
     ]
-    return Table(columns=[*leading, *device_columns(wide)], rows=instance_rows(instances))
+    rows, (gpu, duty, *others) = instance_rows(instances), device_columns(wide)
+    recent_duty: Column[InstanceRow] = Column(
+        id="recent-duty",
+        header="AVG-10M",
+        cell=lambda row: text.recent_duty(row.device.recent_duty_percent),
+        priority=1,
+        shown=any(row.device.recent_duty_percent is not None for row in rows),
+    )
+    return Table(columns=[*leading, gpu, duty, recent_duty, *others], rows=rows)

@@ -12,7 +12,7 @@ from kubectl_gputop.model.units import duration, number, pluralize
 from kubectl_gputop.render import text, usage
 from kubectl_gputop.render.instances import instance_table
 from kubectl_gputop.render.tables import Block, Column, Table
-from kubectl_gputop.render.text import Cell, Color
+from kubectl_gputop.render.text import Cell, Color, CommandCell
 
 _SEVERITY_COLORS = {Severity.ERROR: Color.BAD, Severity.WARNING: Color.WARN, Severity.UNKNOWN: Color.WARN}
 _STATUS_COLORS = {Status.FAILED: Color.BAD, Status.PARTIAL: Color.WARN, Status.PENDING: Color.WARN}
@@ -68,7 +68,8 @@ SHARES: Column[Job] = Column(
     priority=5,
 )
 DUTY: Column[Job] = usage.DUTY.through(lambda job: job.usage)
-MEMORY: Column[Job] = usage.MEMORY.with_priority(1).through(lambda job: job.usage)
+RECENT_DUTY: Column[Job] = usage.RECENT_DUTY.through(lambda job: job.usage)
+MEMORY: Column[Job] = usage.MEMORY.with_priority(2).through(lambda job: job.usage)
 POWER: Column[Job] = usage.POWER.with_priority(8).through(lambda job: job.usage)
 NODE: Column[Job] = Column(
     id="node", header="NODE", cell=lambda job: text.optional(job.chief.node if job.chief else None), priority=7
@@ -114,6 +115,7 @@ def job_table(jobs: Sequence[Job], header: Header, wide: bool, compact: bool = F
         *([GPUS] if compact else [REQUESTED, ALLOCATED]),
         SHARES.shown_if(any(job.requested.shares or job.allocated.shares for job in jobs)),
         DUTY,
+        RECENT_DUTY.shown_if(any(job.usage.recent_duty_percent is not None for job in jobs)),
         MEMORY,
         POWER.shown_if(wide),
         _age_column(header.now),
@@ -156,7 +158,9 @@ def finding_line(finding: Finding) -> Cell:
 def job_summary(job: Job) -> str:
     line = f"{job.kind.kind} {job.namespace}/{job.name}: {job.status}, {_totals(job.allocated, job.requested)}"
     if job.usage.reporting:
-        line += f", duty {text.mean_duty(job.usage).text}, memory {text.memory_percent(job.usage).text}"
+        recent = job.usage.recent_duty_percent
+        mean = "" if recent is None else f" ({recent:.0f}% over 10m)"
+        line += f", duty {text.mean_duty(job.usage).text}{mean}, memory {text.memory_percent(job.usage).text}"
     line += f", queue {job.queue}" if job.queue else ""
     return line + (f", owner {job.owner} (from {job.owner_key})." if job.owner else ".")
 
@@ -188,15 +192,14 @@ def _why_hint(jobs: Sequence[Job]) -> list[Cell]:
         if job.status not in (Status.RUNNING, Status.SUCCEEDED) or job.reason:
             is_ambiguous = sum((other.namespace, other.name) == (job.namespace, job.name) for other in jobs) > 1
             words = ["kubectl", "gputop", "why", job.full_name if is_ambiguous else job.name, "-n", job.namespace]
-            return [Cell(f"For the cause: {shlex.join(words)}", Color.FAINT)]
+            return [CommandCell(f"For the cause: {shlex.join(words)}", Color.FAINT)]
     return []
 
 
 def job_detail_blocks(result: JobList, wide: bool) -> list[Block]:
     blocks = _removed_job_lines(result)
     for job in result.jobs:
-        if problems := problem_lines(job):
-            blocks += [*problems, Cell("")]
         table = instance_table(job.instances, wide) if job.instances else Cell("It has no pods.")
-        blocks += [table, Cell(""), Cell(job_summary(job) + text.sample_age(result.header)), *_why_hint([job])]
+        blocks += [table, Cell(""), *problem_lines(job), *_why_hint([job])]
+        blocks.append(Cell(job_summary(job) + text.sample_age(result.header)))
     return blocks

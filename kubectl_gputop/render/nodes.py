@@ -68,7 +68,7 @@ def _physical_column(rows: Sequence[_Capacity]) -> Column[_Capacity]:
 def node_table(nodes: Sequence[Node], wide: bool) -> Table[Node]:
     columns: list[Column[Node]] = [
         Column(id="name", header="NAME", cell=lambda node: Cell(node.name)),
-        Column(id="status", header="STATUS", cell=_status_cell, priority=2),
+        Column(id="status", header="STATUS", cell=_status_cell, priority=1),
         _MODEL,
         _TOTAL,
         _physical_column(nodes),
@@ -102,8 +102,8 @@ def node_table(nodes: Sequence[Node], wide: bool) -> Table[Node]:
 def _model_table(models: Sequence[ModelTotal]) -> Table[ModelTotal]:
     columns: list[Column[ModelTotal]] = [
         _MODEL,
-        Column(id="nodes", header="NODES", cell=lambda total: Cell(str(total.nodes))),
-        Column(id="wholly-free", header="WHOLLY-FREE", cell=lambda total: Cell(str(total.free_nodes))),
+        Column(id="nodes", header="NODES", cell=lambda total: Cell(str(total.nodes)), priority=3),
+        Column(id="wholly-free", header="WHOLLY-FREE", cell=lambda total: Cell(str(total.free_nodes)), priority=2),
         _TOTAL,
         _physical_column(models),
         _ALLOCATED,

@@ -1,17 +1,20 @@
 """This module defines columns and tables, and prints them as plain text for a terminal or a pipe."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import zip_longest
 from typing import Any, Generic, TypeVar
 
 import click
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kubectl_gputop.render.text import Cell, Color, printable
+from kubectl_gputop.render import fitting
+from kubectl_gputop.render.text import Cell, Color, CommandCell, printable
 
 Row = TypeVar("Row", contravariant=True)
 OuterRow = TypeVar("OuterRow")
-_MIN_PROSE_WIDTH = 24
+# A user has to type these, so a narrow table keeps them whole.
+_NAME_IDS = frozenset({"namespace", "name", "instance"})
 
 
 class Column(Struct, Generic[Row], frozen=True, kw_only=True):
@@ -24,7 +27,7 @@ class Column(Struct, Generic[Row], frozen=True, kw_only=True):
     sort_key: Callable[[Row], tuple[float | None, ...]] | None = None
     """These numbers order the rows, largest first. A column without them is sorted by its text."""
     priority: int = 0
-    """A narrow live screen drops the column with the highest number first, and never one with 0."""
+    """A narrow terminal drops the column with the highest number first, and one with 0 only if it must."""
     shown: bool = True
 
     def shown_if(self, condition: bool) -> "Column[Row]":
@@ -60,6 +63,8 @@ class Table(Struct, Generic[Row], frozen=True, kw_only=True):
     rows: Sequence[Row]
     ends_in_prose: bool = False
     """If true, the last column may be cut to the terminal's width."""
+    wraps_last: bool = False
+    """If true, the last column is never cut, but continues on further lines."""
 
     def visible_columns(self) -> list[Column[Row]]:
         return [column for column in self.columns if column.shown]
@@ -89,30 +94,53 @@ def paint(text: str, color: Color) -> str:
 def format_blocks(blocks: Sequence[Block], style: Style) -> str:
     if not style.headers:  # A script wants the rows of the main table and nothing else.
         blocks = [block for block in blocks if isinstance(block, Table)][:1]
-    lines = []
+    lines, width = [], None if style.wide else style.width
     for block in blocks:
         if isinstance(block, Cell):
-            lines.append(paint(printable(block.text), block.color if style.color else Color.PLAIN))
+            wrap_block = fitting.wrap_command if isinstance(block, CommandCell) else fitting.wrap_line
+            color = block.color if style.color else Color.PLAIN
+            lines += [paint(line, color) for line in wrap_block(printable(block.text), width)]
         elif block.rows:
-            lines += _table_lines(block, style)
+            lines += _table_lines(block, style, width)
     return "".join(f"{line}\n" for line in lines)
 
 
-def _table_lines(table: Table[Any], style: Style) -> list[str]:
+def _table_lines(table: Table[Any], style: Style, width: int | None) -> list[str]:
     from tabulate import tabulate
 
     columns = table.visible_columns()
-    cells = [[column.cell(row) for column in columns] for row in table.rows]
+    rows = [[column.cell(row) for column in columns] for row in table.rows]
     if style.headers and any(column.header for column in columns):
-        cells.insert(0, [Cell(column.header, Color.STRONG) for column in columns])
-    texts = [[printable(cell.text) for cell in row] for row in cells]
-    if table.ends_in_prose and style.width and not style.wide:
-        taken = sum(max(len(row[index]) for row in texts) + 2 for index in range(len(columns) - 1))
-        room = max(_MIN_PROSE_WIDTH, style.width - taken)
-        texts = [[*row[:-1], row[-1] if len(row[-1]) <= room else f"{row[-1][: room - 1]}…"] for row in texts]
+        rows.insert(0, [Cell(column.header, Color.STRONG) for column in columns])
+    texts = [[printable(cell.text) for cell in row] for row in rows]
+    if width:
+        rows = list(_fitted_rows(table, rows, texts, width))
+        texts = [[cell.text for cell in row] for row in rows]
     if style.color:
         texts = [
             [paint(text, cell.color) for text, cell in zip(*pair, strict=True)]
-            for pair in zip(texts, cells, strict=True)
+            for pair in zip(texts, rows, strict=True)
         ]
-    return [line.rstrip() for line in tabulate(texts, tablefmt="plain", disable_numparse=True).split("\n")]
+    lines = tabulate(texts, tablefmt="plain", disable_numparse=True, preserve_whitespace=bool(width))
+    return [line.rstrip() for line in lines.split("\n")]
+
+
+def _fitted_rows(table: Table[Any], rows: list[list[Cell]], texts: list[list[str]], width: int) -> Iterator[list[Cell]]:
+    """Yield the lines of a table that fits. A row whose text is wrapped takes several."""
+    columns = table.visible_columns()
+    widths = [max(map(fitting.text_width, set(column))) for column in zip(*texts, strict=True)]
+    priorities = [-1 if column.id in _NAME_IDS else column.priority for column in columns]
+    priorities[0] = -1
+    if table.wraps_last:
+        priorities[-1] = -1
+    is_prose = table.ends_in_prose or table.wraps_last or columns[-1].id == "note"
+    kept = fitting.column_widths(widths, priorities, is_prose, width)
+    shortened = len(columns) - 1 if is_prose and not table.wraps_last else None
+    wrap = fitting.wrap_line if len(kept) == 1 else fitting.wrap
+    for cells, row_texts in zip(rows, texts, strict=True):
+        parts = [
+            [fitting.shorten(row_texts[index], room)] if index == shortened else wrap(row_texts[index], room)
+            for index, room in kept.items()
+        ]
+        for line in zip_longest(*parts, fillvalue=""):
+            yield [Cell(text, cells[index].color) for text, index in zip(line, kept, strict=True)]

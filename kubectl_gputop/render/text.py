@@ -35,6 +35,10 @@ class Cell(Struct, frozen=True, gc=False):
     """The live screen draws this percentage as a bar."""
 
 
+class CommandCell(Cell, frozen=True, gc=False):
+    """This line ends in a shell command, which must survive being wrapped and pasted."""
+
+
 NOT_APPLICABLE = Cell("-", Color.FAINT)
 
 
@@ -71,6 +75,12 @@ def duty(percent: float | None) -> Cell:
     return Cell(
         f"{percent:.0f}%", Color.WARN if percent <= 5 else Color.GOOD if percent >= 50 else Color.PLAIN, percent
     )
+
+
+def recent_duty(percent: float | None) -> Cell:
+    """One garbage sample puts a mean out of range. It has no bar, since the latest duty's stands beside it."""
+    cell = duty(percent if percent is not None and 0 <= percent <= 100 else None)
+    return Cell(cell.text, cell.color)
 
 
 def mean_duty(usage: Usage) -> Cell:

@@ -1,0 +1,103 @@
+"""In a terminal no line is wider than the terminal, and nothing that the user must type is lost."""
+
+import shlex
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kubectl_gputop.cli import output
+from kubectl_gputop.render.fitting import text_width, wrap_command, wrap_line
+from kubectl_gputop.render.tables import Column, Style, Table, format_blocks
+from kubectl_gputop.render.text import Cell
+
+
+@pytest.fixture
+def terminal(cli, monkeypatch):
+    monkeypatch.setattr(output, "is_terminal", lambda stream: True)
+
+    def run(command, columns=80):
+        monkeypatch.setenv("COLUMNS", str(columns))
+        return cli(f"{command} --demo", code=None).out.splitlines()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "job -A",
+        "job llama -n nlp",
+        "job vit -n vision --since 1h",
+        "node",
+        "node gpu-13",
+        "device",
+        "idle -A",
+        "check -A",
+        "why gpt-neox",
+        "fit --gpus 8",
+        "usage -A --by job --since 1d --price 2",
+        "doctor -A",
+    ],
+)
+def test_no_line_is_wider_than_80_columns(terminal, command):
+    assert 0 < max(map(text_width, terminal(command))) <= 80
+
+
+def test_a_narrow_job_table_keeps_the_names_and_both_duties_and_a_wide_one_keeps_everything(terminal, cli):
+    header, *rows = terminal("job -A")
+    assert {"NAMESPACE", "NAME", "DUTY", "AVG-10M", "NOTE"} <= set(header.split())
+    assert any(" tokenizer-bench " in row for row in rows)
+    assert set(terminal("job -A -o wide")[0].split()) > set(terminal("job -A", 300)[0].split()) > set(header.split())
+
+
+def test_the_findings_and_the_summary_of_a_job_come_last(cli):
+    *table, finding, summary = cli("job llama -n nlp --demo").out.splitlines()
+    assert (len(table), finding.split(":")[1], summary.split(":")[0]) == (66, " job-hung", "PyTorchJob nlp/llama")
+
+
+def test_check_lists_its_rules_only_when_asked_or_unsure(cli):
+    assert "gpu-hot" not in cli("check whisper -n speech --demo").out
+    assert "gpu-hot" in cli("check whisper -n speech --demo -o wide").out
+    assert "gpu-hot" in cli("check whisper -n speech --demo --source none", code=3).out
+
+
+def test_connection_flags_are_listed_by_options_and_not_by_each_command(cli):
+    own_help, options = cli("job --help").out, cli("options").out
+    for flag in ("--kubeconfig", "--prometheus-url"):
+        assert (flag in own_help, flag in options) == (False, True)
+    assert "kubectl gputop options" in own_help
+
+
+def test_device_with_a_namespace_shows_what_its_pods_hold(cli):
+    devices = cli("device -n bio --demo -o json").items
+    assert [(device["node"], device["index"]) for device in devices] == [("gpu-13", index) for index in range(8)]
+    assert [device["index"] for device in devices if device["error"]] == [6]
+
+
+words = st.text("abc-漢", min_size=1, max_size=60)
+
+
+@given(st.lists(words, min_size=1), st.integers(20, 100))
+def test_a_wrapped_line_fits_and_loses_nothing(all_words, width):
+    lines = wrap_line(" ".join(all_words), width)
+    assert max(map(text_width, lines)) <= width
+    assert "".join(lines).replace(" ", "") == "".join(all_words)
+
+
+@given(st.lists(words, min_size=1), st.integers(20, 100))
+def test_a_wrapped_command_can_be_pasted(all_words, width):
+    lines = wrap_command(" ".join(all_words), width)
+    assert max(map(text_width, lines)) <= width
+    assert shlex.split("\n".join(lines).replace("\\\n", "")) == all_words
+
+
+@given(st.lists(st.tuples(words, words, words), min_size=1, max_size=3), st.integers(20, 100), st.booleans())
+def test_a_table_fits_and_keeps_every_letter_of_its_names(rows, width, ends_in_prose):
+    columns = [
+        Column(id=name, header=name.upper(), cell=lambda row, index=index: Cell(row[index]))
+        for index, name in enumerate(("name", "model", "reason"))
+    ]
+    text = format_blocks([Table(columns=columns, rows=rows, ends_in_prose=ends_in_prose)], Style(width=width))
+    assert max(map(text_width, text.splitlines())) <= width
+    assert "".join(line.split(" ")[0] for line in text.splitlines()[1:]) == "".join(row[0] for row in rows)
