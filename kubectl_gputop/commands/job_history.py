@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from kubectl_gputop.analysis.attribution import PastJob, attribute
 from kubectl_gputop.analysis.deleted_pods import with_deleted_pods
 from kubectl_gputop.analysis.periods import JobPeriods, job_periods, with_periods
+from kubectl_gputop.analysis.samples import SampleIndex
 from kubectl_gputop.analysis.selection import Selection, only_instance
 from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.commands.job import JobList, JobQuery, JobTotals, list_jobs
@@ -44,6 +45,9 @@ class JobHistory:
             result = list_jobs(snapshot, self._source, replace(self._query, selection=selection, instance=None))
         except NotFoundError as not_found:
             result = self._deleted_job(snapshot, selection, not_found)
+            # The ledger has answered, so there is a past even if no GPU reports now, as when all have been scaled away.
+            samples = SampleIndex(replace(snapshot.metrics, history_seconds=float("inf")), snapshot.now)
+            snapshot = replace(snapshot, samples=samples)
         else:
             job, warnings = self._with_replaced_pods(snapshot, result.jobs[0])
             result = result.with_job(job).with_warnings(*warnings)

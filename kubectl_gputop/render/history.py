@@ -139,17 +139,17 @@ def _period_columns(rows: Sequence[Row], with_energy: bool) -> list[Column[Row]]
         column("MEAN", lambda period: text.duty(period.mean_duty_percent)),
         column("POWER", lambda period: Cell(_power_plot(period, peak_watts, _POWER_WIDTH)), has_power, priority=1),
         column("PER-GPU", lambda period: text.known(period.mean_power_watts, "W"), has_power, priority=2),
-        column("TENSOR", lambda period: text.known(period.mean_tensor_percent, "%"), has_tensor),
-        column("PEAK-MEMORY", lambda period: Cell(text.mebibytes(period.peak_memory_used_bytes))),
+        column("TENSOR", lambda period: text.known(period.mean_tensor_percent, "%"), has_tensor, priority=4),
+        column("PEAK-MEMORY", lambda period: Cell(text.mebibytes(period.peak_memory_used_bytes)), priority=2),
         column("GPU-HOURS", _gpu_hours_cell),
         column("ENERGY", _energy_cell, has_power and with_energy, priority=3),
-        column("RAN", lambda period: Cell(duration(period.held_seconds))),
-        column("SAMPLED", lambda period: text.known(period.coverage_percent, "%")),
+        column("RAN", lambda period: Cell(duration(period.held_seconds)), priority=3),
+        column("SAMPLED", lambda period: text.known(period.coverage_percent, "%"), priority=1),
     ]
 
 
 def period_table(instances: Sequence[Instance]) -> Table[Instance]:
-    leading = [column.with_priority(0) for column in pod_columns(instances, wide=False)]
+    leading = pod_columns(instances, wide=False)
     return Table(columns=[*leading, *_period_columns(instances, with_energy=False)], rows=instances)
 
 

@@ -23,7 +23,6 @@ KEYS = {
     "energy_kwh": "energyKwh",
 }
 STORES = {
-    "prometheus": {},
     "limited": {"flags": ["--query.max-samples=1000000"]},
     "victoria": {"victoria": True},
 }
