@@ -1,5 +1,6 @@
 """Each page of the live screen says what it lists, and where Enter leads."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import Device
-from kubectl_gputop.model.jobs import Instance, Job, JobKey, RemovedJob, Usage
+from kubectl_gputop.model.jobs import Instance, Job, JobKey, Period, RemovedJob, Usage
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import NOTHING
+from kubectl_gputop.model.units import pluralize
 from kubectl_gputop.render import jobs, usage
 from kubectl_gputop.render.devices import ProcessRow, device_table, process_table
 from kubectl_gputop.render.history import idle_table, period_table
@@ -22,6 +24,8 @@ from kubectl_gputop.tui.frame import Frame
 from kubectl_gputop.tui.spans import Line, line_of, wrapped
 
 _GRID_FROM_INSTANCES = 5
+_MIN_TABLE_LINES = 4
+_MIN_GRID_LINES = 2
 
 # `job NAME` prints a row for each device. A job's page has a row for each instance, and sums its devices up in these.
 _INSTANCE_USAGE_COLUMNS: list[Column[Instance]] = [
@@ -140,20 +144,42 @@ class JobPage(Page):
         if not self._listed:
             return [line_of(Cell(f"{job.name} is not listed.", Color.WARN))]
         ended = [[(f"This job has {job.status.lower()}.", "yellow")]] if job.finished else []
-        problems = [line for cell in jobs.problem_lines(job) for line in wrapped(cell, width, 3)]
-        return [*ended, *wrapped(Cell(jobs.job_summary(job)), width, 1), *problems[: max(1, height // 6)]]
+        lines = [*ended, *wrapped(Cell(jobs.job_summary(job)), width, 3)]
+        room = height - len(lines) - _MIN_TABLE_LINES - (plots.MIN_HEIGHT if job.allocated else 0)
+        return [*lines, *_whole_findings(jobs.problem_lines(job), width, room)]
 
     def heading(self, frame: Frame, width: int, height: int) -> list[Line]:
         lines, job = self._summary(frame, width, height), self._job
         if not self._listed or not job.allocated:
             return lines
-        lines += plots.history_plots(job.history, width, 1 if height < 30 else 3)
-        if len(job.instances) >= _GRID_FROM_INSTANCES:
-            lines += plots.gpu_grid(job.instances, width, height * 4 // 5 - len(lines))
+        has_grid = len(job.instances) >= _GRID_FROM_INSTANCES
+        room = height - _MIN_TABLE_LINES
+        lines += _history(job.history, width, height, room - len(lines) - (_MIN_GRID_LINES if has_grid else 0))
+        if has_grid:
+            lines += plots.gpu_grid(job.instances, width, min(room, height * 5 // 6) - len(lines))
         return lines
 
     def open(self, row: Any, frame: Frame) -> Page | None:
         return InstancePage(self._job, row.pod.name)
+
+
+def _whole_findings(findings: list[Cell], width: int, max_lines: int) -> list[Line]:
+    """Wrap as many whole findings as fit, and count the rest. Half a finding could mislead."""
+    lines: list[Line] = []
+    for index, finding in enumerate(findings):
+        finding_lines, remaining = wrapped(finding, width, sys.maxsize), len(findings) - index
+        if len(lines) + len(finding_lines) + (remaining > 1) > max_lines:
+            note = f"No room for {pluralize(remaining, 'finding')}: see `kubectl gputop job NAME`."
+            return [*lines, *wrapped(Cell(note, Color.WARN), width, 1)]
+        lines += finding_lines
+    return lines
+
+
+def _history(period: Period | None, width: int, page_height: int, room: int) -> list[Line]:
+    """Return the plots at a height that suits the page. A tall page also has a blank line above and below them."""
+    if page_height < 30 or room < 16:
+        return plots.history_plots(period, width, max(plots.MIN_HEIGHT, min(room, 8)))
+    return [[], *plots.history_plots(period, width, 14), []]
 
 
 class InstancePage(JobPage):
@@ -182,7 +208,7 @@ class InstancePage(JobPage):
         status = f"{pod.name}: {pod.status} on {pod.node or 'no node'}{rank}, {pod.restarts} restarts."
         lines.append(line_of(Cell(status, Color.STRONG)))
         if instance.allocated:
-            lines += plots.history_plots(instance.history, width, 2 if height < 30 else 4)
+            lines += _history(instance.history, width, height, height - _MIN_TABLE_LINES - len(lines))
         return lines
 
     def open(self, row: Any, frame: Frame) -> None:

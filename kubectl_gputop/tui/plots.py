@@ -1,14 +1,20 @@
 """This module draws a job's recent history, and a grid with a mark for each of its GPUs."""
 
+import math
+import time
 from collections.abc import Sequence
+from functools import lru_cache
+
+from msgspec import Struct
+from plotille import Canvas
 
 from kubectl_gputop.model.jobs import Instance, Period
 from kubectl_gputop.model.units import duration
-from kubectl_gputop.render import text
-from kubectl_gputop.tui.spans import Line, Span
+from kubectl_gputop.tui.spans import Line, Span, fitted
 
-_EIGHTHS = " ▁▂▃▄▅▆▇█"
-_LABEL_WIDTH = 13
+_TITLE_AND_AXIS_LINES = 3
+MIN_HEIGHT = _TITLE_AND_AXIS_LINES + 2
+_MIN_WIDTH = 72
 _GRID_LEGEND: Line = [
     ("■", "green"),
     (" 70%+  ", "dim"),
@@ -19,26 +25,89 @@ _GRID_LEGEND: Line = [
 ]
 
 
-def history_plots(period: Period | None, width: int, rows: int) -> list[Line]:
-    if period is None or not any(value is not None for value in period.duty_percent):
-        return [[("Waiting for history." if period is None else "No recent samples to plot.", "dim")]]
-    length, room = duration(round(period.end - period.start)), max(1, width - _LABEL_WIDTH)
-    return [
-        *_plot(f"DUTY {length}", text.resampled(period.duty_percent, room), rows, "green"),
-        *_plot(f"MEMORY {length}", text.resampled(period.memory_percent, room), rows, "blue"),
-    ]
+class _Series(Struct, frozen=True, kw_only=True):
+    """A series is the values of one plot, whose scale runs from 0 to `top`."""
+
+    title: str
+    values: tuple[float | None, ...]
+    top: int
+    unit: str
+    style: str
 
 
-def _plot(label: str, percents: Sequence[float | None], rows: int, style: str) -> list[Line]:
-    """Plot 0 to 100% in eighths of a row. The lowest eighth is always drawn, so that 0 differs from unknown."""
-    heights = [None if value is None else max(1, round(value / 100 * rows * 8)) for value in percents]
-    lines = []
-    for row in reversed(range(rows if percents else 0)):
-        unknown = " " if row else "·"
-        glyphs = (unknown if height is None else _EIGHTHS[max(0, min(8, height - 8 * row))] for height in heights)
-        caption = label if row == rows - 1 else "" if row else "0-100%"
-        lines.append([(caption.ljust(_LABEL_WIDTH), "dim"), ("".join(glyphs), style)])
-    return lines
+def history_plots(period: Period | None, width: int, height: int) -> list[Line]:
+    """Plot duty, memory and power side by side, in at most `height` lines."""
+    if period is None:
+        return [[("Waiting for history.", "dim")]]
+    if all(value is None for value in (*period.duty_percent, *period.memory_percent, *period.power_watts)):
+        return [[("No recent samples to plot.", "dim")]]
+    if width < _MIN_WIDTH or height < MIN_HEIGHT:
+        return [[("The plots need a larger terminal.", "dim")]]
+    return list(_side_by_side(period, width, height))
+
+
+@lru_cache(maxsize=8)
+def _side_by_side(period: Period, width: int, height: int) -> tuple[Line, ...]:
+    """Draw the three plots. The screen asks at every key and frame, and the history changes far less often."""
+    length = duration(round(period.end - period.start))
+    peak_watts = max((watts for watts in period.power_watts if watts is not None), default=0)
+    top_watts = max(1, math.ceil(peak_watts / 100)) * 100
+    series = (
+        _Series(title=f"DUTY {length}", values=period.duty_percent, top=100, unit="%", style="green"),
+        _Series(title=f"MEMORY {length}", values=period.memory_percent, top=100, unit="%", style="blue"),
+        _Series(title=f"POWER/GPU {length}", values=period.power_watts, top=top_watts, unit="W", style="magenta"),
+    )
+    plots = [_plot(metric, period, width // len(series), height) for metric in series]
+    return tuple([span for line in lines for span in line] for lines in zip(*plots, strict=True))
+
+
+def _plot(series: _Series, period: Period, width: int, height: int) -> list[Line]:
+    """Draw one plot with its title and axes. Every line is exactly `width` cells wide."""
+    margin = len(f"{series.top}{series.unit}") + 1
+    columns, rows = width - margin - 1, height - _TITLE_AND_AXIS_LINES
+    # Only an odd number of rows has one in the middle.
+    ticks = {0: series.top, rows - 1: 0} | ({rows // 2: series.top // 2} if rows % 2 else {})
+    curve, style = _curve(series, columns, rows), series.style
+    if all(value is None for value in series.values):
+        ticks, style = {}, "dim"
+        curve[rows // 2] = "no samples".center(columns)
+    lines: list[Line] = [[(fitted(" " * margin + series.title, width), "bold")]]
+    for row, dots in enumerate(curve):
+        label = f"{ticks[row]}{series.unit}┤" if row in ticks else "│"
+        lines.append([(label.rjust(margin), "dim"), (f"{dots} ", style)])
+    axis, times = _time_axis(period, columns)
+    return [*lines, [(f"{'└':>{margin}}{axis} ", "dim")], [(fitted(" " * margin + times, width), "dim")]]
+
+
+def _curve(series: _Series, columns: int, rows: int) -> list[str]:
+    """Draw the values in Braille dots. Only neighboring samples are joined, so that a gap stays empty."""
+    x_dots, y_dots = 2 * columns, 4 * rows
+    canvas = Canvas(columns, rows, xmin=0, ymin=0, xmax=x_dots, ymax=y_dots)
+    x_step = (x_dots - 1) / max(1, len(series.values) - 1)
+    previous = None
+    for index, value in enumerate(series.values):
+        if value is None:
+            previous = None
+            continue
+        point = index * x_step, max(0, min(1, value / series.top)) * (y_dots - 1)
+        canvas.line(*(previous or point), *point)
+        previous = point
+    return str(canvas.plot(linesep="\n")).replace("\N{BRAILLE PATTERN BLANK}", " ").split("\n")
+
+
+def _time_axis(period: Period, columns: int) -> tuple[str, str]:
+    """Return the axis and its labels, which are local times from the period's start to its end."""
+    seconds = period.end - period.start
+    pattern = "%H:%M:%S" if seconds < 600 else "%H:%M" if seconds < 86400 else "%m-%d" if seconds > 345600 else "%a %Hh"
+    label_width = len(time.strftime(pattern, time.localtime(period.start)))
+    intervals = max(1, min(6, columns // (2 * label_width + 2)))
+    axis, labels = ["─"] * columns, ""
+    for tick in range(intervals + 1):
+        column = round(tick * (columns - 1) / intervals)
+        axis[column] = "┬"
+        label = time.strftime(pattern, time.localtime(period.start + seconds * tick / intervals))
+        labels = labels.ljust(min(column - label_width // 2, columns - label_width)) + label
+    return "".join(axis), labels
 
 
 def _duties(instance: Instance) -> list[float | None]:
