@@ -43,5 +43,5 @@ async def draw(name: str, size: tuple[int, int], *keys: str) -> None:
     (DOCS / name).write_text(re.sub(r"@font-face \{.*?\}|<!--.*?-->", "", picture, flags=re.DOTALL))
 
 
-asyncio.run(draw("jobs.svg", (126, 15)))
-asyncio.run(draw("job.svg", (126, 21), "enter", *["down"] * 6))
+asyncio.run(draw("jobs.svg", (140, 17)))
+asyncio.run(draw("job.svg", (126, 30), "enter", *["down"] * 6))
