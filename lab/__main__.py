@@ -11,6 +11,7 @@ from pathlib import Path
 from kubectl_gputop.demo.scenario import Scenario
 from lab import traces
 from lab.control_plane import ControlPlane
+from lab.kubelet import serve_logs
 from lab.monitoring import Monitoring, expose
 from lab.simulated import lines_of
 from lab.tools import HOME, UnavailableError, program
@@ -50,11 +51,14 @@ def parse_replays() -> list[traces.Replay]:
     return [traces.Replay(run=runs[name], minute=min(minute, runs[name].minutes), name=name) for name in names]
 
 
-def publish_demo(plane: ControlPlane, monitoring: Monitoring) -> None:
+def publish_demo(plane: ControlPlane, monitoring: Monitoring, stack: contextlib.ExitStack) -> None:
     scenario = Scenario(time.time())
     kinds = {(manifest["apiVersion"], manifest["kind"]) for manifest in scenario.objects}
     plane.api.define(*((api_version, kind) for api_version, kind in kinds if "." in api_version))
     plane.api.create(*scenario.objects)
+    logs = {f"{namespace}/{name}/main": log for (namespace, name), log in scenario.logs.items()}
+    for node in {gpu.node for gpu in scenario.gpus}:
+        serve_logs(plane, node, lambda container, previous: logs.get(container, ""), stack)
     monitoring.advancing = True
     monitoring.publish(lines_of(scenario.gpus, time.time()), history=2.5 * 3600, step=90)
 
@@ -82,7 +86,7 @@ def main() -> None:
             traces.play(plane.api, monitoring, replays, cut_time)
             print("Every run has reached its end.", flush=True)
         else:
-            publish_demo(plane, monitoring)
+            publish_demo(plane, monitoring, stack)
             announce(plane, stack, "simulated")
         signal.pause()
 

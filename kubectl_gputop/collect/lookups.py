@@ -44,7 +44,9 @@ class Lookups:
                 message = f"you may not {permission}, so the answer may lack what they tell."
                 self.warn(ReportWarning(WarningCode.FORBIDDEN, message))
             else:
-                self.warn(ReportWarning(WarningCode.LIST_FAILED, f"cannot {permission}: {error}"))
+                # The same read may fail for each of many pods, and one such warning is enough.
+                failure = ReportWarning(WarningCode.LIST_FAILED, f"cannot {permission}: {error}")
+                self._warnings.setdefault(permission, failure)
             return None
 
     def objects(

@@ -35,7 +35,7 @@ def _needs(namespace: str | None, job_kinds: Sequence[Resource], queue_kinds: Se
         _Need("list jobs", [Permission("list", kind.name.plural, namespace, kind.name.group) for kind in job_kinds]),
         *(
             _Need(
-                f"list {kind}",
+                f"list {kind.name.plural}",
                 [Permission("list", kind.name.plural, namespace if kind.namespaced else None, kind.name.group)],
                 "why and fit know less about queues",
             )
