@@ -1,5 +1,7 @@
 """`device`."""
 
+from contextlib import closing
+
 import click
 
 from kubectl_gputop.analysis.selection import Selection
@@ -57,8 +59,12 @@ def device(options: DeviceOptions) -> int:
     )
     with session.collector(hardware_request(selection, SENSORS), watch=options.refresh) as collector:
         if options.refresh:
+            from kubectl_gputop.cli.navigator import ClusterNavigator
+
             view = live_hardware(collector, list_devices, selection)
-            printer.follow(lambda focus: record(view.frame(focus)))
+            with closing(ClusterNavigator(session, collector, view)) as navigator:
+                # Another view would leave a gap in the log.
+                printer.follow(lambda focus: record(view.frame(focus)), navigator=None if options.log else navigator)
         else:
             printer.once(lambda: record(list_devices(collector.snapshot(), collector.history, selection)))
     return 0

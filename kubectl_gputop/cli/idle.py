@@ -1,5 +1,7 @@
 """`idle`."""
 
+from contextlib import closing
+
 import click
 
 from kubectl_gputop.analysis.selection import Selection
@@ -57,7 +59,11 @@ def idle(options: IdleOptions) -> int:
     )
     with session.collector(query.snapshot_request(), watch=options.refresh) as collector:
         if options.refresh:
-            printer.follow(live_idle_jobs(collector, query).frame)
+            from kubectl_gputop.cli.navigator import ClusterNavigator
+
+            view = live_idle_jobs(collector, query)
+            with closing(ClusterNavigator(session, collector, view, query.options)) as navigator:
+                printer.follow(view.frame, navigator=navigator)
             return 0
         result = printer.once(lambda: list_idle_jobs(collector.snapshot(), collector.history, query))
     return 3 if result.unknown_reasons else 0

@@ -1,5 +1,6 @@
 """`job` and `job NAME`."""
 
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import click
@@ -121,8 +122,11 @@ def job(options: JobOptions) -> int:
     with session.collector(query.snapshot_request(), watch=options.refresh) as collector:
         history = JobHistory(collector.source, query, options.since, options.gpu_resource) if options.since else None
         if options.refresh:
+            from kubectl_gputop.cli.navigator import ClusterNavigator
+
             view = live_jobs(collector, query, history)
-            printer.follow(lambda focus: in_order(view.frame(focus)), options.instance)
+            with closing(ClusterNavigator(session, collector, view)) as navigator:
+                printer.follow(lambda focus: in_order(view.frame(focus)), options.instance, navigator)
         elif history:
             printer.once(lambda: history.read(collector.snapshot(), [selection, *compared]))
         else:

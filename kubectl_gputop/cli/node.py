@@ -1,5 +1,7 @@
 """`node` and `node NAME`."""
 
+from contextlib import closing
+
 import click
 
 from kubectl_gputop.analysis.selection import Selection
@@ -56,7 +58,11 @@ def node(options: NodeOptions) -> int:
     needs = SENSORS if shows_devices else POWER if printer.style.wide else MetricNeeds()
     with session.collector(hardware_request(selection, needs), watch=options.refresh) as collector:
         if options.refresh:
-            printer.follow(live_hardware(collector, list_nodes, selection).frame)
+            from kubectl_gputop.cli.navigator import ClusterNavigator
+
+            view = live_hardware(collector, list_nodes, selection)
+            with closing(ClusterNavigator(session, collector, view)) as navigator:
+                printer.follow(view.frame, navigator=navigator)
         else:
             printer.once(lambda: list_nodes(collector.snapshot(), collector.history, selection))
     return 0

@@ -7,7 +7,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
-from typing import Generic
+from typing import TYPE_CHECKING, Generic
 
 import click
 from msgspec.structs import replace
@@ -20,6 +20,9 @@ from kubectl_gputop.model.warnings import WarningCode
 from kubectl_gputop.render.tables import Style
 from kubectl_gputop.render.text import Color
 from kubectl_gputop.render.views import R, View, render
+
+if TYPE_CHECKING:
+    from kubectl_gputop.tui.navigation import Navigator
 
 
 def start_logging(options: Options) -> None:
@@ -74,13 +77,18 @@ class Printer(Generic[R]):
             say(f"{self._view.nothing}{where}.")
         return _write(text + ("\n" if streaming and self.tabular else ""))
 
-    def follow(self, next_frame: Callable[[JobKey | None], R], instance: str | None = None) -> None:
+    def follow(
+        self,
+        next_frame: Callable[[JobKey | None], R],
+        instance: str | None = None,
+        navigator: "Navigator | None" = None,
+    ) -> None:
         """Shows the live screen or prints plain frames, until Ctrl-C or until the reader goes."""
         with contextlib.suppress(KeyboardInterrupt):
             if self.interactive:
                 from kubectl_gputop.cli import top
 
-                top.show(self._view, next_frame, self._interval, self.style.wide, instance)
+                top.show(self._view, next_frame, self._interval, self.style.wide, instance, navigator)
                 return
             while True:
                 started = time.monotonic()

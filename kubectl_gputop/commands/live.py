@@ -26,7 +26,7 @@ from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.evaluation import Evaluator
 
 R = TypeVar("R", bound=JobList)
-_PLOT_SECONDS = 30 * MINUTE
+DEFAULT_PLOT_SECONDS = 30 * MINUTE
 _KEEP_REMOVED_SECONDS = 30
 
 
@@ -35,10 +35,13 @@ class LiveView(Generic[R]):
 
     def __init__(self, snapshots: SnapshotCache, command: Callable[[Snapshot], R]) -> None:
         self._snapshots, self._command = snapshots, command
-        self._plots = PeriodCache(
-            snapshots, lambda snapshot, job: job_periods(snapshot, snapshots.collector.history, job, _PLOT_SECONDS)
-        )
         self._last: R | None = None
+        self.set_plot_seconds(DEFAULT_PLOT_SECONDS)
+
+    def set_plot_seconds(self, seconds: float) -> None:
+        """Sets how far back the history of the job in focus reaches. Another thread may call it."""
+        history = self._snapshots.collector.history
+        self._plots = PeriodCache(self._snapshots, lambda snapshot, job: job_periods(snapshot, history, job, seconds))
 
     def frame(self, focus: JobKey | None = None) -> R:
         """The job in focus comes with its recent history, once that has arrived."""
@@ -99,7 +102,7 @@ def _with_stale_history(result: R, error: GputopError | None) -> R:
 def live_hardware(
     collector: Collector, command: Callable[[Snapshot, History, Selection, Evaluator], R], selection: Selection
 ) -> LiveView[R]:
-    """For `node` and `device`."""
+    """For `node`, `device` and the live screen's findings."""
     snapshots = SnapshotCache(collector)
     rules = RuleCache(snapshots)
 

@@ -1,6 +1,6 @@
 """This package is the interactive screen of `--refresh`.
 
-It shows the frames that it is handed, and says which job is in focus. It fetches nothing.
+It shows the frames of the functions that it is handed, and knows nothing of how they are fetched.
 
 Textual provides the terminal, the keys and the mouse, but the tables are drawn line by line on a canvas, and not with
 its DataTable. A DataTable's cost grows with its rows, while the canvas draws only the visible lines that changed. With

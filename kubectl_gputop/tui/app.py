@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import threading
 from functools import lru_cache
 
 from rich.segment import Segment
@@ -15,10 +14,15 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from kubectl_gputop.model.jobs import JobKey
+from kubectl_gputop.commands.why import ExplainedJob
+from kubectl_gputop.model.errors import GputopError
+from kubectl_gputop.threads import spawn
+from kubectl_gputop.tui.feed import Feed, Fetch
 from kubectl_gputop.tui.frame import Frame
+from kubectl_gputop.tui.navigation import Destination, Navigator
 from kubectl_gputop.tui.spans import Line
 from kubectl_gputop.tui.state import ScreenState
+from kubectl_gputop.tui.why_page import WhyPage
 
 _ROWS_PER_SCROLL = 3
 
@@ -69,55 +73,47 @@ class _Canvas(Widget):
 
 
 class FrameReady(Message):
-    """This message carries a frame to the screen's thread."""
+    """This message carries a view's frame, or the error that has ended its frames, to the screen's thread."""
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, destination: Destination | None, answer: Frame | Exception) -> None:
         super().__init__()
-        self.frame = frame
+        self.destination, self.answer = destination, answer
 
 
-class FramesFailed(Message):
-    """This message carries the error that has ended the frames to the screen's thread."""
+class ExplanationReady(Message):
+    """This message carries the answer of `why` to the screen's thread."""
 
-    def __init__(self, error: Exception) -> None:
+    def __init__(self, page: WhyPage, answer: ExplainedJob | Exception) -> None:
         super().__init__()
-        self.error = error
+        self.page, self.answer = page, answer
 
 
 class Top(App[Exception]):
-    """This application is the live screen. `run` returns the error that was passed to `abort`, if any.
+    """This application is the live screen. `run` returns the error that has ended it, if any.
 
-    Another thread supplies the frames, so a key never waits for one. That thread may use `job_in_focus`, `wait`, `show`
-    and `abort`.
+    Each view's frames come from a thread of its own, so a key never waits for one, nor a view for the one before it.
     """
 
     ENABLE_COMMAND_PALETTE = False
     TITLE = "kubectl gputop"
     BINDINGS = [Binding("ctrl+c", "quit", priority=True), Binding("ctrl+z", "suspend_process")]
 
-    def __init__(self, state: ScreenState) -> None:
+    def __init__(self, state: ScreenState, fetch: Fetch, interval: float, navigator: Navigator | None = None) -> None:
         super().__init__(ansi_color=True)
-        self._state = state
+        self._state, self._interval, self._navigator = state, interval, navigator
         self._canvas = _Canvas(state)
-        self._has_opened, self._has_closed, self._wake_up = threading.Event(), threading.Event(), threading.Event()
+        self._first_destination = state.destination
+        self._feed = self._new_feed(fetch)
 
-    @property
-    def job_in_focus(self) -> JobKey | None:
-        """The open page plots the history of this job."""
-        return self._state.page.focus
+    def _new_feed(self, fetch: Fetch) -> Feed:
+        destination = self._state.destination
+        return Feed(fetch, self._interval, lambda answer: self._post_from_thread(FrameReady(destination, answer)))
 
-    def wait(self, seconds: float) -> bool:
-        """Wait that long on the open screen, or until another job comes into focus. Return False once it has closed."""
-        self._has_opened.wait()
-        self._wake_up.wait(seconds)
-        self._wake_up.clear()
-        return not self._has_closed.is_set()
-
-    def show(self, frame: Frame) -> None:
-        self._post_from_thread(FrameReady(frame))
-
-    def abort(self, error: Exception) -> None:
-        self._post_from_thread(FramesFailed(error))
+    def _explain(self, navigator: Navigator, page: WhyPage) -> None:
+        try:
+            self._post_from_thread(ExplanationReady(page, navigator.explain(page.job)))
+        except Exception as error:
+            self._post_from_thread(ExplanationReady(page, error))
 
     def _post_from_thread(self, message: Message) -> None:
         with contextlib.suppress(RuntimeError):  # The event loop may have closed meanwhile.
@@ -127,25 +123,47 @@ class Top(App[Exception]):
         yield self._canvas
 
     def on_mount(self) -> None:
-        self._has_opened.set()
+        self._feed.focus = self._state.page.focus
+        self._feed.start(at_once=self._feed.focus is not None)
 
     def on_unmount(self) -> None:
-        self._has_closed.set()
-        self._wake_up.set()
+        self._feed.stop()
 
     def on_key(self, event: events.Key) -> None:
-        if event.key == "q" and not self._state.typing:
+        state = self._state
+        if event.key == "q" and not state.takes_text:
             self.exit()
             return
-        previous_focus = self.job_in_focus
-        self._state.press(event.key, event.character)
+        destination, page, plot_seconds = state.destination, state.page, state.plot_seconds
+        state.press(event.key, event.character)
+        if navigator := self._navigator:
+            if state.destination and state.destination is not destination:
+                self._feed.stop()
+                self._feed = self._new_feed(navigator.open(state.destination))
+                self._feed.start(at_once=True)
+            if state.plot_seconds != plot_seconds:
+                navigator.set_plot_seconds(state.plot_seconds)
+                self._feed.wake()
+            if state.page is not page and isinstance(state.page, WhyPage):
+                spawn(self._explain, navigator, state.page)
+        self._redraw()
+
+    def _redraw(self) -> None:
         self._canvas.redraw()
-        if self.job_in_focus not in (None, previous_focus):
-            self._wake_up.set()
+        previous_focus, self._feed.focus = self._feed.focus, self._state.page.focus
+        if self._feed.focus not in (None, previous_focus):
+            self._feed.wake()
 
     def on_frame_ready(self, message: FrameReady) -> None:
-        self._state.frame = message.frame
-        self._canvas.redraw()
+        answer = message.answer
+        # A view that a key has opened may be denied or out of reach. Any other error is a fault of ours.
+        is_refusal = isinstance(answer, GputopError) and message.destination is not self._first_destination
+        if isinstance(answer, Exception) and not is_refusal:
+            self.exit(answer)
+            return
+        self._state.receive(message.destination, answer)
+        self._redraw()
 
-    def on_frames_failed(self, message: FramesFailed) -> None:
-        self.exit(message.error)
+    def on_explanation_ready(self, message: ExplanationReady) -> None:
+        self._state.receive_explanation(message.page, message.answer)
+        self._redraw()

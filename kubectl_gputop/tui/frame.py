@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from kubectl_gputop.commands.device import DeviceList
 from kubectl_gputop.commands.job import JobList
+from kubectl_gputop.commands.live_findings import FindingList
 from kubectl_gputop.commands.node import NodeList
 from kubectl_gputop.model.devices import Device
+from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.jobs import Job, RemovedJob, Usage
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import GpuCount
@@ -23,6 +25,8 @@ class Frame(Struct, frozen=True, kw_only=True):
     departed: Sequence[RemovedJob]
     nodes: Sequence[Node] = ()
     devices: Sequence[Device] = ()
+    findings: Sequence[Finding] = ()
+    unknown_reasons: Sequence[str] = ()
     requested: GpuCount
     allocated: GpuCount
     usage: Usage
@@ -47,6 +51,10 @@ def node_frame(result: NodeList) -> Frame:
 
 def device_frame(result: DeviceList) -> Frame:
     return replace(job_frame(result), devices=result.devices)
+
+
+def finding_frame(result: FindingList) -> Frame:
+    return replace(job_frame(result), findings=result.findings, unknown_reasons=result.unknown_reasons)
 
 
 def host_frame(result: DeviceList) -> Frame:

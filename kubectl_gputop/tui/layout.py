@@ -4,15 +4,27 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.units import natural_order
 from kubectl_gputop.render.tables import Table
-from kubectl_gputop.render.text import printable
+from kubectl_gputop.render.text import Cell, printable
 from kubectl_gputop.tui.spans import Line, bar, fitted
 
 _GAP = 2
 _PROSE_WIDTH = 17
 _NAME_WIDTH = 13
 _LONG_BAR, _SHORT_BAR = 10, 5
+
+
+def _searched_text(row: object, cells: list[Cell]) -> str:
+    """The filter also finds a job by its owner, and a job or a node by its labels, though no column shows them."""
+    texts = [cell.text for cell in cells]
+    if isinstance(row, Job | Node):
+        texts += [f"{key}={value}" for key, value in row.labels.items()]
+    if isinstance(row, Job) and row.owner:
+        texts.append(f"owner={row.owner}")
+    return " ".join(texts).lower()
 
 
 class TableLayout:
@@ -32,7 +44,7 @@ class TableLayout:
         # The widths come from all rows, so that the columns stay in place while the user types a filter.
         self._lay_out(width, table.ends_in_prose)
         if words := filter_text.lower().split():
-            texts = (" ".join(cell.text for cell in cells).lower() for _, cells in self._entries)
+            texts = (_searched_text(row, cells) for row, cells in self._entries)
             pairs = zip(self._entries, texts, strict=True)
             self._entries = [entry for entry, text in pairs if all(word in text for word in words)]
         self.rows = [row for row, _ in self._entries]

@@ -49,6 +49,7 @@ class Page(ABC):
         self.sort_column_id: str | None = None
         self.reverse = False
         self.filter = ""
+        self.width = 80
 
     @abstractmethod
     def table(self, frame: Frame, wide: bool) -> Table[Any]: ...
@@ -64,6 +65,13 @@ class Page(ABC):
     def open(self, row: Any, frame: Frame) -> "Page | None":
         """Return the page that Enter opens on this row."""
         return None
+
+    def job_of(self, row: Any, frame: Frame) -> Job | None:
+        """Return the job that `why` explains while the cursor is on this row. An empty table has None as its row."""
+        if isinstance(row, Device):
+            pods = {(holder.namespace, holder.pod) for holder in row.holders}
+            return next((job for job in frame.jobs if any(member.pod.key in pods for member in job.instances)), None)
+        return row if isinstance(row, Job) else None
 
 
 class JobsPage(Page):
@@ -114,6 +122,9 @@ class JobPage(Page):
         self.title, self.focus, self._job = job.name, job.key, job
         self._removed: RemovedJob | None = None
         self._listed = True
+
+    def job_of(self, row: Any, frame: Frame) -> Job:
+        return self._job
 
     def _update(self, frame: Frame) -> None:
         """Find the job in a new frame. If it was deleted and created again, follow the new one."""
@@ -226,6 +237,9 @@ class PeriodPage(Page):
         instances = frame.jobs[0].instances if frame.jobs else ()
         return period_table(instances) if instances else Table(columns=[], rows=[])
 
+    def job_of(self, row: Any, frame: Frame) -> Job | None:
+        return next(iter(frame.jobs), None)
+
     def key(self, row: Instance) -> Hashable:
         return row.pod.key, row.pod.uid
 
@@ -261,8 +275,7 @@ class DevicesPage(Page):
     def open(self, row: Device, frame: Frame) -> Page | None:
         if row.processes is not None:
             return ProcessesPage(row)
-        pods = {(holder.namespace, holder.pod) for holder in row.holders}
-        job = next((job for job in frame.jobs if any(instance.pod.key in pods for instance in job.instances)), None)
+        job = self.job_of(row, frame)
         return JobPage(job) if job else None
 
 

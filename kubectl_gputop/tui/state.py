@@ -1,22 +1,27 @@
 """This module holds the live screen's state. It needs no terminal: keys go in, and lines come out."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 
 from rich.cells import cell_len
 
-from kubectl_gputop.model.units import duration, pluralize
+from kubectl_gputop.commands.why import ExplainedJob
+from kubectl_gputop.model.units import DAY, HOUR, MINUTE, duration, pluralize
 from kubectl_gputop.render import text
 from kubectl_gputop.render.text import Cell, Color, printable
+from kubectl_gputop.tui.findings_page import FindingsPage
 from kubectl_gputop.tui.frame import Frame
 from kubectl_gputop.tui.layout import TableLayout
-from kubectl_gputop.tui.pages import Page
+from kubectl_gputop.tui.navigation import Destination, Listing
+from kubectl_gputop.tui.pages import DevicesPage, IdlePage, JobsPage, NodesPage, Page
 from kubectl_gputop.tui.spans import Line, bar, plain, wrapped
+from kubectl_gputop.tui.why_page import WhyPage
 
 KEYS = (
     ("↑ ↓  k j", "move; also PgUp, PgDn, Home, End and the mouse"),
     ("Enter", "open: a job's instances, an instance's devices, a device's job"),
     ("Esc", "clear the filter, or go back"),
-    ("/", "filter; a row must contain every word"),
+    ("/", "filter; every word must be in a row, its owner or its labels"),
     ("s  S", "sort by the next or the previous column"),
     ("r", "reverse the order"),
     ("w", "more columns"),
@@ -24,13 +29,38 @@ KEYS = (
     ("q  Ctrl-C", "quit"),
 )
 _HINTS = "Enter open  Esc back  / filter  s sort  ? keys  q quit"
+CLUSTER_KEYS = (
+    ("1 2 3 4 5", "jobs, nodes, devices, idle jobs, findings"),
+    ("n", "change the namespace; no name means all"),
+    ("y", "why the job under the cursor waits, failed or is not working"),
+    ("t  T", "a longer or a shorter time range for the plots"),
+)
+_CLUSTER_HINTS = "1-5 views  n namespace  y why  Enter open  / filter  ? keys  q quit"
+_JOB_HINTS = "t range {}  y why  Enter open  Esc back  1-5 views  ? keys  q quit"
+_WHY_HINTS = "Esc back  y ask again  1-5 views  ? keys  q quit"
+_PLOT_SECONDS = (30 * MINUTE, 2 * HOUR, 6 * HOUR, DAY, 7 * DAY, 10 * MINUTE)
+_LISTING_KEYS = {str(number): listing for number, listing in enumerate(Listing, 1)}
+_FIRST_PAGES: dict[Listing, Callable[[], Page]] = {
+    Listing.JOBS: JobsPage,
+    Listing.NODES: NodesPage,
+    Listing.DEVICES: DevicesPage,
+    Listing.IDLE: IdlePage,
+    Listing.FINDINGS: FindingsPage,
+}
 _FAR = 10**9
 
 
 class ScreenState:
     """The state is the latest frame and a stack of open pages, of which the last is shown."""
 
-    def __init__(self, frame: Frame, pages: Sequence[Page], wide: bool = False) -> None:
+    def __init__(
+        self, frame: Frame, pages: Sequence[Page], wide: bool = False, destination: Destination | None = None
+    ) -> None:
+        self.destination = self._last_shown = destination
+        """The user has asked for this view. Without one, the keys that need a cluster do nothing."""
+        self.plot_seconds: float = _PLOT_SECONDS[0]
+        self._failure: Exception | None = None
+        self._namespace_input: str | None = None
         self.frame, self.pages, self._wide = frame, list(pages), wide
         self.size = 80, 24
         self.typing = self._showing_help = False
@@ -43,14 +73,79 @@ class ScreenState:
     def page(self) -> Page:
         return self.pages[-1]
 
+    @property
+    def takes_text(self) -> bool:
+        return self.typing or self._namespace_input is not None
+
+    @property
+    def _awaits_view(self) -> bool:
+        """While this is true, the frame belongs to another view, and nothing of it may be shown."""
+        return self.destination is not self._last_shown
+
+    def receive(self, destination: Destination | None, answer: Frame | Exception) -> None:
+        """Take a view's frame, or the reason why it has none, unless the user has left that view."""
+        if destination is not self.destination:
+            return
+        if isinstance(answer, Frame):
+            self.frame, self._last_shown = answer, destination
+        else:
+            self._failure = answer
+
+    def receive_explanation(self, page: WhyPage, answer: ExplainedJob | Exception) -> None:
+        page.answer, self._layout = answer, None
+
     def press(self, key: str, character: str | None = None) -> None:
+        if self._namespace_input is not None:
+            self._type_namespace(self._namespace_input, key, character)
+        elif self._showing_help:
+            self._showing_help = False
+        elif self.destination and not self.typing and key in (*_LISTING_KEYS, "n", "t", "T", "y"):
+            self._press_cluster_key(self.destination, key)
+        elif not self._awaits_view:
+            self._press_page_key(key, character)
+        elif key in ("escape", "left", "backspace") and self._last_shown:
+            self._go_to(self._last_shown.listing, self._last_shown.namespace)
+        else:
+            self._showing_help = character == "?"
+
+    def _go_to(self, listing: Listing, namespace: str | None) -> None:
+        self.destination, self._failure = Destination(listing, namespace), None
+        self.pages = [_FIRST_PAGES[listing]()]
+
+    def _press_cluster_key(self, destination: Destination, key: str) -> None:
+        if key in _LISTING_KEYS:
+            self._go_to(_LISTING_KEYS[key], destination.namespace)
+        elif key == "n":
+            self._namespace_input = ""
+        elif key in ("t", "T"):
+            index = _PLOT_SECONDS.index(self.plot_seconds) + (1 if key == "t" else -1)
+            self.plot_seconds = _PLOT_SECONDS[index % len(_PLOT_SECONDS)]
+        elif not self._awaits_view:
+            page, rows = self.page, self._current_layout().rows
+            if job := page.job_of(rows[page.position] if rows else None, self.frame):
+                if not isinstance(page, WhyPage):
+                    self.pages.append(WhyPage(job))
+                elif page.answer is not None:
+                    self.pages[-1] = WhyPage(job)
+
+    def _type_namespace(self, name: str, key: str, character: str | None) -> None:
+        if key == "escape":
+            self._namespace_input = None
+        elif key == "enter" and self.destination and not name.endswith("-"):
+            listing, self._namespace_input = self.destination.listing, None
+            self._go_to(listing if listing.namespaced else Listing.JOBS, name or None)
+        elif key == "backspace":
+            self._namespace_input = name[:-1]
+        # The name goes into URLs and queries, so only what a namespace's name may hold is taken.
+        elif character and re.fullmatch(r"[a-z0-9][a-z0-9-]{0,62}", name + character):
+            self._namespace_input = name + character
+
+    def _press_page_key(self, key: str, character: str | None) -> None:
         page, layout = self.page, self._current_layout()
         steps = {"up": -1, "down": 1, "pageup": -self._room, "pagedown": self._room, "home": -_FAR, "end": _FAR}
         if not self.typing:
             steps |= {"k": -1, "j": 1, "g": -_FAR, "G": _FAR, "space": self._room}
-        if self._showing_help:
-            self._showing_help = False
-        elif key in steps:
+        if key in steps:
             self.move(page.position + steps[key])
         elif self.typing:
             self._type(key, character)
@@ -78,6 +173,8 @@ class ScreenState:
             self.page.filter += character
 
     def move(self, position: int) -> None:
+        if self._awaits_view:
+            return
         page, rows = self.page, self._current_layout().rows
         if rows:
             page.position = max(0, min(len(rows) - 1, position))
@@ -92,6 +189,7 @@ class ScreenState:
         page, width = self.page, self.size[0]
         settings = page, width, self._wide, page.filter, page.sort_column_id, page.reverse
         if self._layout is None or self._layout_settings != settings or self._layout_frame is not self.frame:
+            page.width = width
             self._layout = TableLayout(
                 page.table(self.frame, self._wide),
                 width=width,
@@ -106,10 +204,12 @@ class ScreenState:
         return self._layout
 
     def lines(self) -> list[Line]:
+        if self.destination and self._awaits_view:
+            return self._waiting_lines(self.destination)
         (width, height), page, layout = self.size, self.page, self._current_layout()
         lines = self._header(width)
         if self._showing_help:
-            lines += [[], *([(f"  {keys:<12}", "bold"), (action, "")] for keys, action in KEYS)]
+            lines += self._help()
         else:
             lines += page.heading(self.frame, width, height - len(lines) - 1)[: max(0, height - len(lines) - 3)]
             lines += [[]] if height >= 30 else []
@@ -117,6 +217,41 @@ class ScreenState:
             self._first_row_line, self._room = len(lines), max(1, height - len(lines) - 1)
             lines += self._rows(layout, width)
         return [*(lines + [[]] * height)[: height - 1], self._footer(layout, width)]
+
+    def _help(self) -> list[Line]:
+        rows = (*CLUSTER_KEYS, *KEYS) if self.destination else KEYS
+        return [[], *([(f"  {keys:<12}", "bold"), (action, "")] for keys, action in rows)]
+
+    def _waiting_lines(self, destination: Destination) -> list[Line]:
+        (width, height), listing = self.size, destination.listing
+        namespace = destination.namespace if listing.namespaced else None
+        lines = [self._title(namespace)]
+        if self._showing_help:
+            lines += self._help()
+        elif self._failure:
+            lines += [[], *wrapped(Cell(f"Cannot show this view: {self._failure}", Color.BAD), width, height)]
+        else:
+            lines += [[], [("Waiting for the first frame.", "dim")]]
+        hints: Line = [("Esc back  1-5 views  n namespace  ? keys  q quit", "dim")]
+        return [*(lines + [[]] * height)[: height - 1], self._namespace_prompt(width) or hints]
+
+    def _namespace_prompt(self, width: int) -> Line:
+        if self._namespace_input is None:
+            return []
+        prompt, hint = f"Namespace: {self._namespace_input}▏", "  Enter opens it (empty: all), Esc cancels"
+        return [(prompt, "bold"), (hint if len(prompt + hint) <= width else "", "dim")]
+
+    def _hints(self) -> str:
+        if not self.destination:
+            return _HINTS
+        if isinstance(self.page, WhyPage):
+            return _WHY_HINTS
+        return _JOB_HINTS.format(duration(self.plot_seconds)) if self.page.focus else _CLUSTER_HINTS
+
+    def _title(self, namespace: str | None) -> Line:
+        place = self.frame.header.context + (f" / {namespace}" if namespace else "")
+        path = " > ".join(page.title for page in self.pages)
+        return [("gputop ", "bold cyan"), (printable(place), "bold"), (printable(f"  {path}"), "")]
 
     def _rows(self, layout: TableLayout, width: int) -> list[Line]:
         page, total = self.page, len(layout.rows)
@@ -130,13 +265,10 @@ class ScreenState:
 
     def _header(self, width: int) -> list[Line]:
         header = self.frame.header
-        place = header.context + (f" / {header.namespace}" if header.namespace else "")
-        path = " > ".join(page.title for page in self.pages)
         age = "no samples" if header.sample_age_seconds is None else f"{duration(header.sample_age_seconds)} old"
         source = ("simulated" if header.source == "demo" else header.source) + f", {age}"
         state: Line = [("STALE ", "bold red")] if header.stale else []
-        title: Line = [("gputop ", "bold cyan"), (printable(place), "bold"), (printable(f"  {path}"), "")]
-        lines = [title, _spread(self._totals(), [*state, (source, "dim")], width)]
+        lines = [self._title(header.namespace), _spread(self._totals(), [*state, (source, "dim")], width)]
         for warning in sorted(header.warnings, key=lambda warning: not warning.stale)[:2]:
             lines += wrapped(Cell(warning.message, Color.BAD if warning.stale else Color.WARN), width, 2)
         return lines
@@ -150,8 +282,10 @@ class ScreenState:
         return [(f"{gpus}  duty ", ""), *bar(duty.level, 5, duty.color.value), (f" {duty.text}", duty.color.value)]
 
     def _footer(self, layout: TableLayout, width: int) -> Line:
+        if prompt := self._namespace_prompt(width):
+            return prompt
         page = self.page
-        left: Line = [("Any key returns." if self._showing_help else _HINTS, "dim")]
+        left: Line = [("Any key returns." if self._showing_help else self._hints(), "dim")]
         if self.typing or page.filter:
             hint = "Enter keeps it, Esc clears it" if self.typing else "Esc clears it"
             left = [(f"/{printable(page.filter)}", "bold"), ("▏" if self.typing else "", ""), (f"  {hint}", "dim")]

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
@@ -10,26 +11,28 @@ from msgspec.structs import replace
 from rich.cells import cell_len
 
 from kubectl_gputop.analysis.selection import Selection
-from kubectl_gputop.cli.top import first_pages, supply_frames
+from kubectl_gputop.cli.navigator import ClusterNavigator
+from kubectl_gputop.cli.top import first_pages
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.commands.job import JobQuery, list_jobs
-from kubectl_gputop.commands.live import LiveView
+from kubectl_gputop.commands.live import LiveView, live_jobs
 from kubectl_gputop.commands.live_cache import SnapshotCache
 from kubectl_gputop.commands.node import list_nodes
 from kubectl_gputop.demo.cluster import demo_cluster
 from kubectl_gputop.demo.metrics import DemoSource
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.metrics.source import NoSource
+from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.jobs import RemovedJob
 from kubectl_gputop.model.pods import GpuCount, total
 from kubectl_gputop.model.samples import SENSORS
 from kubectl_gputop.model.warnings import ReportWarning
 from kubectl_gputop.render import views
 from kubectl_gputop.render.jobs import sort_jobs
-from kubectl_gputop.threads import spawn
 from kubectl_gputop.tui.app import Top
 from kubectl_gputop.tui.frame import node_frame
+from kubectl_gputop.tui.navigation import Destination, Listing
 from kubectl_gputop.tui.pages import JobPage, JobsPage, NodesPage
 from kubectl_gputop.tui.spans import plain
 from kubectl_gputop.tui.start import STARTS
@@ -88,10 +91,9 @@ def cursor(state):
     return next(plain(line) for line in state.lines() if line and line[0][1] == "reverse").split()
 
 
-def drive(state, script, fetch=None):
+def drive(state, script, fetch=None, navigator=None):
     """Run the screen and its fetch loop. Without `fetch`, the network never answers."""
-    app = Top(state)
-    spawn(supply_frames, app, fetch or (lambda focus: threading.Event().wait()), 0.05)
+    app = Top(state, fetch or (lambda focus: threading.Event().wait()), 0.05, navigator)
 
     async def run():
         async with app.run_test(size=(80, 24)) as pilot:
@@ -239,13 +241,91 @@ def test_a_deleted_job_and_stale_data_say_so(frame):
     assert "nlp/llama was deleted" in text_of(opened) and "100%" not in text_of(opened)
 
 
-KEYS = st.sampled_from(["up", "down", "end", "pagedown", "enter", "escape", "s", "S", "r", "w", "/", "?", "z"])
+class DemoSession:
+    """This session has the demo's cluster, and remembers its collectors."""
+
+    resources = GpuResources()
+
+    def __init__(self):
+        self.client, self.collectors = demo_cluster(), []
+
+    def collector(self, request, watch=False):
+        self.collectors.append(Collector(InformerFactory(self.client, watch), DemoSource(), request, self.resources))
+        return self.collectors[-1]
+
+
+def browsing(frame):
+    return ScreenState(frame, [JobsPage()], destination=Destination(Listing.JOBS, None))
+
+
+def press(state, *keys):
+    for key in keys:
+        state.press(key, key if len(key) == 1 else None)
+
+
+def test_keys_reach_every_view_while_the_first_one_hangs(frame):
+    session, state = DemoSession(), browsing(frame)
+    collector = session.collector(JobQuery().snapshot_request(), watch=True)
+
+    async def script(app, pilot):
+        for key, column in (("2", "gpu-01"), ("3", "HOLDER"), ("4", "IDLE"), ("5", "job-hung")):
+            await pilot.press(key)
+            await until(lambda column=column: column in shown(app))
+        await pilot.press("n", *"nlp", "enter", "1")
+        await until(lambda: "llama" in shown(app))
+        assert "whisper" not in shown(app)
+        assert [opened.factory._closed.is_set() for opened in session.collectors] == [True] * 6 + [False]
+        await pilot.press("slash", *"llama", "enter", "enter", "T")
+        await until(lambda: any(job.history and job.history.seconds == 600 for job in state.frame.jobs))
+        await pilot.press("y")
+        await until(lambda: "Next: kubectl" in shown(app))
+
+    with closing(ClusterNavigator(session, collector, live_jobs(collector, JobQuery()))) as navigator:
+        drive(state, script, navigator=navigator)
+
+
+def test_a_new_namespace_never_shows_the_frames_of_the_last_one(frame):
+    state = browsing(frame)
+    first = state.destination
+    press(state, "n", *"b/i'o", "enter")
+    state.receive(first, frame)
+    assert state.destination.namespace == "bio" and "llama" not in text_of(state) and "GPUs" not in text_of(state)
+    press(state, "n", "enter")
+    assert state.destination.namespace is None
+
+
+def test_a_denied_view_gives_the_cause_and_a_way_back(frame):
+    state = browsing(frame)
+    press(state, "2")
+    state.receive(state.destination, GputopError("you may not list nodes."))
+    assert "you may not list nodes." in text_of(state)
+    press(state, "escape")
+    state.receive(state.destination, frame)
+    assert state.destination.listing is Listing.JOBS and "llama" in text_of(state)
+
+
+def test_without_a_cluster_its_keys_do_nothing(frame):
+    state = ScreenState(frame, [JobsPage()])
+    before = text_of(state)
+    press(state, *"2nyt")
+    assert text_of(state) == before and "namespace" not in before
+
+
+@pytest.mark.parametrize("word", ["grace", "team=red"])
+def test_the_filter_finds_owners_and_labels(frame, word):
+    job = replace(frame.jobs[1], owner="Grace", labels={"team": "red"})
+    state = browsing(replace(frame, jobs=(frame.jobs[0], job)))
+    press(state, "/", *word)
+    assert "whisper" in text_of(state) and "llama" not in text_of(state)
+
+
+KEYS = st.sampled_from([*"5nty", "up", "down", "end", "pagedown", "enter", "escape", "s", "S", "r", "w", "/", "?", "z"])
 
 
 @settings(max_examples=60)
 @given(st.lists(KEYS, max_size=15), st.integers(1, 220), st.integers(1, 60), st.booleans())
 def test_any_keys_at_any_size_fill_the_screen(frame, keys, width, height, nodes):
-    state = ScreenState(frame, [NodesPage() if nodes else JobsPage()])
+    state = ScreenState(frame, [NodesPage() if nodes else JobsPage()], destination=Destination(Listing.JOBS, None))
     state.size = width, height
     for key in keys:
         state.press(key, key if len(key) == 1 else None)

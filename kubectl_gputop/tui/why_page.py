@@ -1,0 +1,61 @@
+"""This module shows the answer of `why` on the live screen."""
+
+import sys
+import time
+from collections.abc import Hashable
+
+from kubectl_gputop.commands.why import ExplainedJob
+from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.render.explanations import explanation_blocks
+from kubectl_gputop.render.tables import Column, Table
+from kubectl_gputop.render.text import Cell, Color
+from kubectl_gputop.tui.frame import Frame
+from kubectl_gputop.tui.layout import TableLayout
+from kubectl_gputop.tui.pages import Page
+from kubectl_gputop.tui.spans import plain, wrapped
+
+_NumberedLine = tuple[int, Cell]
+
+
+class WhyPage(Page):
+    """This page explains one job. Its rows are the lines of the explanation, so that a long one scrolls."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self.title, self.job = f"why {job.name}", job
+        self.answer: ExplainedJob | Exception | None = None
+
+    def table(self, frame: Frame, wide: bool) -> Table[_NumberedLine]:
+        header = ""
+        if isinstance(self.answer, ExplainedJob):
+            header = time.strftime("As of %H:%M:%SZ; y asks again.", time.gmtime(self.answer.header.now))
+        column: Column[_NumberedLine] = Column(id="line", header=header, cell=lambda row: row[1])
+        return Table(columns=[column], rows=list(enumerate(self._lines())))
+
+    def key(self, row: _NumberedLine) -> Hashable:
+        return row[0]
+
+    def job_of(self, row: object, frame: Frame) -> Job:
+        return self.job
+
+    def _lines(self) -> list[Cell]:
+        answer = self.answer
+        if answer is None:
+            return [Cell("Looking for the cause.", Color.FAINT)]
+        if isinstance(answer, Exception):
+            return self._wrap(Cell(f"Could not tell: {answer}", Color.BAD))
+        warnings = [Cell(f"warning: {warning.message}", Color.WARN) for warning in answer.header.warnings]
+        lines: list[Cell] = []
+        for block in [*explanation_blocks(answer.explanation, answer.header.now, wide=True), *warnings]:
+            if isinstance(block, Cell):
+                lines += self._wrap(block)
+            else:
+                layout = TableLayout(block, width=self.width, filter_text="", sort_column_id=None, reverse=False)
+                rows = [layout.header(), *map(layout.line, range(len(layout.rows)))]
+                lines += [Cell(plain(row).rstrip()) for row in rows]
+        return lines
+
+    def _wrap(self, cell: Cell) -> list[Cell]:
+        indent = " " * (len(cell.text) - len(cell.text.lstrip(" ")))
+        lines = wrapped(cell, self.width - len(indent), sys.maxsize)
+        return [Cell(indent + plain(line), cell.color) for line in lines]
