@@ -79,8 +79,8 @@ class ScreenState:
 
     @property
     def _awaits_view(self) -> bool:
-        """While this is true, the frame belongs to another view, and nothing of it may be shown."""
-        return self.destination is not self._last_shown
+        """While this is true, the frame is of another view or of one that has failed, so it is not shown."""
+        return self.destination is not self._last_shown or self._failure is not None
 
     def receive(self, destination: Destination | None, answer: Frame | Exception) -> None:
         """Take a view's frame, or the reason why it has none, unless the user has left that view."""
