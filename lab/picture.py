@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from kubectl_gputop.cli.top import supply_frames
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.commands.job import JobQuery
