@@ -126,6 +126,9 @@ def test_every_exporter_answers_in_our_units(store):
     assert distinct_values(by_pod) == {"GPU-old-0": {40}, "GPU-dram-0": {25}, "GPU-mig-0": {100}}
     in_namespace = read(source, namespace="a", every_card=True).card_values
     assert in_namespace[Metric.SM_CLOCK] == {"GPU-old-0": 1500, "GPU-new-0": 1500, "GPU-1": 900}
+    for metric in CARD_VALUES:  # A namespace merges its queries, and each value must come back under its own metric.
+        expected = {card: value for card, value in CARD_VALUES[metric].items() if card not in ("smi", "vm/0")}
+        assert in_namespace[metric] == expected
 
 
 def test_the_exporters_pages_give_the_same_answers(cleanup):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from kubectl_gputop.metrics.exporters import DETAIL_LABELS, ExporterSchema
 from kubectl_gputop.metrics.identity import CardIdentities
 from kubectl_gputop.metrics.prometheus.client import InstantSample
+from kubectl_gputop.metrics.prometheus.promql import TAG
 from kubectl_gputop.metrics.prometheus.queries import CARD_TYPE_LABELS, InstantQuery, Yields
 from kubectl_gputop.metrics.series import CardValues, Series, card_value
 from kubectl_gputop.model.devices import Metric
@@ -23,6 +24,10 @@ class InstantResults:
         self._lock = threading.Lock()
 
     def add(self, query: InstantQuery, samples: list[InstantSample]) -> None:
+        if query.parts:
+            for part in query.parts:
+                self.add(part, [sample for sample in samples if sample.labels.get(TAG) == part.metric.name])
+            return
         schema, metric = query.schema, query.metric
         with self._lock:
             match query.yields:

@@ -42,6 +42,8 @@ class InstantQuery(Struct, frozen=True):
     yields: Yields
     text: str
     metric: Metric = Metric.DUTY
+    parts: "tuple[InstantQuery, ...]" = ()
+    """The queries that this one merges. Each result is tagged with the name of its part's metric."""
 
 
 class QueryBuilder:
@@ -94,9 +96,10 @@ class QueryBuilder:
         return [InstantQuery(self._schema, Yields.RESERVED_MEMORY, text)] if selectors else []
 
     def card_values(self, request: MetricsRequest, by_position: bool = False) -> list[InstantQuery]:
-        """One query for each metric. Cards are told apart by UUID, and `by_position` also by their host and index."""
+        """The values of whole cards. Cards are told apart by UUID, and `by_position` also by their host and index."""
         labels = ",".join((*self._schema.uuid_labels, *((*HOST_LABELS, *INDEX_LABELS) if by_position else ())))
-        queries = []
+        latest: list[InstantQuery] = []
+        windowed: list[InstantQuery] = []
         for query in _one_per_metric(request.needs.cards):
             if not (text := self._by_card(query, query.metric, labels)):
                 continue
@@ -107,8 +110,10 @@ class QueryBuilder:
                 text = f"{text} or {fallback}"
             if query.at_least and not request.every_card:
                 text = f"({text})>={query.at_least / scale:f}"
+            queries = windowed if query.seconds else latest
             queries.append(InstantQuery(self._schema, Yields.CARD_VALUE, text, query.metric))
-        return queries
+        # For one namespace a request costs more than its latest values. Slower queries stay apart, to run in parallel.
+        return windowed + (_merged(latest) if request.namespace else latest)
 
     def _by_card(self, query: CardQuery, metric: Metric, labels: str) -> str | None:
         whole_cards = ",".join(f'{label}=""' for label in MIG_LABELS)
@@ -129,6 +134,16 @@ class QueryBuilder:
             # The latest sample stands in for a window that has garbage in it.
             terms.append(f"({valid}) or {selector}>=0<={limit}")
         return f"{'avg' if averaged else 'max'} by({labels})({' or '.join(terms)})"
+
+
+def _merged(queries: Iterable[InstantQuery]) -> list[InstantQuery]:
+    """Joins queries for different metrics into as few as fit into URLs."""
+    by_term = {promql.tagged(query.text, query.metric.name): query for query in queries}
+    merged = []
+    for terms in promql.batches(by_term, promql.MAX_QUERY_LENGTH):
+        parts = tuple(by_term[term] for term in terms)
+        merged.append(replace(parts[0], text=" or ".join(terms), parts=parts) if len(parts) > 1 else parts[0])
+    return merged
 
 
 def _one_per_metric(queries: Iterable[CardQuery]) -> list[CardQuery]:
