@@ -10,14 +10,14 @@ from pathlib import Path
 from benchmarks.cluster import large_cluster
 from benchmarks.hosts import time_hosts
 from benchmarks.latency import delayed
-from benchmarks.live import watch_top
+from benchmarks.live import finished_jobs, watch_top
 from benchmarks.timing import measure, report
 from benchmarks.usage import time_usage
 from kubectl_gputop.demo import objects
 from lab.control_plane import ControlPlane
 from lab.tools import program
 
-PARTS = ("commands", "why", "latency", "live", "small", "hosts", "usage")
+PARTS = ("commands", "why", "latency", "live", "finished", "small", "hosts", "usage")
 ALL_PODS = "kubectl get pods -A"
 BASELINES = {
     **{f"kubectl gputop {line}": ALL_PODS for line in ("job -A", "job -A --source none", "node", "device", "check -A")},
@@ -73,6 +73,9 @@ def main() -> None:
                 time_with_latency(plane, env, options.rounds)
             if "live" in parts:
                 watch_top(plane, env, units=10, minutes=10)
+            if "finished" in parts:
+                with finished_jobs(plane, units=10, count=30_000):
+                    watch_top(plane, env, units=10, minutes=3, note=", with 30,000 finished Jobs")
             if "hold" in parts:
                 print(f"export KUBECONFIG={env['KUBECONFIG']}", flush=True)
                 signal.pause()
