@@ -97,6 +97,7 @@ def build_snapshot(
     previous: Snapshot | None = None,
 ) -> Snapshot:
     """Joins the samples to the jobs. A job of the `previous` snapshot is reused if neither it nor a sample changed."""
+    unsettled = state.unsettled_jobs
     snapshot = Snapshot(
         now=now,
         state=state,
@@ -106,14 +107,15 @@ def build_snapshot(
         node_names=NodeNames(state.nodes, state.pods),
         reservations=Reservations(state.reservation_pods or state.pods),
         gpu_pods=frozenset(
-            instance.pod.key for job in state.jobs for instance in job.instances if _holds_gpus(instance)
+            instance.pod.key for job in unsettled for instance in job.instances if _holds_gpus(instance)
         ),
         warnings=(*state.warnings, *warnings, *samples.metrics.warnings),
     )
     joined: dict[int, Job] = {}
     if previous and previous.samples is samples:
-        joined = dict(zip(map(id, previous.state.jobs), previous.jobs, strict=True))
-    return replace(snapshot, jobs=tuple(joined.get(id(job)) or _with_devices(job, snapshot) for job in state.jobs))
+        joined = dict(zip(map(id, previous.state.unsettled_jobs), previous.jobs, strict=False))
+    jobs = [joined.get(id(job)) or _with_devices(job, snapshot) for job in unsettled]
+    return replace(snapshot, jobs=(*jobs, *state.jobs[len(unsettled) :]))
 
 
 def _holds_gpus(instance: Instance) -> bool:

@@ -31,7 +31,8 @@ class ClusterView(Struct, frozen=True, kw_only=True):
 
 def select(snapshot: Snapshot, selection: Selection) -> ClusterView:
     all_nodes = snapshot.state.nodes
-    jobs = select_jobs(snapshot.jobs, all_nodes, selection)
+    skipped = 0 if selection.all_jobs or selection.job_name else snapshot.state.settled_count
+    jobs = select_jobs(snapshot.jobs[: len(snapshot.jobs) - skipped], all_nodes, selection)
     nodes: list[Node] = []
     devices: list[Device] = []
     if selection.with_nodes:

@@ -10,6 +10,7 @@ from kubectl_gputop.analysis.snapshot import SnapshotRequest
 from kubectl_gputop.collect.informer import Informer, ListSpec
 from kubectl_gputop.collect.informer_factory import BUILT_IN_OWNERS, InformerFactory, KindKey
 from kubectl_gputop.collect.list_errors import fatal_error, informer_warnings
+from kubectl_gputop.collect.settled_jobs import SettledJobs
 from kubectl_gputop.discovery.api_types import PartialObjectMetadata, Unstructured
 from kubectl_gputop.discovery.claims import Claims, read_claim, read_slice
 from kubectl_gputop.discovery.event_reasons import (
@@ -47,18 +48,25 @@ _MAX_LABEL_LENGTH = 63
 class JobCache:
     """The jobs of the last build, for a live view to pass in again. A job is rebuilt only if its objects changed."""
 
-    def __init__(self) -> None:
-        self._references_revision = 0
+    def __init__(self, settles: bool = True) -> None:
+        self._settles = settles
+        self.settled = SettledJobs()
+        self.references_revision = 0
         self._jobs: dict[tuple[str, str, str], tuple[list[Member], Job]] = {}
 
     def build(self, trees: Iterable[tuple[str, Tree]], builder: JobBuilder, references_revision: int) -> list[Job]:
-        """`references_revision` changes with any claim, runtime or queue entry, which any job may refer to."""
-        previous = self._jobs if references_revision == self._references_revision else {}
-        self._references_revision, self._jobs = references_revision, {}
+        """`references_revision` changes with any claim, runtime or queue entry, which any job may refer to.
+
+        Returns the jobs of the trees, except those that it has moved to `settled`.
+        """
+        previous = self._jobs if references_revision == self.references_revision else {}
+        self.references_revision, self._jobs = references_revision, {}
         for namespace, tree in trees:
             members, key = list(tree), (namespace, tree.member.uid, tree.member.name)
             cached = previous.get(key)
-            self._jobs[key] = cached if cached and cached[0] == members else (members, builder.build(namespace, tree))
+            job = cached[1] if cached and cached[0] == members else builder.build(namespace, tree)
+            if not (self._settles and self.settled.add(job, members)):
+                self._jobs[key] = members, job
         return [job for _, job in self._jobs.values()]
 
 
@@ -96,19 +104,25 @@ class Inventory:
 
     def state(self, cache: JobCache | None = None) -> ClusterState:
         self.revision()
+        cache = cache or JobCache(settles=False)  # A command that runs once has no next frame to save for.
         pods = self._required_items(self._informers["", "Pod"])
         while True:
             workloads = [workload for informer in self._owners for workload in informer.items() or ()]
-            trees, missing_kinds = find_trees(pods, workloads, self._selection.job_name)
+            unsettled_pods, unsettled_workloads = cache.settled.exclude_from(pods, workloads)
+            trees, missing_kinds = find_trees(unsettled_pods, unsettled_workloads, self._selection.job_name)
             if not self._open_owners(missing_kinds):
                 break
         node_informer = self._informers.get(("", "Node")) or self._open_nodes_of(pods)
         references_revision = sum(informer.revision for informer in self._references)
         slices = self._optional_informer((_DRA, "ResourceSlice"), read_slice, self._selection.with_nodes)
-        references = self._referenced_objects(pods, workloads, trees)
+        references = self._referenced_objects(unsettled_pods, unsettled_workloads, trees)
         references_revision += len(self._references)  # A kind that was just installed changes them too.
+        if cache.settled.jobs and references_revision != cache.references_revision:
+            cache.settled = SettledJobs()  # A settled job may refer to what has changed.
+            return self.state(cache)
         builder = JobBuilder(references, self._resources, self._owner_key)
-        jobs = self._with_event_reasons((cache or JobCache()).build(trees, builder, references_revision))
+        jobs = self._with_event_reasons(cache.build(trees, builder, references_revision))
+        jobs = [*jobs, *cache.settled.jobs.values()]
         self._check_kind(jobs)
         nodes: list[Node] = []
         if node_informer:
@@ -122,6 +136,7 @@ class Inventory:
         return ClusterState(
             context=self._factory.client.context,
             jobs=jobs,
+            settled_count=len(cache.settled.jobs),
             pods=pods,
             reservation_pods=self._reservation_pods(pods),
             nodes=nodes,

@@ -9,6 +9,8 @@ from kubectl_gputop.model.jobs import GroupKind
 from kubectl_gputop.model.pods import OwnerRef, Pod
 
 Member = Pod | Workload
+IMPLIED_PARENT_KINDS = frozenset({"Deployment", "JobSet", "Notebook", "LeaderWorkerSet"})
+"""The kinds that `_implied_parent` finds by name."""
 
 
 class Tree:

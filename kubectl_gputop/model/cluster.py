@@ -16,6 +16,8 @@ class ClusterState(Struct, frozen=True, kw_only=True):
 
     context: str
     jobs: Sequence[Job]
+    settled_count: int = 0
+    """This many jobs at the end of `jobs` are known to have finished and to hold nothing."""
     pods: Sequence[Pod]
     nodes: Sequence[Node]
     """For one namespace, only the nodes of its GPU pods, and none if the user may not list nodes."""
@@ -24,3 +26,7 @@ class ClusterState(Struct, frozen=True, kw_only=True):
     namespaces: Mapping[str, Namespace] = {}
     """Empty unless a command needs their labels or owners, and may list them."""
     warnings: tuple[ReportWarning, ...] = ()
+
+    @property
+    def unsettled_jobs(self) -> Sequence[Job]:
+        return self.jobs[: len(self.jobs) - self.settled_count]
