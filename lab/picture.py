@@ -13,7 +13,6 @@ from kubectl_gputop.demo.cluster import demo_cluster
 from kubectl_gputop.demo.metrics import DemoSource
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.model.jobs import JobKey
-from kubectl_gputop.threads import spawn
 from kubectl_gputop.tui.app import Top
 from kubectl_gputop.tui.frame import Frame, job_frame
 from kubectl_gputop.tui.pages import JobsPage
@@ -32,8 +31,7 @@ def demo_frames() -> Callable[[JobKey | None], Frame]:
 
 async def draw(name: str, size: tuple[int, int], *keys: str) -> None:
     fetch = demo_frames()
-    app = Top(ScreenState(fetch(None), [JobsPage()]))
-    spawn(supply_frames, app, fetch, 0.5)
+    app = Top(ScreenState(fetch(None), [JobsPage()]), fetch, 0.5)
     async with app.run_test(size=size) as pilot:
         await pilot.press(*keys)
         await pilot.pause(3)
