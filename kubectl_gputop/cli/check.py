@@ -1,5 +1,8 @@
 """`check`."""
 
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
 import click
 
 from kubectl_gputop.analysis.selection import Selection
@@ -14,18 +17,25 @@ from kubectl_gputop.rules.context import RuleOptions
 from kubectl_gputop.rules.gate import LOW_DUTY
 from kubectl_gputop.rules.nodes import GPU_MISSING
 
+_REPORT_FORMATS = ("junit", "github", "markdown", "prometheus")
 
-def _rule_ids(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> frozenset[str]:
-    ids = frozenset(name.strip() for names in values for name in names.split(","))
-    if unknown := sorted(ids - set(RULE_IDS)):
+
+def _rule_patterns(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> frozenset[str]:
+    patterns = frozenset(name.strip() for names in values for name in names.split(","))
+    if unknown := sorted(pattern for pattern in patterns if not _matching_rules([pattern])):
         raise click.BadParameter(f"no rule is called {unknown[0]!r}. The ids are {', '.join(RULE_IDS)}.")
-    return ids
+    return patterns
+
+
+def _matching_rules(patterns: Iterable[str]) -> frozenset[str]:
+    return frozenset(rule_id for pattern in patterns for rule_id in RULE_IDS if fnmatchcase(rule_id, pattern))
 
 
 class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
     """The flags of `check`."""
 
     target: str | None
+    selector: str
     fail_on: str
     only: frozenset[str]
     skip: frozenset[str]
@@ -49,30 +59,43 @@ class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
         )
         return frozenset(rule_id for rule_id, value in thresholds if value is not None)
 
+    @property
+    def named_rules(self) -> frozenset[str]:
+        """The rules that `--only` names by their id, as opposed to a pattern."""
+        return self.only.intersection(RULE_IDS)
+
     def validate(self) -> None:
         split_target(self.target)
         parse_selector(self.node_selector)
+        parse_selector(self.selector)
+        if self.target and self.selector:
+            raise UsageError("give a job's name or -l, not both")
         if self.min_duty is not None and not self.target:
             raise UsageError("--min-duty needs a job: kubectl gputop check NAME --min-duty PCT")
         if self.hold and self.min_duty is None:
             raise UsageError("--hold needs --min-duty")
-        if contradicted := sorted(self.skip & (self.only | self.implied_rules)):
+        skipped = _matching_rules(self.skip)
+        if contradicted := sorted(skipped & (self.named_rules | self.implied_rules)):
             raise UsageError(f"--skip names {contradicted[0]}, which another flag asks for")
+        if self.skip and not (_matching_rules(self.only or RULE_IDS) | self.implied_rules) - skipped:
+            raise UsageError("--skip leaves no rule to apply")
 
     def command_words(self) -> list[str]:
         return ["check", *filter(None, [self.target])]
 
     def query(self, namespace: str | None) -> CheckQuery:
         kind, name = split_target(self.target)
-        if self.min_schedulable_gpus is not None and (namespace or name):
-            raise UsageError("--min-schedulable-gpus needs every card in view: use it with -A, and without a job")
+        whole_cluster = not (namespace or name or self.selector)
+        if self.min_schedulable_gpus is not None and not whole_cluster:
+            raise UsageError("--min-schedulable-gpus needs every card in view: use it with -A, and without a job or -l")
         return CheckQuery(
             selection=Selection(
                 namespace=namespace,
                 job_name=name,
                 kind=kind,
                 node_selector=parse_selector(self.node_selector),
-                with_nodes=not (namespace or name),
+                job_selector=parse_selector(self.selector),
+                with_nodes=whole_cluster,
                 whole_jobs=True,
             ),
             options=RuleOptions(
@@ -84,8 +107,9 @@ class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
                 hold_seconds=self.hold,
                 failure_is_error=bool(name),
             ),
-            only=self.only and self.only | self.implied_rules,
-            skip=self.skip,
+            only=self.only and _matching_rules(self.only) | self.implied_rules,
+            required=self.only and self.named_rules | self.implied_rules,
+            skip=_matching_rules(self.skip),
             fail_on=Severity(self.fail_on),
             allow_empty=self.allow_empty,
         )
@@ -94,11 +118,20 @@ class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
 @click.command(cls=flags.Command)
 @click.argument("target", metavar="[[KIND/]NAME]", required=False)
 @flags.scope
+@click.option("-l", "--selector", default="", metavar="LABELS", help="Only jobs with these labels.")
 @click.option(
     "--fail-on", type=click.Choice(["error", "warning"]), default="error", help="The least severity that fails (error)."
 )
-@click.option("--only", metavar="ID", multiple=True, callback=_rule_ids, help="Apply only this rule; repeatable.")
-@click.option("--skip", metavar="ID", multiple=True, callback=_rule_ids, help="Leave this rule out; repeatable.")
+@click.option(
+    "--only",
+    metavar="ID",
+    multiple=True,
+    callback=_rule_patterns,
+    help="Apply only this rule, or a pattern like 'gpu-*'; repeatable.",
+)
+@click.option(
+    "--skip", metavar="ID", multiple=True, callback=_rule_patterns, help="Leave out this rule or pattern; repeatable."
+)
 @flags.idleness
 @click.option("--min-gpus", type=click.IntRange(0), metavar="N", help="Fail if the cluster has fewer GPUs.")
 @click.option(
@@ -116,7 +149,7 @@ class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
 )
 @click.option("--hold", type=flags.Duration("1m"), help="With --min-duty: each GPU must average it over this long.")
 @click.option("--wait", type=flags.Duration(), default="0s", help="Give it this long to appear and pass.")
-@flags.output("wide", "json", "yaml", "csv", "name", "junit")
+@flags.output("wide", "json", "yaml", "csv", "name", *_REPORT_FORMATS)
 @flags.cluster
 @pass_options(CheckOptions)
 def check(options: CheckOptions) -> int:
@@ -132,9 +165,9 @@ def check(options: CheckOptions) -> int:
     from kubectl_gputop.cli.check_wait import wait_with_progress
     from kubectl_gputop.cli.output import Printer
     from kubectl_gputop.cli.session import Session
-    from kubectl_gputop.render.checks import CHECK
+    from kubectl_gputop.render.check_reports import CHECK_WITH_REPORTS
 
-    session, printer = Session(options), Printer(CHECK, options)
+    session, printer = Session(options), Printer(CHECK_WITH_REPORTS, options)
     try:
         query = options.query(session.namespace)
         with session.collector(query.snapshot_request(), watch=options.wait > 0) as collector:
@@ -144,6 +177,6 @@ def check(options: CheckOptions) -> int:
                 result = printer.once(lambda: run_check(collector.snapshot(), collector.history, query))
             return result.verdict.value
     except GputopError as error:
-        if options.output == "junit" or (error.exit_code == Verdict.UNKNOWN.value and not printer.tabular):
+        if options.output in _REPORT_FORMATS or (error.exit_code == Verdict.UNKNOWN.value and not printer.tabular):
             printer.write_result(without_answer(error))  # CI still gets its report.
         raise

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from kubectl_gputop import __version__
+from kubectl_gputop.cli.output_format import OutputFormat
 from kubectl_gputop.model.units import DAY, HOUR, parse_duration
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -122,7 +123,12 @@ class _Lines(click.types.StringParamType):
 def output(*formats: str) -> Callable[[F], F]:
     group: Callable[[F], F] = _group(
         "Output",
-        _flag("-o", "--output", type=click.Choice(formats), help="Output format."),
+        _flag(
+            "-o",
+            "--output",
+            type=OutputFormat(formats),
+            help="Output format; also jsonpath=TEMPLATE, jsonpath-file=FILE and custom-columns=HEADER:PATH,...",
+        ),
         _flag("--no-headers", is_flag=True, help="Print only the rows: no header and no totals."),
         _flag(
             "-v",
@@ -172,6 +178,20 @@ def scope(command: F) -> F:
 
 def owner(command: F) -> F:
     return _group("Options", _flag("--owner", metavar="NAME", help="Only the jobs of this owner."))(command)
+
+
+def label_columns(command: F) -> F:
+    return _group(
+        "Output",
+        _flag(
+            "-L",
+            "--label-columns",
+            metavar="KEY",
+            multiple=True,
+            callback=lambda ctx, param, values: tuple(key for keys in values for key in keys.split(",") if key),
+            help="Show this label as a column; repeatable.",
+        ),
+    )(command)
 
 
 def log(command: F) -> F:

@@ -30,6 +30,7 @@ class IdleOptions(ClusterOptions, frozen=True, kw_only=True):
 @flags.owner
 @flags.idleness
 @flags.output(*flags.FORMATS)
+@flags.label_columns
 @flags.refresh
 @flags.cluster
 @pass_options(IdleOptions)

@@ -39,6 +39,8 @@ class JobOptions(ClusterOptions, frozen=True, kw_only=True):
         for value, flag in ((self.selector, "-l"), (self.owner, "--owner"), (self.by, "--by")):
             if self.target and value:
                 raise UsageError(f"give a job's name or {flag}, not both")
+        if self.label_columns and (self.target or self.by):
+            raise UsageError("-L adds columns to the list of jobs: use it without a job's name and without --by")
         if self.other_targets and not self.since:
             raise UsageError("several jobs are compared over a period: kubectl gputop job A B --since 7d")
         for value, flag in ((self.instance, "--instance"), (self.refresh, "--refresh")):
@@ -67,6 +69,7 @@ class JobOptions(ClusterOptions, frozen=True, kw_only=True):
 @click.option("-i", "--instance", metavar="POD", help="With NAME: only this instance.")
 @click.option("--since", type=flags.Duration("1m"), help="With NAME: its history. Several names are compared.")
 @flags.output(*flags.FORMATS)
+@flags.label_columns
 @flags.refresh
 @flags.cluster
 @pass_options(JobOptions)

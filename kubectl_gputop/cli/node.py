@@ -30,6 +30,7 @@ class NodeOptions(ClusterOptions, frozen=True, kw_only=True):
 @click.option("-l", "--selector", default="", metavar="LABELS", help="Only nodes with these labels.")
 @flags.unused_scope
 @flags.output(*flags.FORMATS)
+@flags.label_columns
 @flags.refresh
 @flags.cluster
 @pass_options(NodeOptions)

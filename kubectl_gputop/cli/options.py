@@ -21,6 +21,7 @@ class Options(Struct, frozen=True, kw_only=True):
     demo: bool
     refresh: bool = False
     interval: float = 0
+    label_columns: tuple[str, ...] = ()
     on_command_line: frozenset[str]
     """The names of the fields that were typed, rather than taken from a variable or a default."""
 

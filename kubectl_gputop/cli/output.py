@@ -17,6 +17,7 @@ from kubectl_gputop.cli.terminal import has_color, is_terminal, say, spinner
 from kubectl_gputop.model.jobs import JobKey
 from kubectl_gputop.model.units import DAY
 from kubectl_gputop.model.warnings import WarningCode
+from kubectl_gputop.render.label_columns import with_label_columns
 from kubectl_gputop.render.tables import Style
 from kubectl_gputop.render.text import Color
 from kubectl_gputop.render.views import R, View, render
@@ -42,6 +43,8 @@ class Printer(Generic[R]):
     """Writes results to stdout in the format that `-o` names, and their warnings to stderr."""
 
     def __init__(self, view: View[R], options: Options) -> None:
+        if options.label_columns:
+            view = with_label_columns(view, options.label_columns)
         self._view, self._output, self._interval = view, options.output, options.interval
         self._warned: set[WarningCode] = set()
         self.tabular = options.output in (None, "wide")

@@ -34,6 +34,8 @@ class CheckQuery(Struct, frozen=True, kw_only=True):
     selection: Selection
     options: RuleOptions = RuleOptions()
     only: frozenset[str] = frozenset()
+    required: frozenset[str] = frozenset()
+    """The rules that were asked for by id, not by a pattern. If one lacks its data, the answer is unknown."""
     skip: frozenset[str] = frozenset()
     fail_on: Severity = Severity.ERROR
     allow_empty: bool = False
@@ -126,7 +128,7 @@ def _unknown_reasons(report: FindingReport, view: ClusterView, query: CheckQuery
     return reasons + [
         f"--only names {result.rule.id}, but {reason}"
         for result in report.results
-        if result.rule.id in query.only and not result.rule.advisory and (reason := _why_unavailable(result))
+        if result.rule.id in query.required and not result.rule.advisory and (reason := _why_unavailable(result))
     ]
 
 

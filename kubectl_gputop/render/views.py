@@ -91,6 +91,10 @@ def render(view: View[R], result: R, output: str | None, style: Style, streaming
     """Return a result in the format that `-o` names. `streaming` says that more results will follow."""
     if output and output in view.formats:
         return view.formats[output](result, streaming)
+    if output and "=" in output:
+        from kubectl_gputop.render.template_formats import document_printer
+
+        return document_printer(output)(view.document(result), style)
     return _PRINTERS[output](view, result, style, streaming)
 
 
