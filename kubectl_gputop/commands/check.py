@@ -125,10 +125,14 @@ def _unknown_reasons(report: FindingReport, view: ClusterView, query: CheckQuery
         warnings = [warning for warning in warnings if warning.code not in _MISSING_SAMPLE_CODES]
     # A warning names the cause, and then the rules that it blinds would only repeat it.
     reasons = [warning.message for warning in warnings] or _blind_spots(report)
+    # A pattern may select rules that lack their data, but a check in which none could run has shown nothing.
+    is_empty = all(result.skipped_because for result in report.results)
     return reasons + [
         f"--only names {result.rule.id}, but {reason}"
         for result in report.results
-        if result.rule.id in query.required and not result.rule.advisory and (reason := _why_unavailable(result))
+        if (result.rule.id in query.required or is_empty)
+        and not result.rule.advisory
+        and (reason := _why_unavailable(result))
     ]
 
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.commands.check import CheckResult
 from kubectl_gputop.model.findings import Check, CheckStatus, Finding, Severity, Verdict
-from kubectl_gputop.render.checks import CHECK, _verdict_line
+from kubectl_gputop.render.checks import CHECK, verdict_line
 from kubectl_gputop.render.markdown import to_markdown
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color, printable
@@ -30,7 +30,7 @@ def to_annotations(result: CheckResult) -> str:
     ]
     annotations += [("warning", "could-see", reason) for reason in result.unknown_reasons]
     level = "notice" if result.verdict is Verdict.PASSED else "error"
-    annotations.append((level, "gputop", _verdict_line(result).text))
+    annotations.append((level, "gputop", verdict_line(result).text))
     # The runner decodes %0A as a line break, and `printable` leaves no real one to start another command.
     return "".join(
         f"::{level} title={title}::{printable(message).replace('%', '%25')}\n" for level, title, message in annotations
@@ -55,7 +55,7 @@ def to_summary(result: CheckResult) -> str:
     reasons = result.unknown_reasons[1:] if result.verdict is Verdict.UNKNOWN else result.unknown_reasons
     unapplied = [check for check in result.checks if check.status in (CheckStatus.UNKNOWN, CheckStatus.SKIPPED)]
     blocks: list[Block] = [
-        Cell(_verdict_line(result).text, Color.STRONG),
+        Cell(verdict_line(result).text, Color.STRONG),
         Table(columns=_FINDING_COLUMNS, rows=result.findings),
         *(Cell(f"Could not tell: {reason}") for reason in reasons),
         Table(columns=_UNAPPLIED_COLUMNS, rows=unapplied),

@@ -25,7 +25,7 @@ _STEP_COLUMNS: list[Column[Step]] = [
 ]
 
 
-def _verdict_line(result: CheckResult) -> Cell:
+def verdict_line(result: CheckResult) -> Cell:
     if result.verdict is Verdict.UNKNOWN:
         return Cell(f"Could not tell: {result.unknown_reasons[0].rstrip('.')}.", Color.WARN)
     counts = Counter(finding.severity for finding in result.findings)
@@ -57,7 +57,7 @@ def _check_blocks(result: CheckResult, wide: bool) -> list[Block]:
         checked = len(groups["Checked", None])
         counts = f"{pluralize(checked, 'rule')} checked, {len(result.checks) - checked} skipped (-o wide lists them)."
         blocks.append(Cell(counts, Color.FAINT))
-    return [*blocks, _verdict_line(result)]
+    return [*blocks, verdict_line(result)]
 
 
 def _check_document(result: CheckResult) -> Document:

@@ -114,3 +114,8 @@ def test_a_card_must_be_hot_for_five_minutes(card, seconds, expected):
 
 def test_one_cooler_sample_clears_a_hot_card(card):
     assert ids(card(temp=between(120, 120, 80, 90))) == []
+
+
+@pytest.mark.parametrize(("pattern", "code"), [("gpu-*", 0), ("gpu-x*", 3)])
+def test_a_pattern_passes_only_if_one_of_its_rules_has_data(check, pattern, code):
+    assert check([node(gpus=1), pod("a/train", 1)], gpu("a/train"), f"check -A --only {pattern}").code == code
