@@ -9,7 +9,7 @@ demo: $(READY) ## The job table of a simulated cluster
 
 test: $(READY) ## All tests; the first run downloads etcd, Kubernetes and Prometheus
 	$(BIN)/python -m lab.tools
-	$(BIN)/pytest -q -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -67,6 +67,9 @@ class _PresentJobs:
         job, uid = self._by_pod.get((record.namespace, record.name), (None, None))
         return job if record.uid in (None, uid) else None
 
+    def of_namesake(self, record: PodRecord) -> Job | None:
+        return self._by_pod.get((record.namespace, record.name), (None, None))[0]
+
     def named(self, namespace: str, name: str, kind: str | None = None) -> Job | None:
         jobs = [job for own_kind, job in self._by_name.get((namespace, name), ()) if kind in (None, own_kind)]
         return jobs[0] if len({job.key for job in jobs}) == 1 else None
@@ -119,6 +122,8 @@ def _identify(record: PodRecord, present: _PresentJobs) -> _Identity:
 
 def _by_name(record: PodRecord, present: _PresentJobs) -> _Identity:
     """Controllers name a pod after its job, with a role, an index or a random suffix."""
+    if job := present.of_namesake(record):
+        return _of(job, inferred=True)
     guesses = [(match[1], kind) for pattern, kind in _POD_NAMES if (match := pattern.fullmatch(record.name))]
     unindexed = _INDEXED_JOB_POD.fullmatch(record.name)
     for name in filter(None, (unindexed and unindexed[1], *(name for name, _ in guesses), record.name)):

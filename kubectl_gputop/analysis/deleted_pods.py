@@ -44,7 +44,8 @@ def _deleted_records(
         instance = present.get(record.name)
         if instance is None or record.uid not in (None, instance.pod.uid):
             yield record
-        elif record.uid is None and (earlier := _before(instance, record, start, end)):
+        # A bare pod has no controller that replaces it, so only a uid shows that it had a predecessor.
+        elif record.uid is None and instance.pod.owner and (earlier := _before(instance, record, start, end)):
             yield earlier
 
 
@@ -55,7 +56,8 @@ def _before(instance: Instance, record: PodRecord, start: float, end: float) -> 
         return record
     if record.first_at >= pod.started_at - _SLACK_SECONDS:
         return None
-    own_hours = max(0, min(pod.ended_at or end, record.last_at) - max(pod.started_at, start)) / HOUR
+    # A series that lingers after the pod's end is no earlier pod's time either.
+    own_hours = max(0, min(end, record.last_at) - max(pod.started_at, start)) / HOUR
     held = max(0, record.hours.held - amount.gpus * own_hours)
     shares = max(0, record.hours.shares - amount.shares * own_hours)
     if not amount.known or held + shares <= (amount.gpus + amount.shares) * _SLACK_SECONDS / HOUR:

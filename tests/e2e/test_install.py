@@ -70,7 +70,8 @@ def test_the_krew_archive_unpacked_and_linked_as_krew_does(source, tmp_path):
     (links / "python3").symlink_to(os.path.realpath(sys.executable))
 
     env = os.environ | {"HOME": USER_HOME, "XDG_CACHE_HOME": str(tmp_path / "cache"), "PATH": f"{links}:/usr/bin:/bin"}
-    first = run(links / "kubectl-gputop", "--version", env=env)
+    # Compiling every module of every library would take most of this test's time.
+    first = run(links / "kubectl-gputop", "--version", env=env | {"PIP_COMPILE": "false"})
     assert "First use" in first.stderr and first.stdout == f"kubectl gputop {__version__}\n"
     assert "First use" not in demo_under_kubectl(links, tmp_path, XDG_CACHE_HOME=env["XDG_CACHE_HOME"])
     assert run(links / "kubectl_complete-gputop", "do", env=env | {"HOME": str(tmp_path)}).stdout == "doctor\n:4\n"

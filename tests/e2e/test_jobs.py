@@ -26,10 +26,10 @@ def test_a_plain_pytorchjob_and_a_bare_pod_are_two_rows(api, prometheus, gputop)
         + gpu("nlp/alone", 4, duty=7)
     )
     result = gputop("job -n nlp")
-    assert [row[:7] for row in result.rows[:3]] == [
-        ["NAME", "KIND", "STATUS", "REQUESTED", "ALLOCATED", "DUTY", "MEMORY"],
-        ["bert", "PyTorchJob", "Running", "4", "4", "90%", "75%"],
-        ["alone", "Pod", "Running", "1", "1", "7%", "75%"],
+    assert [row[:8] for row in result.rows[:3]] == [
+        ["NAME", "KIND", "STATUS", "REQUESTED", "ALLOCATED", "DUTY", "AVG-10M", "MEMORY"],
+        ["bert", "PyTorchJob", "Running", "4", "4", "90%", "90%", "75%"],
+        ["alone", "Pod", "Running", "1", "1", "7%", "7%", "75%"],
     ]
     assert "Total: 5 GPUs allocated, 5 requested. Samples" in result.out
     assert result.err == ""
@@ -109,8 +109,21 @@ def test_instances_show_devices_in_numeric_order_and_keep_their_row_without_samp
     prometheus.publish(gpus("nlp/wide-master-0", 12, duty=50, power=311.4, temp=55))
     rows = gputop("job wide -n nlp --no-headers").rows
     assert [row[4] for row in rows] == [*map(str, range(12)), "N/A"]
-    assert rows[0] == ["wide-master-0", "0", "Running", "n1", "0", "50%", "60000MiB", "/", "80000MiB", "311W", "55C"]
-    assert rows[-1] == ["wide-worker-0", "1", "Running", "n2", *["N/A"] * 5]
+    assert rows[0] == [
+        "wide-master-0",
+        "0",
+        "Running",
+        "n1",
+        "0",
+        "50%",
+        "50%",
+        "60000MiB",
+        "/",
+        "80000MiB",
+        "311W",
+        "55C",
+    ]
+    assert rows[-1] == ["wide-worker-0", "1", "Running", "n2", *["N/A"] * 6]
     assert "50% (12/24)" in gputop("job -n nlp").out
     assert [instance["name"] for instance in gputop.json("job wide -n nlp -i wide-worker-0").items[0]["instances"]] == [
         "wide-worker-0"

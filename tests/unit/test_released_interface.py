@@ -164,7 +164,8 @@ def test_each_flag_is_accepted_and_takes_a_value_only_if_it_did(cli, command):
 
 
 def test_each_short_form_stands_for_the_same_flag(cli):
-    spellings = [set(line.split(", ")) for line in re.findall(r"^  (-[\w-]+(?:, -[\w-]+)*)", cli("job -h").out, re.M)]
+    help_text = cli("job -h").out + cli("options").out
+    spellings = [set(line.split(", ")) for line in re.findall(r"^  (-[\w-]+(?:, -[\w-]+)*)", help_text, re.M)]
     assert [pair for pair in SHORT_FORMS.items() if not any(set(pair) <= flag for flag in spellings)] == []
 
 

@@ -236,7 +236,7 @@ def test_a_deleted_job_and_stale_data_say_so(frame):
     removed = RemovedJob(frame.jobs[0], frame.header.now, deleted=True)
     header = replace(frame.header, warnings=(warning,))
     listing.frame = opened.frame = replace(frame, header=header, jobs=frame.jobs[1:], departed=(removed,))
-    assert "Deleted" in text_of(listing) and "STALE" in text_of(listing)
+    assert "just deleted" in text_of(listing) and "STALE" in text_of(listing)
     assert r"no route to [bold]host\x1b[2J" in text_of(listing)
     assert "nlp/llama was deleted" in text_of(opened) and "100%" not in text_of(opened)
 

@@ -8,6 +8,8 @@ from kubectl_gputop.model.ledger import Basis, Hours, Ledger, PodRecord
 from tests.support import DAY, HOUR, MINUTE, gpus, pick, pod, until
 from tests.unit.rules.kit import NOW, between
 
+JOB = objects.batch_job("a/train", 2, 0)
+
 
 def record(name, older, newer, held=None, **more):
     """A pod with two GPUs. The bounds are hours ago."""
@@ -45,7 +47,9 @@ def test_a_rollout_is_one_job_with_all_of_its_hours(check):
 )
 def test_an_earlier_pod_of_the_same_name_has_its_own_samples(check, records):
     lines = gpus("a/train", 2, duty=until(HOUR, 30, 90))
-    job = check([pod("a/train", 2, age=HOUR)], lines, "job train -n a --since 3h", ledger=ledger(*records)).items[0]
+    job = check(
+        [JOB, pod("a/train", 2, age=HOUR, owner=JOB)], lines, "job train -n a --since 3h", ledger=ledger(*records)
+    ).items[0]
     assert instances(job) == [("Running", 2), ("Deleted", 4)]
     duties = [instance["history"]["meanDutyCyclePercent"] for instance in job["instances"]]
     assert duties == pytest.approx([90, 30], abs=1)
@@ -54,7 +58,9 @@ def test_an_earlier_pod_of_the_same_name_has_its_own_samples(check, records):
 @pytest.mark.parametrize(("minutes", "count"), [(9, 1), (11, 2)])
 def test_a_record_that_is_barely_longer_than_its_pod_is_no_second_pod(check, minutes, count):
     past = ledger(record("train", 2, 0, held=2 * (1 + minutes * MINUTE / HOUR)))
-    job = check([pod("a/train", 2, age=HOUR)], gpus("a/train", 2), "job train -n a --since 3h", ledger=past).items[0]
+    job = check(
+        [JOB, pod("a/train", 2, age=HOUR, owner=JOB)], gpus("a/train", 2), "job train -n a --since 3h", ledger=past
+    ).items[0]
     assert len(job["instances"]) == count
 
 
