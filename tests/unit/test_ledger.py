@@ -4,7 +4,7 @@ import pytest
 
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
 from kubectl_gputop.metrics.prometheus.ledger import chunks
-from kubectl_gputop.metrics.prometheus.ledger.chunks import DAY, HOUR, Grid, read_in_chunks
+from kubectl_gputop.metrics.prometheus.ledger.chunks import Grid, read_in_chunks
 from kubectl_gputop.metrics.prometheus.ledger.devices import Tenancy, TenancyKey
 from kubectl_gputop.metrics.prometheus.ledger.kube_state import PodLife
 from kubectl_gputop.metrics.prometheus.ledger.occupancy import mark_shared_cards
@@ -13,6 +13,7 @@ from kubectl_gputop.metrics.prometheus.ledger.requests import count_requests
 from kubectl_gputop.metrics.prometheus.ledger.spans import Stretch, coalesce, count_once
 from kubectl_gputop.model.errors import HttpError
 from kubectl_gputop.model.ledger import LedgerQuery
+from kubectl_gputop.model.units import DAY, HOUR
 
 WEEK = Grid.of(LedgerQuery(start=0, end=7 * DAY))
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 from kubectl_gputop.metrics.prometheus.ledger.spans import Span, intersect, union
 from kubectl_gputop.model.errors import GputopError, HttpError, TimedOutError, has_status
 from kubectl_gputop.model.ledger import LedgerQuery, Progress
+from kubectl_gputop.model.units import DAY, HOUR
 
-HOUR, DAY = 3600, 86400
 CHUNK_SECONDS = DAY
 MAX_FAILURES = 40
 MAX_FAILURES_WITHOUT_ANSWER = 10

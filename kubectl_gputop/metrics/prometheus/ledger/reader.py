@@ -8,7 +8,7 @@ from kubectl_gputop.metrics.exporters import EXPORTERS, ExporterSchema
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
 from kubectl_gputop.metrics.prometheus.ledger import devices, occupancy
-from kubectl_gputop.metrics.prometheus.ledger.chunks import CHUNK_SECONDS, DAY, Grid, read_in_chunks
+from kubectl_gputop.metrics.prometheus.ledger.chunks import CHUNK_SECONDS, Grid, read_in_chunks
 from kubectl_gputop.metrics.prometheus.ledger.devices import Tenancy, TenancyKey
 from kubectl_gputop.metrics.prometheus.ledger.kube_state import REQUESTS, KubeState, PodLife
 from kubectl_gputop.metrics.prometheus.ledger.records import holdings_of, record_of, requested_spans
@@ -19,7 +19,7 @@ from kubectl_gputop.model.devices import Metric, PodKey
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.ledger import Basis, Ledger, LedgerQuery, PodRecord, Progress
 from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS
-from kubectl_gputop.model.units import join_truncated
+from kubectl_gputop.model.units import DAY, join_truncated
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.threads import gather, spawn
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from kubectl_gputop.metrics.prometheus.ledger.chunks import HOUR, Grid
+from kubectl_gputop.metrics.prometheus.ledger.chunks import Grid
 from kubectl_gputop.metrics.prometheus.ledger.devices import Tenancy
 from kubectl_gputop.metrics.prometheus.ledger.kube_state import PodLife
 from kubectl_gputop.metrics.prometheus.ledger.requests import count_requests
@@ -14,6 +14,7 @@ from kubectl_gputop.metrics.prometheus.ledger.spans import Span, intersect, span
 from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.ledger import Bucket, Hours, PodRecord
 from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS
+from kubectl_gputop.model.units import HOUR
 
 _ALWAYS = (-math.inf, math.inf)
 
