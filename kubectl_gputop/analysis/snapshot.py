@@ -27,6 +27,8 @@ class SnapshotRequest(Struct, frozen=True, kw_only=True):
     """There is no answer without the list of all nodes, even if the selection shows none."""
     every_card: bool = False
     with_memory: bool = True
+    only_selected: bool = False
+    """Nothing is said about the usage of jobs outside the selection."""
     with_namespaces: bool = False
     """Their labels and annotations matter to the answer."""
     owner_key: str | None = None
@@ -39,6 +41,7 @@ class SnapshotRequest(Struct, frozen=True, kw_only=True):
             by_node=self.selection.with_nodes,
             every_card=self.every_card,
             with_memory=self.with_memory,
+            only_targets=self.only_selected and bool(self.selection.namespace and self.selection.job_name),
         )
 
 

@@ -122,7 +122,8 @@ def job(options: JobOptions) -> int:
         instance=None if browsing else options.instance,
         shown_metrics=SENSORS if name or browsing else MetricNeeds() if options.output in (None, "name") else POWER,
     )
-    with session.collector(query.snapshot_request(), watch=options.refresh) as collector:
+    request = replace(query.snapshot_request(), only_selected=True)
+    with session.collector(request, watch=options.refresh) as collector:
         history = JobHistory(collector.source, query, options.since, options.gpu_resource) if options.since else None
         if options.refresh:
             from kubectl_gputop.cli.navigator import ClusterNavigator

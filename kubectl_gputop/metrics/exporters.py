@@ -259,6 +259,11 @@ def identifying_labels(schema: ExporterSchema) -> tuple[str, ...]:
     return tuple(dict.fromkeys((*schema.uuid_labels, *schema.slice_labels, *pods, *common)))
 
 
+def pod_name_labels(schema: ExporterSchema) -> list[str]:
+    """The labels that may hold the name of the workload's pod."""
+    return [prefix + label for _, label in schema.pod_labels for prefix in ("", "exported_")]
+
+
 def raw_limit(schema: ExporterSchema, metric: Metric) -> float:
     """The largest sample that may be real, in the exporter's unit."""
     if metric in _RATIOS and metric in schema.scales:

@@ -54,6 +54,8 @@ class MetricsRequest(Struct, frozen=True, kw_only=True):
     """The devices will be shown as a node's, not as a pod's."""
     every_card: bool = False
     """Card queries must answer for every card, so that a healthy one can be told from one without the metric."""
+    only_targets: bool = False
+    """Only the target pods need values. Of the namespace's other pods, it is enough to know which cards they are on."""
 
 
 class Targets(Struct, frozen=True, kw_only=True):

@@ -25,6 +25,7 @@ from kubectl_gputop.rules.subjects import (
     exclusive_gpus,
     job_finding,
     points_of,
+    points_of_each,
     running_workers,
 )
 from kubectl_gputop.rules.throttling import THROTTLED, judge_throttling
@@ -76,7 +77,7 @@ def judge_hangs(ctx: RuleContext) -> dict[JobKey, Judgement]:
     suspects = [suspect for suspect in suspects if suspect.job.key not in judgements]
     gpus = [gpu for suspect in suspects for gpu in suspect.gpus]
     metrics = (Metric.DUTY, Metric.MEMORY_ACTIVITY, Metric.POWER)
-    points = _Points(*(points_of(ctx, gpus, metric, _LOOKBACK_SECONDS) for metric in metrics))
+    points = _Points(*points_of_each(ctx, gpus, metrics, _LOOKBACK_SECONDS))
     states = {gpu.device.key: _state(ctx, gpu, points) for gpu in gpus}
     stalled = []
     for suspect in suspects:

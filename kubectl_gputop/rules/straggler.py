@@ -19,6 +19,7 @@ from kubectl_gputop.rules.hang import HUNG, judge_hangs
 from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
 from kubectl_gputop.rules.spinning import LONGEST_CHECKPOINT_SECONDS, spin_times
 from kubectl_gputop.rules.subjects import AllocatedGpu, cannot_tell, exclusive_gpus, job_finding, points_of
+from kubectl_gputop.threads import spawn
 
 _WINDOW_SECONDS = 10 * MINUTE
 _LOOKBACK_SECONDS = 30 * MINUTE
@@ -55,9 +56,10 @@ def _judge(ctx: RuleContext) -> Iterator[Judgement]:
             yield Fine(job.path)
     peers = [peer for suspect in suspects for peer in suspect.peers]
     lagging = [gpu for suspect in suspects for gpu in suspect.lagging]
-    duty = points_of(ctx, lagging + peers, Metric.DUTY, _LOOKBACK_SECONDS)
+    pending_duty = spawn(points_of, ctx, lagging + peers, Metric.DUTY, _LOOKBACK_SECONDS)
     activity = points_of(ctx, peers, Metric.MEMORY_ACTIVITY, _LOOKBACK_SECONDS)
     power = points_of(ctx, (peer for peer in peers if not activity[peer.device.key]), Metric.POWER, _LOOKBACK_SECONDS)
+    duty = pending_duty.result()
     for suspect in suspects:
         if isinstance(ctx.shared(judge_hangs).get(suspect.job.key), Finding):
             yield NotApplicable(suspect.job.path, "its other GPUs only spin")

@@ -1,6 +1,6 @@
 """The GPUs and jobs that rules speak of, and how a finding names them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from kubectl_gputop.analysis.history import DevicePoints
@@ -13,6 +13,7 @@ from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.rule import CannotTell
+from kubectl_gputop.threads import gather
 
 # These may hold a GPU, and still have nothing to compute.
 _SUPPORT_ROLES = frozenset(
@@ -76,6 +77,13 @@ def points_of(
     gpus = list(gpus)
     by_pod = ctx.history.of_pods((gpu.instance.pod for gpu in gpus), metric, seconds, step, aggregation)
     return {device.key: by_pod[instance.pod.key].get(device.key, []) for instance, device in gpus}
+
+
+def points_of_each(
+    ctx: RuleContext, gpus: Sequence[AllocatedGpu], metrics: Sequence[Metric], seconds: float
+) -> list[DevicePoints]:
+    """The `points_of` several metrics, asked for at the same time."""
+    return gather(lambda metric: points_of(ctx, gpus, metric, seconds), metrics)
 
 
 def cannot_tell(job: Job, reason: str) -> CannotTell:

@@ -18,7 +18,15 @@ from kubectl_gputop.rules.cards import Card
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.coverage import without_samples
 from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
-from kubectl_gputop.rules.subjects import AllocatedGpu, cannot_tell, exclusive_gpus, points_of, running_workers
+from kubectl_gputop.rules.subjects import (
+    AllocatedGpu,
+    cannot_tell,
+    exclusive_gpus,
+    points_of,
+    points_of_each,
+    running_workers,
+)
+from kubectl_gputop.threads import spawn
 
 _WINDOW_SECONDS = 10 * MINUTE
 _LOOKBACK_SECONDS = 30 * MINUTE
@@ -27,6 +35,7 @@ _SUSPECT_RATIO = 0.85
 # An idle GPU lowers its clock by itself.
 _BUSY_PERCENT = 50
 _BUSY_SHARE = 0.4
+_NOT_BUSY = "it or its peers were not busy"
 # A GPU at its power limit is slower than peers that only wait, and still healthy.
 _AT_POWER_LIMIT = 0.9
 _POWER_LIMITED_RATIO = 0.6
@@ -56,8 +65,9 @@ def judge_throttling(ctx: RuleContext) -> dict[JobKey, list[Judgement]]:
             else:
                 judgements[job.key].append(outcome)
     gpus = [gpu for suspect in suspects for gpu in (suspect.gpu, *suspect.peers)]
-    clocks, duty = (points_of(ctx, gpus, metric, _LOOKBACK_SECONDS) for metric in (Metric.SM_CLOCK, Metric.DUTY))
-    power = points_of(ctx, (suspect.gpu for suspect in suspects), Metric.POWER, _WINDOW_SECONDS)
+    pending_power = spawn(points_of, ctx, [suspect.gpu for suspect in suspects], Metric.POWER, _WINDOW_SECONDS)
+    clocks, duty = points_of_each(ctx, gpus, (Metric.SM_CLOCK, Metric.DUTY), _LOOKBACK_SECONDS)
+    power = pending_power.result()
     throttled: list[tuple[_Suspect, _Clocks]] = []
     for suspect in suspects:
         comparison = _compare_clocks(suspect, clocks, duty, power)
@@ -93,10 +103,18 @@ def _screen(ctx: RuleContext, job: Job, mean_clocks: dict[str, float]) -> Iterat
         fastest = sorted((mean_clocks[gpu.device.card] for gpu in gpus), reverse=True)
         typical = fastest[(len(gpus) - 1) // 2]
         for gpu in gpus:
-            if mean_clocks[gpu.device.card] < _SUSPECT_RATIO * typical:
-                yield _Suspect(job, gpu, [peer for peer in gpus if peer is not gpu])
-            else:
+            if mean_clocks[gpu.device.card] >= _SUSPECT_RATIO * typical:
                 yield Fine(job.path)
+            elif _was_mostly_idle(gpu):
+                yield NotApplicable(str(gpu), _NOT_BUSY)
+            else:
+                yield _Suspect(job, gpu, [peer for peer in gpus if peer is not gpu])
+
+
+def _was_mostly_idle(gpu: AllocatedGpu) -> bool:
+    """Whether the mean duty, where it is known, already shows that the GPU was busy for too little of the window."""
+    mean, latest = gpu.device.recent_duty_percent, gpu.device.duty_percent or 0
+    return mean is not None and 0 <= mean < _BUSY_SHARE * _BUSY_PERCENT / 2 and latest < _BUSY_PERCENT
 
 
 def _compare_clocks(
@@ -115,7 +133,7 @@ def _compare_clocks(
     if not window.complete and (own or (device.duty_percent or 0) >= _BUSY_PERCENT):
         return cannot_tell(job, "a GPU's clock is low, with too few samples to tell for how long")
     if not peers or len(own) < max(MIN_WINDOW_POINTS, _BUSY_SHARE * len(window.points)):
-        return NotApplicable(str(suspect.gpu), "it or its peers were not busy")
+        return NotApplicable(str(suspect.gpu), _NOT_BUSY)
     rated, watts = gpu_model(device.model).rated_watts, [value for _, value in power[device.key]]
     at_power_limit = rated and watts and median(watts) >= _AT_POWER_LIMIT * rated
     if at_power_limit and median(own) >= _POWER_LIMITED_RATIO * median(peers):

@@ -4,7 +4,6 @@ The library builds each request and parses each reply. A `requests` adapter carr
 the credentials, deadlines and size limits, and which can go through the API server's service proxy.
 """
 
-import io
 import logging
 import threading
 from collections.abc import Callable, Iterable
@@ -61,6 +60,17 @@ class _Envelope(Struct, rename="camel"):
     is_partial: bool = False
 
 
+class _Response(requests.Response):
+    """A reply that is parsed by msgspec, which takes half the time of the standard library."""
+
+    def __init__(self, request: requests.PreparedRequest, content: bytes) -> None:
+        super().__init__()
+        self.request, self.status_code, self._content = request, 200, content
+
+    def json(self, **kwargs: Any) -> Any:
+        return msgspec.json.decode(self.content)
+
+
 class _TransportAdapter(BaseAdapter):
     """Sends a session's requests over a `Transport`, which raises our errors for every status but 2xx."""
 
@@ -83,10 +93,7 @@ class _TransportAdapter(BaseAdapter):
         except RequestTooLongError:
             content = self._post(self._prefix + path, params, headers)
         self._check_envelope(content)
-        response = requests.Response()
-        response.request, response.status_code, response.encoding = request, 200, "utf-8"
-        response.raw = io.BytesIO(content)
-        return response
+        return _Response(request, content)
 
     def _post(self, path: str, params: dict[str, str], headers: dict[str, str]) -> bytes:
         """Sends a query whose matchers are so long that no batching can fit it into a URL."""

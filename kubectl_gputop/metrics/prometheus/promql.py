@@ -3,7 +3,7 @@
 import json
 import re
 import urllib.parse
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from kubectl_gputop.metrics.exporters import EXPORTERS, ExporterSchema
 from kubectl_gputop.model.devices import Metric
@@ -72,6 +72,12 @@ def present_schemas(results: Iterable[dict[str, str]]) -> set[ExporterSchema]:
 def in_namespace(schema: ExporterSchema, namespace: str) -> list[str]:
     """One matcher for each label that may hold the workload's namespace."""
     return [f"{prefix}{label}={quote(namespace)}" for label, _ in schema.pod_labels for prefix in ("", "exported_")]
+
+
+def namespace_matcher(schema: ExporterSchema, labels: Mapping[str, str], namespace: str) -> str:
+    """The matcher of `in_namespace` that a series with these labels fits."""
+    names = (prefix + label for label, _ in reversed(schema.pod_labels) for prefix in ("exported_", ""))
+    return next((f"{name}={quote(namespace)}" for name in names if labels.get(name) == namespace), "")
 
 
 def sample_counts(schema: ExporterSchema, metric: Metric, matchers: Iterable[str], seconds: float) -> str:

@@ -13,9 +13,11 @@ from kubectl_gputop.metrics.exporters import (
     INDEX_LABELS,
     MIG_LABELS,
     PROFILE_LABELS,
+    SHARING_LABELS,
     STAND_INS,
     ExporterSchema,
     identifying_labels,
+    pod_name_labels,
     raw_limit,
 )
 from kubectl_gputop.metrics.prometheus import promql
@@ -43,7 +45,15 @@ class InstantQuery(Struct, frozen=True):
     text: str
     metric: Metric = Metric.DUTY
     parts: "tuple[InstantQuery, ...]" = ()
-    """The queries that this one merges. Each result is tagged with the name of its part's metric."""
+    """The queries that this one merges. Each result has the `tag` of its part."""
+    card_labels: tuple[str, ...] = ()
+    """If set, a result has only these labels, and belongs to the one known series that has the same."""
+    unfiltered: bool = False
+    """The result is of a window that may have garbage in it."""
+
+    @property
+    def tag(self) -> str:
+        return f"{self.yields.name}:{self.metric.name}"
 
 
 class QueryBuilder:
@@ -69,24 +79,31 @@ class QueryBuilder:
             return []
         return [promql.selector(name, scope, self._schema.required, *self._matchers) for scope in self._scopes]
 
-    def _per_series(self, yields: Yields, metric: Metric, terms: list[str], *more_labels: str) -> list[InstantQuery]:
-        labels = ",".join((*identifying_labels(self._schema), *more_labels))
+    def _per_series(
+        self, yields: Yields, metric: Metric, terms: list[str], card_labels: tuple[str, ...] = ()
+    ) -> list[InstantQuery]:
+        details = DETAIL_LABELS if yields is Yields.SCRAPE_TIME else ()
+        labels = ",".join(card_labels or (*identifying_labels(self._schema), *details))
         text = f"{'avg' if metric in self._schema.averaged else 'max'} by({labels})({' or '.join(terms)})"
-        return [InstantQuery(self._schema, yields, text, metric)] if terms else []
+        return [InstantQuery(self._schema, yields, text, metric, card_labels=card_labels)] if terms else []
 
     def scrape_times(self, *metrics: Metric) -> list[InstantQuery]:
         # An instant result carries the time of the query; only timestamp() gives that of the scrape.
         terms = [f"timestamp({selector})" for metric in metrics for selector in self._selectors(metric)]
-        return self._per_series(Yields.SCRAPE_TIME, Metric.DUTY, terms, *DETAIL_LABELS)
+        return self._per_series(Yields.SCRAPE_TIME, Metric.DUTY, terms)
 
-    def values(self, metrics: Iterable[Metric], recent_duty: bool = False) -> list[InstantQuery]:
-        queries = []
+    def values(self, metrics: Iterable[Metric], recent_duty: bool = False, by_card: bool = False) -> list[InstantQuery]:
+        """With `by_card`, the replies are a third of the size. That needs one known series for each card."""
+        schema, queries = self._schema, []
+        card_labels = (*schema.uuid_labels, *schema.slice_labels, *SHARING_LABELS) if by_card else ()
         for metric in metrics:
             selectors = self._selectors(metric)
-            queries += self._per_series(Yields.LATEST_VALUE, metric, selectors)
+            queries += self._per_series(Yields.LATEST_VALUE, metric, selectors, card_labels)
             if recent_duty and metric in (Metric.DUTY, Metric.ENGINE):
                 means = [f"avg_over_time({selector}[{RECENT_SECONDS}s])" for selector in selectors]
-                queries += self._per_series(Yields.RECENT_MEAN, metric, means)
+                # The window may reach back to the card's previous pod.
+                with_pod = (*card_labels, *pod_name_labels(schema)) if by_card else ()
+                queries += self._per_series(Yields.RECENT_MEAN, metric, means, with_pod)
         return queries
 
     def reserved_memory(self) -> list[InstantQuery]:
@@ -95,30 +112,60 @@ class QueryBuilder:
         text = f"min by({','.join(CARD_TYPE_LABELS)})({selectors})"
         return [InstantQuery(self._schema, Yields.RESERVED_MEMORY, text)] if selectors else []
 
-    def card_values(self, request: MetricsRequest, by_position: bool = False) -> list[InstantQuery]:
-        """The values of whole cards. Cards are told apart by UUID, and `by_position` also by their host and index."""
+    def card_values(
+        self, request: MetricsRequest, by_position: bool = False, unfiltered: bool = False
+    ) -> list[InstantQuery]:
+        """The values of whole cards. Cards are told apart by UUID, and `by_position` also by their host and index.
+
+        Filtering garbage out of a window doubles its cost. With `unfiltered`, garbage shows in the results instead.
+        """
         labels = ",".join((*self._schema.uuid_labels, *((*HOST_LABELS, *INDEX_LABELS) if by_position else ())))
         latest: list[InstantQuery] = []
         windowed: list[InstantQuery] = []
         for query in _one_per_metric(request.needs.cards):
-            if not (text := self._by_card(query, query.metric, labels)):
-                continue
             scale = self._schema.scales.get(query.metric, 1)
-            if (stand_in := STAND_INS.get(query.metric)) and (fallback := self._by_card(query, stand_in, labels)):
-                if stand_in is Metric.DRAM_ACTIVITY:  # It is a ratio, and may overshoot a little.
-                    fallback = f"clamp_max({fallback}<={raw_limit(self._schema, stand_in):g},1)*{100 / scale:g}"
-                text = f"{text} or {fallback}"
-            if query.at_least and not request.every_card:
-                text = f"({text})>={query.at_least / scale:f}"
-            queries = windowed if query.seconds else latest
-            queries.append(InstantQuery(self._schema, Yields.CARD_VALUE, text, query.metric))
+            threshold = f">={query.at_least / scale:f}" if query.at_least and not request.every_card else ""
+            if query.seconds and unfiltered and query.metric not in STAND_INS:
+                windowed += self._unfiltered_window(query, labels, threshold)
+            elif text := self._with_stand_in(query, labels):
+                text = f"({text}){threshold}" if threshold else text
+                queries = windowed if query.seconds else latest
+                queries.append(InstantQuery(self._schema, Yields.CARD_VALUE, text, query.metric))
         # For one namespace a request costs more than its latest values. Slower queries stay apart, to run in parallel.
-        return windowed + (_merged(latest) if request.namespace else latest)
+        return windowed + (merged(latest) if request.namespace else latest)
+
+    def _with_stand_in(self, query: CardQuery, labels: str) -> str | None:
+        text, stand_in = self._by_card(query, query.metric, labels), STAND_INS.get(query.metric)
+        if not (text and stand_in and (fallback := self._by_card(query, stand_in, labels))):
+            return text
+        if stand_in is Metric.DRAM_ACTIVITY:  # It is a ratio, and may overshoot a little.
+            factor = 100 / self._schema.scales.get(query.metric, 1)
+            fallback = f"clamp_max({fallback}<={raw_limit(self._schema, stand_in):g},1)*{factor:g}"
+        return f"{text} or {fallback}"
+
+    def _card_selectors(self, metric: Metric) -> list[str]:
+        whole_cards = ",".join(f'{label}=""' for label in MIG_LABELS)
+        return (self.narrowed(whole_cards) if metric in FALSE_ON_MIG else self)._selectors(metric)
+
+    def _unfiltered_window(self, query: CardQuery, labels: str, threshold: str) -> list[InstantQuery]:
+        if not (selectors := self._card_selectors(query.metric)):
+            return []
+
+        def aggregated(operator: str, comparison: str) -> str:
+            terms = (f"{operator}_over_time({selector}[{query.seconds:.0f}s]){comparison}" for selector in selectors)
+            return f"{operator} by({labels})({' or '.join(terms)})"
+
+        if query.aggregation is Aggregation.MEAN:  # A mean may hide garbage, so a second query looks for it.
+            texts = [
+                aggregated("avg", "") + threshold,
+                aggregated("max", f">{raw_limit(self._schema, query.metric):f}"),
+            ]
+        else:
+            texts = [aggregated("max", threshold)]
+        return [InstantQuery(self._schema, Yields.CARD_VALUE, text, query.metric, unfiltered=True) for text in texts]
 
     def _by_card(self, query: CardQuery, metric: Metric, labels: str) -> str | None:
-        whole_cards = ",".join(f'{label}=""' for label in MIG_LABELS)
-        selectors = (self.narrowed(whole_cards) if metric in FALSE_ON_MIG else self)._selectors(metric)
-        if not selectors:
+        if not (selectors := self._card_selectors(metric)):
             return None
         if not query.seconds:
             return f"max by({labels})({' or '.join(selectors)})"
@@ -136,14 +183,15 @@ class QueryBuilder:
         return f"{'avg' if averaged else 'max'} by({labels})({' or '.join(terms)})"
 
 
-def _merged(queries: Iterable[InstantQuery]) -> list[InstantQuery]:
-    """Joins queries for different metrics into as few as fit into URLs."""
-    by_term = {promql.tagged(query.text, query.metric.name): query for query in queries}
-    merged = []
+def merged(queries: Iterable[InstantQuery]) -> list[InstantQuery]:
+    """Joins queries for different values into as few as fit into URLs."""
+    parts = (part for query in queries for part in query.parts or (query,))
+    by_term = {promql.tagged(part.text, part.tag): part for part in parts}
+    joined = []
     for terms in promql.batches(by_term, promql.MAX_QUERY_LENGTH):
-        parts = tuple(by_term[term] for term in terms)
-        merged.append(replace(parts[0], text=" or ".join(terms), parts=parts) if len(parts) > 1 else parts[0])
-    return merged
+        batch = tuple(by_term[term] for term in terms)
+        joined.append(replace(batch[0], text=" or ".join(terms), parts=batch) if len(batch) > 1 else batch[0])
+    return joined
 
 
 def _one_per_metric(queries: Iterable[CardQuery]) -> list[CardQuery]:

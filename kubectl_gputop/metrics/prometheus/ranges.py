@@ -16,6 +16,7 @@ from kubectl_gputop.metrics.exporters import (
     ExporterSchema,
     clean,
     identifying_labels,
+    pod_name_labels,
     raw_limit,
     scale_of,
 )
@@ -27,10 +28,13 @@ from kubectl_gputop.metrics.series import Layout, PodLabelIndex, identify, pod_o
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.history import Aggregation, HistoryQuery, TimeSeries
+from kubectl_gputop.model.units import HOUR
 from kubectl_gputop.threads import gather
 
 # dcgm-exporter collects every 30 s, so a step this short has one value, and it can be checked alone.
 _SINGLE_SAMPLE_SECONDS = 30
+# Grouping at every step doubles the server's work. It pays only where restarts have split a device into many series.
+_UNGROUPED_SECONDS = 2 * HOUR
 
 
 class _RangeQuery(NamedTuple):
@@ -142,6 +146,8 @@ class RangeQueries:
                 window = f"{selector}[{query.step_seconds:.0f}s]"
                 if query.aggregation is Aggregation.EACH:
                     text = _each_code(window, grouping)
+                elif query.pods and query.seconds <= _UNGROUPED_SECONDS and metric not in schema.averaged:
+                    text = _aggregated(window, query, raw_limit(schema, metric))
                 else:
                     operator = "avg" if metric in schema.averaged else "max"
                     text = f"{operator} by({grouping})({_aggregated(window, query, raw_limit(schema, metric))})"
@@ -157,7 +163,7 @@ class RangeQueries:
                 values |= identities.unusable_ids
                 yield promql.without_uuid(schema)
         else:
-            labels = [prefix + label for _, label in schema.pod_labels for prefix in ("", "exported_")]
+            labels = pod_name_labels(schema)
             if all_pods_known:
                 labels = [label for label in labels if query.pods & self._pod_labels.get((schema, label), set())]
             values = {name for _, name in query.pods}

@@ -1,15 +1,21 @@
-"""Chooses the queries of one read. The first round serves a usual cluster, and the second fills in what it lacks."""
+"""Chooses the queries of one read, in three rounds.
+
+The first finds the devices. The second reads their values, as cheaply as those devices allow. The third fills in what
+is still lacking, and on a usual cluster has nothing to ask.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-from kubectl_gputop.metrics.exporters import NODE_LABELS, ExporterSchema
+from msgspec.structs import replace
+
+from kubectl_gputop.metrics.exporters import NODE_LABELS, SHARING_LABELS, ExporterSchema
 from kubectl_gputop.metrics.identity import CardIdentities, uuid_of
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.instant import InstantResults, has_card_type_beyond_first_gpu
-from kubectl_gputop.metrics.prometheus.queries import InstantQuery, QueryBuilder
-from kubectl_gputop.metrics.series import Series
-from kubectl_gputop.model.devices import QUIET_PERCENT, Metric
-from kubectl_gputop.model.samples import DeviceSample, MetricsRequest, Targets
+from kubectl_gputop.metrics.prometheus.queries import InstantQuery, QueryBuilder, Yields, merged
+from kubectl_gputop.metrics.series import Series, pod_of
+from kubectl_gputop.model.devices import QUIET_PERCENT, Metric, PodKey
+from kubectl_gputop.model.samples import DeviceSample, MetricNeeds, MetricsRequest, Targets
 
 _MEMORY = (Metric.MEMORY_USED, Metric.MEMORY_FREE, Metric.MEMORY_TOTAL)
 _MAX_NAMED_CARDS = 20
@@ -17,21 +23,88 @@ _MAX_NAMED_NODES = 10
 _WHOLE_CLUSTER = ("",)
 
 
-def first_round(
+def device_round(
     schemas: Iterable[ExporterSchema], request: MetricsRequest, matchers: Sequence[str]
 ) -> list[InstantQuery]:
     queries = []
     for builder in (builder for schema in schemas for builder in _in_scope(schema, request, matchers)):
-        queries += builder.scrape_times(Metric.DUTY)
-        queries += builder.values(_latest_metrics(request), request.needs.recent_duty)
-        queries += builder.or_first_gpu().reserved_memory()
         # A MIG slice may export nothing but its engine activity.
-        queries += builder.only_slices().values([Metric.ENGINE])
-        queries += builder.card_values(request)
+        queries += builder.scrape_times(Metric.DUTY) + builder.only_slices().values([Metric.ENGINE])
     return queries
 
 
-def second_round(
+def value_round(
+    schemas: Iterable[ExporterSchema],
+    all_series: Collection[Series],
+    request: MetricsRequest,
+    matchers: Sequence[str],
+    pods: Collection[PodKey] = (),
+) -> list[InstantQuery]:
+    """`all_series` are those of the first round. With `pods`, the values of other pods may be left out."""
+    queries = []
+    for schema in schemas:
+        own_series = [series for series in all_series if series.schema is schema]
+        if scopes := _pods_scopes(own_series, pods, matchers):
+            queries += merged(_all_values(QueryBuilder(schema, scopes, matchers), request))
+            continue
+        by_card = not request.namespace and _has_one_series_per_card(own_series)
+        for builder in _in_scope(schema, request, matchers):
+            queries += _all_values(builder, request, by_card)
+    return queries
+
+
+def _all_values(builder: QueryBuilder, request: MetricsRequest, by_card: bool = False) -> list[InstantQuery]:
+    return [
+        *builder.values(_latest_metrics(request), request.needs.recent_duty, by_card),
+        *builder.or_first_gpu().reserved_memory(),
+        *builder.card_values(request, unfiltered=not request.namespace),
+    ]
+
+
+def _has_one_series_per_card(all_series: Sequence[Series]) -> bool:
+    """Slices, shared cards, HA pairs and double scraping all give a card several series."""
+    if not all_series:
+        return False
+    schema = all_series[0].schema
+    part_labels = {*schema.slice_labels, *SHARING_LABELS}
+    uuids = {uuid_of(schema, series.labels)[0] for series in all_series if part_labels.isdisjoint(series.labels)}
+    return len(uuids - {None}) == len(all_series)
+
+
+def _pods_scopes(all_series: Iterable[Series], pods: Collection[PodKey], matchers: Sequence[str]) -> list[str]:
+    """Names the pods with the labels that their series use. Returns nothing if one has no series, or they are many."""
+    scopes, named = set(), set()
+    for series in all_series if pods else ():
+        pod, pod_label = pod_of(series.schema, series.labels)
+        if pod and pod_label and pod in pods:
+            named.add(pod)
+            scopes.add((pod_label, promql.namespace_matcher(series.schema, series.labels, pod[0])))
+    names = [name for _, name in pods]
+    matchers_of_pods = [f"{promql.one_of(label, names)},{namespace}" for label, namespace in sorted(scopes)]
+    return matchers_of_pods if len(named) == len(pods) and promql.fit_one_query(matchers_of_pods, matchers) else []
+
+
+def values_of_unmatched(
+    results: InstantResults, request: MetricsRequest, matchers: Sequence[str]
+) -> list[InstantQuery]:
+    """Asks again, with all labels, for the devices that have some value but no duty."""
+    queries = []
+    for schema in {series.schema for series in results.unmatched}:
+        unmatched = [series for series in results.unmatched if series.schema is schema]
+        builder = QueryBuilder(schema, _cards_scopes(schema, unmatched, matchers), matchers)
+        queries += builder.values(_latest_metrics(request), request.needs.recent_duty)
+    return queries
+
+
+def recent_duty(
+    schemas: Iterable[ExporterSchema], request: MetricsRequest, matchers: Sequence[str]
+) -> list[InstantQuery]:
+    builders = (builder for schema in schemas for builder in _in_scope(schema, request, matchers))
+    queries = (query for builder in builders for query in builder.values([Metric.DUTY], request.needs.recent_duty))
+    return [query for query in queries if query.yields is Yields.RECENT_MEAN]
+
+
+def gap_round(
     schemas: Collection[ExporterSchema], results: InstantResults, request: MetricsRequest, matchers: Sequence[str]
 ) -> list[InstantQuery]:
     queries = []
@@ -45,6 +118,9 @@ def second_round(
         if request.needs.cards and CardIdentities((schema, series.labels) for series in all_series).schemas_by_position:
             for builder in _in_scope(schema, request, matchers):
                 queries += builder.card_values(request, by_position=True)
+        elif spoiled := {query for query in request.needs.cards if (schema, query.metric) in results.spoiled_windows}:
+            builder = QueryBuilder(schema, _WHOLE_CLUSTER, matchers)
+            queries += builder.card_values(replace(request, needs=MetricNeeds(cards=frozenset(spoiled))))
         queries += _unusual_devices(schema, all_series, request, matchers)
     if request.namespace and len(schemas) > 1:
         queries += _second_opinions(schemas, results.series(), matchers)

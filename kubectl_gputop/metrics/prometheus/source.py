@@ -3,7 +3,7 @@
 Only the exporters that were there before are queried, beside one cheap query that notices any other.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 
 from msgspec.structs import replace
@@ -54,12 +54,12 @@ class PrometheusSource:
 
     def read(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
         time, was_wrong = self._clock.now(), spawn(self._clock.synchronize)
-        results = self._query(request, time)
+        results = self._query(request, targets, time)
         if was_wrong.result():
             time = self._clock.now()
-            results = self._query(request, time)
+            results = self._query(request, targets, time)
         if request.namespace and any(pod.gpu_groups for pod in _wait_for(targets).gpu_pods):
-            self._add_reserved_cards(results, request, time)
+            self._add_reserved_cards(results, request, targets, time)
         only_elsewhere = not results.series() and self._look_wider(results, request, targets, time)
         layout = Layout(results.series())
         samples, pod_labels = to_samples(results.completed_series(), layout)
@@ -75,7 +75,7 @@ class PrometheusSource:
             self._run(queries, results, time)
             samples, pod_labels = to_samples(results.completed_series())
         if slow_targets:
-            self._allow_for(slow_targets, results, request, time)
+            self._allow_for(slow_targets, results, request, targets, time)
             layout = Layout(results.series())
             samples, pod_labels = to_samples(results.completed_series(), layout)
 
@@ -105,21 +105,43 @@ class PrometheusSource:
             warnings.append(ReportWarning(WarningCode.NO_GPU_SERIES, message))
         return tuple(warnings)
 
-    def _query(self, request: MetricsRequest, time: float, *more_matchers: str) -> InstantResults:
+    def _query(
+        self, request: MetricsRequest, targets: Future[Targets], time: float, *more_matchers: str
+    ) -> InstantResults:
         results, matchers = InstantResults(), (*self._matchers, *more_matchers)
         others = spawn(self._present, [schema for schema in EXPORTERS if schema not in self.schemas], time)
-        self._run(rounds.first_round(self.schemas, request, matchers), results, time)
-        self._run(rounds.first_round(others.result(), request, matchers), results, time)
+        self._read_devices(self.schemas, results, request, targets, time, matchers)
+        self._read_devices(others.result(), results, request, targets, time, matchers)
         self.schemas = self.schemas | others.result()
-        self._run(rounds.second_round(self.schemas, results, request, matchers), results, time)
+        self._run(rounds.values_of_unmatched(results, request, matchers), results, time)
+        self._run(rounds.gap_round(self.schemas, results, request, matchers), results, time)
         return results
 
-    def _add_reserved_cards(self, results: InstantResults, request: MetricsRequest, time: float) -> None:
+    def _read_devices(
+        self,
+        schemas: Collection[ExporterSchema],
+        results: InstantResults,
+        request: MetricsRequest,
+        targets: Future[Targets],
+        time: float,
+        matchers: Sequence[str],
+    ) -> None:
+        devices = rounds.device_round(schemas, request, matchers)
+        if request.namespace and not request.only_targets:  # No value query would get cheaper for waiting.
+            self._run(devices + rounds.value_round(schemas, (), request, matchers), results, time)
+        elif devices:
+            self._run(devices, results, time)
+            pods = {pod.key for pod in _wait_for(targets).gpu_pods} if request.only_targets else ()
+            self._run(rounds.value_round(schemas, results.series(), request, matchers, pods), results, time)
+
+    def _add_reserved_cards(
+        self, results: InstantResults, request: MetricsRequest, targets: Future[Targets], time: float
+    ) -> None:
         """The series of a card that KAI shares name its reservation pod, which is in another namespace."""
         for namespace in sorted(RESERVATION_NAMESPACES):
-            reserved = replace(request, namespace=namespace)
-            self._run(rounds.first_round(self.schemas, reserved, self._matchers), results, time)
-            self._run(rounds.second_round(self.schemas, results, reserved, self._matchers), results, time)
+            reserved = replace(request, namespace=namespace, only_targets=False)
+            self._read_devices(self.schemas, results, reserved, targets, time, self._matchers)
+            self._run(rounds.gap_round(self.schemas, results, reserved, self._matchers), results, time)
 
     def _run(self, queries: Sequence[InstantQuery], results: InstantResults, time: float) -> None:
         gather(lambda query: results.add(query, self._client.instant(query.text, time)), queries)
@@ -141,6 +163,7 @@ class PrometheusSource:
         slow_targets: Mapping[ScrapeTarget, Scrapes],
         results: InstantResults,
         request: MetricsRequest,
+        targets: Future[Targets],
         time: float,
     ) -> None:
         """Lets the samples of slow targets count for longer, also those that are past Prometheus's lookback."""
@@ -153,7 +176,8 @@ class PrometheusSource:
             instances = {dict(target.labels).get("instance", "") for target in overdue}
             scopes = promql.in_namespace(DCGM_EXPORTER, request.namespace)[-1:] if request.namespace else []
             matcher = promql.one_of_if_short("instance", instances, (*scopes, *self._matchers))
-            earlier = self._query(request, time - promql.LOOKBACK_SECONDS, matcher)
+            earlier = self._query(request, targets, time - promql.LOOKBACK_SECONDS, matcher)
+            self._run(rounds.recent_duty(self.schemas, request, (*self._matchers, matcher)), results, time)
             results.adopt(earlier, lambda series: ScrapeTarget.of(series.schema, series.labels) in overdue)
         for series in results.series():
             if scrapes := slow_targets.get(ScrapeTarget.of(series.schema, series.labels)):
