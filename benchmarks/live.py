@@ -24,7 +24,7 @@ def _churn(plane: ControlPlane, units: int, stop: threading.Event) -> None:
             return
         unit = n % units
         path = f"/api/v1/namespaces/team-{unit}/pods/train-{unit}-{n // units % 60}-worker-0"
-        plane.api.call("PATCH", path, {"metadata": {"labels": {"change": str(n)}}})
+        plane.api.call("PATCH", path, {"metadata": {"labels": {"change": str(time.time_ns())}}})
 
 
 def _usage(pid: int) -> tuple[float, float]:

@@ -41,7 +41,7 @@ def point_interval(points: Sequence[Point], step: float) -> float:
         return step
     # An interval that is no multiple of the step shows as two spacings in turn.
     longest_usual = median_low(spacings) + step + 1
-    return max(step, min(MAX_SCRAPE_SECONDS, fmean(spacing for spacing in spacings if spacing <= longest_usual)))
+    return max(step, min(MAX_SCRAPE_SECONDS, fmean([spacing for spacing in spacings if spacing <= longest_usual])))
 
 
 def longest_silence(points: Sequence[Point], step: float) -> float:

@@ -64,6 +64,10 @@ class Forest:
 
     def _top(self, member: Member) -> Member:
         namespace, descendant = member.namespace, member
+        # Most pods have a sibling that was here before.
+        owner = member.owner
+        if owner and (owner.group, owner.kind) not in NOT_JOBS and (top := self._tops.get((namespace, owner.uid))):
+            return top
         chain: list[Member] = []
         while (top := self._tops.get((namespace, member.uid))) is None:
             if any(member is earlier for earlier in chain):

@@ -16,8 +16,10 @@ _BOOT_SECONDS = 15 * MINUTE
 
 def apply_exemptions(findings: Iterable[Finding], ctx: RuleContext) -> list[Finding]:
     findings, nodes, result = list(findings), ctx.snapshot.nodes, []
-    names = {job_ref.name for finding in findings for job_ref in finding.jobs}  # Most jobs may be long finished.
-    jobs = {job.key: job for job in ctx.snapshot.jobs if job.name in names}
+    jobs = {job.key: job for job in ctx.jobs}
+    # Most jobs may be long finished, so the others are searched only for a name that needs it.
+    if names := {job_ref.name for finding in findings for job_ref in finding.jobs if job_ref.key not in jobs}:
+        jobs |= {job.key: job for job in ctx.snapshot.jobs if job.name in names}
     for finding in findings:
         affected = [jobs[job_ref.key] for job_ref in finding.jobs if job_ref.key in jobs]
         if finding.jobs and not affected:  # A live view's job has gone since the rule ran.

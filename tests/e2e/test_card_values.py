@@ -1,5 +1,6 @@
 """What rules are told about cards and their history, from Prometheus, VictoriaMetrics and the exporters' pages."""
 
+import contextlib
 import math
 import time
 from concurrent.futures import Future
@@ -20,7 +21,7 @@ from kubectl_gputop.model.samples import CardQuery, MetricNeeds, MetricsRequest,
 from lab.monitoring import serve_pages
 from lab.remote_write import TimeSeries
 from lab.series import Line, page
-from tests.support import DAY, HOUR, MINUTE, POWER, PREFIX, TEMP, UTIL, XID, labels_of
+from tests.support import DAY, HOUR, MINUTE, POWER, PREFIX, TEMP, USED, UTIL, XID, labels_of
 
 MEMORY, CLOCK, ECC = PREFIX + "MEM_COPY_UTIL", PREFIX + "SM_CLOCK", PREFIX + "ECC_DBE_VOL_TOTAL"
 DRAM, BLANK = "DCGM_FI_PROF_DRAM_ACTIVE", 2147483632
@@ -188,3 +189,59 @@ def test_a_frontend_that_rounds_ranges_hides_no_recent_sample(prometheus, cleanu
     source = source_at(f"http://127.0.0.1:{serve_pages(round_like_thanos, cleanup)}")
     found = history(source, Metric.POWER, seconds, step, aggregation=Aggregation.MAX, pods=frozenset({("a", "train")}))
     assert {card: values[-1] for card, values in found.items()} == {"GPU-n1-0": 600, "GPU-n1-1": 500}
+
+
+def read_devices(store, pods=(), **request):
+    """The devices by card and pod, and the queries that it took."""
+    queries = []
+
+    def relay(path):
+        url = urlsplit(path)
+        params = dict(parse_qsl(url.query))
+        queries.append(params["query"])
+        return store.call(url.path, **params)
+
+    targets = Future()
+    targets.set_result(Targets(gpu_pods=[Pod("a", name) for name in pods]))
+    with contextlib.ExitStack() as stack:
+        source = source_at(f"http://127.0.0.1:{serve_pages(relay, stack)}")
+        metrics = source.read(MetricsRequest(needs=MetricNeeds(recent_duty=True), **request), targets)
+    return {(sample.device.card, sample.pod[1]): sample.device for sample in metrics.samples}, queries
+
+
+def test_values_by_card_take_neither_the_previous_pods_mean_nor_lose_a_card_without_duty(store):
+    store.write(
+        [
+            samples(UTIL, labels_of("a/ended", 0), [100] * 4 + [None] * 14),
+            samples(UTIL, labels_of("a/new", 0), [10, 30]),
+            samples(USED, labels_of("a/new", 0), [1, 2]),
+            samples(USED, labels_of("a/blank", 1), [3]),
+        ]
+    )
+    devices, queries = read_devices(store)
+    assert any(query.startswith("max by(UUID,uuid,GPU_I_ID,gpu_i_id,pod_uid,") for query in queries)
+    assert {
+        key: (device.node, device.duty_percent, device.recent_duty_percent, device.memory_used_bytes / 2**20)
+        for key, device in devices.items()
+    } == {("GPU-n1-0", "new"): ("n1", 30, 20, 2), ("GPU-n1-1", "blank"): ("n1", None, None, 3)}
+
+
+def test_one_job_gets_only_its_own_values_and_still_sees_who_else_is_on_its_card(store):
+    duties = {("mine", 0): 40, ("neighbour", 0): 40, ("other", 1): 70}
+    store.write(samples(UTIL, labels_of(f"a/{pod}", index), [duty]) for (pod, index), duty in duties.items())
+
+    def duty_by_pod(*pods):
+        devices, _ = read_devices(store, pods, namespace="a", only_targets=True)
+        return {pod: device.duty_percent for (_, pod), device in devices.items()}
+
+    assert duty_by_pod("mine") == {"mine": 40, "neighbour": None, "other": None}
+    # The labels of a pod without a duty series are unknown, so the whole namespace is read.
+    assert duty_by_pod("mine", "silent") == {"mine": 40, "neighbour": 40, "other": 70}
+
+
+@pytest.mark.parametrize(("count", "seconds"), [(2000, 15), (2001, 30)])
+def test_a_large_cluster_is_read_less_often(prometheus, count, seconds):
+    prometheus.write(samples(UTIL, labels_of("a/train", index), [50]) for index in range(count))
+    source = source_at(prometheus.url)
+    read(source)
+    assert source.refresh_seconds == seconds

@@ -1,6 +1,6 @@
 """Runs PromQL queries with prometheus-api-client.
 
-The library builds each request and parses each reply. A `requests` adapter carries them over our transport, which has
+The library builds and sends each request. A `requests` adapter carries it over our transport, which has
 the credentials, deadlines and size limits, and which can go through the API server's service proxy.
 """
 
@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl
 
 import msgspec
 import requests
-from msgspec import Struct
+from msgspec import Raw, Struct
 from prometheus_api_client.prometheus_connect import PrometheusConnect
 from requests.adapters import BaseAdapter
 
@@ -47,11 +47,11 @@ class RangeSeries(Struct, gc=False):
 
 
 class _Data(Struct):
-    result: list[msgspec.Raw] | None
+    result: list[Raw] | None
 
 
 class _Envelope(Struct, rename="camel"):
-    """The part of a reply that the library drops. Decoding it skips over the series."""
+    """A reply, with the warnings that the library would drop. Decoding it skips over the series."""
 
     status: str
     data: _Data | None = None
@@ -60,15 +60,29 @@ class _Envelope(Struct, rename="camel"):
     is_partial: bool = False
 
 
-class _Response(requests.Response):
-    """A reply that is parsed by msgspec, which takes half the time of the standard library."""
+class _Vector(Struct, gc=False):
+    metric: dict[str, str]
+    value: tuple[float, str | float]
 
-    def __init__(self, request: requests.PreparedRequest, content: bytes) -> None:
+
+class _Matrix(Struct, gc=False):
+    metric: dict[str, str]
+    values: list[tuple[float, str | float]]
+
+
+_decode_vector = msgspec.json.Decoder(_Vector, strict=False).decode
+_decode_matrix = msgspec.json.Decoder(_Matrix, strict=False).decode
+
+
+class _Response(requests.Response):
+    """A reply whose series stay undecoded. Decoding each straight into its type takes half the time."""
+
+    def __init__(self, request: requests.PreparedRequest, data: _Data) -> None:
         super().__init__()
-        self.request, self.status_code, self._content = request, 200, content
+        self.request, self.status_code, self._data = request, 200, data
 
     def json(self, **kwargs: Any) -> Any:
-        return msgspec.json.decode(self.content)
+        return {"data": {"result": self._data.result}}
 
 
 class _TransportAdapter(BaseAdapter):
@@ -92,8 +106,7 @@ class _TransportAdapter(BaseAdapter):
             content = self._transport.request(self._prefix + path, params, headers, timeout=self._timeout)
         except RequestTooLongError:
             content = self._post(self._prefix + path, params, headers)
-        self._check_envelope(content)
-        return _Response(request, content)
+        return _Response(request, self._open_envelope(content))
 
     def _post(self, path: str, params: dict[str, str], headers: dict[str, str]) -> bytes:
         """Sends a query whose matchers are so long that no batching can fit it into a URL."""
@@ -110,7 +123,7 @@ class _TransportAdapter(BaseAdapter):
                 "Shorten --prometheus-selector, or use --prometheus-url."
             ) from error
 
-    def _check_envelope(self, content: bytes) -> None:
+    def _open_envelope(self, content: bytes) -> _Data:
         try:
             envelope = msgspec.json.decode(content, type=_Envelope)
         except DECODE_ERRORS:
@@ -118,6 +131,7 @@ class _TransportAdapter(BaseAdapter):
         if envelope.status != "success" or envelope.data is None:
             raise GputopError(f"Prometheus refused a query: {envelope.error or envelope.status}")
         self._warn(envelope.warnings or (["a storage node did not answer"] if envelope.is_partial else ()))
+        return envelope.data
 
     def close(self) -> None:
         """The connections belong to the transport, so there is nothing to close."""
@@ -141,7 +155,6 @@ class PrometheusClient:
         self.name = name
         self._warnings: set[str] = set()
         self._warnings_lock = threading.Lock()
-        self._address = transport.address
         self._store_params: Future[dict[str, str]] | None = None
         self._store_params_lock = threading.Lock()
         session = requests.Session()
@@ -160,7 +173,7 @@ class PrometheusClient:
         """Return the samples as they were scraped, each with its own time."""
         return self._read_series(self._query(f"{selector}[{seconds:.0f}s]", at), _range_series)
 
-    def _query(self, query: str, at: float | None) -> list[Any] | None:
+    def _query(self, query: str, at: float | None) -> list[Raw] | None:
         time = {} if at is None else {"time": f"{at:.3f}"}
         return self._run(lambda params: self._connection.custom_query(query, {**time, **params}))
 
@@ -169,7 +182,7 @@ class PrometheusClient:
         result = self._run(lambda params: self._connection.custom_query_range(query, *period, f"{step:g}", params))
         return self._read_series(result, _range_series)
 
-    def _run(self, send: Callable[[dict[str, str]], list[Any] | None]) -> list[Any] | None:
+    def _run(self, send: Callable[[dict[str, str]], list[Raw] | None]) -> list[Raw] | None:
         """Sends a query with the parameters that this store needs.
 
         The first queries do not wait to learn those, since most stores need none. For the others they are repeated.
@@ -178,19 +191,16 @@ class PrometheusClient:
             if self._store_params is None or (self._store_params.done() and self._store_params.exception()):
                 self._store_params = spawn(self._detect_store_params)
             store_params = self._store_params
-        try:
-            if store_params.done():
-                return send(store_params.result())
-            result = send({})
-            return send(params) if (params := store_params.result()) else result
-        except RecursionError:  # The library's parser gives up a little sooner than that of the envelope.
-            raise unexpected_reply(self._address, b"", "a Prometheus reply") from None
+        if store_params.done():
+            return send(store_params.result())
+        result = send({})
+        return send(params) if (params := store_params.result()) else result
 
     def _detect_store_params(self) -> dict[str, str]:
         """VictoriaMetrics has no scalar type, so it alone answers a number with a series. Gateways cannot hide that."""
         try:
             result = self._connection.custom_query("1")
-            if not (result and isinstance(result[0], dict)):
+            if not (result and bytes(result[0]).startswith(b"{")):
                 return {}
             self._connection.custom_query("1", _NO_CACHE)  # A gateway in front of it may refuse the parameter.
         except HttpError as error:
@@ -209,26 +219,21 @@ class PrometheusClient:
         with self._warnings_lock:
             self._warnings.update(warnings)
 
-    def _read_series(self, result: list[Any] | None, read: Callable[[Any], T]) -> list[T]:
+    def _read_series(self, result: list[Raw] | None, read: Callable[[Raw], T]) -> list[T]:
         series = []
         for item in result or ():
             try:
                 series.append(read(item))
-            except (AttributeError, KeyError, TypeError, ValueError, OverflowError):
+            except DECODE_ERRORS:
                 self._warn(["a malformed series was left out"])
         return series
 
 
-def _instant_sample(item: Any) -> InstantSample:
-    _, value = item["value"]
-    return InstantSample(_labels(item), float(value))
+def _instant_sample(item: Raw) -> InstantSample:
+    vector = _decode_vector(item)
+    return InstantSample(vector.metric, float(vector.value[1]))
 
 
-def _range_series(item: Any) -> RangeSeries:
-    return RangeSeries(_labels(item), [(float(at), float(value)) for at, value in item["values"]])
-
-
-def _labels(item: Any) -> dict[str, str]:
-    labels: dict[str, str] = item["metric"]
-    "".join(labels.values())  # This is the cheapest check that every value is a string.
-    return labels
+def _range_series(item: Raw) -> RangeSeries:
+    matrix = _decode_matrix(item)
+    return RangeSeries(matrix.metric, [(at, float(value)) for at, value in matrix.values])

@@ -24,7 +24,7 @@ from kubectl_gputop.metrics.prometheus.client import PrometheusClient
 from kubectl_gputop.metrics.prometheus.discovery import Choice, PrometheusDiscovery, Search
 from kubectl_gputop.metrics.prometheus.ledger.reader import LedgerReader
 from kubectl_gputop.metrics.prometheus.promql import MAX_FRESH_SECONDS, parse_matchers, selector
-from kubectl_gputop.metrics.prometheus.source import PrometheusSource
+from kubectl_gputop.metrics.prometheus.source import REFRESH_SECONDS, PrometheusSource
 from kubectl_gputop.metrics.source import SourceError, SourceProblem
 from kubectl_gputop.model.errors import GputopError, TimedOutError, UsageError, has_status, is_forbidden
 from kubectl_gputop.model.history import HistoryQuery, TimeSeries
@@ -58,8 +58,6 @@ class NoPrometheusError(SourceError):
 class PrometheusConnection:
     """A metrics source that reads the Prometheus that the flags name, or else finds one first."""
 
-    refresh_seconds = PrometheusSource.refresh_seconds
-
     def __init__(self, kube: KubeClient, flags: PrometheusFlags) -> None:
         self._kube, self._flags = kube, flags
         self._matchers = parse_matchers(flags.selector or "")
@@ -73,6 +71,10 @@ class PrometheusConnection:
             raise UsageError("--prometheus-sigv4 needs --prometheus-url, the address of the workspace")
         elif flags.token_file or flags.token_command or flags.ca or "authorization" in map(str.lower, self._headers):
             raise UsageError("a token or CA for Prometheus needs --prometheus-url: the service proxy drops credentials")
+
+    @property
+    def refresh_seconds(self) -> float:
+        return self._source.refresh_seconds if self._source else REFRESH_SECONDS
 
     @property
     def configured(self) -> bool:

@@ -24,12 +24,14 @@ from kubectl_gputop.model.samples import DeviceSample, Metrics, MetricsRequest, 
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.threads import gather, spawn
 
+REFRESH_SECONDS = 15.0
+"""Exporters are scraped this often at best."""
+# Each read of this many devices costs the server a third of a CPU-second, and dcgm-exporter collects only every 30 s.
+_MANY_DEVICES = 2000
+
 
 class PrometheusSource:
     """The latest samples and the history of one Prometheus, Thanos, Mimir or VictoriaMetrics."""
-
-    # Exporters are scraped every 15 s at best.
-    refresh_seconds = 15.0
 
     def __init__(
         self,
@@ -42,6 +44,7 @@ class PrometheusSource:
         self._matchers = matchers
         self._clock = PrometheusClock(client, api_server_now)
         self._ranges = RangeQueries(client, self._clock, matchers)
+        self.refresh_seconds = REFRESH_SECONDS
         self.schemas = set(schemas)
         """The exporters that it is known to hold."""
 
@@ -79,6 +82,7 @@ class PrometheusSource:
             layout = Layout(results.series())
             samples, pod_labels = to_samples(results.completed_series(), layout)
 
+        self.refresh_seconds = REFRESH_SECONDS * (2 if len(samples) > _MANY_DEVICES else 1)
         if not request.namespace and samples:
             self.schemas = {schema for schema, _ in pod_labels}
         self._ranges.learn(layout, pod_labels, any(Metric.ENGINE in series.values for series in results.series()))
