@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import math
 import shutil
 import time
 import urllib.parse
@@ -95,8 +96,8 @@ class Store:
         with _DIRECT.open(self.url + path, urllib.parse.urlencode(params).encode(), timeout=60) as reply:
             return reply.read()
 
-    def query(self, text: str) -> list[dict]:
-        return json.loads(self.call("/api/v1/query", query=text, time=time.time(), nocache=1))["data"]["result"]
+    def query(self, text: str, at: float | None = None) -> list[dict]:
+        return json.loads(self.call("/api/v1/query", query=text, time=at or time.time(), nocache=1))["data"]["result"]
 
     def load(self, series: Iterable[remote_write.TimeSeries | remote_write.RegularSeries], **extra_labels: str) -> None:
         """Store these samples by remote write."""
@@ -127,6 +128,7 @@ class Monitoring(Store):
                 "scrape_interval": "1s",
                 "metrics_path": f"/{name}",
                 "static_configs": [{"targets": [target], "labels": labels}],
+                **({"scrape_offset": "850ms"} if victoria else {}),  # So that `publish` has little left to wait.
             }
             for name, labels in (("renamed", EXPORTER_LABELS), ("plain", {}))
         ]
@@ -151,11 +153,12 @@ class Monitoring(Store):
         self._past = {name: past(series, now, history, step, scene=str(self._scene)) for name, series in lines.items()}
         self._lines = lines
 
-        def arrived(at_least: int) -> bool:
+        def arrived(at_least: int, at: float | None = None) -> bool:
             if self.victoria:
                 self.call("/internal/force_flush")
             # VictoriaMetrics remembers for ten seconds that a selector matched nothing.
-            return len(self.query(f'lab_scene{{scene="{self._scene}",try!="{time.time()}"}}>={at_least}')) == len(lines)
+            query = f'lab_scene{{scene="{self._scene}",try!="{time.time()}"}}>={at_least}'
+            return len(self.query(query, at)) == len(lines)
 
         wait_for(lambda: arrived(0), "the scrape")
         self._past = {}
@@ -163,6 +166,8 @@ class Monitoring(Store):
         wait_for(lambda: arrived(1), "a scrape without the past")
         if self.victoria:
             self.call("/internal/force_flush")
+            # It answers a query without a time for the last whole second, which must not lie before the first scrape.
+            wait_for(lambda: arrived(0, math.floor(time.time())), "the next second")
         else:  # A scrape of the last scene may have been under way.
             self._delete(f'{{scene!="",scene!="{self._scene}"}}')
 
