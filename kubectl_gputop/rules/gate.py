@@ -13,7 +13,6 @@ from kubectl_gputop.analysis.timeseries import (
 )
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.findings import Finding, Severity
-from kubectl_gputop.model.gpu_models import gpu_model
 from kubectl_gputop.model.history import Point
 from kubectl_gputop.model.jobs import Instance, Job, Status
 from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS
@@ -21,7 +20,7 @@ from kubectl_gputop.model.units import DAY, MINUTE, duration, pluralize
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.hang import HUNG, judge_hangs
 from kubectl_gputop.rules.rule import CannotTell, Fine, Judgement, Rule, SampleUse
-from kubectl_gputop.rules.spinning import SPIN_POWER_SHARE, is_spin, latest_activity
+from kubectl_gputop.rules.spinning import draws_too_much, is_spin, latest_activity
 from kubectl_gputop.rules.subjects import exclusive_gpus, job_finding, points_of, running_workers, workers
 
 _STREAK_SECONDS = MINUTE
@@ -88,12 +87,11 @@ def _spinning(ctx: RuleContext, job: Job) -> Finding | None:
     lookback = 3 * MAX_SCRAPE_SECONDS
     activity, power = (points_of(ctx, gpus, metric, lookback) for metric in (Metric.MEMORY_ACTIVITY, Metric.POWER))
     for gpu in gpus:
-        rated = gpu_model(gpu.device.model).rated_watts
         percents, watts = (
             latest_window(points[gpu.device.key], FINE_STEP_SECONDS, _STREAK_SECONDS).values
             for points in (activity, power)
         )
-        if not is_spin(100, max(percents, default=0)) or (rated and max(watts, default=0) >= SPIN_POWER_SHARE * rated):
+        if not is_spin(100, max(percents, default=0)) or draws_too_much(gpu, max(watts, default=0)):
             return None
     return _failure(job, "spinning", "is not training: all of its GPUs spin, at full duty with no memory activity.")
 

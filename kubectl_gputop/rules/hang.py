@@ -9,7 +9,6 @@ from kubectl_gputop.analysis.history import DevicePoints
 from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, Window, latest_window, percentile
 from kubectl_gputop.model.devices import DeviceKey, Metric
 from kubectl_gputop.model.findings import Finding, Severity
-from kubectl_gputop.model.gpu_models import gpu_model
 from kubectl_gputop.model.history import Point
 from kubectl_gputop.model.jobs import Instance, Job, JobKey
 from kubectl_gputop.model.samples import MetricNeeds
@@ -18,7 +17,14 @@ from kubectl_gputop.rules import spinning
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.coverage import without_samples
 from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
-from kubectl_gputop.rules.spinning import SPIN_DUTY_PERCENT, SPIN_SECONDS, PowerFall, is_spin, latest_activity
+from kubectl_gputop.rules.spinning import (
+    SPIN_DUTY_PERCENT,
+    SPIN_SECONDS,
+    PowerFall,
+    draws_too_much,
+    is_spin,
+    latest_activity,
+)
 from kubectl_gputop.rules.subjects import (
     AllocatedGpu,
     cannot_tell,
@@ -123,16 +129,11 @@ def _screen_by_power(ctx: RuleContext, suspects: Sequence[_Suspect]) -> dict[Job
     power = points_of(ctx, (gpu for _, gpus in by_job for gpu in gpus), Metric.POWER, seconds, seconds)
     judgements: dict[JobKey, Judgement] = {}
     for job, gpus in by_job:
-        if any(_draws_too_much(gpu, watts) for gpu in gpus for _, watts in power[gpu.device.key]):
+        if any(draws_too_much(gpu, watts) for gpu in gpus for _, watts in power[gpu.device.key]):
             judgements[job.key] = Fine(job.path)
         elif not all(power[gpu.device.key] for gpu in gpus):
             judgements[job.key] = NotApplicable(job.path, "neither memory activity nor power is exported", True)
     return judgements
-
-
-def _draws_too_much(gpu: AllocatedGpu, watts: float) -> bool:
-    rated = gpu_model(gpu.device.model).rated_watts
-    return rated is not None and watts >= spinning.SPIN_POWER_SHARE * rated
 
 
 def _window(points: Sequence[Point], seconds: float = SPIN_SECONDS) -> Window:
@@ -148,7 +149,7 @@ def _state(ctx: RuleContext, gpu: AllocatedGpu, points: _Points, seconds: float 
     if (
         percentile(duty.values, 0.1) < SPIN_DUTY_PERCENT
         or (activity.points and percentile(activity.values, 0.9) > spinning.SPIN_ACTIVITY_PERCENT)
-        or (power.points and _draws_too_much(gpu, median(power.values)))
+        or (power.points and draws_too_much(gpu, median(power.values)))
     ):
         return _State.WORKING
     sign = power if latest_activity(ctx, gpu) is None else activity
@@ -190,12 +191,25 @@ def _judge_stalled(
         key = gpu.device.key
         return key not in needed_fall or (key in falls and watts[key] < needed_fall[key] * falls[key].earlier_watts)
 
+    confirmed = {key: gpus for key, gpus in stuck.items() if all(map(is_confirmed, gpus))}
+    onsets = _onsets(ctx, confirmed, falls, points.activity)
     return {
-        suspect.job.key: _finding(ctx, suspect, stuck[suspect.job.key], points, watts, falls)
-        if all(map(is_confirmed, stuck[suspect.job.key]))
+        suspect.job.key: _finding(ctx, suspect, stuck[suspect.job.key], points, watts, falls, onsets[suspect.job.key])
+        if suspect.job.key in confirmed
         else _unconfirmed(ctx, suspect.job, stuck[suspect.job.key])
         for suspect in suspects
     }
+
+
+def _onsets(
+    ctx: RuleContext, stuck: dict[JobKey, list[AllocatedGpu]], falls: dict[DeviceKey, PowerFall], activity: DevicePoints
+) -> dict[JobKey, float]:
+    """A job stalled when its GPUs' power fell. Without such a fall, its first GPU's memory activity tells."""
+    fall_times = {
+        key: [falls[gpu.device.key].onset for gpu in gpus if gpu.device.key in falls] for key, gpus in stuck.items()
+    }
+    last_active = spinning.last_memory_activity(ctx, [stuck[key][0] for key in stuck if not fall_times[key]], activity)
+    return {key: median(times) if times else last_active[stuck[key][0].device.key] for key, times in fall_times.items()}
 
 
 def _unconfirmed(ctx: RuleContext, job: Job, stuck: Sequence[AllocatedGpu]) -> Judgement:
@@ -212,14 +226,11 @@ def _finding(
     points: _Points,
     watts: dict[DeviceKey, float],
     falls: dict[DeviceKey, PowerFall],
+    onset: float,
 ) -> Finding:
     stuck_keys = {gpu.device.key for gpu in stuck}
     idle = [gpu for gpu in suspect.gpus if gpu.device.key not in stuck_keys]
     own_falls = [falls[key] for key in stuck_keys if key in falls]
-    if own_falls:
-        onset = median(fall.onset for fall in own_falls)
-    else:
-        onset = spinning.last_memory_activity(ctx, stuck[0], points.activity[stuck[0].device.key])
     levels = [watts[key] for key in stuck_keys if key in watts]
     power = round(median(levels)) if levels else None
     earlier = round(median(fall.earlier_watts for fall in own_falls)) if own_falls else None

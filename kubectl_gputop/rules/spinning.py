@@ -45,13 +45,19 @@ def is_spin(duty: float | None, activity: float | None) -> bool:
     return (duty or 0) >= SPIN_DUTY_PERCENT and activity is not None and activity <= SPIN_ACTIVITY_PERCENT
 
 
+def draws_too_much(gpu: AllocatedGpu, watts: float) -> bool:
+    """Whether this power rules out a spin. It never does for a model whose rating is unknown."""
+    rated = gpu_model(gpu.device.model).rated_watts
+    return rated is not None and watts >= SPIN_POWER_SHARE * rated
+
+
 def spin_times(gpu: AllocatedGpu, duty: DevicePoints, activity: DevicePoints, power: DevicePoints) -> set[float]:
     """The times at which a GPU may have spun. Where memory activity is not exported, low power stands in for it."""
     key, rated = gpu.device.key, gpu_model(gpu.device.model).rated_watts
     if activity[key]:
         quiet = {time for time, percent in activity[key] if percent <= SPIN_ACTIVITY_PERCENT}
     else:
-        quiet = {time for time, watts in power[key] if rated and watts < SPIN_POWER_SHARE * rated}
+        quiet = {time for time, watts in power[key] if rated and not draws_too_much(gpu, watts)}
     return {time for time, percent in duty[key] if percent >= SPIN_DUTY_PERCENT and time in quiet}
 
 
@@ -78,17 +84,25 @@ def power_falls(
     return falls
 
 
-def last_memory_activity(ctx: RuleContext, gpu: AllocatedGpu, recent: Sequence[Point]) -> float:
-    """When a spinning GPU last worked, or else when its samples begin, up to a day back."""
-    onset, points = ctx.now, recent
-    for seconds, step in (*_LOOKBACKS, (0, 0)):
-        if active := _until_last_above(points, SPIN_ACTIVITY_PERCENT):
-            return min(onset, active[-1][0])
-        onset = min(onset, points[0][0]) if points else onset
-        if not seconds or (gpu.instance.pod.started_at or 0) > onset - SPIN_SECONDS / 2:
-            break
-        points = points_of(ctx, [gpu], Metric.MEMORY_ACTIVITY, seconds, step)[gpu.device.key]
-    return onset
+def last_memory_activity(
+    ctx: RuleContext, gpus: Sequence[AllocatedGpu], recent: DevicePoints
+) -> dict[DeviceKey, float]:
+    """When each spinning GPU last worked, or else when its samples begin, up to a day back."""
+    onsets, activity = {gpu.device.key: ctx.now for gpu in gpus}, recent
+    for lookback in (*_LOOKBACKS, None):
+        undecided = []
+        for gpu in gpus:
+            key, points = gpu.device.key, activity[gpu.device.key]
+            if active := _until_last_above(points, SPIN_ACTIVITY_PERCENT):
+                onsets[key] = min(onsets[key], active[-1][0])
+                continue
+            if points:
+                onsets[key] = min(onsets[key], points[0][0])
+            if (gpu.instance.pod.started_at or 0) <= onsets[key] - SPIN_SECONDS / 2:
+                undecided.append(gpu)
+        if lookback:
+            gpus, activity = undecided, points_of(ctx, undecided, Metric.MEMORY_ACTIVITY, *lookback)
+    return onsets
 
 
 def _until_last_above(points: Sequence[Point], level: float) -> Sequence[Point]:

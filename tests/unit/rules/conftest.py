@@ -26,3 +26,10 @@ def check(cli, monkeypatch):
         return result
 
     return invoke
+
+
+@pytest.fixture
+def history_queries(monkeypatch):
+    queries, answer = [], MemorySource.history
+    monkeypatch.setattr(MemorySource, "history", lambda source, query: queries.append(query) or answer(source, query))
+    return queries

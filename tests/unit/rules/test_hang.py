@@ -108,3 +108,15 @@ def test_spinning_gpus_with_few_samples_are_not_passed(judge):
 def test_idle_lists_a_hung_job_apart(judge):
     result = judge(spinning(TRAIN, 4, HOUR), command="idle -n a")
     assert (result.items, [job["name"] for job in result.json["hung"]]) == ([], ["train"])
+
+
+def test_long_hangs_are_dated_together(check, history_queries):
+    def queries_for(minutes):
+        history_queries.clear()
+        paths = {f"a/train-{length}": length for length in minutes}
+        lines = [line for path, length in paths.items() for line in spinning(path, 2, length * MINUTE, first=length)]
+        result = check([pod(path, 2, age=DAY) for path in paths], lines, "check -n a --only job-hung")
+        assert [finding["message"].split()[5] for finding in result.items] == [f"{length - 1}m," for length in minutes]
+        return len(history_queries)
+
+    assert queries_for([95]) == queries_for([91, 95, 99])

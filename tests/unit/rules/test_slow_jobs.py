@@ -2,6 +2,7 @@
 
 import pytest
 
+from kubectl_gputop.model.devices import Metric
 from tests.support import DAY, HOUR, MINUTE, PREFIX, gpu, gpus, pick, pod, until
 from tests.unit.rules.kit import findings, ids, spinning, status, working
 
@@ -39,6 +40,12 @@ def test_a_throttled_gpu_comes_with_its_temperature_and_the_drivers_reason(judge
     (finding,) = judge(with_slow_gpu(temp=83, extra={PREFIX + "CLOCKS_EVENT_REASONS": 64})).items
     assert pick(finding["evidence"], "clockMhz", "peerClockMhz", "temperatureCelsius") == (1000, 2000, 83)
     assert (finding["uuid"], finding["evidence"]["reasons"]) == ("GPU-n1-3", ["heat"])
+
+
+@pytest.mark.parametrize(("duty", "is_asked"), [(9, False), (10, True)])
+def test_the_low_clock_of_an_idle_gpu_needs_no_history(judge, history_queries, duty, is_asked):
+    assert "gpu-throttled" not in ids(judge(with_slow_gpu(duty=duty)))
+    assert any(query.metric is Metric.SM_CLOCK for query in history_queries) == is_asked
 
 
 def test_gpus_of_another_model_are_no_peers(judge):
