@@ -20,7 +20,7 @@ from kubectl_gputop.model.jobs import Job, JobKey
 from kubectl_gputop.model.samples import SENSORS
 from kubectl_gputop.render.jobs import sort_jobs
 from kubectl_gputop.rules.context import RuleOptions
-from kubectl_gputop.tui.frame import Frame, device_frame, finding_frame, job_frame, node_frame
+from kubectl_gputop.tui.frame import Frame, device_frame, finding_frame, idle_frame, job_frame, node_frame
 from kubectl_gputop.tui.navigation import Destination, Listing
 
 
@@ -71,7 +71,11 @@ class ClusterNavigator:
     def _selection(self, destination: Destination) -> Selection:
         """The filters of the command line stay, each in the views that it is about. A job's name does not."""
         first = self._first_request.selection
-        if not destination.listing.namespaced:
+        if destination.listing is Listing.DEVICES and destination.namespace:
+            return Selection(
+                namespace=destination.namespace, node_names=first.node_names, node_selector=first.node_selector
+            )
+        if destination.listing in (Listing.NODES, Listing.DEVICES):
             return Selection(node_names=first.node_names, node_selector=first.node_selector, with_nodes=True)
         return Selection(
             namespace=destination.namespace,
@@ -93,7 +97,7 @@ class ClusterNavigator:
             case Listing.IDLE:
                 idle_query = IdleQuery(selection=selection, options=self._idleness, shown_metrics=SENSORS)
                 collector = session.collector(idle_query.snapshot_request(), watch=True)
-                return collector, live_idle_jobs(collector, idle_query), job_frame
+                return collector, live_idle_jobs(collector, idle_query), idle_frame
             case Listing.FINDINGS:
                 collector = session.collector(findings_request(selection), watch=True)
                 return collector, live_hardware(collector, list_findings, selection), finding_frame

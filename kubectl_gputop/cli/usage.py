@@ -73,7 +73,7 @@ def _parse_time(flag: str, text: str) -> float:
 @flags.cluster
 @pass_options(UsageOptions)
 def usage(options: UsageOptions) -> int:
-    """GPU-hours, waste and cost over a past period, deleted jobs included.
+    """Past GPU-hours, waste and cost, deleted jobs included.
 
     \b
     Examples:

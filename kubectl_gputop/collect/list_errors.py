@@ -21,7 +21,7 @@ def fatal_error(informer: Informer[Any], context: str) -> GputopError:
     if has_status(informer.error, 401):
         return GputopError(f"the API server refused the credentials of context {context} (401). Log in again.")
     if is_forbidden(informer.error, informer.resource.name.plural):
-        advice = "Try `kubectl gputop job -n NAMESPACE`, or ask" if not informer.namespace else "Ask"
+        advice = "Ask" if informer.namespace else "`job` and `device` also work with -n NAMESPACE. Or ask"
         return GputopError(
             f"you may not list {informer.resource}{_where(informer)} (403 Forbidden). "
             f"{advice} for the permission; `kubectl gputop doctor` prints the rule."

@@ -91,7 +91,8 @@ def idle_blocks(result: IdleList, wide: bool) -> list[Block]:
     if result.hung_jobs:
         columns = [*identity_columns(header), ALLOCATED, NOTE]
         blocks += [Cell("")] if idle else []
-        blocks += [Cell("Probably hung, so wasted too:", Color.WARN), Table(columns=columns, rows=result.hung_jobs)]
+        title = "Probably hung, so wasted too:" if idle else "These jobs are not idle, but probably hung:"
+        blocks += [Cell(title, Color.WARN), Table(columns=columns, rows=result.hung_jobs)]
     if result.unknown_jobs:
         blocks += [Cell("")] if idle or result.hung_jobs else []
         blocks += [Cell("Unknown, for lack of samples:", Color.WARN), _unknown_table(result.unknown_jobs, header)]

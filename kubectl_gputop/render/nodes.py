@@ -92,7 +92,7 @@ def node_table(nodes: Sequence[Node], wide: bool) -> Table[Node]:
             id="note",
             header="NOTE",
             cell=_note_cell,
-            priority=1 if any(node.findings for node in nodes) else 5,
+            priority=0 if any(node.findings for node in nodes) else 5,
             shown=any(_note_cell(node).text for node in nodes),
         ),
     ]

@@ -129,7 +129,10 @@ def _fitted_rows(table: Table[Any], rows: list[list[Cell]], texts: list[list[str
     """Yield the lines of a table that fits. A row whose text is wrapped takes several."""
     columns = table.visible_columns()
     widths = [max(map(fitting.text_width, set(column))) for column in zip(*texts, strict=True)]
-    priorities = [-1 if column.id in _NAME_IDS else column.priority for column in columns]
+    priorities: list[float] = [-1 if column.id in _NAME_IDS else column.priority for column in columns]
+    if columns[-1].id == "note" and any(row[-1].color in (Color.WARN, Color.BAD) for row in rows):
+        # Without its note, a faulty row would look healthy, so every other column goes first.
+        priorities = [*(priority or 0.5 for priority in priorities[:-1]), 0]
     priorities[0] = -1
     if table.wraps_last:
         priorities[-1] = -1

@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kubectl_gputop.commands.device import DeviceList
+from kubectl_gputop.commands.idle import IdleList
 from kubectl_gputop.commands.job import JobList
 from kubectl_gputop.commands.live_findings import FindingList
 from kubectl_gputop.commands.node import NodeList
@@ -27,6 +28,9 @@ class Frame(Struct, frozen=True, kw_only=True):
     devices: Sequence[Device] = ()
     findings: Sequence[Finding] = ()
     unknown_reasons: Sequence[str] = ()
+    hung_jobs: Sequence[Job] = ()
+    unknown_jobs: Sequence[Job] = ()
+    """The list of idle jobs leaves these out, and the hung ones too."""
     requested: GpuCount
     allocated: GpuCount
     usage: Usage
@@ -51,6 +55,10 @@ def node_frame(result: NodeList) -> Frame:
 
 def device_frame(result: DeviceList) -> Frame:
     return replace(job_frame(result), devices=result.devices)
+
+
+def idle_frame(result: IdleList) -> Frame:
+    return replace(job_frame(result), hung_jobs=result.hung_jobs, unknown_jobs=result.unknown_jobs)
 
 
 def finding_frame(result: FindingList) -> Frame:

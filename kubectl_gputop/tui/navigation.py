@@ -22,7 +22,7 @@ class Listing(StrEnum):
 
     @property
     def namespaced(self) -> bool:
-        return self not in (Listing.NODES, Listing.DEVICES)
+        return self is not Listing.NODES
 
 
 class Destination(Struct, frozen=True, eq=False):

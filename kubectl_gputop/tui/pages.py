@@ -11,7 +11,7 @@ from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.jobs import Instance, Job, JobKey, Period, RemovedJob, Usage
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import NOTHING
-from kubectl_gputop.model.units import pluralize
+from kubectl_gputop.model.units import join_truncated, pluralize
 from kubectl_gputop.render import jobs, usage
 from kubectl_gputop.render.devices import ProcessRow, device_table, process_table
 from kubectl_gputop.render.history import idle_table, period_table
@@ -112,6 +112,13 @@ class IdlePage(JobsPage):
 
     def table(self, frame: Frame, wide: bool) -> Table[Job]:
         return idle_table(frame.jobs, frame.header, wide)
+
+    def heading(self, frame: Frame, width: int, height: int) -> list[Line]:
+        lines: list[Line] = []
+        for title, others in (("Probably hung", frame.hung_jobs), ("Unknown, for lack of samples", frame.unknown_jobs)):
+            if others:
+                lines += wrapped(Cell(f"{title}: {join_truncated(job.path for job in others)}", Color.WARN), width, 2)
+        return lines
 
 
 class JobPage(Page):

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from kubectl_gputop.render.views import StartPage
 from kubectl_gputop.tui import pages
-from kubectl_gputop.tui.frame import Frame, device_frame, host_frame, job_frame, node_frame
+from kubectl_gputop.tui.frame import Frame, device_frame, host_frame, idle_frame, job_frame, node_frame
 
 
 class Start(Struct, frozen=True, kw_only=True):
@@ -21,7 +21,7 @@ STARTS = {
     StartPage.JOBS: Start(frame=job_frame, page=lambda frame: pages.JobsPage()),
     StartPage.JOB: Start(frame=job_frame, page=lambda frame: pages.JobPage(frame.jobs[0])),
     StartPage.JOB_PERIOD: Start(frame=job_frame, page=lambda frame: pages.PeriodPage(frame.jobs[0])),
-    StartPage.IDLE: Start(frame=job_frame, page=lambda frame: pages.IdlePage()),
+    StartPage.IDLE: Start(frame=idle_frame, page=lambda frame: pages.IdlePage()),
     StartPage.NODES: Start(frame=node_frame, page=lambda frame: pages.NodesPage()),
     StartPage.NODE_DEVICES: Start(frame=node_frame, page=lambda frame: pages.DevicesPage()),
     StartPage.DEVICES: Start(frame=device_frame, page=lambda frame: pages.DevicesPage()),

@@ -277,6 +277,8 @@ class ScreenState:
         frame, duty = self.frame, text.mean_duty(self.frame.usage)
         if not frame.in_cluster:
             gpus = pluralize(sum(bool(device.card) for device in frame.devices), "device")
+        elif isinstance(self.pages[0], IdlePage):  # Its frame has only the idle jobs.
+            gpus = f"{pluralize(frame.allocated.gpus, 'GPU')} allocated to jobs with idle GPUs"
         else:
             gpus = f"{pluralize(frame.allocated.gpus, 'GPU')} allocated, {frame.requested.gpus} requested"
         return [(f"{gpus}  duty ", ""), *bar(duty.level, 5, duty.color.value), (f" {duty.text}", duty.color.value)]

@@ -15,6 +15,7 @@ from kubectl_gputop.cli.navigator import ClusterNavigator
 from kubectl_gputop.cli.top import first_pages
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.informer_factory import InformerFactory
+from kubectl_gputop.commands.idle import IdleList
 from kubectl_gputop.commands.job import JobQuery, list_jobs
 from kubectl_gputop.commands.live import LiveView, live_jobs
 from kubectl_gputop.commands.live_cache import SnapshotCache
@@ -31,9 +32,9 @@ from kubectl_gputop.model.warnings import ReportWarning
 from kubectl_gputop.render import views
 from kubectl_gputop.render.jobs import sort_jobs
 from kubectl_gputop.tui.app import Top
-from kubectl_gputop.tui.frame import node_frame
+from kubectl_gputop.tui.frame import idle_frame, node_frame
 from kubectl_gputop.tui.navigation import Destination, Listing
-from kubectl_gputop.tui.pages import JobPage, JobsPage, NodesPage
+from kubectl_gputop.tui.pages import IdlePage, JobPage, JobsPage, NodesPage
 from kubectl_gputop.tui.spans import plain
 from kubectl_gputop.tui.start import STARTS
 from kubectl_gputop.tui.state import ScreenState
@@ -184,6 +185,14 @@ def test_each_view_opens_its_page(result, view, column, totals):
     assert column in text_of(state) and totals in plain(state.lines()[1])
 
 
+def test_the_idle_page_names_the_jobs_that_are_hung_or_could_not_be_judged(result):
+    hung, unknown = result.jobs[:2]
+    frame = idle_frame(IdleList(header=result.header, hung_jobs=(hung,), unknown_jobs=(unknown,)))
+    shown_text = text_of(ScreenState(frame, [IdlePage()]))
+    assert "0 GPUs allocated to jobs with idle GPUs" in shown_text
+    assert f"Probably hung: {hung.path}" in shown_text and f"lack of samples: {unknown.path}" in shown_text
+
+
 def test_the_gpus_column_sorts_by_what_is_requested(frame):
     running, waiting = frame.jobs[0], replace(frame.jobs[1], allocated=GpuCount(), requested=GpuCount(gpus=512))
     state = ScreenState(replace(frame, jobs=(running, waiting)), [JobsPage()])
@@ -271,10 +280,13 @@ def test_keys_reach_every_view_while_the_first_one_hangs(frame):
         for key, column in (("2", "gpu-01"), ("3", "HOLDER"), ("4", "IDLE"), ("5", "job-hung")):
             await pilot.press(key)
             await until(lambda column=column: column in shown(app))
+        await pilot.press("n", *"bio", "enter", "3")
+        await until(lambda: "HOLDER" in shown(app))
+        assert {device.node for device in state.frame.devices} == {"gpu-13"}
         await pilot.press("n", *"nlp", "enter", "1")
         await until(lambda: "llama" in shown(app))
         assert "whisper" not in shown(app)
-        assert [opened.factory._closed.is_set() for opened in session.collectors] == [True] * 6 + [False]
+        assert [opened.factory._closed.is_set() for opened in session.collectors] == [True] * 8 + [False]
         await pilot.press("slash", *"llama", "enter", "enter", "T")
         await until(lambda: any(job.history and job.history.seconds == 600 for job in state.frame.jobs))
         await pilot.press("y")

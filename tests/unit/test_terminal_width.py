@@ -51,6 +51,12 @@ def test_a_narrow_job_table_keeps_the_names_and_both_duties_and_a_wide_one_keeps
     assert set(terminal("job -A -o wide")[0].split()) > set(terminal("job -A", 300)[0].split()) > set(header.split())
 
 
+@pytest.mark.parametrize("columns", [50, 80])
+@pytest.mark.parametrize(("command", "note"), [("node", "XID 48"), ("device", "XID 48"), ("job -A", "probably hung")])
+def test_a_fault_outlasts_the_other_columns(terminal, command, note, columns):
+    assert any(note in line for line in terminal(command, columns))
+
+
 def test_the_findings_and_the_summary_of_a_job_come_last(cli):
     *table, finding, summary = cli("job llama -n nlp --demo").out.splitlines()
     assert (len(table), finding.split(":")[1], summary.split(":")[0]) == (66, " job-hung", "PyTorchJob nlp/llama")

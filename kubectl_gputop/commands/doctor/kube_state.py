@@ -24,6 +24,6 @@ def kube_state_step(connection: PrometheusConnection) -> Step:
     return Step(
         KUBE_STATE_METRICS,
         True,
-        f"{state}. It keeps the owners and labels of deleted pods with {flags}",
+        f"{state}. To keep the owners of deleted pods, it needs the flags that -o yaml shows",
         f"Run kube-state-metrics with {flags}, and add the keys that you give to --by label= and --owner-key.",
     )
