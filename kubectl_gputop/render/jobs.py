@@ -162,7 +162,8 @@ def job_summary(job: Job) -> str:
         mean = "" if recent is None else f" ({recent:.0f}% over 10m)"
         line += f", duty {text.mean_duty(job.usage).text}{mean}, memory {text.memory_percent(job.usage).text}"
     line += f", queue {job.queue}" if job.queue else ""
-    return line + (f", owner {job.owner} (key {job.owner_key})." if job.owner else ".")
+    origin = "" if job.owner_key == "owner" else f" (from {job.owner_key})"
+    return line + (f", owner {job.owner}{origin}." if job.owner else ".")
 
 
 def problem_lines(job: Job) -> list[Cell]:

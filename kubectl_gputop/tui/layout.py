@@ -52,8 +52,8 @@ class TableLayout:
     def _lay_out(self, width: int, ends_in_prose: bool) -> None:
         """Choose the columns and their widths.
 
-        Until the table fits, it gives up long bars, minor columns, all bars but the first, the ends of names, and then
-        the other columns that have a priority.
+        Until the table fits, it gives up long bars, minor columns, the other bars, the other columns that have a
+        priority, and only then the ends of names.
         """
         self._with_bars: list[int] = []
         self._widths = widths = dict[int, int]()
@@ -68,10 +68,10 @@ class TableLayout:
         def spare() -> int:
             return width + _GAP - sum(self._full_width(index) + _GAP for index in widths)
 
-        def drop(above: int) -> None:
-            for index in sorted(widths, key=lambda index: -self.columns[index].priority):
+        def drop(above: int, keep: str | None = None) -> None:
+            for index in sorted(widths, key=lambda index: (self.columns[index].priority, index), reverse=True):
                 column = self.columns[index]
-                if spare() < 0 and column.priority > above and column.id != self._sort_column_id:
+                if spare() < 0 and column.priority > above and column.id not in (self._sort_column_id, keep):
                     del widths[index]
 
         def shorten(to: int) -> None:
@@ -85,6 +85,9 @@ class TableLayout:
         self._bar_width = _LONG_BAR if spare() >= _PROSE_WIDTH else _SHORT_BAR
         drop(above=2)
         self._with_bars = self._with_bars if spare() >= 0 else self._with_bars[:1]
+        drop(above=1)
+        self._with_bars = self._with_bars if spare() >= 0 else []
+        drop(above=0, keep="namespace")
         shorten(to=_NAME_WIDTH)
         drop(above=0)
         shorten(to=6)

@@ -193,6 +193,14 @@ def test_the_idle_page_names_the_jobs_that_are_hung_or_could_not_be_judged(resul
     assert f"Probably hung: {hung.path}" in shown_text and f"lack of samples: {unknown.path}" in shown_text
 
 
+@pytest.mark.parametrize("view", [views.JOBS, views.NODES, views.DEVICES])
+def test_at_80_columns_only_notes_are_cut(result, view):
+    frame = STARTS[view.start_page].frame(result)
+    state = ScreenState(frame, first_pages(view.start_page, frame, None))
+    state.size = 80, 200
+    assert [line for line in text_of(state).splitlines() if "…" in line.rstrip()[:-1]] == []
+
+
 def test_the_gpus_column_sorts_by_what_is_requested(frame):
     running, waiting = frame.jobs[0], replace(frame.jobs[1], allocated=GpuCount(), requested=GpuCount(gpus=512))
     state = ScreenState(replace(frame, jobs=(running, waiting)), [JobsPage()])
