@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kubectl_gputop.analysis.history import DevicePoints
 from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, MIN_WINDOW_POINTS, latest_window
-from kubectl_gputop.model.devices import Metric
+from kubectl_gputop.model.devices import DeviceKey, Metric
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.gpu_models import gpu_model
 from kubectl_gputop.model.history import Aggregation
@@ -35,6 +35,7 @@ _SUSPECT_RATIO = 0.85
 # An idle GPU lowers its clock by itself.
 _BUSY_PERCENT = 50
 _BUSY_SHARE = 0.4
+_MOSTLY_IDLE_PERCENT = _BUSY_SHARE * _BUSY_PERCENT / 2
 _NOT_BUSY = "it or its peers were not busy"
 # A GPU at its power limit is slower than peers that only wait, and still healthy.
 _AT_POWER_LIMIT = 0.9
@@ -64,6 +65,10 @@ def judge_throttling(ctx: RuleContext) -> dict[JobKey, list[Judgement]]:
                 suspects.append(outcome)
             else:
                 judgements[job.key].append(outcome)
+    idle = _mostly_idle(ctx, [suspect.gpu for suspect in suspects])
+    for suspect in (suspect for suspect in suspects if suspect.gpu.device.key in idle):
+        judgements[suspect.job.key].append(NotApplicable(str(suspect.gpu), _NOT_BUSY))
+    suspects = [suspect for suspect in suspects if suspect.gpu.device.key not in idle]
     gpus = [gpu for suspect in suspects for gpu in (suspect.gpu, *suspect.peers)]
     pending_power = spawn(points_of, ctx, [suspect.gpu for suspect in suspects], Metric.POWER, _WINDOW_SECONDS)
     clocks, duty = points_of_each(ctx, gpus, (Metric.SM_CLOCK, Metric.DUTY), _LOOKBACK_SECONDS)
@@ -103,18 +108,20 @@ def _screen(ctx: RuleContext, job: Job, mean_clocks: dict[str, float]) -> Iterat
         fastest = sorted((mean_clocks[gpu.device.card] for gpu in gpus), reverse=True)
         typical = fastest[(len(gpus) - 1) // 2]
         for gpu in gpus:
-            if mean_clocks[gpu.device.card] >= _SUSPECT_RATIO * typical:
-                yield Fine(job.path)
-            elif _was_mostly_idle(gpu):
-                yield NotApplicable(str(gpu), _NOT_BUSY)
-            else:
+            if mean_clocks[gpu.device.card] < _SUSPECT_RATIO * typical:
                 yield _Suspect(job, gpu, [peer for peer in gpus if peer is not gpu])
+            else:
+                yield Fine(job.path)
 
 
-def _was_mostly_idle(gpu: AllocatedGpu) -> bool:
-    """Whether the mean duty, where it is known, already shows that the GPU was busy for too little of the window."""
-    mean, latest = gpu.device.recent_duty_percent, gpu.device.duty_percent or 0
-    return mean is not None and 0 <= mean < _BUSY_SHARE * _BUSY_PERCENT / 2 and latest < _BUSY_PERCENT
+def _mostly_idle(ctx: RuleContext, gpus: Sequence[AllocatedGpu]) -> set[DeviceKey]:
+    """The GPUs whose mean duty already shows that they were busy for too little of the window."""
+    quiet = [gpu for gpu in gpus if (gpu.device.duty_percent or 0) < _BUSY_PERCENT]
+    means = {gpu.device.key: gpu.device.recent_duty_percent for gpu in quiet}
+    unknown = [gpu for gpu in quiet if means[gpu.device.key] is None]
+    for key, points in points_of(ctx, unknown, Metric.DUTY, _WINDOW_SECONDS, _WINDOW_SECONDS).items():
+        means[key] = points[-1][1] if points else None
+    return {key for key, mean in means.items() if mean is not None and 0 <= mean < _MOSTLY_IDLE_PERCENT}
 
 
 def _compare_clocks(

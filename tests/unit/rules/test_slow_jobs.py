@@ -43,8 +43,9 @@ def test_a_throttled_gpu_comes_with_its_temperature_and_the_drivers_reason(judge
 
 
 @pytest.mark.parametrize(("duty", "is_asked"), [(9, False), (10, True)])
-def test_the_low_clock_of_an_idle_gpu_needs_no_history(judge, history_queries, duty, is_asked):
-    assert "gpu-throttled" not in ids(judge(with_slow_gpu(duty=duty)))
+@pytest.mark.parametrize("flags", ["", "--only gpu-throttled"])
+def test_the_low_clock_of_an_idle_gpu_needs_no_history_of_clocks(judge, history_queries, flags, duty, is_asked):
+    assert "gpu-throttled" not in ids(judge(with_slow_gpu(duty=duty), flags=flags))
     assert any(query.metric is Metric.SM_CLOCK for query in history_queries) == is_asked
 
 
