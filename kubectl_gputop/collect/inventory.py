@@ -98,6 +98,7 @@ class Inventory:
         """A number that changes whenever `state` would give another answer."""
         self._factory.finish_discovery()
         self._open_owners(KINDS)
+        self._resource_slices()
         # An informer that was just opened counts, so that `state` is asked and waits for its list.
         informers = (*self._informers.values(), *self._reservations)
         return self._factory.discovery_revision + sum(1 + informer.revision for informer in informers)
@@ -114,7 +115,7 @@ class Inventory:
                 break
         node_informer = self._informers.get(("", "Node")) or self._open_nodes_of(pods)
         references_revision = sum(informer.revision for informer in self._references)
-        slices = self._optional_informer((_DRA, "ResourceSlice"), read_slice, self._selection.with_nodes)
+        slices = self._resource_slices()
         references = self._referenced_objects(unsettled_pods, unsettled_workloads, trees)
         references_revision += len(self._references)  # A kind that was just installed changes them too.
         if cache.settled.jobs and references_revision != cache.references_revision:
@@ -158,6 +159,9 @@ class Inventory:
             api_type = self._with_owners(PartialObjectMetadata)
             self._references.append(self._open(ListSpec(NAMESPACES, api_type, read_namespace, True, "", only_ours)))
         return self._informers["", "Namespace"]
+
+    def _resource_slices(self) -> Informer[Any] | None:
+        return self._optional_informer((_DRA, "ResourceSlice"), read_slice, self._selection.with_nodes)
 
     def _with_event_reasons(self, jobs: list[Job]) -> list[Job]:
         """Lists Events only once some job waits for a reason that its objects do not give."""
