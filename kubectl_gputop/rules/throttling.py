@@ -35,7 +35,6 @@ _SUSPECT_RATIO = 0.85
 # An idle GPU lowers its clock by itself.
 _BUSY_PERCENT = 50
 _BUSY_SHARE = 0.4
-_MOSTLY_IDLE_PERCENT = _BUSY_SHARE * _BUSY_PERCENT / 2
 _NOT_BUSY = "it or its peers were not busy"
 # A GPU at its power limit is slower than peers that only wait, and still healthy.
 _AT_POWER_LIMIT = 0.9
@@ -65,7 +64,7 @@ def judge_throttling(ctx: RuleContext) -> dict[JobKey, list[Judgement]]:
                 suspects.append(outcome)
             else:
                 judgements[job.key].append(outcome)
-    idle = _mostly_idle(ctx, [suspect.gpu for suspect in suspects])
+    idle = _never_busy(ctx, [suspect.gpu for suspect in suspects])
     for suspect in (suspect for suspect in suspects if suspect.gpu.device.key in idle):
         judgements[suspect.job.key].append(NotApplicable(str(suspect.gpu), _NOT_BUSY))
     suspects = [suspect for suspect in suspects if suspect.gpu.device.key not in idle]
@@ -114,14 +113,11 @@ def _screen(ctx: RuleContext, job: Job, mean_clocks: dict[str, float]) -> Iterat
                 yield Fine(job.path)
 
 
-def _mostly_idle(ctx: RuleContext, gpus: Sequence[AllocatedGpu]) -> set[DeviceKey]:
-    """The GPUs whose mean duty already shows that they were busy for too little of the window."""
-    quiet = [gpu for gpu in gpus if (gpu.device.duty_percent or 0) < _BUSY_PERCENT]
-    means = {gpu.device.key: gpu.device.recent_duty_percent for gpu in quiet}
-    unknown = [gpu for gpu in quiet if means[gpu.device.key] is None]
-    for key, points in points_of(ctx, unknown, Metric.DUTY, _WINDOW_SECONDS, _WINDOW_SECONDS).items():
-        means[key] = points[-1][1] if points else None
-    return {key for key, mean in means.items() if mean is not None and 0 <= mean < _MOSTLY_IDLE_PERCENT}
+def _never_busy(ctx: RuleContext, gpus: Sequence[AllocatedGpu]) -> set[DeviceKey]:
+    """An idle GPU is the usual suspect, and its own duty clears it without any clock or peer."""
+    quiet = (gpu for gpu in gpus if (gpu.device.duty_percent or 0) < _BUSY_PERCENT)
+    duty = points_of(ctx, quiet, Metric.DUTY, _LOOKBACK_SECONDS)
+    return {key for key, points in duty.items() if all(percent < _BUSY_PERCENT for _, percent in points)}
 
 
 def _compare_clocks(

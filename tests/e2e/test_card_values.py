@@ -245,3 +245,50 @@ def test_a_large_cluster_is_read_less_often(prometheus, count, seconds):
     source = source_at(prometheus.url)
     read(source)
     assert source.refresh_seconds == seconds
+
+
+@pytest.mark.parametrize("earlier", [labels_of("b/train"), labels_of("a/train") | {"instance": "restarted"}])
+def test_the_mean_by_card_is_not_that_of_a_namesake_or_of_an_earlier_exporter(store, earlier):
+    store.write([samples(UTIL, earlier, [100] * 4 + [None] * 14), samples(UTIL, labels_of("a/train"), [0, 0])])
+    devices, _ = read_devices(store)
+    assert [device.recent_duty_percent for device in devices.values()] == [0]
+
+
+def test_values_by_card_do_not_hide_a_second_exporter_that_has_no_utilisation(store):
+    with_pod = labels_of("a/train") | {"instance": "second"}
+    store.write(
+        [
+            samples(UTIL, labels_of("a/other") | {"instance": "first"}, [90]),
+            samples("DCGM_FI_PROF_GR_ENGINE_ACTIVE", with_pod, [0.8]),
+            samples(USED, with_pod, [1]),
+        ]
+    )
+    devices, _ = read_devices(store)
+    assert {pod: device.duty_percent for (_, pod), device in devices.items()} == {"other": 90, "train": 80}
+
+
+def test_one_job_learns_the_unit_of_a_ratio_from_its_neighbours(store):
+    duties = {"mine": 1, "other": 97, "third": 95}
+    store.write(
+        samples(PREFIX + "GPU_UTIL_RATIO", labels_of(f"a/{pod}", index), [duty])
+        for index, (pod, duty) in enumerate(duties.items())
+    )
+    devices, _ = read_devices(store, ["mine"], namespace="a", only_targets=True)
+    assert devices["GPU-n1-0", "mine"].duty_percent == 1
+
+
+def test_one_job_sees_the_xid_of_its_cards_previous_pod(store):
+    old, new = labels_of("a/old"), labels_of("a/new")
+    store.write([samples(XID, old, [79] + [None] * 40), samples(XID, new, [0]), samples(UTIL, new, [90])])
+    targets = Future()
+    targets.set_result(Targets(gpu_pods=[Pod("a", "new")]))
+    metrics = source_at(store.url).read(MetricsRequest(needs=NEEDS, namespace="a", only_targets=True), targets)
+    assert metrics.card_values[Metric.XID] == {"GPU-n1-0": 79}
+
+
+def test_a_restarted_exporter_does_not_split_a_pods_history(store):
+    first, second = (labels_of("a/train") | {"instance": name} for name in ("first", "second"))
+    store.write([samples(POWER, first, [100, 200, 300, None, None]), samples(POWER, second, [250, 400, 400])])
+    assert history(source_at(store.url), Metric.POWER, pods=frozenset({("a", "train")})) == {
+        "GPU-n1-0": [100, 200, 300, 400, 400]
+    }

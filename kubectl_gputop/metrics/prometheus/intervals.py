@@ -18,8 +18,8 @@ from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.samples import FRESH_SECONDS, MAX_SCRAPE_SECONDS, DeviceSample, Targets
 from kubectl_gputop.threads import gather
 
-# A read is still shown some time later, so the interval is asked for a little before it matters.
-_DOUBT_SECONDS = FRESH_SECONDS - 20
+# A live view shows a read for up to 30 s, so the interval is asked for a little before it matters.
+_DOUBT_SECONDS = FRESH_SECONDS - 35
 # With one sample in this time, a target is either scraped fast, or has just brought all that it has.
 _QUIET_SECONDS = FRESH_SECONDS // 2
 _OBSERVED_SECONDS = 6 * MAX_SCRAPE_SECONDS

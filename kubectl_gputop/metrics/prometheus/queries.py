@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kubectl_gputop.metrics.exporters import (
+    COPY_LABELS,
     DETAIL_LABELS,
     FALSE_ON_MIG,
     HOST_LABELS,
@@ -17,7 +18,6 @@ from kubectl_gputop.metrics.exporters import (
     STAND_INS,
     ExporterSchema,
     identifying_labels,
-    pod_name_labels,
     raw_limit,
 )
 from kubectl_gputop.metrics.prometheus import promql
@@ -93,17 +93,17 @@ class QueryBuilder:
         return self._per_series(Yields.SCRAPE_TIME, Metric.DUTY, terms)
 
     def values(self, metrics: Iterable[Metric], recent_duty: bool = False, by_card: bool = False) -> list[InstantQuery]:
-        """With `by_card`, the replies are a third of the size. That needs one known series for each card."""
+        """With `by_card`, the replies are half the size. That needs one known series for each card."""
         schema, queries = self._schema, []
-        card_labels = (*schema.uuid_labels, *schema.slice_labels, *SHARING_LABELS) if by_card else ()
+        card_labels = (*schema.uuid_labels, *schema.slice_labels, *SHARING_LABELS, *COPY_LABELS) if by_card else ()
         for metric in metrics:
             selectors = self._selectors(metric)
             queries += self._per_series(Yields.LATEST_VALUE, metric, selectors, card_labels)
             if recent_duty and metric in (Metric.DUTY, Metric.ENGINE):
                 means = [f"avg_over_time({selector}[{RECENT_SECONDS}s])" for selector in selectors]
-                # The window may reach back to the card's previous pod.
-                with_pod = (*card_labels, *pod_name_labels(schema)) if by_card else ()
-                queries += self._per_series(Yields.RECENT_MEAN, metric, means, with_pod)
+                # The window may reach back to the card's previous pod or exporter, so it needs every label.
+                all_labels = identifying_labels(schema) if by_card else ()
+                queries += self._per_series(Yields.RECENT_MEAN, metric, means, all_labels)
         return queries
 
     def reserved_memory(self) -> list[InstantQuery]:

@@ -1,6 +1,7 @@
 """Reads history from a Prometheus, for chosen pods or cards. The server reduces each step's samples to a point."""
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ from kubectl_gputop.threads import gather
 
 # dcgm-exporter collects every 30 s, so a step this short has one value, and it can be checked alone.
 _SINGLE_SAMPLE_SECONDS = 30
-# Grouping at every step doubles the server's work. It pays only where restarts have split a device into many series.
+# Grouping at every step doubles the server's work, so a short range is grouped here. A long one has more copies.
 _UNGROUPED_SECONDS = 2 * HOUR
 
 
@@ -41,6 +42,8 @@ class _RangeQuery(NamedTuple):
     schema: ExporterSchema
     metric: Metric
     text: str
+    group_by: tuple[str, ...] = ()
+    """The labels by which the reply has yet to be grouped."""
 
 
 class RangeQueries:
@@ -83,6 +86,7 @@ class RangeQueries:
     def _run(self, request: _RangeQuery, query: HistoryQuery) -> Iterator[TimeSeries]:
         schema, metric, offset = request.schema, request.metric, self._clock.offset_seconds
         reply = self._evaluate(request.text, query, query.end + offset)
+        reply = _highest_by(request.group_by, reply) if request.group_by else reply
         reply = _merge_codes(reply) if query.aggregation is Aggregation.EACH else reply
         for series in self._without_namesakes(schema, reply) if query.cards else reply:
             device = identify(schema, series.labels, self._layout)
@@ -139,19 +143,20 @@ class RangeQueries:
         # Where a UUID does not identify a card, the instance may be all that names its host.
         by_position = schema in self._layout.identities.schemas_by_position
         copies = set(COPY_LABELS) - {"instance"} if by_position or query.cards else set(COPY_LABELS)
-        grouping = ",".join(label for label in identifying_labels(schema) if label not in copies)
+        labels = tuple(label for label in identifying_labels(schema) if label not in copies)
+        grouping = ",".join(labels)
         for metric in filter(schema.metrics.__contains__, metrics):
             for subjects in self._subject_matchers(schema, query, all_pods_known):
                 selector = promql.selector(schema.metrics[metric], subjects, schema.required, *self._matchers)
                 window = f"{selector}[{query.step_seconds:.0f}s]"
                 if query.aggregation is Aggregation.EACH:
-                    text = _each_code(window, grouping)
+                    yield _RangeQuery(schema, metric, _each_code(window, grouping))
                 elif query.pods and query.seconds <= _UNGROUPED_SECONDS and metric not in schema.averaged:
-                    text = _aggregated(window, query, raw_limit(schema, metric))
+                    yield _RangeQuery(schema, metric, _aggregated(window, query, raw_limit(schema, metric)), labels)
                 else:
                     operator = "avg" if metric in schema.averaged else "max"
                     text = f"{operator} by({grouping})({_aggregated(window, query, raw_limit(schema, metric))})"
-                yield _RangeQuery(schema, metric, text)
+                    yield _RangeQuery(schema, metric, text)
 
     def _subject_matchers(self, schema: ExporterSchema, query: HistoryQuery, all_pods_known: bool) -> Iterator[str]:
         """Yields a matcher for each batch of the query's pods or cards."""
@@ -169,6 +174,21 @@ class RangeQueries:
             values = {name for _, name in query.pods}
         for label in labels:
             yield from promql.one_of_batches(label, values, self._matchers, are_uuids=bool(query.cards))
+
+
+def _highest_by(names: tuple[str, ...], reply: list[RangeSeries]) -> list[RangeSeries]:
+    """Does what PromQL's `max by` does."""
+    groups: dict[tuple[tuple[str, str], ...], list[RangeSeries]] = defaultdict(list)
+    for series in reply:
+        groups[tuple((name, series.labels[name]) for name in names if name in series.labels)].append(series)
+    grouped = []
+    for labels, group in groups.items():
+        points = group[0].points
+        if len(group) > 1:  # Sorted, the highest value of a moment comes last and stays.
+            numbers = sorted(point for series in group for point in series.points if not math.isnan(point[1]))
+            points = list(dict(numbers).items())
+        grouped.append(RangeSeries(dict(labels), points))
+    return grouped
 
 
 def _each_code(window: str, grouping: str) -> str:

@@ -15,7 +15,8 @@ from kubectl_gputop.metrics.prometheus.instant import InstantResults, has_card_t
 from kubectl_gputop.metrics.prometheus.queries import InstantQuery, QueryBuilder, Yields, merged
 from kubectl_gputop.metrics.series import Series, pod_of
 from kubectl_gputop.model.devices import QUIET_PERCENT, Metric, PodKey
-from kubectl_gputop.model.samples import DeviceSample, MetricNeeds, MetricsRequest, Targets
+from kubectl_gputop.model.history import Aggregation
+from kubectl_gputop.model.samples import CardQuery, DeviceSample, MetricsRequest, Targets
 
 _MEMORY = (Metric.MEMORY_USED, Metric.MEMORY_FREE, Metric.MEMORY_TOTAL)
 _MAX_NAMED_CARDS = 20
@@ -44,13 +45,23 @@ def value_round(
     queries = []
     for schema in schemas:
         own_series = [series for series in all_series if series.schema is schema]
-        if scopes := _pods_scopes(own_series, pods, matchers):
-            queries += merged(_all_values(QueryBuilder(schema, scopes, matchers), request))
+        # Whether a ratio is really in percent shows only in the values of the node's other GPUs.
+        if schema.scales.get(Metric.DUTY, 1) == 1 and (scopes := _pods_scopes(own_series, pods, matchers)):
+            # An error in a window may lie in the series of the card's previous pod.
+            windows = {query for query in request.needs.cards if query.seconds and query.aggregation is Aggregation.MAX}
+            for builder in _in_scope(schema, request, matchers):
+                queries += builder.card_values(_with_cards(request, windows))
+            of_pods = _with_cards(request, request.needs.cards - windows)
+            queries += merged(_all_values(QueryBuilder(schema, scopes, matchers), of_pods))
             continue
         by_card = not request.namespace and _has_one_series_per_card(own_series)
         for builder in _in_scope(schema, request, matchers):
             queries += _all_values(builder, request, by_card)
     return queries
+
+
+def _with_cards(request: MetricsRequest, cards: Iterable[CardQuery]) -> MetricsRequest:
+    return replace(request, needs=replace(request.needs, cards=frozenset(cards)))
 
 
 def _all_values(builder: QueryBuilder, request: MetricsRequest, by_card: bool = False) -> list[InstantQuery]:
@@ -120,7 +131,7 @@ def gap_round(
                 queries += builder.card_values(request, by_position=True)
         elif spoiled := {query for query in request.needs.cards if (schema, query.metric) in results.spoiled_windows}:
             builder = QueryBuilder(schema, _WHOLE_CLUSTER, matchers)
-            queries += builder.card_values(replace(request, needs=MetricNeeds(cards=frozenset(spoiled))))
+            queries += builder.card_values(_with_cards(request, spoiled))
         queries += _unusual_devices(schema, all_series, request, matchers)
     if request.namespace and len(schemas) > 1:
         queries += _second_opinions(schemas, results.series(), matchers)

@@ -42,10 +42,10 @@ def test_a_throttled_gpu_comes_with_its_temperature_and_the_drivers_reason(judge
     assert (finding["uuid"], finding["evidence"]["reasons"]) == ("GPU-n1-3", ["heat"])
 
 
-@pytest.mark.parametrize(("duty", "is_asked"), [(9, False), (10, True)])
+@pytest.mark.parametrize(("duty", "is_asked"), [(49, False), (50, True), (until(20 * MINUTE, 90, 0), True)])
 @pytest.mark.parametrize("flags", ["", "--only gpu-throttled"])
 def test_the_low_clock_of_an_idle_gpu_needs_no_history_of_clocks(judge, history_queries, flags, duty, is_asked):
-    assert "gpu-throttled" not in ids(judge(with_slow_gpu(duty=duty), flags=flags))
+    judge(with_slow_gpu(duty=duty), flags=flags)
     assert any(query.metric is Metric.SM_CLOCK for query in history_queries) == is_asked
 
 
