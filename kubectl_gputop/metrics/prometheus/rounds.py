@@ -31,7 +31,14 @@ def device_round(
     for builder in (builder for schema in schemas for builder in _in_scope(schema, request, matchers)):
         # A MIG slice may export nothing but its engine activity.
         queries += builder.scrape_times(Metric.DUTY) + builder.only_slices().values([Metric.ENGINE])
+        if request.only_targets:
+            queries += builder.card_values(_with_cards(request, _error_windows(request)))
     return queries
+
+
+def _error_windows(request: MetricsRequest) -> set[CardQuery]:
+    """These are read for the whole namespace, since an error may lie in the series of the card's previous pod."""
+    return {query for query in request.needs.cards if query.seconds and query.aggregation is Aggregation.MAX}
 
 
 def value_round(
@@ -47,11 +54,7 @@ def value_round(
         own_series = [series for series in all_series if series.schema is schema]
         # Whether a ratio is really in percent shows only in the values of the node's other GPUs.
         if schema.scales.get(Metric.DUTY, 1) == 1 and (scopes := _pods_scopes(own_series, pods, matchers)):
-            # An error in a window may lie in the series of the card's previous pod.
-            windows = {query for query in request.needs.cards if query.seconds and query.aggregation is Aggregation.MAX}
-            for builder in _in_scope(schema, request, matchers):
-                queries += builder.card_values(_with_cards(request, windows))
-            of_pods = _with_cards(request, request.needs.cards - windows)
+            of_pods = _with_cards(request, request.needs.cards - _error_windows(request))
             queries += merged(_all_values(QueryBuilder(schema, scopes, matchers), of_pods))
             continue
         by_card = not request.namespace and _has_one_series_per_card(own_series)
