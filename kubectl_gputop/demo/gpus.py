@@ -4,6 +4,7 @@ import math
 import uuid
 import zlib
 from collections.abc import Callable
+from functools import cache
 
 from msgspec import Struct
 
@@ -11,6 +12,7 @@ from kubectl_gputop.model.devices import Metric, PodKey
 
 Signal = Callable[[float], float]
 COLLECTION_SECONDS = 15
+RESERVED_MEBIBYTES = 480
 
 
 class Load(Struct, frozen=True):
@@ -57,7 +59,7 @@ class Gpu(Struct, frozen=True):
 
     @property
     def uuid(self) -> str:
-        return f"GPU-{uuid.uuid5(uuid.NAMESPACE_URL, f'{self.node}/{self.index}')}"
+        return _uuid(self.node, self.index)
 
     def labels(self) -> dict[str, str]:
         holder = {"namespace": self.pod[0], "pod": self.pod[1], "container": "main"} if self.pod else {}
@@ -71,28 +73,43 @@ class Gpu(Struct, frozen=True):
             **holder,
         }
 
-    def watts(self, time: float, duty: float) -> float:
+    def steady_watts(self, time: float, duty: float) -> float:
         return self.load.watts(time) if self.load.watts else 70 + 5.8 * duty
 
+    def watts(self, time: float) -> float:
+        return self.steady_watts(time, self.load.duty(time)) + 4 * noise(f"{self.node}{self.index}", time)
+
+    def used_mebibytes(self) -> int:
+        return round((self.mebibytes - RESERVED_MEBIBYTES) * self.load.memory_percent / 100)
+
+    def memory_activity(self, time: float) -> float:
+        return self.load.memory_activity(time) if self.load.memory_activity else round(0.45 * self.load.duty(time))
+
+    def value(self, metric: Metric, time: float) -> float:
+        return READINGS[metric](self, time) if metric in READINGS else 0
+
     def sample(self, time: float) -> dict[Metric, float]:
-        """In the units of dcgm-exporter before 4.9."""
-        duty = self.load.duty(time)
-        watts = self.watts(time, duty) + 4 * noise(f"{self.node}{self.index}", time)
-        used = round((self.mebibytes - 480) * self.load.memory_percent / 100)
-        return {
-            Metric.DUTY: duty,
-            Metric.ENGINE: duty / 100,
-            Metric.TENSOR: round(max(0, watts - 120) / 1000, 3),
-            Metric.MEMORY_USED: used,
-            Metric.MEMORY_FREE: self.mebibytes - 480 - used,
-            Metric.MEMORY_RESERVED: 480,
-            Metric.MEMORY_ACTIVITY: self.load.memory_activity(time)
-            if self.load.memory_activity
-            else round(0.45 * duty),
-            Metric.SM_CLOCK: 1980 if duty else 345,
-            Metric.POWER: round(watts, 1),
-            Metric.TEMPERATURE: round(30 + watts / 16),
-            Metric.XID: self.xid(time),
-            Metric.REMAP_FAILED: 0,
-            Metric.UNCORRECTABLE_ROWS: 0,
-        }
+        return {metric: reading(self, time) for metric, reading in READINGS.items()}
+
+
+READINGS: dict[Metric, Callable[[Gpu, float], float]] = {
+    Metric.DUTY: lambda gpu, time: gpu.load.duty(time),
+    Metric.ENGINE: lambda gpu, time: gpu.load.duty(time) / 100,
+    Metric.TENSOR: lambda gpu, time: round(max(0, gpu.watts(time) - 120) / 1000, 3),
+    Metric.MEMORY_USED: lambda gpu, time: gpu.used_mebibytes(),
+    Metric.MEMORY_FREE: lambda gpu, time: gpu.mebibytes - RESERVED_MEBIBYTES - gpu.used_mebibytes(),
+    Metric.MEMORY_RESERVED: lambda gpu, time: RESERVED_MEBIBYTES,
+    Metric.MEMORY_ACTIVITY: Gpu.memory_activity,
+    Metric.SM_CLOCK: lambda gpu, time: 1980 if gpu.load.duty(time) else 345,
+    Metric.POWER: lambda gpu, time: round(gpu.watts(time), 1),
+    Metric.TEMPERATURE: lambda gpu, time: round(30 + gpu.watts(time) / 16),
+    Metric.XID: lambda gpu, time: gpu.xid(time),
+    Metric.REMAP_FAILED: lambda gpu, time: 0,
+    Metric.UNCORRECTABLE_ROWS: lambda gpu, time: 0,
+}
+"""What a GPU reports at a moment, in the units of dcgm-exporter before 4.9."""
+
+
+@cache
+def _uuid(node: str, index: int) -> str:
+    return f"GPU-{uuid.uuid5(uuid.NAMESPACE_URL, f'{node}/{index}')}"

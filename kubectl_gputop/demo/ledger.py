@@ -70,10 +70,11 @@ def _probes(holding: Holding, start: float, end: float, query: LedgerQuery, outa
             yield Hours(held=hours * len(gpus))
             continue
         duties = [gpu.load.duty(moment) for gpu in gpus]
+        watts = sum(gpu.steady_watts(moment, duty) for gpu, duty in zip(gpus, duties, strict=True))
         yield Hours(
             held=hours * len(gpus),
             sampled=hours * len(gpus),
             busy=hours * sum(duties) / 100,
             idle=hours * sum(duty <= query.idle_below_percent for duty in duties),
-            energy_kwh=hours * sum(gpu.watts(moment, duty) for gpu, duty in zip(gpus, duties, strict=True)) / 1000,
+            energy_kwh=hours * watts / 1000,
         )

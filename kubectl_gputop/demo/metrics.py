@@ -38,8 +38,8 @@ class DemoSource:
         all_series = []
         scenario = Scenario.at(int(time.time()))
         for gpu, end in (*((gpu, query.end) for gpu in scenario.gpus), *deleted_gpus(scenario.start)):
-            device = identify(DCGM_EXPORTER, gpu.labels())
-            if device and (gpu.pod in query.pods or gpu.uuid in query.cards):
+            is_selected = gpu.pod in query.pods or gpu.uuid in query.cards
+            if is_selected and (device := identify(DCGM_EXPORTER, gpu.labels())):
                 moments = (moment for moment in times if gpu.since <= moment <= end)
                 if points := [(moment, _reduced(gpu, query, moment) * scale) for moment in moments]:
                     all_series.append(TimeSeries(device, gpu.pod, query.step_seconds, points))
@@ -60,8 +60,9 @@ def _latest_series() -> list[Series]:
 
 def _reduced(gpu: Gpu, query: HistoryQuery, end: float) -> float:
     """The step's last sample stands for it, or the highest of a few."""
-    probes = range(4 if query.aggregation is Aggregation.MAX and query.step_seconds > 60 else 1)
-    return max(gpu.sample(end - query.step_seconds * part / 4).get(query.metric, 0) for part in probes)
+    if query.aggregation is Aggregation.MAX and query.step_seconds > 60:
+        return max(gpu.value(query.metric, end - query.step_seconds * part / 4) for part in range(4))
+    return gpu.value(query.metric, end)
 
 
 def demo_host(name: str | None) -> list[Device]:
