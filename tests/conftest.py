@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -9,6 +10,10 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+# The tests' processes are small and short-lived, so they trade memory for time. GOGC is for the servers.
+gc.set_threshold(50_000)
+os.environ.setdefault("GOGC", "400")
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""Runs the installed command as a user would."""
+"""Runs the command as a user would."""
 
 import contextlib
 import json
@@ -7,10 +7,14 @@ import queue
 import shlex
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+
+from tests.forking import forked, run_forked
 
 BIN = Path(sys.executable).parent
 
@@ -53,9 +57,9 @@ class Gputop:
         return {name: str(value) for name, value in (self.env | env).items() if value is not None}
 
     def __call__(self, line, *more, code=0, stdin=b"", **env):
-        done = subprocess.run(
-            self.command(line, *more), env=self.environment(env), input=stdin, capture_output=True, timeout=120
-        )
+        # PYTHONPATH is read only when an interpreter starts.
+        run = partial(subprocess.run, capture_output=True) if "PYTHONPATH" in env else run_forked
+        done = run(self.command(line, *more), env=self.environment(env), input=stdin, timeout=120)
         result = Result(done.returncode, done.stdout.decode(), done.stderr.decode())
         assert "Traceback" not in result.err and "a bug in gputop" not in result.err, result.err
         assert code is None or result.code == code, f"exit {result.code}\n{result.out}\n{result.err}"
@@ -67,24 +71,21 @@ class Gputop:
     @contextlib.contextmanager
     def live(self, line, *more, **env):
         command = self.command(line, *more, "--refresh", "--interval=200ms", "-ojson")
-        with subprocess.Popen(
-            command, env=self.environment(env), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-        ) as process:
-            try:
-                yield Frames(process)
-            finally:
-                process.kill()
+        with tempfile.TemporaryDirectory() as folder:
+            os.mkfifo(pipe := Path(folder, "stdout"))
+            with forked(command, self.environment(env), stdout=pipe) as process:
+                yield Frames(process, pipe)
 
 
 class Frames:
-    def __init__(self, process):
+    def __init__(self, process, pipe):
         self.process = process
         self._lines = queue.Queue()
-        threading.Thread(target=self._read, daemon=True).start()
+        threading.Thread(target=self._read, args=(pipe,), daemon=True).start()
 
-    def _read(self):
-        with contextlib.suppress(ValueError):
-            for line in self.process.stdout:
+    def _read(self, pipe):
+        with open(pipe, "rb") as stdout:
+            for line in stdout:
                 self._lines.put(line.decode())
         self._lines.put(None)
 

@@ -64,8 +64,9 @@ def test_refresh_reuses_its_connection_and_records_until_stopped(sshd, gputop, t
     with gputop.live("host steady --ssh-config", sshd.config, "--log", log) as frames:
         wait_for(lambda: len(log.read_text().splitlines()) > 4, "four samples")
         disconnects = sshd.log.read_text().count("Disconnected from user")
-        frames.process.send_signal(signal.SIGINT)
-        assert frames.process.wait(30) == 0
+        os.kill(frames.process.pid, signal.SIGINT)
+        frames.process.join(30)
+        assert frames.process.exitcode == 0
     assert sshd.logins() == before + 1
     assert {pick(row, "node", "dutyCyclePercent") for row in csv.DictReader(log.open())} == {("steady", "87")}
     wait_for(lambda: sshd.log.read_text().count("Disconnected from user") > disconnects, "the connection's end")
