@@ -128,6 +128,7 @@ class Informer(Generic[T]):
                 pause = _DENIED_PAUSE_SECONDS if self._is_denied else self._back_off()
             else:
                 pause = _UNINSTALLED_PAUSE_SECONDS
+            # This thread can outlive its factory, so its jitter leaves the process's shared generator alone.
             if not stopped.wait(pause * random.SystemRandom().uniform(0.5, 1)) and self._resource_version is None:
                 self._list()
 

@@ -1,4 +1,4 @@
-"""The items of the JSON, YAML and CSV output are defined here, and their keys are a public contract.
+"""The JSON, YAML and CSV items of jobs, nodes, devices, findings and doctor. Their keys are a public contract.
 
 Keys are written in the order of the fields, so a new field goes at the end of its class. A field whose default is UNSET
 is a key that only some documents have; an unknown value is None. An item's `__str__` is its short form in a CSV field.
