@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from kubectl_gputop.analysis.device_sums import distinct, summarize
 from kubectl_gputop.analysis.samples import SampleIndex, newest
 from kubectl_gputop.analysis.snapshot import Snapshot
-from kubectl_gputop.analysis.usage import distinct, summarize
 from kubectl_gputop.model.devices import Device, DeviceKey, Holder, Metric
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.nodes import MAX_CARDS_IN_A_NODE, ModelTotal, Node

@@ -7,8 +7,8 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from kubectl_gputop.analysis.samples import is_exporter_name
 from kubectl_gputop.analysis.snapshot import Snapshot
+from kubectl_gputop.model.exporter_pods import exporter_port, is_exporter_name
 from kubectl_gputop.model.jobs import Instance
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.samples import DeviceSample
@@ -132,9 +132,5 @@ class Diagnosis:
 
     @cached_property
     def _exporters_by_node(self) -> dict[str | None, Pod]:
-        pods = (pod for pod in self._snapshot.state.pods if _is_gpu_exporter(pod) and not pod.finished)
+        pods = (pod for pod in self._snapshot.state.pods if exporter_port(pod) and not pod.finished)
         return {pod.node: pod for pod in sorted(pods, key=lambda pod: pod.status == "Running")}
-
-
-def _is_gpu_exporter(pod: Pod) -> bool:
-    return "exporter" in pod.name and any(word in f"{pod.namespace}/{pod.name}" for word in ("dcgm", "gpu"))

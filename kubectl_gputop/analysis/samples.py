@@ -8,6 +8,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import QUIET_PERCENT, Device, Metric, PodKey
+from kubectl_gputop.model.exporter_pods import is_exporter_name
 from kubectl_gputop.model.history import TimeSeries
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod
@@ -60,10 +61,6 @@ class NodeNames:
             return resolved == node
         name = (label or "").lower()
         return bool(name) and (node.startswith(f"{name}.") or name.startswith(f"{node}."))
-
-
-def is_exporter_name(name: str) -> bool:
-    return "exporter" in name or "dcgm" in name
 
 
 def _names_no_node(label: str | None) -> bool:

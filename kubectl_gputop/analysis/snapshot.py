@@ -5,14 +5,17 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kubectl_gputop.analysis.device_sums import summarize, unsampled_devices
 from kubectl_gputop.analysis.reservations import Reservations
-from kubectl_gputop.analysis.samples import NodeNames, SampleIndex, is_exporter_name
+from kubectl_gputop.analysis.samples import NodeNames, SampleIndex
 from kubectl_gputop.analysis.selection import Selection
-from kubectl_gputop.analysis.usage import summarize, unsampled_devices
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.devices import Holder, PodKey
+from kubectl_gputop.model.exporter_pods import is_exporter_name
+from kubectl_gputop.model.gpu_models import model_name
 from kubectl_gputop.model.jobs import Instance, Job
 from kubectl_gputop.model.nodes import Node
+from kubectl_gputop.model.ownership import find_label
 from kubectl_gputop.model.samples import MetricNeeds, Metrics, MetricsRequest
 from kubectl_gputop.model.warnings import ReportWarning
 
@@ -74,13 +77,12 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
     def model_of(self, instance: Instance) -> str | None:
         node = self.nodes.get(instance.pod.node or "")
-        return (node and node.model) or next((device.model for device in instance.devices if device.model), None)
+        exported = next((device.model for device in instance.devices if device.model), None)
+        return model_name(node.model if node else None, exported)
 
     def label_of(self, job: Job, key: str) -> str | None:
-        """Looks on the job, then its pods, then its namespace."""
-        namespace = self.state.namespaces.get(job.namespace)
-        all_labels = (job.labels, *(instance.pod.labels for instance in job.instances), namespace and namespace.labels)
-        return next((labels[key] for labels in all_labels if labels and labels.get(key)), None)
+        pods = (instance.pod for instance in job.instances)
+        return find_label(key, [job, *pods, self.state.namespaces.get(job.namespace)])
 
     def lacks_samples(self, instance: Instance) -> bool:
         """Whether a pod should have a sample by now, and has none."""

@@ -87,8 +87,7 @@ def job(options: JobOptions) -> int:
     """
     from kubectl_gputop.cli.output import Printer
     from kubectl_gputop.cli.session import Session
-    from kubectl_gputop.commands.job import JobList, JobQuery, list_jobs
-    from kubectl_gputop.commands.job_history import JobHistory
+    from kubectl_gputop.commands.job import JobHistory, JobList, JobQuery, list_jobs
     from kubectl_gputop.commands.live import live_jobs
     from kubectl_gputop.render import views
     from kubectl_gputop.render.jobs import sort_jobs
@@ -140,7 +139,7 @@ def job(options: JobOptions) -> int:
 
 def _print_groups(session: "Session", options: JobOptions, selection: Selection, grouping: Grouping) -> int:
     from kubectl_gputop.cli.output import Printer
-    from kubectl_gputop.commands.groups import group_jobs, groups_request
+    from kubectl_gputop.commands.job import group_jobs, groups_request
     from kubectl_gputop.commands.live import live_groups
     from kubectl_gputop.render.groups import GROUPS
 

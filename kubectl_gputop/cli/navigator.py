@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.cli.session import Session
 from kubectl_gputop.collect.collector import Collector
-from kubectl_gputop.collect.lookups import Lookups
 from kubectl_gputop.commands.device import list_devices
 from kubectl_gputop.commands.idle import IdleQuery
 from kubectl_gputop.commands.job import JobList, JobQuery
@@ -65,8 +64,7 @@ class ClusterNavigator:
         """`why` lists for itself, since the open view may lack the nodes or the job's other pods."""
         selection = Selection(namespace=job.namespace, job_name=job.name, kind=str(job.kind))
         with self._session.collector(why_request(selection)) as collector:
-            lookups = Lookups(collector.factory, self._session.resources, self._first_request.owner_key)
-            return explain_job(collector.snapshot(), collector.source, lookups, selection)
+            return explain_job(collector.snapshot(), collector.source, collector.lookups, selection)
 
     def _selection(self, destination: Destination) -> Selection:
         """The filters of the command line stay, each in the views that it is about. A job's name does not."""

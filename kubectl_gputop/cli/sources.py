@@ -7,9 +7,11 @@ from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.collect.recorder import Recorder
 from kubectl_gputop.collect.sources import AutoSource, ScrapeSource
 from kubectl_gputop.http.transport import HttpTransport
+from kubectl_gputop.metrics.prometheus.client import PrometheusClient
 from kubectl_gputop.metrics.prometheus.connection import PrometheusConnection, PrometheusFlags
 from kubectl_gputop.metrics.source import MetricsSource, NoSource
 from kubectl_gputop.model.errors import UsageError
+from kubectl_gputop.model.ledger import Ledger, LedgerQuery, Progress
 
 _MAX_FALLBACK_NODES = 50
 
@@ -35,7 +37,14 @@ def choose_source(options: ClusterOptions, factory: InformerFactory, alternative
     if options.source == "exporter":
         return with_history(ScrapeSource(factory))
     fallback = with_history(ScrapeSource(factory, _MAX_FALLBACK_NODES)) if options.source == "auto" else None
-    return AutoSource(PrometheusConnection(factory.client, _prometheus_flags(options)), fallback, alternative)
+    prometheus = PrometheusConnection(factory.client, _prometheus_flags(options), _read_ledger)
+    return AutoSource(prometheus, fallback, alternative)
+
+
+def _read_ledger(client: PrometheusClient, matchers: tuple[str, ...], query: LedgerQuery, progress: Progress) -> Ledger:
+    from kubectl_gputop.accounting.prometheus.reader import read_ledger
+
+    return read_ledger(client, matchers, query, progress)
 
 
 def _prometheus_flags(options: ClusterOptions) -> PrometheusFlags:

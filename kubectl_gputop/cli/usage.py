@@ -86,9 +86,8 @@ def usage(options: UsageOptions) -> int:
     from kubectl_gputop.cli.output import Printer
     from kubectl_gputop.cli.session import Session
     from kubectl_gputop.cli.terminal import progress_bar
-    from kubectl_gputop.commands.accounting import read_usage
-    from kubectl_gputop.commands.usage import UsageQuery
-    from kubectl_gputop.render.accounting import USAGE
+    from kubectl_gputop.commands.usage import UsageQuery, read_usage
+    from kubectl_gputop.render.usage import USAGE
 
     (start, end), prices = options.period(time.time()), parse_prices(options.price)
     grouping = parse_grouping(options.by, ("job", "namespace", "owner", "model")) if options.by else None

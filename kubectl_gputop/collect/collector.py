@@ -1,12 +1,14 @@
 """Asks Kubernetes and the metrics source at the same time, and joins their answers into a Snapshot."""
 
 from concurrent.futures import Future
+from functools import cached_property
 
 from kubectl_gputop.analysis.samples import SampleIndex
 from kubectl_gputop.analysis.selection import scrape_targets
 from kubectl_gputop.analysis.snapshot import Snapshot, SnapshotRequest, build_snapshot
 from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.collect.inventory import Inventory
+from kubectl_gputop.collect.lookups import Lookups
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.metrics.source import MetricsSource, NoSource
 from kubectl_gputop.model.cluster import ClusterState
@@ -23,7 +25,7 @@ class Collector:
     def __init__(
         self, factory: InformerFactory, source: MetricsSource, request: SnapshotRequest, resources: GpuResources
     ) -> None:
-        self.factory, self.request = factory, request
+        self.factory, self.request, self._resources = factory, request, resources
         self.inventory = Inventory(factory, request, resources)
         self.source = NoSource() if request.needs is None else source
 
@@ -37,6 +39,10 @@ class Collector:
     @property
     def history(self) -> History:
         return self.source
+
+    @cached_property
+    def lookups(self) -> Lookups:
+        return Lookups(self.factory, self._resources, self.request.owner_key)
 
     def now(self) -> float:
         return self.factory.client.transport.now()

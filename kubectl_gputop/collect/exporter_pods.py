@@ -1,6 +1,5 @@
 """Finds the pods of the GPU exporters."""
 
-import re
 from collections.abc import Iterable
 from functools import partial
 
@@ -11,29 +10,15 @@ from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.kube.api_discovery import PODS
 from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.errors import GputopError, has_status
+from kubectl_gputop.model.exporter_pods import AMD_OPERATOR_APP, APP_LABELS, APPS, exporter_port
 from kubectl_gputop.model.pods import Pod
 
-_APP_LABELS = ("app", "app.kubernetes.io/name")
-_APPS = (
-    "nvidia-dcgm-exporter",
-    "nvidia-dcgm-exporter-dra",
-    "dcgm-exporter",
-    "gke-managed-dcgm-exporter",
-    "nvidia-gpu-exporter",
-    "node-gpu-exporter",
-    "amdgpu-metrics-exporter",
-)
-_NAME = re.compile(r"dcgm-exporter|gpu-exporter|amdgpu-metrics-exporter|device-metrics-exporter")
 _USUAL_NAMESPACES = ("gpu-operator", "nvidia-gpu-operator", "kube-amd-gpu", "monitoring", "kube-system")
-# The AMD GPU Operator uses this name. Others do too, so its pods must also have its `daemonset-name` label.
-_AMD_OPERATOR_APP = "metrics-exporter"
-_SELECTORS = tuple(f"{label} in ({','.join((*_APPS, _AMD_OPERATOR_APP))})" for label in _APP_LABELS)
+_SELECTORS = tuple(f"{label} in ({','.join((*APPS, AMD_OPERATOR_APP))})" for label in APP_LABELS)
 
 
-def is_exporter(pod: Pod) -> bool:
-    named = _NAME.search(pod.name) or any(pod.labels.get(label, "").endswith(_APPS) for label in _APP_LABELS)
-    of_amd_operator = pod.labels.get("app.kubernetes.io/name") == _AMD_OPERATOR_APP and "daemonset-name" in pod.labels
-    return bool(named or of_amd_operator) and pod.phase == "Running" and not pod.terminating
+def running_exporters(pods: Iterable[Pod]) -> list[Pod]:
+    return [pod for pod in pods if pod.phase == "Running" and not pod.terminating and exporter_port(pod)]
 
 
 class ExporterPods:
@@ -56,7 +41,7 @@ class ExporterPods:
         return list(pods.values())
 
     def _exporters(self) -> dict[PodKey, Pod]:
-        return {pod.key: pod for informer in self._informers for pod in informer.items() or () if is_exporter(pod)}
+        return {pod.key: pod for informer in self._informers for pod in running_exporters(informer.items() or ())}
 
     def _list_in(self, namespaces: Iterable[str | None], selectors: Iterable[str] = _SELECTORS) -> list[Informer[Pod]]:
         specs = [ListSpec(PODS, PodObject, partial(read_pod, GpuResources()), False, text) for text in selectors]

@@ -24,10 +24,10 @@ from kubectl_gputop.discovery.jobs import JobBuilder, Objects, find_trees
 from kubectl_gputop.discovery.kinds import KINDS
 from kubectl_gputop.discovery.nodes import NodeObject, add_allocations, read_node
 from kubectl_gputop.discovery.owner_annotations import read_namespace, with_owner_annotations
-from kubectl_gputop.discovery.owners import Member, Tree
 from kubectl_gputop.discovery.pods import PodObject, read_pod
 from kubectl_gputop.discovery.queues import KUEUE_LABEL, QueueObject, read_queue_entry
 from kubectl_gputop.discovery.resources import GpuResources
+from kubectl_gputop.discovery.trees import Member, Tree
 from kubectl_gputop.discovery.uncounted import uncounted_resource_warnings
 from kubectl_gputop.discovery.workloads import Workload, read_owner, read_runtime, read_workload
 from kubectl_gputop.kube.api_discovery import NAMESPACES, NODES, PODS

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from kubectl_gputop.discovery.owners import IMPLIED_PARENT_KINDS, Member
 from kubectl_gputop.discovery.pod_groups import POD_GROUP
+from kubectl_gputop.discovery.trees import IMPLIED_PARENT_KINDS, Member
 from kubectl_gputop.discovery.workloads import Workload
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.pods import Pod

@@ -4,7 +4,7 @@ from concurrent.futures import Future
 
 from msgspec.structs import replace
 
-from kubectl_gputop.collect.exporter_pods import ExporterPods, is_exporter
+from kubectl_gputop.collect.exporter_pods import ExporterPods, running_exporters
 from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.metrics.prometheus.connection import NoPrometheusError, PrometheusConnection
 from kubectl_gputop.metrics.scrape import scrape_exporters
@@ -40,7 +40,7 @@ class ScrapeSource(WithoutLedger):
             if request.namespace:
                 exporters = self._exporter_pods.find(request.namespace)
             else:
-                exporters = list(filter(is_exporter, wanted.listed_pods))
+                exporters = running_exporters(wanted.listed_pods)
             if not exporters:
                 raise GputopError("no running pod looks like a GPU exporter.")
         pods = [pod for pod in exporters if pod.node in wanted.nodes]

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from kubectl_gputop.analysis.failures.attempts import Attempt
 from kubectl_gputop.analysis.snapshot import Snapshot
+from kubectl_gputop.failures.attempts import Attempt
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.explanations import Cause
 from kubectl_gputop.model.failures import Clue

@@ -17,11 +17,11 @@ from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.results import Header, Result
 from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
-from kubectl_gputop.rules.capacity import BROKEN_CARD_RULES
 from kubectl_gputop.rules.catalog import RULE_IDS, RULES
 from kubectl_gputop.rules.context import RuleContext, RuleOptions
 from kubectl_gputop.rules.coverage import METRICS_MISSING
 from kubectl_gputop.rules.evaluation import FindingReport, RuleResult, evaluate_rules, needs_of, report_findings
+from kubectl_gputop.rules.min_gpus import BROKEN_CARD_RULES
 from kubectl_gputop.rules.rule import CannotTell, Fine, NotApplicable, Rule, SampleUse
 
 # These say what a metrics-missing finding says, and that can be exempted.

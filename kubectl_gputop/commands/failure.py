@@ -1,14 +1,14 @@
 """Finds out why a job has failed or keeps restarting, and which pod failed first."""
 
-from kubectl_gputop.analysis.failures.attempts import Attempt, last_attempt, may_have_failed
-from kubectl_gputop.analysis.failures.diagnosis import diagnose
-from kubectl_gputop.analysis.failures.events import event_clues
-from kubectl_gputop.analysis.failures.wording import describe
 from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.collect.lookups import Lookups
 from kubectl_gputop.collect.pod_logs import with_logs
 from kubectl_gputop.collect.xids import xid_clues
 from kubectl_gputop.discovery.terminations import StatusObject, read_failed_conditions, read_pod_status
+from kubectl_gputop.failures.attempts import Attempt, last_attempt, may_have_failed
+from kubectl_gputop.failures.diagnosis import diagnose
+from kubectl_gputop.failures.events import event_clues
+from kubectl_gputop.failures.wording import describe
 from kubectl_gputop.kube.api_discovery import PODS
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.explanations import Explanation

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kubectl_gputop.analysis.usage import summarize
+from kubectl_gputop.analysis.device_sums import summarize
 from kubectl_gputop.commands.device import DeviceList
 from kubectl_gputop.commands.job import JobTotals
 from kubectl_gputop.model.devices import Device

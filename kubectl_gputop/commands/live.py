@@ -6,16 +6,14 @@ from typing import Generic, TypeVar
 
 from msgspec.structs import replace
 
-from kubectl_gputop.analysis.periods import job_periods, with_periods
+from kubectl_gputop.accounting.periods import job_periods, with_periods
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.analysis.view import select
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.commands.background import BackgroundCache
-from kubectl_gputop.commands.groups import GroupList, group_jobs
 from kubectl_gputop.commands.idle import IdleList, IdleQuery, list_idle_jobs
-from kubectl_gputop.commands.job import JobList, JobQuery, list_jobs
-from kubectl_gputop.commands.job_history import JobHistory
+from kubectl_gputop.commands.job import GroupList, JobHistory, JobList, JobQuery, group_jobs, list_jobs
 from kubectl_gputop.commands.live_cache import PeriodCache, RuleCache, SnapshotCache
 from kubectl_gputop.model.errors import GputopError, NotFoundError, UsageError
 from kubectl_gputop.model.grouping import Grouping

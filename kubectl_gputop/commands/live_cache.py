@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
 
-from kubectl_gputop.analysis.periods import JobPeriods
+from kubectl_gputop.accounting.periods import JobPeriods
 from kubectl_gputop.analysis.samples import SampleIndex
 from kubectl_gputop.analysis.snapshot import Snapshot, build_snapshot
 from kubectl_gputop.collect.collector import Collector

@@ -8,15 +8,18 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from kubectl_gputop.analysis.attribution import PastJob, attribute
+from kubectl_gputop.accounting.attribution import PastJob, attribute
+from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.model.cluster import ClusterState
+from kubectl_gputop.model.errors import GputopError, UsageError
 from kubectl_gputop.model.grouping import Grouping
-from kubectl_gputop.model.ledger import Basis, Bucket, Hours, Ledger, LedgerQuery, PodRecord, total_hours
+from kubectl_gputop.model.ledger import Basis, Bucket, Hours, Ledger, LedgerQuery, PodRecord, Progress, total_hours
 from kubectl_gputop.model.ownership import Namespace, find_owner, owner_keys
 from kubectl_gputop.model.prices import Prices
 from kubectl_gputop.model.results import Header, Result
 from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
+from kubectl_gputop.threads import spawn
 
 _MAX_WASTERS = 10
 
@@ -251,3 +254,26 @@ def _unpriced(entries: Iterable[_Entry], prices: Prices) -> list[ReportWarning]:
     unpriced = sorted(model or "GPUs of an unknown model" for model in models if prices and prices.of(model) is None)
     message = f"--price has none for {join_truncated(unpriced)}, so the cost of those rows is unknown."
     return [ReportWarning(WarningCode.NO_PRICE, message)] if unpriced else []
+
+
+def read_usage(collector: Collector, query: UsageQuery, progress: Progress) -> UsageReport:
+    pending_state = spawn(collector.inventory.state)
+    ledger = collector.source.ledger(query.ledger_query(), progress)
+    if ledger.covered_from is None:
+        period = f"{utc_minute(query.start)} to {utc_minute(query.end)} UTC"
+        raise GputopError(f"Prometheus has no GPU series from {period}. Its retention may be shorter.")
+    try:
+        state = pending_state.result()
+        warnings = state.warnings
+    except UsageError:
+        raise
+    except GputopError as error:
+        state, warnings = None, (ReportWarning(WarningCode.LIST_FAILED, f"which jobs still exist is unknown: {error}"),)
+    header = Header(
+        now=collector.now(),
+        context=collector.factory.client.context,
+        namespace=query.namespace,
+        source="demo" if collector.factory.client.context == "demo" else "prometheus",
+        warnings=warnings,
+    )
+    return report_usage(ledger, state, header, query)

@@ -104,6 +104,10 @@ class Container(ApiStruct, frozen=True):
     restart_policy: str | None = None
     ports: tuple[Port, ...] | None = None
 
+    @property
+    def is_sidecar(self) -> bool:
+        return self.restart_policy == "Always"
+
 
 class PodClaim(ApiStruct, frozen=True):
     """A pod's reference to a DRA claim, in its spec or its status."""

@@ -7,13 +7,13 @@ from msgspec.structs import replace
 
 from kubectl_gputop.discovery.api_types import Unstructured
 from kubectl_gputop.discovery.claims import Claims
-from kubectl_gputop.discovery.owners import Forest, Member, Tree
 from kubectl_gputop.discovery.pod_groups import POD_GROUP, group_state
 from kubectl_gputop.discovery.pod_sets import PodSet, train_job
 from kubectl_gputop.discovery.queues import QUEUE_LABELS, QueueEntry
 from kubectl_gputop.discovery.ranks import assign_ranks, chief_of
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.discovery.states import State
+from kubectl_gputop.discovery.trees import Forest, Member, Tree
 from kubectl_gputop.discovery.workloads import UNREADABLE, Runtime, Workload
 from kubectl_gputop.kube.api_discovery import PODS
 from kubectl_gputop.model.jobs import FINISHED, Instance, Job, Status

@@ -4,8 +4,8 @@ from collections import Counter
 
 from msgspec import Struct
 
-from kubectl_gputop.discovery.owners import Tree
 from kubectl_gputop.discovery.replica_ids import ReplicaId
+from kubectl_gputop.discovery.trees import Tree
 from kubectl_gputop.discovery.workloads import Workload
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.units import natural_order

@@ -1,7 +1,6 @@
 """Counts the GPUs in a node's resources and in a pod's requests."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -10,6 +9,7 @@ import msgspec
 from kubectl_gputop.discovery.api_types import Annotations, Container, Json, PodSpec, Quantities, dig
 from kubectl_gputop.discovery.card_register import allocated_cards
 from kubectl_gputop.model import resource_names
+from kubectl_gputop.model.amounts import Amounts, count_gpus
 from kubectl_gputop.model.pods import ClaimRef, GpuCount, GpuRequest
 from kubectl_gputop.model.resource_names import ResourceType
 
@@ -65,75 +65,49 @@ class GpuResources:
         )
 
     def request_of_spec(self, spec: PodSpec, annotations: Annotations) -> GpuRequest:
-        """Count as the scheduler does: all containers that run together, or the largest init container if more."""
-        containers = [
-            (container, requests)
-            for container in spec.containers or ()
-            if (requests := self._container_requests(container))
+        """Count the GPUs, shares and claims that one pod asks for."""
+        containers, init_containers = self._with_gpus(spec.containers), self._with_gpus(spec.init_containers)
+        fraction, uncounted = _fraction(annotations), self._uncounted_limits(spec)
+        if not (containers or init_containers or fraction or spec.resource_claims):
+            return GpuRequest(uncounted_resources=uncounted) if uncounted else _NO_REQUEST
+        units = count_gpus(
+            (amounts for _, amounts in containers),
+            ((amounts, container.is_sidecar) for container, amounts in init_containers),
+            self.resource_type,
+        )
+        holders = [container for container, _ in containers]
+        holders += [container for container, _ in init_containers if container.is_sidecar]
+        claims = spec.resource_claims or ()
+        return GpuRequest(
+            amount=GpuCount(units.gpus, round(units.shares + fraction, 6)),
+            claims=tuple(ClaimRef(claim.resource_claim_name, claim.resource_claim_template_name) for claim in claims),
+            slots=units.slots,
+            containers=tuple(container.name for container in holders or spec.containers or ()),
+            cards=allocated_cards(annotations),
+            uncounted_resources=uncounted,
+        )
+
+    def _with_gpus(self, containers: Iterable[Container] | None) -> list[tuple[Container, Amounts]]:
+        """Return the containers that ask for GPUs, each with its amounts. A template may have limits or requests."""
+        return [
+            (container, amounts)
+            for container in containers or ()
+            if (resources := container.resources)
+            and (amounts := self.amounts({**(resources.requests or {}), **(resources.limits or {})}))
         ]
-        init_containers = [
-            (container, requests)
-            for container in spec.init_containers or ()
-            if (requests := self._container_requests(container))
-        ]
-        fraction = annotations.gpu_fraction or annotations.gpu_memory
-        # A pod must have a limit for each extended resource.
-        uncounted = tuple(
+
+    def _uncounted_limits(self, spec: PodSpec) -> tuple[str, ...]:
+        """Return the pod's `uncounted` resources. A pod must have a limit for each extended resource."""
+        return tuple(
             name
             for container in spec.containers or ()
             if container.resources and container.resources.limits
             for name in self.uncounted(container.resources.limits)
         )
-        if not (containers or init_containers or fraction or spec.resource_claims):
-            return GpuRequest(uncounted_resources=uncounted) if uncounted else _NO_REQUEST
-        running: Counter[tuple[str, str]] = Counter()
-        peak: Counter[tuple[str, str]] = Counter()
-        for container, requests in init_containers:
-            if container.restart_policy == "Always":
-                running.update(requests)
-                containers.append((container, {}))
-            else:
-                peak |= running + Counter(requests)
-        for _, requests in containers:
-            running.update(requests)
-        sums = {"gpus": 0.0, "shares": 0.0, "slots": 0.0}
-        for (unit, _), amount in (running | peak if peak else running).items():
-            sums[unit] += amount
-        if fraction:
-            # `gpu-memory` is an unknown part of each device, so it counts as one share of it.
-            part = parse_quantity(annotations.gpu_fraction or 1)
-            sums["shares"] += part * parse_quantity(annotations.fraction_devices)
-        return GpuRequest(
-            GpuCount(int(sums["gpus"]), round(sums["shares"], 6)),
-            tuple(
-                ClaimRef(claim.resource_claim_name, claim.resource_claim_template_name)
-                for claim in spec.resource_claims or ()
-            ),
-            int(sums["slots"]),
-            tuple(container.name for container, _ in containers)
-            or tuple(container.name for container in spec.containers or ()),
-            cards=allocated_cards(annotations),
-            uncounted_resources=uncounted,
-        )
 
-    def _container_requests(self, container: Container) -> dict[tuple[str, str], float]:
-        resources = container.resources
-        if resources is None:
-            return {}
-        # In a template, requests are not defaulted from limits, nor are limits required.
-        amounts = self.amounts({**(resources.requests or {}), **(resources.limits or {})})
-        if not amounts:
-            return {}
-        sized = any(self._resource_types[name] is ResourceType.SIZE for name in amounts)
-        requests: dict[tuple[str, str], float] = {}
-        for name, amount in amounts.items():
-            match self._resource_types[name]:
-                case ResourceType.GPU if sized:
-                    requests["shares", name] = requests["slots", name] = amount
-                case ResourceType.GPU if amount.is_integer():
-                    requests["gpus", name] = amount
-                case ResourceType.GPU | ResourceType.SHARE:
-                    requests["shares", name] = amount
-                case ResourceType.PERCENT:
-                    requests["shares", name] = amount / 100
-        return requests or {("shares", "implied"): 1}
+
+def _fraction(annotations: Annotations) -> float:
+    """Return the shares that KAI's annotations ask for. `gpu-memory` is an unknown part, and counts as one share."""
+    if not (annotations.gpu_fraction or annotations.gpu_memory):
+        return 0
+    return parse_quantity(annotations.gpu_fraction or 1) * parse_quantity(annotations.fraction_devices)

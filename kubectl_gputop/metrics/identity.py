@@ -11,13 +11,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from kubectl_gputop.metrics import exporters
 from kubectl_gputop.metrics.exporters import ExporterSchema
 from kubectl_gputop.model.devices import gpu_uuid
+from kubectl_gputop.model.exporter_pods import is_exporter_name
 
 Labels = Mapping[str, str]
 _Position = tuple[ExporterSchema, str | None, str | None]
 """An exporter, a host and an index."""
 
 _PLACEHOLDER = re.compile(r"(gpu-)?\W*(n/?a|none|null|nil|unknown|not.\w+|(0x)?[0-]*|[f-]{8,})\W*", re.IGNORECASE)
-_NOT_A_NODE = re.compile(r"exporter|dcgm|^localhost\b")
 
 
 def first_label(labels: Labels, names: Iterable[str]) -> str | None:
@@ -45,7 +45,7 @@ def uuid_of(schema: ExporterSchema, labels: Labels) -> tuple[str, str] | tuple[N
 def _node_of(labels: Labels) -> str | None:
     """Returns the node's name, unless the series has only a name that changes when the exporter restarts."""
     names = (labels[label].lower() for label in exporters.NODE_LABELS if labels.get(label))
-    return next((name for name in names if not _NOT_A_NODE.search(name)), None)
+    return next((name for name in names if not (is_exporter_name(name) or name.startswith("localhost"))), None)
 
 
 def host_of(labels: Labels) -> str | None:

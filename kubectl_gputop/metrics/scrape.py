@@ -14,12 +14,12 @@ from kubectl_gputop.metrics.series import Series, build_metrics, card_values_of,
 from kubectl_gputop.metrics.source import SourceError, SourceProblem, read_each
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.errors import GputopError, has_status
+from kubectl_gputop.model.exporter_pods import exporter_port
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.samples import MetricNeeds, Metrics
 from kubectl_gputop.model.units import MIB, join_truncated, pluralize
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
-_DCGM_PORT, _AMD_PORT = 9400, 5000
 _MAX_PAGE_BYTES = 16 * MIB
 _METRIC_NAME = re.compile(r"^\w+", re.MULTILINE)
 _MetricsByName = dict[str, list[tuple[ExporterSchema, Metric]]]
@@ -55,8 +55,7 @@ def scrape_exporters(transport: Transport, exporter_pods: Sequence[Pod], needs: 
 
 
 def _read_page(transport: Transport, pod: Pod) -> _Page:
-    is_amd = "metrics-exporter" in pod.name and "dcgm" not in pod.name
-    target = segment(f"{pod.name}:{pod.metrics_port or (_AMD_PORT if is_amd else _DCGM_PORT)}")
+    target = segment(f"{pod.name}:{exporter_port(pod)}")
     content = transport.request(f"{PODS.path(pod.namespace)}/{target}/proxy/metrics", max_bytes=_MAX_PAGE_BYTES)
     now, malformed = transport.now(), False
     by_identity: dict[object, Series] = {}

@@ -42,7 +42,21 @@ _MODELS = (
 LOWEST_HOT_CELSIUS = min(model.hot_celsius for _, model in _MODELS)
 
 
+def model_words(name: str | None) -> str:
+    """Reduce a model's name to its words, so that an exporter's, a label's and a user's spelling compare equal."""
+    return " ".join(re.findall(r"[A-Z0-9]+", (name or "").upper()))
+
+
+def has_words(model: str | None, text: str) -> bool:
+    """Tell whether the text is whole words of the model's name, so that A10 is not A100."""
+    return f" {model_words(text)} " in f" {model_words(model)} "
+
+
+def model_name(node_label: str | None, exported: str | None) -> str | None:
+    """Return the name by which GPUs are added up: the node's label, or else the exporter's name spelled as a label."""
+    return node_label or (exported and "-".join(exported.split())) or None
+
+
 @lru_cache(maxsize=256)
 def gpu_model(name: str | None) -> GpuModel:
-    words = " ".join(re.findall(r"[A-Z0-9]+", (name or "").upper()))
-    return next((model for pattern, model in _MODELS if re.search(rf"\b({pattern})\b", words)), GpuModel())
+    return next((model for pattern, model in _MODELS if re.search(rf"\b({pattern})\b", model_words(name))), GpuModel())

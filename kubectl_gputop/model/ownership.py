@@ -26,11 +26,15 @@ PLAIN_KEYS = ("owner", "user")
 _NOT_PEOPLE = frozenset({"argo-workflows"})
 
 
-class Labelled(Protocol):
-    """A job, pod or namespace. Its annotations are only those that may name an owner."""
+class HasLabels(Protocol):
+    """A job, a pod of the present or the past, or a namespace."""
 
     @property
     def labels(self) -> Mapping[str, str]: ...
+
+
+class Labelled(HasLabels, Protocol):
+    """An object that also has those of its annotations that may name an owner."""
 
     @property
     def annotations(self) -> Mapping[str, str]: ...
@@ -49,6 +53,11 @@ class Owner(Struct, frozen=True):
     name: str
     key: str
     """The label or annotation that named them."""
+
+
+def find_label(key: str, objects: Iterable[HasLabels | None]) -> str | None:
+    """Return the first value of a label among a job, then its pods, then its namespace."""
+    return next((item.labels[key] for item in objects if item and item.labels.get(key)), None)
 
 
 def owner_keys(site_key: str | None) -> tuple[str, ...]:

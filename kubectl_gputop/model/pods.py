@@ -8,6 +8,9 @@ from kubectl_gputop.model.devices import PodKey
 
 RESERVATION_NAMESPACES = frozenset({"kai-resource-reservation", "runai-reservation"})
 GPU_GROUP_LABEL = "runai-gpu-group"
+RANDOM_LETTER = "[bcdfghjklmnpqrstvwxz2456789]"
+"""Kubernetes makes the random parts of names from these, which spell no words."""
+RANDOM_SUFFIX = f"{RANDOM_LETTER}{{5}}"
 
 
 class GpuCount(Struct, frozen=True, gc=False):

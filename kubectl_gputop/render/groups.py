@@ -1,6 +1,6 @@
 """This module defines what `job --by` prints."""
 
-from kubectl_gputop.commands.groups import Group, GroupList
+from kubectl_gputop.commands.job import Group, GroupList
 from kubectl_gputop.render import text
 from kubectl_gputop.render.documents import Document, build_document
 from kubectl_gputop.render.items import Item, rounded

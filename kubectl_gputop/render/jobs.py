@@ -9,7 +9,7 @@ from kubectl_gputop.model.jobs import Job, RemovedJob, Status
 from kubectl_gputop.model.pods import GpuCount
 from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.units import duration, number, pluralize
-from kubectl_gputop.render import text, usage
+from kubectl_gputop.render import device_sums, text
 from kubectl_gputop.render.instances import instance_table
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color, CommandCell
@@ -67,10 +67,10 @@ SHARES: Column[Job] = Column(
     sort_key=lambda job: (job.allocated.shares,),
     priority=5,
 )
-DUTY: Column[Job] = usage.DUTY.through(lambda job: job.usage)
-RECENT_DUTY: Column[Job] = usage.RECENT_DUTY.through(lambda job: job.usage)
-MEMORY: Column[Job] = usage.MEMORY.with_priority(2).through(lambda job: job.usage)
-POWER: Column[Job] = usage.POWER.with_priority(8).through(lambda job: job.usage)
+DUTY: Column[Job] = device_sums.DUTY.through(lambda job: job.usage)
+RECENT_DUTY: Column[Job] = device_sums.RECENT_DUTY.through(lambda job: job.usage)
+MEMORY: Column[Job] = device_sums.MEMORY.with_priority(2).through(lambda job: job.usage)
+POWER: Column[Job] = device_sums.POWER.with_priority(8).through(lambda job: job.usage)
 NODE: Column[Job] = Column(
     id="node", header="NODE", cell=lambda job: text.optional(job.chief.node if job.chief else None), priority=7
 )

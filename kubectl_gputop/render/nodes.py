@@ -6,7 +6,7 @@ from kubectl_gputop.commands.node import NodeList
 from kubectl_gputop.model.findings import Severity
 from kubectl_gputop.model.nodes import ModelTotal, Node
 from kubectl_gputop.model.units import pluralize
-from kubectl_gputop.render import text, usage
+from kubectl_gputop.render import device_sums, text
 from kubectl_gputop.render.devices import device_table
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color
@@ -82,9 +82,9 @@ def node_table(nodes: Sequence[Node], wide: bool) -> Table[Node]:
             priority=3,
             shown=any(node.allocated.shares or node.total_shares != 0 for node in nodes),
         ),
-        usage.DUTY.through(lambda node: node.usage),
-        usage.MEMORY.with_priority(3).through(lambda node: node.usage),
-        usage.POWER.with_priority(6).shown_if(wide).through(lambda node: node.usage),
+        device_sums.DUTY.through(lambda node: node.usage),
+        device_sums.MEMORY.with_priority(3).through(lambda node: node.usage),
+        device_sums.POWER.with_priority(6).shown_if(wide).through(lambda node: node.usage),
         Column(
             id="taints", header="TAINTS", cell=lambda node: text.optional(",".join(node.taints)), priority=7, shown=wide
         ),

@@ -1,25 +1,107 @@
-"""These columns sum up several devices. The tables of jobs, instances and nodes share them."""
+"""This module defines what `usage` prints in a terminal and for scripts."""
 
-from kubectl_gputop.model.jobs import Usage
-from kubectl_gputop.render import text
-from kubectl_gputop.render.tables import Column
+from kubectl_gputop.commands.usage import UsageReport, UsageRow
+from kubectl_gputop.render.documents import Document, build_document
+from kubectl_gputop.render.items import Item, rounded, timestamp
+from kubectl_gputop.render.markdown import to_markdown
+from kubectl_gputop.render.records import item_columns
+from kubectl_gputop.render.tables import Block
+from kubectl_gputop.render.text import Cell, Color
+from kubectl_gputop.render.usage_text import if_sampled, period_sentence, scope, title, totals_sentence, usage_table
+from kubectl_gputop.render.views import View
 
-DUTY: Column[Usage] = Column(
-    id="duty", header="DUTY", cell=text.mean_duty, sort_key=lambda usage: (usage.duty_percent,)
-)
-RECENT_DUTY: Column[Usage] = Column(
-    id="recent-duty",
-    header="AVG-10M",
-    cell=lambda usage: text.recent_duty(usage.recent_duty_percent),
-    sort_key=lambda usage: (usage.recent_duty_percent,),
-    priority=1,
-)
-MEMORY: Column[Usage] = Column(
-    id="memory", header="MEMORY", cell=text.memory_percent, sort_key=lambda usage: (usage.memory_percent,)
-)
-POWER: Column[Usage] = Column(
-    id="power",
-    header="POWER",
-    cell=lambda usage: text.known(usage.power_watts, "W"),
-    sort_key=lambda usage: (usage.power_watts,),
+BAR_LEGEND = "Bars: █ busy, ░ held but not busy, · no samples."
+
+
+class UsageItem(Item, kw_only=True):
+    """This item is the use of one job or group, or of all of them."""
+
+    name: str | None
+    namespace: str | None
+    kind: str | None
+    deleted: bool | None
+    inferred: bool
+    gpu_hours: float | None
+    sampled_gpu_hours: float | None
+    busy_gpu_hours: float | None
+    idle_gpu_hours: float | None
+    share_hours: float | None
+    mean_duty_cycle_percent: float | None
+    energy_kwh: float | None
+    cost: float | None
+    owner: str | None
+    top_waster: str | None
+    top_waster_idle_gpu_hours: float | None
+
+
+def _item(row: UsageRow) -> UsageItem:
+    hours, waster = row.hours, row.top_waster
+    return UsageItem(
+        name=row.name,
+        namespace=row.namespace,
+        kind=row.kind,
+        deleted=row.deleted,
+        inferred=row.inferred,
+        gpu_hours=rounded(hours.held, 3),
+        sampled_gpu_hours=rounded(hours.sampled, 3),
+        busy_gpu_hours=rounded(if_sampled(hours, hours.busy), 3),
+        idle_gpu_hours=rounded(if_sampled(hours, hours.idle), 3),
+        share_hours=rounded(hours.shares, 3),
+        mean_duty_cycle_percent=rounded(hours.mean_duty_percent),
+        energy_kwh=rounded(hours.energy_kwh, 3),
+        cost=rounded(row.cost),
+        owner=row.owner,
+        top_waster=f"{waster.namespace}/{waster.name}" if waster else None,
+        top_waster_idle_gpu_hours=rounded(waster.hours.idle, 3) if waster else None,
+    )
+
+
+def _document(report: UsageReport) -> Document:
+    period = {
+        "from": timestamp(report.start),
+        "to": timestamp(report.end),
+        "coveredFrom": timestamp(report.covered_from),
+    }
+    return build_document(
+        "UsageList",
+        report.header,
+        **period,
+        basis=report.basis.value,
+        missing=[{"from": timestamp(start), "to": timestamp(end)} for start, end in report.missing],
+        totals=_item(report.totals),
+        items=[_item(row) for row in report.rows],
+    )
+
+
+def _blocks(report: UsageReport, wide: bool) -> list[Block]:
+    if not report.rows:
+        when = " in the time that could be read" if report.missing else ""
+        return [Cell(f"No pod{scope(report)} held a GPU{when}. {period_sentence(report)}")]
+    notes = [Cell(period_sentence(report), Color.FAINT), Cell(BAR_LEGEND, Color.FAINT)]
+    return [usage_table(report, wide), Cell(""), Cell(totals_sentence(report)), *notes]
+
+
+def _markdown(report: UsageReport, streaming: bool) -> str:
+    """What is pasted elsewhere leaves stderr behind, so the warnings are part of it."""
+    notes = [f"Warning: {warning.message}" for warning in report.header.warnings]
+    if report.header.source == "demo":
+        notes.append("This is a simulated cluster: no number here was measured.")
+    table = usage_table(report, wide=False, with_bars=False)
+    body = [Cell(totals_sentence(report)), table, Cell(period_sentence(report))]
+    heading = [Cell(title(report), Color.STRONG), *map(Cell, notes)]
+    return to_markdown([*heading, *(body if report.rows else _blocks(report, wide=False))])
+
+
+def _html(report: UsageReport, streaming: bool) -> str:
+    from kubectl_gputop.render.usage_page import usage_page  # Only this format pays for importing Jinja2.
+
+    return usage_page(report)
+
+
+USAGE: View[UsageReport] = View(
+    blocks=_blocks,
+    document=_document,
+    csv=lambda report: item_columns(UsageItem, [_item(row) for row in report.rows]),
+    names=lambda report: (row.name for row in report.rows if row.name),
+    formats={"markdown": _markdown, "html": _html},
 )

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from kubectl_gputop.analysis.device_sums import summarize
 from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, covered_seconds, point_interval
-from kubectl_gputop.analysis.usage import summarize
 from kubectl_gputop.model.devices import RECENT_SECONDS, DeviceKey, Metric
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.history import Point

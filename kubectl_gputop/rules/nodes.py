@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from kubectl_gputop.analysis.samples import is_exporter_name
 from kubectl_gputop.model.devices import Device
+from kubectl_gputop.model.exporter_pods import is_exporter_name
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Instance
 from kubectl_gputop.model.nodes import MAX_CARDS_IN_A_NODE, Node
 from kubectl_gputop.model.units import MIB, duration, pluralize
-from kubectl_gputop.rules.capacity import judge_min_gpus, judge_min_schedulable_gpus
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.coverage import is_partly_sampled, unscraped_node, unscraped_nodes
+from kubectl_gputop.rules.min_gpus import judge_min_gpus, judge_min_schedulable_gpus
 from kubectl_gputop.rules.rule import CannotTell, Fine, Judgement, NotApplicable, Rule, SampleUse
 from kubectl_gputop.rules.subjects import node_finding
 

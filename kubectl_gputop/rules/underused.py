@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from statistics import fmean, median
 
+from kubectl_gputop.analysis.device_sums import summarize
 from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, Window, latest_window, percentile
-from kubectl_gputop.analysis.usage import summarize
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.findings import Severity
 from kubectl_gputop.model.jobs import Job

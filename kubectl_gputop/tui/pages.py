@@ -12,7 +12,7 @@ from kubectl_gputop.model.jobs import Instance, Job, JobKey, Period, RemovedJob,
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import NOTHING
 from kubectl_gputop.model.units import join_truncated, pluralize
-from kubectl_gputop.render import jobs, usage
+from kubectl_gputop.render import device_sums, jobs
 from kubectl_gputop.render.devices import ProcessRow, device_table, process_table
 from kubectl_gputop.render.history import idle_table, period_table
 from kubectl_gputop.render.instances import InstanceRow, device_columns, instance_rows, pod_columns
@@ -30,9 +30,9 @@ _MIN_GRID_LINES = 2
 # `job NAME` prints a row for each device. A job's page has a row for each instance, and sums its devices up in these.
 _INSTANCE_USAGE_COLUMNS: list[Column[Instance]] = [
     Column(id="gpus", header="GPUS", cell=lambda instance: Cell(plots.gpu_strip(instance) or "-")),
-    usage.DUTY.through(lambda instance: instance.usage),
-    usage.MEMORY.with_priority(1).through(lambda instance: instance.usage),
-    usage.POWER.with_priority(4).through(lambda instance: instance.usage),
+    device_sums.DUTY.through(lambda instance: instance.usage),
+    device_sums.MEMORY.with_priority(1).through(lambda instance: instance.usage),
+    device_sums.POWER.with_priority(4).through(lambda instance: instance.usage),
 ]
 
 

@@ -18,7 +18,7 @@ from kubectl_gputop.kube.client import KubeClient
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags, Context
 from kubectl_gputop.metrics.prometheus.candidates import Candidate
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
-from kubectl_gputop.metrics.prometheus.discovery import Choice, PrometheusDiscovery
+from kubectl_gputop.metrics.prometheus.search import Choice, PrometheusDiscovery
 from kubectl_gputop.model.errors import GputopError, TimedOutError
 from lab import faults
 from lab.monitoring import PageServer

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from kubectl_gputop.collect.exporter_pods import is_exporter
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
 from kubectl_gputop.metrics.series import Series, to_samples
+from kubectl_gputop.model.exporter_pods import exporter_port, is_exporter_name
 from kubectl_gputop.model.pods import Pod
 from tests.support import labels_of
 
@@ -56,4 +56,22 @@ def test_two_exporters_may_have_different_names_for_one_host():
     ],
 )
 def test_amds_exporters_are_told_from_others_of_the_same_name(labels, expected):
-    assert is_exporter(Pod("kube-amd-gpu", "default-metrics-exporter-x", labels=labels, phase="Running")) is expected
+    assert (exporter_port(Pod("kube-amd-gpu", "default-metrics-exporter-x", labels=labels)) == 5000) is expected
+
+
+@pytest.mark.parametrize(
+    ("name", "publishes", "port"),
+    [
+        ("nvidia-dcgm-exporter-x7k2p", True, 9400),
+        ("monitoring-nvidia-gpu-exporter-x7k2p", True, 9400),
+        ("amdgpu-metrics-exporter-x7k2p", True, 5000),
+        ("default-metrics-exporter-x7k2p", True, None),
+        ("hami-device-plugin-x7k2p", True, None),
+        ("onnx-exporter-0", False, None),
+        ("onnx-exporter-x7k2p", False, None),
+        ("eval-metrics-exporter-0", False, None),
+        ("dcgm-diag-x7k2p", False, None),
+    ],
+)
+def test_only_the_pods_of_gpu_exporters_count_as_exporters(name, publishes, port):
+    assert (is_exporter_name(name), exporter_port(Pod("gpu-operator", name))) == (publishes, port)

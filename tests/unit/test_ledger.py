@@ -2,15 +2,15 @@
 
 import pytest
 
+from kubectl_gputop.accounting.prometheus import chunks
+from kubectl_gputop.accounting.prometheus.chunks import Grid, read_in_chunks
+from kubectl_gputop.accounting.prometheus.devices import Tenancy, TenancyKey
+from kubectl_gputop.accounting.prometheus.kube_state import PodLife
+from kubectl_gputop.accounting.prometheus.occupancy import mark_shared_cards
+from kubectl_gputop.accounting.prometheus.records import holdings_of, record_of
+from kubectl_gputop.accounting.prometheus.requests import count_requests
+from kubectl_gputop.accounting.prometheus.spans import Stretch, coalesce, count_once
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
-from kubectl_gputop.metrics.prometheus.ledger import chunks
-from kubectl_gputop.metrics.prometheus.ledger.chunks import Grid, read_in_chunks
-from kubectl_gputop.metrics.prometheus.ledger.devices import Tenancy, TenancyKey
-from kubectl_gputop.metrics.prometheus.ledger.kube_state import PodLife
-from kubectl_gputop.metrics.prometheus.ledger.occupancy import mark_shared_cards
-from kubectl_gputop.metrics.prometheus.ledger.records import holdings_of, record_of
-from kubectl_gputop.metrics.prometheus.ledger.requests import count_requests
-from kubectl_gputop.metrics.prometheus.ledger.spans import Stretch, coalesce, count_once
 from kubectl_gputop.model.errors import HttpError
 from kubectl_gputop.model.ledger import LedgerQuery
 from kubectl_gputop.model.units import DAY, HOUR

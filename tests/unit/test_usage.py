@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubectl_gputop.analysis.attribution import attribute
+from kubectl_gputop.accounting.attribution import attribute
 from kubectl_gputop.commands.usage import UsageQuery, report_usage
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.grouping import Grouping
@@ -13,7 +13,7 @@ from kubectl_gputop.model.ledger import Basis, Hours, Ledger, PodRecord
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.prices import parse_prices
 from kubectl_gputop.model.results import Header
-from kubectl_gputop.render.accounting import USAGE
+from kubectl_gputop.render.usage import USAGE
 from tests.support import pick
 
 NOTHING_EXISTS = ClusterState(context="", jobs=(), pods=(), nodes=())

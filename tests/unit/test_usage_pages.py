@@ -13,10 +13,10 @@ from kubectl_gputop.model.ledger import Basis, Bucket, Hours, Ledger, LedgerQuer
 from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.units import DAY, HOUR
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
-from kubectl_gputop.render.accounting import USAGE
 from kubectl_gputop.render.markdown import escape, to_markdown
 from kubectl_gputop.render.tables import Column, Table
 from kubectl_gputop.render.text import Cell, printable
+from kubectl_gputop.render.usage import USAGE
 from kubectl_gputop.render.usage_chart import build_chart
 
 START = 20_000 * DAY

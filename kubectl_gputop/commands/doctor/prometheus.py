@@ -8,7 +8,7 @@ from kubectl_gputop.http.transport import Transport
 from kubectl_gputop.kube.api_discovery import ApiDiscovery
 from kubectl_gputop.kube.authorization import Permission, get_json
 from kubectl_gputop.metrics.prometheus.connection import PrometheusConnection, explain, is_proxy_denied
-from kubectl_gputop.metrics.prometheus.discovery import Probe
+from kubectl_gputop.metrics.prometheus.search import Probe
 from kubectl_gputop.model.errors import GputopError, has_status
 
 PROMETHEUS = "prometheus"

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cached_property
 
@@ -21,9 +22,8 @@ from kubectl_gputop.http.transport import HttpTransport
 from kubectl_gputop.kube.client import KubeClient
 from kubectl_gputop.metrics.prometheus.candidates import Candidate, parse_service
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
-from kubectl_gputop.metrics.prometheus.discovery import Choice, PrometheusDiscovery, Search
-from kubectl_gputop.metrics.prometheus.ledger.reader import LedgerReader
 from kubectl_gputop.metrics.prometheus.promql import MAX_FRESH_SECONDS, parse_matchers, selector
+from kubectl_gputop.metrics.prometheus.search import Choice, PrometheusDiscovery, Search
 from kubectl_gputop.metrics.prometheus.source import REFRESH_SECONDS, PrometheusSource
 from kubectl_gputop.metrics.source import SourceError, SourceProblem
 from kubectl_gputop.model.errors import GputopError, TimedOutError, UsageError, has_status, is_forbidden
@@ -35,6 +35,9 @@ from kubectl_gputop.model.warnings import WarningCode
 _HOW_TO_NAME_IT = "Name it with --prometheus-url or --prometheus-service"
 _TOKEN_ADVICE = "Pass --prometheus-token-file, -token-command, -header or -sigv4."
 _SIGV4_ADVICE = "Check the region, and that your AWS identity is allowed aps:QueryMetrics."
+
+ReadLedger = Callable[[PrometheusClient, tuple[str, ...], LedgerQuery, Progress], Ledger]
+"""Reads the past from a Prometheus, narrowed by some matchers. `accounting` has the queries."""
 
 
 class PrometheusFlags(Struct, frozen=True, kw_only=True):
@@ -58,8 +61,8 @@ class NoPrometheusError(SourceError):
 class PrometheusConnection:
     """A metrics source that reads the Prometheus that the flags name, or else finds one first."""
 
-    def __init__(self, kube: KubeClient, flags: PrometheusFlags) -> None:
-        self._kube, self._flags = kube, flags
+    def __init__(self, kube: KubeClient, flags: PrometheusFlags, read_ledger: ReadLedger) -> None:
+        self._kube, self._flags, self._read_ledger = kube, flags, read_ledger
         self._matchers = parse_matchers(flags.selector or "")
         self._headers = dict(map(_parse_header, flags.headers))
         self.service = parse_service(flags.service) if flags.service else None
@@ -90,7 +93,7 @@ class PrometheusConnection:
     def ledger(self, query: LedgerQuery, progress: Progress) -> Ledger:
         if self.configured:
             try:
-                return LedgerReader(self._configured_source().client, self._matchers, query).read(progress)
+                return self._read_ledger(self._configured_source().client, self._matchers, query, progress)
             except GputopError as error:
                 raise self._explained(error) from error
         choice = self._choice or self.discovery.remembered()
@@ -108,7 +111,7 @@ class PrometheusConnection:
 
     def _ledger_of(self, candidate: Candidate, query: LedgerQuery, progress: Progress) -> Ledger:
         try:
-            return LedgerReader(self.discovery.client(candidate), self._matchers, query).read(progress)
+            return self._read_ledger(self.discovery.client(candidate), self._matchers, query, progress)
         except GputopError as error:
             raise GputopError(explain(candidate, error)) from error
 

@@ -12,9 +12,9 @@ from statistics import median_low
 
 from msgspec import Struct
 
+from kubectl_gputop.accounting.prometheus.chunks import Grid
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
-from kubectl_gputop.metrics.prometheus.ledger.chunks import Grid
 from kubectl_gputop.model.ledger import LedgerQuery
 from kubectl_gputop.model.samples import FRESH_SECONDS, MAX_SCRAPE_SECONDS
 from kubectl_gputop.threads import gather

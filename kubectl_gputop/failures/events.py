@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator
 
-from kubectl_gputop.analysis.failures.attempts import Attempt
+from kubectl_gputop.failures.attempts import Attempt
 from kubectl_gputop.model.events import Event
 from kubectl_gputop.model.explanations import Cause
 from kubectl_gputop.model.failures import Clue

@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import Future
 
+from kubectl_gputop.accounting.prometheus import devices, occupancy
+from kubectl_gputop.accounting.prometheus.chunks import CHUNK_SECONDS, Grid, read_in_chunks
+from kubectl_gputop.accounting.prometheus.devices import Tenancy, TenancyKey
+from kubectl_gputop.accounting.prometheus.kube_state import REQUESTS, KubeState, PodLife
+from kubectl_gputop.accounting.prometheus.records import holdings_of, record_of, requested_spans
+from kubectl_gputop.accounting.prometheus.requests import resource_matcher
+from kubectl_gputop.accounting.prometheus.spans import Span, count_once, seconds, spans_of, subtract
+from kubectl_gputop.accounting.prometheus.windows import Chunk, Selection
 from kubectl_gputop.metrics.exporters import EXPORTERS, ExporterSchema
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
-from kubectl_gputop.metrics.prometheus.ledger import devices, occupancy
-from kubectl_gputop.metrics.prometheus.ledger.chunks import CHUNK_SECONDS, Grid, read_in_chunks
-from kubectl_gputop.metrics.prometheus.ledger.devices import Tenancy, TenancyKey
-from kubectl_gputop.metrics.prometheus.ledger.kube_state import REQUESTS, KubeState, PodLife
-from kubectl_gputop.metrics.prometheus.ledger.records import holdings_of, record_of, requested_spans
-from kubectl_gputop.metrics.prometheus.ledger.requests import resource_matcher
-from kubectl_gputop.metrics.prometheus.ledger.spans import Span, count_once, seconds, spans_of, subtract
-from kubectl_gputop.metrics.prometheus.ledger.windows import Chunk, Selection
 from kubectl_gputop.model.devices import Metric, PodKey
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.ledger import Basis, Ledger, LedgerQuery, PodRecord, Progress
@@ -22,6 +22,10 @@ from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS
 from kubectl_gputop.model.units import DAY, join_truncated
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.threads import gather, spawn
+
+
+def read_ledger(client: PrometheusClient, matchers: tuple[str, ...], query: LedgerQuery, progress: Progress) -> Ledger:
+    return LedgerReader(client, matchers, query).read(progress)
 
 
 class LedgerReader:

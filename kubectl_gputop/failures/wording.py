@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from kubectl_gputop.analysis.failures.attempts import Attempt
-from kubectl_gputop.analysis.failures.diagnosis import Diagnosis
+from kubectl_gputop.failures.attempts import Attempt
+from kubectl_gputop.failures.diagnosis import Diagnosis
 from kubectl_gputop.model.explanations import Cause, Evidence, Explanation
 from kubectl_gputop.model.failures import Clue, Participant, Symptom
 from kubectl_gputop.model.jobs import Job

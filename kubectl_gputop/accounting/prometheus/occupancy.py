@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from kubectl_gputop.accounting.prometheus.devices import Tenancy
+from kubectl_gputop.accounting.prometheus.spans import Span, gaps, intersect, seconds, spans_of, subtract
+from kubectl_gputop.accounting.prometheus.windows import PARALLEL_QUERIES, Selection
 from kubectl_gputop.metrics.exporters import ExporterSchema
 from kubectl_gputop.metrics.identity import CardIdentities
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
-from kubectl_gputop.metrics.prometheus.ledger.devices import Tenancy
-from kubectl_gputop.metrics.prometheus.ledger.spans import Span, gaps, intersect, seconds, spans_of, subtract
-from kubectl_gputop.metrics.prometheus.ledger.windows import PARALLEL_QUERIES, Selection
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS
 from kubectl_gputop.threads import gather

@@ -1,6 +1,5 @@
 """Reads from the exporters' series which pod was on which device, and what it did there."""
 
-import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,19 +8,18 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from kubectl_gputop.accounting.prometheus.duty import DutyReader, read_presence
+from kubectl_gputop.accounting.prometheus.spans import Span, Stretch, coalesce, count_once
+from kubectl_gputop.accounting.prometheus.windows import Chunk, Selection, SeriesKey, Table, pod_scopes
 from kubectl_gputop.metrics import exporters
 from kubectl_gputop.metrics.exporters import ExporterSchema
 from kubectl_gputop.metrics.identity import first_label
-from kubectl_gputop.metrics.prometheus.ledger.duty import DutyReader, read_presence
-from kubectl_gputop.metrics.prometheus.ledger.spans import Span, Stretch, coalesce, count_once
-from kubectl_gputop.metrics.prometheus.ledger.windows import Chunk, Selection, SeriesKey, Table, pod_scopes
 from kubectl_gputop.metrics.series import Layout, Series, identify, pod_of
 from kubectl_gputop.model.devices import Metric, PodKey
+from kubectl_gputop.model.exporter_pods import is_exporter_name
 from kubectl_gputop.model.ledger import LedgerQuery
 from kubectl_gputop.threads import spawn
 
-# On a free card, the `pod` label that Prometheus adds names the exporter itself.
-_EXPORTER_POD = re.compile(r"(dcgm|gpu|metrics)-exporter|(hami|gpu|nvidia)-device-plugin")
 _WATTS_LIMIT = exporters.raw_limit(exporters.DCGM_EXPORTER, Metric.POWER)
 
 
@@ -74,7 +72,8 @@ def read_tenancies(
         pod, label = pod_of(series.schema, series.labels)
         if not (pod and label and is_wanted(pod, query) and (device := identify(series.schema, series.labels, layout))):
             continue
-        if label == "pod" and (pod[1] in targets or _EXPORTER_POD.search(pod[1])):
+        # On a free card, the `pod` label that Prometheus adds names the exporter itself.
+        if label == "pod" and (pod[1] in targets or is_exporter_name(pod[1])):
             continue
         key = TenancyKey(pod, series.labels.get("pod_uid"), device.card, device.mig_instance)
         tenancy = tenancies.get(key)

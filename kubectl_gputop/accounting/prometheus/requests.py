@@ -1,11 +1,11 @@
 """Counts the GPUs in a pod's requests, as kube-state-metrics spells them."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 
 from kubectl_gputop.metrics.prometheus import promql
+from kubectl_gputop.model.amounts import count_gpus
 from kubectl_gputop.model.resource_names import RESOURCES, ResourceType, model_type
 
 Containers = Mapping[str, Mapping[str, float]]
@@ -39,29 +39,8 @@ def resource_type(name: str, extra: tuple[str, ...]) -> ResourceType | None:
 def count_requests(
     containers: Containers, init_containers: Containers, sidecars: Collection[str], extra: tuple[str, ...]
 ) -> tuple[float, float]:
-    """The GPUs and shares of all containers that run together, or of the largest init container if more."""
-    running: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
-    for amounts in containers.values():
-        running.update(_units(amounts, extra))
-    for name, amounts in init_containers.items():
-        if name in sidecars:
-            running.update(_units(amounts, extra))
-        else:
-            peak |= Counter(_units(amounts, extra))
-    total = running | peak
-    return total["gpus"], total["shares"]
-
-
-def _units(amounts: Mapping[str, float], extra: tuple[str, ...]) -> dict[str, float]:
-    typed = [(resource_type(name, extra), amount) for name, amount in amounts.items() if amount > 0]
-    is_sized = any(kind is ResourceType.SIZE for kind, _ in typed)
-    units = {"gpus": 0.0, "shares": 0.0}
-    for kind, amount in typed:
-        if kind is ResourceType.GPU and not is_sized and amount.is_integer():
-            units["gpus"] += amount
-        elif kind in (ResourceType.GPU, ResourceType.SHARE):
-            units["shares"] += amount
-        elif kind is ResourceType.PERCENT:
-            units["shares"] += amount / 100
-    return {"shares": 1} if is_sized and not any(units.values()) else units
+    """Count a pod's GPUs and shares. The series have no order, so sidecars are taken to start first, as is usual."""
+    ordered = sorted(init_containers, key=lambda name: name not in sidecars)
+    init_amounts = ((init_containers[name], name in sidecars) for name in ordered)
+    units = count_gpus(containers.values(), init_amounts, lambda name: resource_type(name, extra))
+    return units.gpus, units.shares

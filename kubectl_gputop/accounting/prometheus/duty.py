@@ -4,9 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from kubectl_gputop.accounting.prometheus.spans import Stretch
+from kubectl_gputop.accounting.prometheus.windows import Chunk, Coverage, Points, Selection, SeriesKey, Table
 from kubectl_gputop.metrics.exporters import ExporterSchema, clean, scale_of
-from kubectl_gputop.metrics.prometheus.ledger.spans import Stretch
-from kubectl_gputop.metrics.prometheus.ledger.windows import Chunk, Coverage, Points, Selection, SeriesKey, Table
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.units import DAY
 from kubectl_gputop.threads import gather, spawn

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from kubectl_gputop.metrics.prometheus.ledger.devices import is_wanted
-from kubectl_gputop.metrics.prometheus.ledger.duty import read_presence
-from kubectl_gputop.metrics.prometheus.ledger.requests import resource_matcher, resource_type, sanitised
-from kubectl_gputop.metrics.prometheus.ledger.spans import Span, spans_of, union
-from kubectl_gputop.metrics.prometheus.ledger.windows import Chunk, Selection, SeriesKey, key_of, pod_scopes
+from kubectl_gputop.accounting.prometheus.devices import is_wanted
+from kubectl_gputop.accounting.prometheus.duty import read_presence
+from kubectl_gputop.accounting.prometheus.requests import resource_matcher, resource_type, sanitised
+from kubectl_gputop.accounting.prometheus.spans import Span, spans_of, union
+from kubectl_gputop.accounting.prometheus.windows import Chunk, Selection, SeriesKey, key_of, pod_scopes
 from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.ledger import LedgerQuery
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from kubectl_gputop.metrics.prometheus.ledger.spans import Span, intersect, union
+from kubectl_gputop.accounting.prometheus.spans import Span, intersect, union
 from kubectl_gputop.model.errors import GputopError, HttpError, TimedOutError, has_status
 from kubectl_gputop.model.ledger import LedgerQuery, Progress
 from kubectl_gputop.model.units import DAY, HOUR

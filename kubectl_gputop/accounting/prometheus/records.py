@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from kubectl_gputop.metrics.prometheus.ledger.chunks import Grid
-from kubectl_gputop.metrics.prometheus.ledger.devices import Tenancy
-from kubectl_gputop.metrics.prometheus.ledger.kube_state import PodLife
-from kubectl_gputop.metrics.prometheus.ledger.requests import count_requests
-from kubectl_gputop.metrics.prometheus.ledger.spans import Span, intersect, spans_of, subtract, union
+from kubectl_gputop.accounting.prometheus.chunks import Grid
+from kubectl_gputop.accounting.prometheus.devices import Tenancy
+from kubectl_gputop.accounting.prometheus.kube_state import PodLife
+from kubectl_gputop.accounting.prometheus.requests import count_requests
+from kubectl_gputop.accounting.prometheus.spans import Span, intersect, spans_of, subtract, union
 from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.ledger import Bucket, Hours, PodRecord
 from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS

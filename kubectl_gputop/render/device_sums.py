@@ -1,0 +1,25 @@
+"""These columns sum up several devices. The tables of jobs, instances and nodes share them."""
+
+from kubectl_gputop.model.jobs import Usage
+from kubectl_gputop.render import text
+from kubectl_gputop.render.tables import Column
+
+DUTY: Column[Usage] = Column(
+    id="duty", header="DUTY", cell=text.mean_duty, sort_key=lambda usage: (usage.duty_percent,)
+)
+RECENT_DUTY: Column[Usage] = Column(
+    id="recent-duty",
+    header="AVG-10M",
+    cell=lambda usage: text.recent_duty(usage.recent_duty_percent),
+    sort_key=lambda usage: (usage.recent_duty_percent,),
+    priority=1,
+)
+MEMORY: Column[Usage] = Column(
+    id="memory", header="MEMORY", cell=text.memory_percent, sort_key=lambda usage: (usage.memory_percent,)
+)
+POWER: Column[Usage] = Column(
+    id="power",
+    header="POWER",
+    cell=lambda usage: text.known(usage.power_watts, "W"),
+    sort_key=lambda usage: (usage.power_watts,),
+)
