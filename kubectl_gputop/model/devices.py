@@ -7,8 +7,9 @@ from functools import lru_cache
 from msgspec import Struct
 
 RECENT_SECONDS = 600
-QUIET_PERCENT = 5
-"""A duty cycle up to this is checked against what other exporters say about the card."""
+IDLE_PERCENT = 5
+"""A device whose duty cycle is at most this is idle, unless the user gives another threshold."""
+QUIET_PERCENT = IDLE_PERCENT
 
 PodKey = tuple[str, str]
 """Namespace and name."""
@@ -41,7 +42,7 @@ class Metric(StrEnum):
     THROTTLE_REASONS = "throttle_reasons"
     """The same mask under its older name. Sources answer for CLOCK_EVENTS from it."""
     ENERGY = "energy"
-    """A counter in the exporter's own unit. Only whether it moves is used."""
+    """A counter in the exporter's own unit. It shows that the exporter is alive, and its rate gives past power."""
     XID = "xid"
     REMAP_FAILED = "remap_failed"
     UNCORRECTABLE_ROWS = "uncorrectable_rows"
@@ -100,7 +101,7 @@ class Device(Struct, frozen=True, gc=False):
     error: str | None = None
     duty_percent: float | None = None
     recent_duty_percent: float | None = None
-    """The mean over RECENT_SECONDS. One garbage sample can spoil it, so rules use it only to pick suspects."""
+    """The mean over RECENT_SECONDS. Rules pick suspects by it, and compare a straggler with its peers' means."""
     memory_used_bytes: int | None = None
     memory_total_bytes: int | None = None
     power_watts: float | None = None

@@ -14,7 +14,7 @@ from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.instant import InstantResults, has_card_type_beyond_first_gpu
 from kubectl_gputop.metrics.prometheus.queries import InstantQuery, QueryBuilder, Yields, merged
 from kubectl_gputop.metrics.series import Series, pod_of
-from kubectl_gputop.model.devices import QUIET_PERCENT, Metric, PodKey
+from kubectl_gputop.model.devices import IDLE_PERCENT, Metric, PodKey
 from kubectl_gputop.model.history import Aggregation
 from kubectl_gputop.model.samples import CardQuery, DeviceSample, MetricsRequest, Targets
 
@@ -202,7 +202,7 @@ def _second_opinions(
     quiet = [
         series
         for series in all_series
-        if series.values.get(Metric.DUTY, 100) * series.schema.scales.get(Metric.DUTY, 1) <= QUIET_PERCENT
+        if series.values.get(Metric.DUTY, 100) * series.schema.scales.get(Metric.DUTY, 1) <= IDLE_PERCENT
     ]
     for schema in schemas if quiet else ():
         builder = QueryBuilder(schema, _cards_scopes(schema, quiet, matchers), matchers)
