@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.failures.attempts import Attempt
+from kubectl_gputop.failures.xid_catalog import XidClass, look_up
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.explanations import Cause
 from kubectl_gputop.model.failures import Clue
 from kubectl_gputop.model.history import Aggregation, History, HistoryQuery, Point
 from kubectl_gputop.model.units import MINUTE
-from kubectl_gputop.rules.xid_catalog import XidClass, look_up
 
 _STEP_SECONDS = 30
 _MARGIN_SECONDS = 5 * MINUTE

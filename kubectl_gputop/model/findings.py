@@ -41,6 +41,8 @@ class Finding(Struct, frozen=True, kw_only=True):
     """The `Device.card` of the GPU that it is about. Unlike the UUID, every GPU has one."""
     breaks_card: bool = False
     """The GPU is unfit for work, even if the finding is exempted. Without `card`, so is each that has no sample."""
+    about_job: bool = False
+    """The job is at fault, and not the node that the finding may name."""
     exempted_by: str | None = None
     concerned: frozenset[str] = frozenset()
     """The names of all the pods that it is about, if more than `pod`."""

@@ -126,6 +126,11 @@ class Node(Struct, frozen=True, kw_only=True):
         return self.usable and is_whole and not (lacks_cards or self.allocated or self.slots)
 
     @property
+    def taint_names(self) -> list[str]:
+        """Its taints as `key:effect`."""
+        return list(self.taints)
+
+    @property
     def unusual_taints(self) -> list[str]:
         return [taint for taint in self.taints if not taint.startswith(_USUAL_TAINTS)]
 

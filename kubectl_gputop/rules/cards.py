@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from kubectl_gputop.failures.xid_catalog import RESET_GPU as RESET_GPU
 from kubectl_gputop.model.devices import Device, Metric
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import TimeSeries
@@ -12,10 +13,6 @@ from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.rule import CannotTell
 from kubectl_gputop.rules.subjects import job_refs
-
-RESET_GPU = "Drain the node and reset the GPU."
-REBOOT_NODE = "Drain and reboot the node."
-RESTART_JOB = "Restart the job."
 
 
 class Card(NamedTuple):

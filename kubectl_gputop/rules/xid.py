@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from kubectl_gputop.failures.xid_catalog import XidClass, look_up
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import Aggregation, TimeSeries
@@ -19,7 +20,6 @@ from kubectl_gputop.rules.cards import Card, values_at_least, with_lost_cards
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.coverage import unseen_cards
 from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
-from kubectl_gputop.rules.xid_catalog import XidClass, look_up
 
 _NEW_SECONDS = HOUR
 _LOOKBACK_SECONDS = 2 * HOUR

@@ -3,7 +3,9 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from kubectl_gputop.rules.cards import REBOOT_NODE, RESET_GPU, RESTART_JOB
+RESET_GPU = "Drain the node and reset the GPU."
+_REBOOT_NODE = "Drain and reboot the node."
+_RESTART_JOB = "Restart the job."
 
 
 class XidClass(Enum):
@@ -47,7 +49,7 @@ _NO_ACTION = (37, 38, 44, 66, 67, 93, 106, 107, 108, 121, 137, 141, 152, 153, 15
 _ENGINE_ERRORS = (39, 40, 41, 60, 69, 70, 71, 72, 75, 76, 77, 82, 83, 84, 85, 86, 88, 89, 139)
 _CATALOG = {
     **{code: Xid(XidClass.HARDWARE, meaning, RESET_GPU) for code, meaning in _NEEDS_RESET.items()},
-    79: Xid(XidClass.HARDWARE, "fallen off the bus", REBOOT_NODE),
+    79: Xid(XidClass.HARDWARE, "fallen off the bus", _REBOOT_NODE),
     **dict.fromkeys(
         range(144, 151),
         Xid(XidClass.UNCERTAIN, "NVLink error", "If the node's kernel log calls it fatal, reset the GPU."),
@@ -61,11 +63,11 @@ _CATALOG = {
     63: Xid(XidClass.TRANSIENT, "a memory row is being remapped", "It needs no action."),
     92: Xid(XidClass.TRANSIENT, "many single-bit ECC errors", "It needs no action."),
     **dict.fromkeys(
-        (*_ENGINE_ERRORS, *range(96, 106), *range(126, 136)), Xid(XidClass.TRANSIENT, "engine error", RESTART_JOB)
+        (*_ENGINE_ERRORS, *range(96, 106), *range(126, 136)), Xid(XidClass.TRANSIENT, "engine error", _RESTART_JOB)
     ),
-    **dict.fromkeys((8, 11, 25, 32, 80), Xid(XidClass.TRANSIENT, "a channel failed", RESTART_JOB)),
-    94: Xid(XidClass.TRANSIENT, "contained memory error", RESTART_JOB),
-    **dict.fromkeys((13, 31, 43, 68), Xid(XidClass.APPLICATION, "an application's fault", RESTART_JOB)),
+    **dict.fromkeys((8, 11, 25, 32, 80), Xid(XidClass.TRANSIENT, "a channel failed", _RESTART_JOB)),
+    94: Xid(XidClass.TRANSIENT, "contained memory error", _RESTART_JOB),
+    **dict.fromkeys((13, 31, 43, 68), Xid(XidClass.APPLICATION, "an application's fault", _RESTART_JOB)),
     45: Xid(XidClass.APPLICATION, "a clean-up, which may hide an earlier error", _READ_LOG),
     109: Xid(XidClass.APPLICATION, "context switch timeout", "Restart the job, and reset the GPU if it recurs."),
 }
