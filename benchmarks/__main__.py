@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.cluster import large_cluster
+from benchmarks.cluster import environment, large_cluster
 from benchmarks.hosts import time_hosts
 from benchmarks.latency import delayed
 from benchmarks.live import finished_jobs, watch_top
@@ -37,7 +37,7 @@ def time_with_latency(plane: ControlPlane, env: dict[str, str], rounds: int) -> 
 
 
 def time_why(plane: ControlPlane, env: dict[str, str], rounds: int) -> None:
-    """A gang that needs two nodes more than are free, so that idle jobs have to be found."""
+    """Time a gang that needs two nodes more than are free, so that idle jobs have to be found."""
     words = "0/1000 nodes are available: 1000 Insufficient nvidia.com/gpu."
     created = plane.api.create(*objects.pytorch_job("team-0/pending", 8, [None] * 52, time.time() - 600, words))
     try:
@@ -48,14 +48,38 @@ def time_why(plane: ControlPlane, env: dict[str, str], rounds: int) -> None:
             plane.api.delete(manifest)
 
 
+def time_large_cluster(parts: set[str], rounds: int) -> None:
+    with large_cluster(10) as (plane, env):
+        if "commands" in parts:
+            report("1,000 nodes", measure(COMMANDS, env, rounds), BASELINES)
+        if "why" in parts:
+            time_why(plane, env, rounds)
+        if "latency" in parts:
+            time_with_latency(plane, env, rounds)
+        if "live" in parts:
+            watch_top(plane, env, units=10, minutes=10)
+        if "finished" in parts:
+            with finished_jobs(plane, units=10, count=30_000):
+                watch_top(plane, env, units=10, minutes=3, note=", with 30,000 finished Jobs")
+        if "hold" in parts:
+            print(f"export KUBECONFIG={env['KUBECONFIG']}", flush=True)
+            signal.pause()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks")
     parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)}; or hold, to leave the large cluster up")
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--held", metavar="KUBECONFIG", help="only time the commands, on a cluster that hold keeps up")
+    parser.add_argument("--bin", default=Path(sys.executable).parent, help="the folder of the kubectl-gputop to time")
     options = parser.parse_args()
     parts = set(options.parts or PARTS)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    os.environ["PATH"] = f"{Path(sys.executable).parent}:{Path(program('kubectl')).parent}:{os.environ['PATH']}"
+    os.environ["PATH"] = f"{options.bin}:{Path(program('kubectl')).parent}:{os.environ['PATH']}"
+    if options.held:
+        with environment(options.held) as env:
+            report("The held cluster", measure(COMMANDS, env, options.rounds), BASELINES)
+        return
     if "hosts" in parts:
         time_hosts(options.rounds)
     if "usage" in parts:
@@ -64,21 +88,7 @@ def main() -> None:
         with large_cluster(1) as (_, env):
             report("100 nodes", measure(COMMANDS, env, options.rounds), BASELINES)
     if parts - {"hosts", "small", "usage"}:
-        with large_cluster(10) as (plane, env):
-            if "commands" in parts:
-                report("1,000 nodes", measure(COMMANDS, env, options.rounds), BASELINES)
-            if "why" in parts:
-                time_why(plane, env, options.rounds)
-            if "latency" in parts:
-                time_with_latency(plane, env, options.rounds)
-            if "live" in parts:
-                watch_top(plane, env, units=10, minutes=10)
-            if "finished" in parts:
-                with finished_jobs(plane, units=10, count=30_000):
-                    watch_top(plane, env, units=10, minutes=3, note=", with 30,000 finished Jobs")
-            if "hold" in parts:
-                print(f"export KUBECONFIG={env['KUBECONFIG']}", flush=True)
-                signal.pause()
+        time_large_cluster(parts, options.rounds)
 
 
 main()

@@ -28,7 +28,7 @@ _PADDING = [{"name": f"SETTING_{n}", "value": f"value-of-setting-{n:04}"} for n 
 
 
 def _layout(units: int) -> Iterator[tuple[str, int, list[str]]]:
-    """Each job's path, GPUs per pod and nodes."""
+    """Yield each job's path, GPUs per pod and nodes."""
     for unit in range(units):
         taken = 0
         for number in range(60):
@@ -61,7 +61,7 @@ def _fill(plane: ControlPlane, units: int) -> None:
 
 
 def _load(job: int, position: int, now: float) -> Load:
-    """Every tenth job is faulty: idle, hung, with a straggler, or half idle."""
+    """Return the work on one GPU of a job. Every tenth job is faulty: idle, hung, with a straggler, or half idle."""
     jitter = random.Random(job * 100 + position).choices(range(-4, 5), k=97)
 
     def around(level: int):
@@ -92,11 +92,11 @@ def _monitor(plane: ControlPlane, units: int, stack: contextlib.ExitStack) -> St
 
     @functools.cache
     def current_page(node: str, variant: int) -> str:
-        """A few pages in turn. Real exporters would not take their time from the machine that is measured."""
+        """Return one of a few prepared pages. Real exporters would take no time from the measured machine."""
         return page(lines_of(gpus[node], began + variant * SCRAPE_SECONDS))
 
     def content(path: str) -> str:
-        """History must arrive before anything newer, and a scrape may be lost, so it is offered until it is there."""
+        """Return a node's page. It is the history until that has arrived, since a scrape may be lost."""
         node, now = path.strip("/"), time.time()
         if node in backfilled:
             return current_page(node, int(now // SCRAPE_SECONDS) % 3)
@@ -137,7 +137,7 @@ def _monitor(plane: ControlPlane, units: int, stack: contextlib.ExitStack) -> St
 
 @contextlib.contextmanager
 def large_cluster(units: int) -> Iterator[tuple[ControlPlane, dict[str, str]]]:
-    """The control plane, and an environment in which kubectl and gputop use it. Its etcd folder is kept."""
+    """Yield the control plane and its `environment`. Its etcd folder is kept, since filling it takes minutes."""
     folder = HOME / f"bench-{units}"
     if not (folder / "filled").exists():
         shutil.rmtree(folder, ignore_errors=True)
@@ -149,5 +149,11 @@ def large_cluster(units: int) -> Iterator[tuple[ControlPlane, dict[str, str]]]:
             (folder / "filled").touch()
         print("Loading two hours of samples...", flush=True)
         _monitor(plane, units, stack)
-        home = stack.enter_context(tempfile.TemporaryDirectory())
-        yield plane, {"HOME": home, "KUBECONFIG": str(plane.kubeconfig), "PATH": os.environ["PATH"]}
+        yield plane, stack.enter_context(environment(plane.kubeconfig))
+
+
+@contextlib.contextmanager
+def environment(kubeconfig: Path | str) -> Iterator[dict[str, str]]:
+    """Yield the variables with which kubectl and gputop use a cluster, and have caches of their own."""
+    with tempfile.TemporaryDirectory() as home:
+        yield {"HOME": home, "KUBECONFIG": str(kubeconfig), "PATH": os.environ["PATH"]}

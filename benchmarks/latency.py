@@ -30,7 +30,7 @@ def _carry(source: socket.socket, sink: socket.socket, seconds: float) -> None:
 
 
 def delayed(port: int, round_trip_seconds: float, stack: contextlib.ExitStack) -> int:
-    """Gives a port that leads to this one."""
+    """Return a port that leads to this one with a delay."""
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self) -> None:

@@ -28,7 +28,7 @@ def _churn(plane: ControlPlane, units: int, stop: threading.Event) -> None:
 
 
 def _usage(pid: int) -> tuple[float, float]:
-    """CPU seconds so far, and resident megabytes."""
+    """Return the CPU seconds so far, and the resident megabytes."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     ticks, pages = int(fields[11]) + int(fields[12]), int(fields[21])
     return ticks / os.sysconf("SC_CLK_TCK"), pages * os.sysconf("SC_PAGE_SIZE") / 1e6
@@ -36,7 +36,7 @@ def _usage(pid: int) -> tuple[float, float]:
 
 @contextlib.contextmanager
 def finished_jobs(plane: ControlPlane, units: int, count: int) -> Iterator[None]:
-    """Adds completed GPU Jobs, and deletes them afterwards, since the cluster's etcd folder is kept."""
+    """Add completed GPU Jobs, and delete them afterwards, since the cluster's etcd folder is kept."""
     ended = time.time() - 3600
     status = {
         "startTime": objects.stamp(ended - 600),

@@ -15,7 +15,7 @@ from lab.weeks import Week
 
 
 def time_usage(rounds: int, nodes: int = 100) -> None:
-    """Jobs of four GPUs last from one to twelve hours, which makes about 5,000 pods in the week."""
+    """Time a week of about 5,000 pods, in jobs of four GPUs that last from one to twelve hours."""
     week = Week(
         seed=0,
         end=int(time.time()) // 60 * 60,
@@ -54,7 +54,7 @@ def _time_periods(title: str, week: Week, store: Store, env: dict[str, str], rou
 
 
 def _bare_pass(store: Store, hours: int, end: int) -> float:
-    """It asks Prometheus directly, so that no program's start-up pads the baseline."""
+    """Time one query that is sent straight to Prometheus, so that no program's start-up pads the baseline."""
     started = time.perf_counter()
     store.call("/api/v1/query", query=f"count(count_over_time(DCGM_FI_DEV_GPU_UTIL[{hours}h]))", time=end)
     return time.perf_counter() - started
