@@ -1,8 +1,4 @@
-"""What scripts rely on: the commands, flags, exit codes, keys, columns and ids that have been released.
-
-The expected values were read from the released build. A release may add to them, so the tests check that each is
-still there. Add what a new release publishes, and never remove or change an entry.
-"""
+"""Everything that a release has published, as released_interface.py lists it, is still there."""
 
 import csv
 import io
@@ -14,128 +10,23 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
+from kubectl_gputop.model.explanations import Cause
+from kubectl_gputop.model.warnings import WarningCode
 from tests.running import BIN, Gputop
-
-# `FLAG=VALUE` is a flag that takes a value, with a value that it accepts. A bare flag is a switch.
-COMMON_FLAGS = "-o=json --output=json --no-headers -v=0 --v=0 --request-timeout=30s --demo -h --help"
-SCOPE_FLAGS = "-n=nlp --namespace=nlp -A --all-namespaces"
-SELECTOR_FLAGS = "-l=team=nlp --selector=team=nlp"
-REFRESH_FLAGS = "-r --refresh -w --watch --interval=2s"
-IDLE_FLAGS = "--for=30m --below=5"
-CLUSTER_FLAGS = """
-    --source=none --prometheus-url=URL --prometheus-service=NS/NAME --prometheus-token-file=FILE
-    --prometheus-token-command=COMMAND --prometheus-header=NAME:VALUE --prometheus-ca=FILE --prometheus-selector=a=b
-    --gpu-resource=NAME --kubeconfig=FILE --context=NAME --cluster=NAME --user=NAME -s=URL --server=URL --token=TOKEN
-    --as=USER --as-group=GROUP --as-uid=UID --certificate-authority=FILE --client-certificate=FILE --client-key=FILE
-    --tls-server-name=NAME --insecure-skip-tls-verify --disable-compression --username=NAME --password=TEXT
-    --cache-dir=FOLDER
-"""
-FLAGS = {
-    "job": f"""{SCOPE_FLAGS} {SELECTOR_FLAGS} {REFRESH_FLAGS} {CLUSTER_FLAGS}
-        -T=job --type=job --all --sort-by=name -i=POD --instance=POD --since=1h""",
-    "node": f"{SCOPE_FLAGS} {SELECTOR_FLAGS} {REFRESH_FLAGS} {CLUSTER_FLAGS}",
-    "device": f"{SCOPE_FLAGS} {REFRESH_FLAGS} {CLUSTER_FLAGS} --node=NAME --log=FILE",
-    "host": f"{REFRESH_FLAGS} --input=FILE --condor --processes --ssh-config=FILE --log=FILE",
-    "idle": f"{SCOPE_FLAGS} {SELECTOR_FLAGS} {REFRESH_FLAGS} {CLUSTER_FLAGS} {IDLE_FLAGS}",
-    "check": f"""{SCOPE_FLAGS} {CLUSTER_FLAGS} {IDLE_FLAGS} --fail-on=warning --only=gpu-xid --skip=gpu-hot
-        --min-gpus=8 --node-selector=a=b --allow-empty --min-duty=50 --wait=1m""",
-    "doctor": f"{SCOPE_FLAGS} {CLUSTER_FLAGS}",
-}
-SHORT_FORMS = {
-    "-n": "--namespace",
-    "-A": "--all-namespaces",
-    "-l": "--selector",
-    "-T": "--type",
-    "-i": "--instance",
-    "-o": "--output",
-    "-v": "--v",
-    "-r": "--refresh",
-    "-w": "--watch",
-    "-s": "--server",
-}
-FORMATS = {
-    "job -A": "wide json yaml csv name",
-    "node": "wide json yaml csv name",
-    "device": "wide json yaml csv name pci-map",
-    "host": "wide json yaml csv name pci-map",
-    "idle -A": "wide json yaml csv name",
-    "check -A": "wide json yaml csv name junit",
-    "doctor": "wide json yaml csv",
-}
-FINDING_IDS = """
-    gpu-xid gpu-memory-error gpu-missing node-not-ready job-low-duty job-crash-loop job-finished-holding job-partial
-    job-pending job-hung job-idle job-partly-idle job-straggler gpu-hot gpu-unclaimed metrics-missing
-"""
-
-ENVELOPE = "apiVersion kind generatedAt complete stale warnings metrics items"
-AMOUNTS = "requestedGpus allocatedGpus requestedShares allocatedShares"
-JOB = """
-    namespace name kind apiGroup uid labels queue status reason createdAt chiefNode requestedGpus allocatedGpus
-    reportingGpus requestedShares allocatedShares dutyCyclePercent memoryUsedBytes memoryTotalBytes findings
-"""
-IDLENESS = "idleGpus idleShares idleSeconds idleGpuHours idleAtLeast idleMemoryUsedBytes"
-INSTANCE = f"role rank status reason restarts node {AMOUNTS}"
-HISTORY = "meanDutyCyclePercent meanTensorActivePercent peakMemoryUsedBytes gpuHours heldSeconds coveragePercent"
-CARD = "index uuid pciBusId model migInstance migProfile shared"
-SAMPLE = "sampledAt error dutyCyclePercent memoryUsedBytes memoryTotalBytes powerWatts temperatureCelsius fanPercent"
-DEVICE = f"node {CARD} free {SAMPLE} holders"
-HOLDER = "namespace pod job user"
-NODE = """
-    name status schedulable taints model modes totalGpus allocatedGpus freeGpus unhealthyGpus totalShares
-    allocatedShares dutyCyclePercent
-"""
-MODEL = """
-    model nodes freeNodes totalGpus allocatedGpus freeGpus schedulableGpus unhealthyGpus totalShares allocatedShares
-"""
-FINDING = "id severity message since evidence jobs pod node uuid exemptedBy"
-STEP = "step ok detail fix"
-
-# For each command line: the document's kind, and the keys of the objects at each path.
-DOCUMENTS = {
-    "job -A": (
-        "JobList",
-        {"totals": AMOUNTS, "items": JOB, "items.findings": FINDING, "items.findings.jobs": "namespace name kind"},
-    ),
-    "job vit -n vision": (
-        "JobList",
-        {
-            "totals": AMOUNTS,
-            "items": JOB,
-            "items.instances": f"name {INSTANCE}",
-            "items.instances.devices": DEVICE,
-            "items.instances.devices.holders": HOLDER,
-        },
-    ),
-    "job vit -n vision --since 1h": ("JobList", {"items.history": HISTORY, "items.instances.history": HISTORY}),
-    "idle -A": ("JobList", {"": "unknown", "totals": AMOUNTS, "items": f"{JOB} {IDLENESS}"}),
-    "node": ("NodeList", {"items": NODE, "models": MODEL}),
-    "node gpu-01": ("NodeList", {"items": NODE, "items.devices": DEVICE, "items.devices.holders": HOLDER}),
-    "device": ("DeviceList", {"items": DEVICE, "items.holders": HOLDER}),
-    "host": ("DeviceList", {"items": DEVICE}),
-    "check -A": (
-        "FindingList",
-        {"": "verdict doubts", "checks": "id status reason", "items": FINDING, "items.jobs": "namespace name kind"},
-    ),
-    "doctor -A": ("DoctorReport", {"items": STEP}),
-}
-CSV_COLUMNS = {
-    "job -A": JOB,
-    "job vit -n vision": f"namespace job instance {INSTANCE} {CARD} {SAMPLE}",
-    "job vit -n vision -i vit-worker-0": f"namespace job instance {INSTANCE} {CARD} {SAMPLE}",
-    "job vit -n vision --since 1h": f"namespace job instance {INSTANCE} {HISTORY} {CARD} {SAMPLE}",
-    "idle -A": f"{JOB} {IDLENESS}",
-    "node": NODE,
-    "node gpu-01": NODE,
-    "device": DEVICE,
-    "host": DEVICE,
-    "check -A": FINDING,
-    "doctor -A": STEP,
-}
-
-FORMAT_1_LOG = (
-    "time,node,index,migInstance,uuid,fanPercent,temperatureCelsius,powerWatts,memoryUsedBytes,memoryTotalBytes,"
-    "dutyCyclePercent,holder\n"
-    '2026-12-25T10:00:00Z,gpu-01,0,,GPU-1,,61,412.5,1048576,2097152,87,"a/b,c"\n'
+from tests.unit.released_interface import (
+    CAUSES,
+    CHOICES,
+    COMMON_FLAGS,
+    CSV_COLUMNS,
+    DOCUMENTS,
+    ENVELOPE,
+    EVIDENCE,
+    EXIT_CODES,
+    FINDING_IDS,
+    FLAGS,
+    FORMAT_1_LOG,
+    SHORT_FORMS,
+    WARNING_CODES,
 )
 
 
@@ -164,23 +55,24 @@ def test_each_flag_is_accepted_and_takes_a_value_only_if_it_did(cli, command):
 
 
 def test_each_short_form_stands_for_the_same_flag(cli):
-    help_text = cli("job -h").out + cli("options").out
+    help_text = cli("job -h").out + cli("fit -h").out + cli("options").out
     spellings = [set(line.split(", ")) for line in re.findall(r"^  (-[\w-]+(?:, -[\w-]+)*)", help_text, re.M)]
     assert [pair for pair in SHORT_FORMS.items() if not any(set(pair) <= flag for flag in spellings)] == []
 
 
-@pytest.mark.parametrize(
-    ("line", "values"),
-    [
-        *((f"{command} -o", formats) for command, formats in FORMATS.items()),
-        ("job -A --sort-by", "gpus duty memory age name"),
-        ("job -A --source", "auto prometheus exporter exec none"),
-        ("check -A --fail-on", "error warning"),
-    ],
-)
+@pytest.mark.parametrize(("line", "values"), CHOICES.items())
 def test_each_choice_gives_an_answer(cli, line, values):
     for value in values.split():
         assert cli(f"--demo {line} {value}", code=1 if line.startswith("check") else 0).out, value
+
+
+@pytest.mark.parametrize("line", ["job -n nlp", "node", "why vit -n vision", "fit", "usage -A --since 1h"])
+def test_a_template_picks_out_fields(cli, tmp_path, line):
+    template = tmp_path / "template"
+    template.write_text("{.apiVersion}")
+    for output in ("jsonpath={.apiVersion}", f"jsonpath-file={template}"):
+        assert cli(f"{line} --demo -o", output).out.strip() == "gputop/v1"
+    assert cli(f"{line} --demo -o custom-columns=TITLE:.name").out.startswith("TITLE")
 
 
 @pytest.mark.parametrize("command", ["job", "node", "device", "host"])
@@ -204,38 +96,7 @@ def test_a_variable_sets_the_source_and_the_flag_overrides_it(cli, monkeypatch):
     assert cli("job vit -n vision --demo -o json --source auto").items[0]["dutyCyclePercent"] > 0
 
 
-@pytest.mark.parametrize(
-    ("line", "code"),
-    [
-        ("job -A --demo", 0),
-        ("job -A --demo --source none", 0),
-        ("node --demo --source none", 0),
-        ("device --demo --source none", 0),
-        ("idle -A --demo", 0),
-        ("doctor -A --demo", 0),
-        ("check whisper -n speech --demo", 0),
-        ("check whisper -n speech --demo --min-duty 50", 0),
-        ("check scratch -n alice --demo", 0),
-        ("check -n empty --demo --allow-empty", 0),
-        ("check scratch -n alice --demo --fail-on warning", 1),
-        ("check scratch -n alice --demo --min-duty 50", 1),
-        ("check -A --demo", 1),
-        ("check -A --demo --only gpu-missing --min-gpus 100000", 1),
-        ("job absent -n nlp --demo", 1),
-        ("node absent --demo", 1),
-        ("doctor", 1),
-        ("no-such-command", 2),
-        ("job --demo -o xml", 2),
-        ("check -A --demo --only no-such-rule", 2),
-        ("check -A --demo --min-duty 50", 2),
-        ("host --input no-such-file", 2),
-        ("check -n empty --demo", 3),
-        ("check whisper -n speech --demo --source none --only job-idle", 3),
-        ("idle -A --demo --source none", 3),
-        # The tests have no kubeconfig.
-        *((command, 3) for command in ("job", "node", "device", "idle", "check")),
-    ],
-)
+@pytest.mark.parametrize(("line", "code"), EXIT_CODES)
 def test_exit_codes(cli, line, code):
     assert cli(line, code=None).code == code
 
@@ -248,6 +109,25 @@ def test_documents_keep_their_keys(cli, line, output, parse):
     assert (document["apiVersion"], document["kind"]) == ("gputop/v1", kind)
     assert_keys(document, {"": ENVELOPE, "metrics": "source sampleAgeSeconds"})
     assert_keys(document, keys_by_path)
+
+
+def test_findings_keep_the_keys_of_their_evidence(cli):
+    evidence = {finding["id"]: finding["evidence"] for finding in cli("check -A --demo -o json", code=1).items}
+    for finding_id, keys_by_path in EVIDENCE.items():
+        assert_keys(evidence[finding_id], keys_by_path)
+
+
+def test_causes_and_warning_codes_are_kept():
+    assert set(CAUSES.split()) <= set(Cause)
+    assert set(WARNING_CODES.split()) <= set(WarningCode)
+
+
+def test_the_verdict_keeps_its_prometheus_metrics(cli):
+    text = cli("check -A --demo -o prometheus", code=1).out
+    names = {"gputop_finding", "gputop_check_verdict", "gputop_check_timestamp_seconds"}
+    assert names <= set(re.findall(r"^\w+", text, re.M))
+    labels = re.findall(r'(\w+)="', re.search(r'^gputop_finding\{.*"gpu-xid".*', text, re.M)[0])
+    assert {"id", "job", "job_name", "namespace", "node", "severity"} <= set(labels)
 
 
 def test_warnings_and_processes_keep_their_keys(cli, tmp_path):
@@ -289,8 +169,9 @@ def test_each_finding_id_is_a_check_and_can_be_named_in_flags(cli):
     report = ElementTree.fromstring(cli("check -A --demo -o junit", code=1).out)
     assert {*ids, "could-see"} <= {case.get("name") for case in report.iter("testcase")}
     assert cli("check -A --demo -o json --only", ",".join(ids), code=1).items
-    findings = cli("check -A --demo -o json --skip", ",".join(ids), code=None).items
-    assert not set(ids) & {finding["id"] for finding in findings}
+    for skipped in (ids[:-1], ids[-1:]):  # Skipping every rule is refused.
+        findings = cli("check -A --demo -o json --skip", ",".join(skipped), code=None).items
+        assert not set(skipped) & {finding["id"] for finding in findings}
 
 
 def test_both_programs_are_installed():
@@ -328,6 +209,8 @@ def test_the_demo_keeps_its_jobs(cli):
         ("serving", "embedder", "Deployment", "Running", 6, 6),
         ("alice", "scratch", "Notebook", "Running", 4, 4),
         ("nlp", "tokenizer-bench", "Pod", "Running", 2, 2),
+        ("nlp", "gpt-neox", "PyTorchJob", "Failed", 32, 0),
+        ("speech", "tts", "Job", "Pending", 8, 0),
     }
     # A new one starts every minute.
     assert any(re.fullmatch(r"eval-\d+", job["name"]) for job in jobs)
@@ -347,4 +230,21 @@ def test_the_demo_keeps_its_findings(cli):
         ("scratch", "job-idle", "warning"),
         ("vit", "job-straggler", "warning"),
         ("ablation", "job-pending", "info"),
+        ("tts", "job-pending", "warning"),
+        ("gpt-neox", "job-failed", "info"),
     }
+
+
+@pytest.mark.parametrize(
+    ("job", "cause"),
+    [
+        ("gpt-neox", "gpu-oom"),
+        ("sweep-4", "fragmented"),
+        ("tts", "quota"),
+        ("ablation", "queued"),
+        ("llama", "job-hung"),
+        ("whisper", "none"),
+    ],
+)
+def test_the_demo_keeps_its_causes(cli, job, cause):
+    assert cli(f"why {job} -A --demo -o name").out == f"{cause}\n"
