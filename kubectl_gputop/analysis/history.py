@@ -48,14 +48,20 @@ class HistoryReader:
         return points
 
     def of_cards(
-        self, cards: Iterable[str], metric: Metric, seconds: float, step: float, aggregation: Aggregation
+        self,
+        cards: Iterable[str],
+        metric: Metric,
+        seconds: float,
+        step: float,
+        aggregation: Aggregation,
+        end: float | None = None,
     ) -> dict[str, list[TimeSeries]]:
         """Returns the series of each card that has any, whoever held it."""
         query = HistoryQuery(
             metric=metric,
             seconds=seconds,
             step_seconds=step,
-            end=self._snapshot.now,
+            end=end or self._snapshot.now,
             aggregation=aggregation,
             cards=frozenset(cards),
         )

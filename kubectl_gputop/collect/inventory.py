@@ -13,13 +13,14 @@ from kubectl_gputop.collect.list_errors import fatal_error, informer_warnings
 from kubectl_gputop.collect.settled_jobs import SettledJobs
 from kubectl_gputop.discovery.api_types import PartialObjectMetadata, Unstructured
 from kubectl_gputop.discovery.claims import Claims, read_claim, read_slice
-from kubectl_gputop.discovery.event_reasons import (
+from kubectl_gputop.discovery.events import (
+    EVENTS,
     WARNING_EVENTS,
-    read_namespaced_event,
+    EventObject,
+    read_event,
     waits_without_reason,
     with_event_reasons,
 )
-from kubectl_gputop.discovery.events import EVENTS, EventObject
 from kubectl_gputop.discovery.jobs import JobBuilder, Objects, find_trees
 from kubectl_gputop.discovery.kinds import KINDS
 from kubectl_gputop.discovery.nodes import NodeObject, add_allocations, read_node
@@ -167,7 +168,7 @@ class Inventory:
         """Lists Events only once some job waits for a reason that its objects do not give."""
         if not any(map(waits_without_reason, jobs)):
             return jobs
-        spec = ListSpec(EVENTS, EventObject, read_namespaced_event, field_selector=WARNING_EVENTS)
+        spec = ListSpec(EVENTS, EventObject, read_event, field_selector=WARNING_EVENTS)
         return with_event_reasons(jobs, (self._informers.get(("", "Event")) or self._open(spec)).items() or ())
 
     def _required_items(self, informer: Informer[Any]) -> list[Any]:

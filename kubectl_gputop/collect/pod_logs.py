@@ -5,10 +5,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from kubectl_gputop.collect.lookups import Lookups
-from kubectl_gputop.failures.attempts import Attempt
+from kubectl_gputop.failures.clues import Attempt, Participant
 from kubectl_gputop.failures.logs import find_clues
 from kubectl_gputop.kube.logs import LIMIT_BYTES, read_tail
-from kubectl_gputop.model.failures import Participant
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.threads import gather
 

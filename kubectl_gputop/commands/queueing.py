@@ -123,7 +123,7 @@ def _volcano_wait(lookups: Lookups, group: Unstructured, demands: Sequence[Deman
         if dig(condition, "type") == "Unschedulable" and dig(condition, "status") == "True" and "message" in condition
     ]
     events = lookups.events(meta.namespace, fieldSelector=f"involvedObject.uid={meta.uid}") or ()
-    evidence += [Evidence(source="event", text=e.message, time=e.time) for e in events if e.uid == meta.uid][:3]
+    evidence += [Evidence(source="event", text=e.message, time=e.time) for e in events if e.subject_uid == meta.uid][:3]
     explanation = queued(f"In Volcano's queue {queue}.", f"podgroups.{VOLCANO}", "-n", meta.namespace, meta.name)
     return _with_headroom(replace(explanation, evidence=tuple(evidence)), headroom)
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from kubectl_gputop.analysis.snapshot import Snapshot
-from kubectl_gputop.analysis.startup import explain_startup, has_crashed, starting_instances
 from kubectl_gputop.collect.lookups import Lookups
 from kubectl_gputop.commands.admission import ask_quotas
 from kubectl_gputop.commands.job_demands import owed_demands, unscheduled_demands, unscheduled_pods
@@ -15,7 +14,9 @@ from kubectl_gputop.commands.placement import place
 from kubectl_gputop.commands.queueing import ask_queues
 from kubectl_gputop.discovery.api_types import dig
 from kubectl_gputop.discovery.control_plane_messages import refusing_quota, says_no_node_matches, without_preemption
+from kubectl_gputop.failures.startup import explain_startup, has_crashed, starting_instances
 from kubectl_gputop.metrics.source import MetricsSource
+from kubectl_gputop.model.events import latest_refusal
 from kubectl_gputop.model.explanations import Cause, Evidence, Explanation
 from kubectl_gputop.model.jobs import Job, Status
 from kubectl_gputop.model.scheduling import Admission, Demand, Placement
@@ -77,17 +78,7 @@ def _startup(lookups: Lookups, job: Job) -> Explanation | None:
 
 def _refusal(lookups: Lookups, job: Job, quotas: Admission) -> Explanation | None:
     """A refused pod never exists. Its only trace is an Event on its direct owner, which lasts an hour."""
-    owners = {(kind.kind, name) for kind, name in job.wraps}
-    # An older refusal belongs to an earlier job of this name, or has been overcome.
-    since = max([job.created_at or 0, *(instance.pod.created_at or 0 for instance in job.instances)])
-    refusals = (
-        event
-        for event in lookups.events(job.namespace, fieldSelector="type=Warning") or ()
-        if event.reason in ("FailedCreate", "FailedCreatePod")
-        and (event.uid == job.uid or (event.kind, event.name) in owners)
-        and (event.time or since) >= since
-    )
-    if not (event := next(refusals, None)):
+    if not (event := latest_refusal(job, lookups.events(job.namespace, fieldSelector="type=Warning") or ())):
         return quotas.obstacle
     evidence = (Evidence(source="event", text=event.message, time=event.time),)
     if quotas.obstacle:

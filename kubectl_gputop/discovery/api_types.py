@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from msgspec import Struct, field
 from msgspec.structs import astuple
 
-from kubectl_gputop.model.pods import OwnerRef
+from kubectl_gputop.model.pods import OwnerRef, StopReason
 
 Json = dict[str, Any]
 Quantities = dict[str, str | int | float]
@@ -80,6 +80,10 @@ class Condition(ApiStruct, frozen=True):
     reason: str | None = None
     message: str | None = None
     last_transition_time: datetime | None = None
+
+    def as_stop_reason(self, subject: ObjectMeta) -> StopReason:
+        time = seconds(self.last_transition_time or subject.creation_timestamp) or 0
+        return StopReason(condition=self.type, reason=self.reason or "", message=self.message or "", time=time)
 
 
 class Resources(ApiStruct, frozen=True):

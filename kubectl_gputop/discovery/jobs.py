@@ -110,6 +110,7 @@ class JobBuilder:
             ),
             status=state.status or Status.RUNNING,
             reason=state.reason,
+            stop_reasons=tuple(filter(None, (state.stop_reason, entry.eviction if entry else None))),
             queue=(entry and entry.queue) or getattr(top, "queue", None) or next(filter(None, queue_labels), None),
             created_at=top.created_at or min(filter(None, (member.created_at for member in members)), default=None),
             finished_at=state.changed_at if finished else None,

@@ -1,27 +1,27 @@
 """Reads a Pod object into the model's Pod, with the status that `kubectl get pods` shows."""
 
+from collections.abc import Iterator
 from datetime import datetime
+from typing import NamedTuple
 
 from msgspec import field
+from msgspec.structs import replace
 
 from kubectl_gputop.discovery.api_types import ApiStruct, Condition, ObjectMeta, PodClaim, PodSpec, seconds
 from kubectl_gputop.discovery.control_plane_messages import without_preemption
 from kubectl_gputop.discovery.pod_groups import group_of
 from kubectl_gputop.discovery.resources import GpuResources
-from kubectl_gputop.model.pods import RESERVATION_NAMESPACES, ClaimRef, GpuRequest, Pod
-
-_CRASH_REASONS = frozenset(
-    {
-        "CrashLoopBackOff",
-        "ImagePullBackOff",
-        "ErrImagePull",
-        "ErrImageNeverPull",
-        "InvalidImageName",
-        "CreateContainerConfigError",
-        "CreateContainerError",
-        "RunContainerError",
-    }
+from kubectl_gputop.model.pods import (
+    RESERVATION_NAMESPACES,
+    START_PROBLEMS,
+    ClaimRef,
+    GpuRequest,
+    Pod,
+    StopReason,
+    Termination,
 )
+
+_BACK_OFF = "CrashLoopBackOff"
 
 
 class _StateDetail(ApiStruct, frozen=True):
@@ -62,11 +62,15 @@ class _PodStatus(ApiStruct, frozen=True):
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodClaim, ...] = ()
 
-    def condition(self, condition_type: str) -> Condition | None:
-        return next((condition for condition in self.conditions if condition.type == condition_type), None)
+    def condition(self, condition_type: str) -> Condition:
+        """Return the condition of this type, or an empty one."""
+        return next((condition for condition in self.conditions if condition.type == condition_type), Condition())
 
     def is_true(self, condition_type: str) -> bool:
-        return any(condition.type == condition_type and condition.status == "True" for condition in self.conditions)
+        return self.condition(condition_type).status == "True"
+
+    def last_change(self) -> datetime | None:
+        return max(filter(None, (condition.last_transition_time for condition in self.conditions)), default=None)
 
 
 class PodObject(ApiStruct, frozen=True):
@@ -77,32 +81,24 @@ class PodObject(ApiStruct, frozen=True):
     status: _PodStatus = _PodStatus()
 
 
+class _Containers(NamedTuple):
+    """What the statuses of all of a pod's containers add up to."""
+
+    restarts: int
+    running_since: datetime | None
+    finished_at: datetime | None
+    waiting: list[_StateDetail]
+    terminations: tuple[Termination, ...]
+
+
 def read_pod(resources: GpuResources, pod: PodObject) -> Pod:
     meta, spec, status = pod.metadata, pod.spec, pod.status
-    reason, crashing, restarts = status.message or None, False, 0
-    running_since = finished_at = None
-    for container in (*status.init_container_statuses, *status.container_statuses):
-        state = container.state
-        restarts += container.restart_count
-        if state.running:
-            running_since = _later(running_since, state.running.started_at)
-        elif state.terminated:
-            finished_at = _later(finished_at, state.terminated.finished_at)
-        elif state.waiting and state.waiting.reason in _CRASH_REASONS:
-            crashing, reason = True, f"{state.waiting.reason}: {state.waiting.message}".rstrip(": ")
-        elif state.waiting and state.waiting.message and not crashing:
-            reason = f"{state.waiting.reason}: {state.waiting.message}"
-    unscheduled_since = ended_at = None
-    if status.phase in ("Succeeded", "Failed"):
-        changes = (condition.last_transition_time for condition in status.conditions)
-        ended_at = finished_at or max(filter(None, changes), default=None)
-    elif not spec.node_name:
-        scheduling = status.condition("PodScheduled") or Condition()
-        reason = without_preemption(scheduling.message or "") or scheduling.reason or reason
-        unscheduled_since = scheduling.last_transition_time or meta.creation_timestamp
-    index, gpu_request = meta.annotations.completion_index, _gpu_request(resources, pod)
-    failure, exit_code = _failure(status) if restarts or status.phase == "Failed" else (None, None)
-    return Pod(
+    containers, gpu_request, index = (
+        _containers(status),
+        _gpu_request(resources, pod),
+        meta.annotations.completion_index,
+    )
+    result = Pod(
         namespace=meta.namespace,
         name=meta.name,
         uid=meta.uid,
@@ -115,39 +111,90 @@ def read_pod(resources: GpuResources, pod: PodObject) -> Pod:
         node_ip=status.host_ip,
         phase=status.phase,
         status=_display_status(pod),
-        reason=reason,
-        crashing=crashing,
-        failure=failure,
-        failure_exit_code=exit_code,
+        reason=status.message or None,
+        terminations=containers.terminations,
+        stop_reasons=tuple(_stop_reasons(pod, containers.terminations)),
         has_started=status.phase in ("Running", "Succeeded", "Unknown") or _has_run(status),
-        initializing=status.phase == "Pending"
-        and any(container.state.running for container in status.init_container_statuses),
         terminating=meta.deletion_timestamp is not None,
-        restarts=restarts,
+        restarts=containers.restarts,
         completion_index=int(index) if index.isdecimal() else None,
         metrics_port=_metrics_port(spec),
         created_at=seconds(meta.creation_timestamp),
-        unscheduled_since=seconds(unscheduled_since),
         bound_at=seconds(status.start_time or _scheduled_at(pod)) if spec.node_name else None,
         started_at=seconds(status.start_time),
-        running_since=seconds(running_since or status.start_time) if status.phase == "Running" else None,
-        ended_at=seconds(ended_at),
+        running_since=seconds(containers.running_since or status.start_time) if status.phase == "Running" else None,
+    )
+    if containers.waiting:
+        result = _with_waiting_containers(result, containers.waiting)
+    return result if status.phase == "Running" and spec.node_name else _not_running(result, pod, containers)
+
+
+def _containers(status: _PodStatus) -> _Containers:
+    restarts, running_since, finished_at, waiting, terminations = 0, None, None, [], []
+    for container in (*status.init_container_statuses, *status.container_statuses):
+        state = container.state
+        restarts += container.restart_count
+        if state.running:
+            running_since = _later(running_since, state.running.started_at)
+        elif state.terminated:
+            finished_at = _later(finished_at, state.terminated.finished_at)
+        elif state.waiting:
+            waiting.append(state.waiting)
+        ending = state.terminated or container.last_state.terminated
+        if ending and (ending.exit_code or ending.reason == "OOMKilled"):
+            terminations.append(_termination(container, ending))
+    return _Containers(restarts, running_since, finished_at, waiting, tuple(terminations))
+
+
+def _termination(container: _ContainerStatus, ending: _StateDetail) -> Termination:
+    return Termination(
+        container=container.name,
+        reason=ending.reason or "Error",
+        exit_code=ending.exit_code,
+        started_at=seconds(ending.started_at),
+        finished_at=seconds(ending.finished_at) or 0,
+        previous=container.state.terminated is None,
     )
 
 
-def _failure(status: _PodStatus) -> tuple[str | None, int | None]:
-    disruption = status.condition("DisruptionTarget") if status.is_true("DisruptionTarget") else None
-    if status.phase == "Failed" and (reason := status.reason or (disruption and disruption.reason)):
-        return reason, None
-    for container in (*status.init_container_statuses, *status.container_statuses):
-        if (ending := container.state.terminated or container.last_state.terminated) and ending.exit_code:
-            has_reason = ending.reason not in ("", "Error")
-            return (ending.reason, None) if has_reason else (f"exit code {ending.exit_code}", ending.exit_code)
-    return None, None
+def _with_waiting_containers(pod: Pod, waiting: list[_StateDetail]) -> Pod:
+    crashing = [state for state in waiting if state.reason == _BACK_OFF or state.reason in START_PROBLEMS]
+    telling = crashing or [state for state in waiting if state.message]
+    return replace(
+        pod,
+        reason=f"{telling[-1].reason}: {telling[-1].message}".rstrip(": ") if telling else pod.reason,
+        crashing=bool(crashing),
+        backing_off=any(state.reason == _BACK_OFF for state in crashing),
+    )
+
+
+def _not_running(result: Pod, pod: PodObject, containers: _Containers) -> Pod:
+    """Add when a pod ended, or why it has no node, or that it runs an init container."""
+    status = pod.status
+    if result.finished:
+        return replace(result, ended_at=seconds(containers.finished_at or status.last_change()))
+    if result.node:
+        runs_init_container = any(container.state.running for container in status.init_container_statuses)
+        return replace(result, initializing=status.phase == "Pending" and runs_init_container)
+    scheduling = status.condition("PodScheduled")
+    reason = without_preemption(scheduling.message or "") or scheduling.reason or result.reason
+    return replace(result, reason=reason, unscheduled_since=seconds(_scheduled_at(pod)))
+
+
+def _stop_reasons(pod: PodObject, terminations: tuple[Termination, ...]) -> Iterator[StopReason]:
+    meta, status = pod.metadata, pod.status
+    if status.phase != "Failed" and not meta.deletion_timestamp:
+        return  # DisruptionTarget can be set without a deletion following.
+    if status.is_true("DisruptionTarget"):
+        yield status.condition("DisruptionTarget").as_stop_reason(meta)
+    if status.reason:
+        first_exit = min(filter(None, (termination.finished_at for termination in terminations)), default=None)
+        time = first_exit or seconds(status.last_change() or meta.creation_timestamp) or 0
+        yield StopReason(condition=None, reason=status.reason, message=status.message, time=time)
 
 
 def _has_run(status: _PodStatus) -> bool:
-    """A kubelet that rejects a pod gives its containers no state, or one that says that it is unknown."""
+    """Tell whether a main container has run. In a pod that the kubelet rejects, their state is absent or unknown."""
     was_evicted = status.reason == "Evicted" and bool(status.container_statuses)
     return was_evicted or any(
         container.restart_count
@@ -158,7 +205,7 @@ def _has_run(status: _PodStatus) -> bool:
 
 
 def _scheduled_at(pod: PodObject) -> datetime | None:
-    return (pod.status.condition("PodScheduled") or Condition()).last_transition_time or pod.metadata.creation_timestamp
+    return pod.status.condition("PodScheduled").last_transition_time or pod.metadata.creation_timestamp
 
 
 def _later(first: datetime | None, second: datetime | None) -> datetime | None:
@@ -197,12 +244,17 @@ def _display_status(pod: PodObject) -> str:
         if status.phase not in ("Succeeded", "Failed"):
             return "Terminating"
     display = status.reason or status.phase
-    if not pod.spec.node_name and (status.condition("PodScheduled") or Condition()).reason == "SchedulingGated":
+    if not pod.spec.node_name and status.condition("PodScheduled").reason == "SchedulingGated":
         display = "SchedulingGated"
     if status.init_container_statuses and (initializing := _init_status(pod)):
         display = initializing
         if not status.is_true("Initialized"):
             return display
+    return _main_status(status, display)
+
+
+def _main_status(status: _PodStatus, display: str) -> str:
+    """Return what kubectl shows for the main containers. `display` stands if none of them has anything to say."""
     running, failure = False, ""
     for container in reversed(status.container_statuses):
         state = container.state
@@ -222,7 +274,7 @@ def _display_status(pod: PodObject) -> str:
 
 def _init_status(pod: PodObject) -> str | None:
     declared = pod.spec.init_containers or ()
-    sidecars = {container.name for container in declared if container.restart_policy == "Always"}
+    sidecars = {container.name for container in declared if container.is_sidecar}
     for position, container in enumerate(pod.status.init_container_statuses):
         state = container.state
         if (state.terminated and not state.terminated.exit_code) or (container.name in sidecars and container.started):

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from kubectl_gputop.discovery.api_types import ApiStruct, Condition, ObjectMeta, seconds
+from kubectl_gputop.model.pods import StopReason
 
 QUEUE_LABELS = ("kueue.x-k8s.io/queue-name", "kai.scheduler/queue", "volcano.sh/queue-name")
 KUEUE_LABEL = QUEUE_LABELS[0]
@@ -41,6 +42,7 @@ class QueueEntry(Struct, frozen=True, kw_only=True):
     waiting: bool
     reason: str | None
     since: float | None
+    eviction: StopReason | None
 
 
 def read_queue_entry(workload: QueueObject) -> QueueEntry:
@@ -67,4 +69,5 @@ def read_queue_entry(workload: QueueObject) -> QueueEntry:
         waiting=not true_conditions & {"Admitted", "Finished"},
         reason=reason,
         since=seconds(quota.last_transition_time or meta.creation_timestamp),
+        eviction=conditions["Evicted"].as_stop_reason(meta) if "Evicted" in true_conditions else None,
     )

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from kubectl_gputop.discovery.api_types import Condition, Unstructured, dig, seconds
 from kubectl_gputop.model.jobs import Status
+from kubectl_gputop.model.pods import StopReason
 
 _CONDITIONS = {
     "Failed": Status.FAILED,
@@ -30,6 +31,7 @@ class State(Struct, frozen=True, gc=False):
     status: Status | None = None
     reason: str | None = None
     changed_at: float | None = None
+    stop_reason: StopReason | None = None
 
 
 StateFn = Callable[[Unstructured], State]
@@ -40,8 +42,10 @@ def by_conditions(job: Unstructured) -> State:
     true_conditions = {condition.type: condition for condition in conditions if condition.status == "True"}
     for name, status in _CONDITIONS.items():
         if final := true_conditions.get(name):
-            reason = final.message or final.reason if status is Status.FAILED else None
-            return State(status, reason, seconds(final.last_transition_time))
+            ended_at = seconds(final.last_transition_time)
+            if status is Status.SUCCEEDED:
+                return State(status, None, ended_at)
+            return State(status, final.message or final.reason, ended_at, final.as_stop_reason(job.metadata))
     changed_at = seconds(max(filter(None, (condition.last_transition_time for condition in conditions)), default=None))
     suspend = dig(job.spec, "suspend", default=dig(job.spec, "runPolicy", "suspend"))
     if suspend or (suspend is None and "Suspended" in true_conditions) or job.metadata.annotations.stopped is not None:
@@ -61,7 +65,9 @@ def by_phase(*paths: str) -> StateFn:
             fields = dig(job.status, *parents, default={})
             if status := _PHASES.get(str(fields.get(key)).lower()):
                 reason = fields.get("message") or fields.get("errorMessage") or fields.get("reason")
-                return State(status, None if status is Status.SUCCEEDED else reason, state.changed_at)
+                return State(
+                    status, None if status is Status.SUCCEEDED else reason, state.changed_at, state.stop_reason
+                )
         return state
 
     return read

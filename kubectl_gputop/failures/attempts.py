@@ -1,91 +1,95 @@
-"""Picks the pods of a job's last failed attempt. Earlier attempts may have failed for other reasons."""
+"""Picks the pods of a job's last failed attempt, with the clues in their statuses and in the job's."""
 
-from collections.abc import Mapping
-
-from msgspec import Struct
-
+from kubectl_gputop.failures.clues import Attempt, Clue, Participant
 from kubectl_gputop.model.explanations import Cause
-from kubectl_gputop.model.failures import Clue, Participant, PodStatus, Termination
 from kubectl_gputop.model.jobs import Instance, Job, Status
-from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.pods import Pod, StopReason, Termination
 from kubectl_gputop.model.units import HOUR, MINUTE
 
 # The kubelet, too, forgets a crash after ten minutes of running.
-RESTARTING_SECONDS = 10 * MINUTE
+_RESTARTING_SECONDS = 10 * MINUTE
 # Peers outlive the first failure by their collective timeout, which is half an hour by default in gloo.
 _ATTEMPT_SECONDS = HOUR
 
+CAUSES_BY_REASON = {
+    "Preempted": Cause.PREEMPTED,
+    "Preempting": Cause.PREEMPTED,
+    "PreemptionByScheduler": Cause.PREEMPTED,
+    "Evicted": Cause.EVICTED,
+    "TaintManagerEviction": Cause.EVICTED,
+    "DeadlineExceeded": Cause.DEADLINE,
+}
+"""What the `reason` of a status, a condition or an Event means."""
+_EVICTION_CONDITIONS = ("DisruptionTarget", "Evicted")
 
-class Attempt(Struct, frozen=True, kw_only=True):
-    """The pods that ran together when the job last failed, and the time in which that failure must lie."""
 
-    start: float
-    end: float
-    participants: tuple[Participant, ...]
+def last_attempt(job: Job, now: float) -> Attempt | None:
+    """Return the attempt that failed last, or None if the job has succeeded or nothing in it has failed lately."""
+    pods = [instance.pod for instance in job.instances]
+    exits = [(termination, pod) for pod in pods if (termination := _termination(pod))]
+    times = [termination.finished_at for termination, _ in exits]
+    times += [stop.time for pod in pods for stop in pod.stop_reasons]
+    if not _is_failing(job, max(times, default=0), now):
+        return None
+    end = max(times, default=job.finished_at or now)
+    began_at = _began_at(*max(exits, key=lambda pair: pair[0].finished_at)) if exits else None
+    start = max(end - _ATTEMPT_SECONDS, began_at or job.created_at or 0)
+    return Attempt(
+        start=start,
+        end=end,
+        participants=tuple(_participant(instance, start) for instance in job.instances if _ran(instance, start, end)),
+        clues=tuple(_stop_clue(stop, None) for stop in job.stop_reasons if stop.time >= start),
+    )
 
 
-def may_have_failed(job: Job, now: float) -> bool:
-    """Tells without a request whether the pods' full statuses are worth fetching."""
+def _is_failing(job: Job, failed_at: float, now: float) -> bool:
     if job.finished:
         return job.status is Status.FAILED
-    return any(_may_be_restarting(instance.pod, now - RESTARTING_SECONDS) for instance in job.instances)
+    return failed_at > now - _RESTARTING_SECONDS or any(instance.pod.backing_off for instance in job.instances)
 
 
-def _may_be_restarting(pod: Pod, since: float) -> bool:
-    if pod.finished:
-        return pod.phase == "Failed" and (pod.ended_at or 0) > since
-    return pod.status != "Running" or (pod.restarts > 0 and (pod.running_since or since) >= since)
-
-
-def last_attempt(job: Job, statuses: Mapping[str, PodStatus], now: float) -> Attempt | None:
-    """`statuses` is keyed by pod UID. Returns None for an unfinished job in which nothing has failed lately."""
-    pods = [(instance, statuses.get(instance.pod.uid) or PodStatus(uid="")) for instance in job.instances]
-    failures = [(ended, instance.pod) for instance, status in pods if (ended := _termination(instance, status))]
-    last = max(failures, key=lambda failure: failure[0].finished_at, default=None)
-    failure_times = [clue.time for _, status in pods for clue in status.disruptions]
-    failure_times += [last[0].finished_at] if last else []
-    end = max(failure_times, default=job.finished_at or now)
-    is_recent = bool(failure_times) and end > now - RESTARTING_SECONDS
-    if not (job.finished or is_recent or any(status.backing_off for _, status in pods)):
-        return None
-    start = max(end - _ATTEMPT_SECONDS, (_began_at(*last) if last else None) or job.created_at or 0)
-    participants = (
-        _participant(instance, status, start)
-        for instance, status in pods
-        if instance.pod.node and (instance.pod.ended_at or end) >= start and (instance.pod.started_at or end) <= end
-    )
-    return Attempt(start=start, end=end, participants=tuple(participants))
+def _ran(instance: Instance, start: float, end: float) -> bool:
+    pod = instance.pod
+    return pod.node is not None and (pod.ended_at or end) >= start and (pod.started_at or end) <= end
 
 
 def _began_at(termination: Termination, pod: Pod) -> float | None:
-    """A first run counts from the pod's creation, since a peer may fail while this pod still pulls its image."""
+    """Return when a run began. A first one counts from the pod's creation: a peer may fail while it pulls its image."""
     is_first_run = pod.restarts <= (1 if termination.previous else 0)
     # The API server's clock dates the creation, and may be ahead of the kubelet's.
     created_at = min(filter(None, (pod.created_at, pod.started_at)), default=None)
     return created_at if is_first_run else termination.started_at
 
 
-def _termination(instance: Instance, status: PodStatus, start: float = 0) -> Termination | None:
-    """A sidecar is killed when its pod ends, so the containers with GPUs come first."""
-    gpu_containers = instance.pod.gpu_request.containers
-    terminations = [termination for termination in status.terminations if termination.finished_at >= start]
+def _termination(pod: Pod, start: float = 1) -> Termination | None:
+    """Return the pod's last failed run since `start`. A sidecar is killed when its pod ends, so GPUs come first."""
+    terminations = [termination for termination in pod.terminations if termination.finished_at >= start]
     last = max((termination.finished_at for termination in terminations), default=0)
     return max(
-        (termination for termination in terminations if termination.finished_at > last - RESTARTING_SECONDS),
-        key=lambda termination: (termination.container in gpu_containers, termination.finished_at),
+        (termination for termination in terminations if termination.finished_at > last - _RESTARTING_SECONDS),
+        key=lambda termination: (termination.container in pod.gpu_request.containers, termination.finished_at),
         default=None,
     )
 
 
-def _participant(instance: Instance, status: PodStatus, start: float) -> Participant:
-    clues = list(status.disruptions)
-    if termination := _termination(instance, status, start):
+def _participant(instance: Instance, start: float) -> Participant:
+    pod = instance.pod
+    clues = [_stop_clue(stop, pod) for stop in pod.stop_reasons]
+    if termination := _termination(pod, start):
         exit_clue = Clue(
             meaning=Cause.HOST_OOM if termination.reason == "OOMKilled" else None,
             source="status",
             text=f"container {termination.container} exited with code {termination.exit_code} ({termination.reason})",
             time=termination.finished_at,
-            pod=instance.pod.name,
+            pod=pod.name,
         )
         clues.append(exit_clue)
     return Participant(instance=instance, termination=termination, clues=tuple(clues))
+
+
+def _stop_clue(stop: StopReason, pod: Pod | None) -> Clue:
+    cause = CAUSES_BY_REASON.get(stop.reason)
+    if cause is None and stop.condition in _EVICTION_CONDITIONS:
+        # A kubelet that preempts a pod says so only in `status.reason`, which comes last.
+        cause = CAUSES_BY_REASON.get(pod.stop_reasons[-1].reason, Cause.EVICTED) if pod else Cause.EVICTED
+    return Clue(meaning=cause, source="status", text=str(stop), time=stop.time, pod=pod.name if pod else None)

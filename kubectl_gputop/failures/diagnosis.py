@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
+from kubectl_gputop.failures.clues import Attempt, Clue, Participant, Symptom
 from kubectl_gputop.model.explanations import Cause
-from kubectl_gputop.model.failures import Clue, Participant, Symptom
 from kubectl_gputop.model.units import MINUTE
 
 CLOCK_SKEW_SECONDS = 5
@@ -31,12 +31,11 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     """How many pods failed in the same way, if nearly all did."""
 
 
-def diagnose(participants: Sequence[Participant], job_clues: Iterable[Clue]) -> Diagnosis:
-    """`job_clues` are those that come from elsewhere than a pod's status and log."""
-    clues = sorted(
-        [*job_clues, *(clue for participant in participants for clue in _first_in_each_process(participant.clues))],
-        key=lambda clue: clue.time,
-    )
+def diagnose(attempt: Attempt) -> Diagnosis:
+    """Return the cause of the attempt's failure. It works with whatever clues have been gathered, even without logs."""
+    participants = attempt.participants
+    pod_clues = (clue for participant in participants for clue in _first_in_each_process(participant.clues))
+    clues = sorted([*attempt.clues, *pod_clues], key=lambda clue: clue.time)
     if deadline := next((clue for clue in clues if clue.meaning is Cause.DEADLINE), None):
         return Diagnosis(cause=Cause.DEADLINE, clue=deadline)
     causes = list(_timely_causes(clues))
@@ -48,7 +47,7 @@ def diagnose(participants: Sequence[Participant], job_clues: Iterable[Clue]) -> 
 
 
 def _first_in_each_process(clues: Iterable[Clue]) -> Iterator[Clue]:
-    """Drops the errors of a process that had already lost its peers, such as the abort that follows a timeout."""
+    """Drop the errors of a process that had already lost its peers, such as the abort that follows a timeout."""
     waiting: set[int | None] = set()
     for clue in sorted(clues, key=lambda clue: clue.time):
         if clue.meaning in _WAITING:
@@ -59,31 +58,34 @@ def _first_in_each_process(clues: Iterable[Clue]) -> Iterator[Clue]:
 
 
 def _timely_causes(clues: Sequence[Clue]) -> Iterator[Clue]:
-    """Yields the causes that came early enough to explain the rest, with those from outside the program first."""
-    errors = [
-        clue
-        for clue in clues
-        if (clue.meaning in _WAITING or isinstance(clue.meaning, Cause))
-        and clue.meaning not in _DISRUPTIONS
-        and clue.source != "xid"
-    ]
+    """Yield the causes that came early enough to explain the rest, with those from outside the program first."""
+    errors = [clue for clue in clues if _is_error(clue)]
     exits = [clue for clue in clues if clue.source == "status" and clue.meaning is None]
     first = next(iter(errors or exits), None)
-    for clue in clues:
-        if clue.meaning in _DISRUPTIONS:
-            # A kubelet writes the condition after it has stopped the pod, by when the peers have noticed.
-            grace = _SHUTDOWN_SECONDS if first and first.meaning is Symptom.PEER_LOST else CLOCK_SKEW_SECONDS
-            if first is None or clue.time <= first.time + grace:
-                yield clue
-        elif clue.source == "xid" and clue.meaning and first:
-            earliest = first.time - first.waited_seconds - _XID_EFFECT_SECONDS
-            if earliest <= clue.time <= first.time + _SCRAPE_SECONDS:
-                yield clue
+    yield from (clue for clue in clues if _is_outside_cause(clue, first))
     waiting = next((clue for clue in errors if clue.meaning in _WAITING), None)
     grace = CLOCK_SKEW_SECONDS if waiting and waiting.meaning is Symptom.TIMEOUT else _SHUTDOWN_SECONDS
     for clue in errors:
         if isinstance(clue.meaning, Cause) and (waiting is None or clue.time <= waiting.time + grace):
             yield clue
+
+
+def _is_error(clue: Clue) -> bool:
+    """Tell whether a clue shows the program itself failing, or waiting for a peer."""
+    is_failure = isinstance(clue.meaning, Cause) and clue.meaning not in _DISRUPTIONS and clue.source != "xid"
+    return is_failure or clue.meaning in _WAITING
+
+
+def _is_outside_cause(clue: Clue, first_error: Clue | None) -> bool:
+    """Tell whether a clue is a disruption or a fatal XID that came in time to have caused the first error."""
+    if first_error is None:
+        return clue.meaning in _DISRUPTIONS
+    if clue.meaning in _DISRUPTIONS:
+        # A kubelet writes the condition after it has stopped the pod, by when the peers have noticed.
+        grace = _SHUTDOWN_SECONDS if first_error.meaning is Symptom.PEER_LOST else CLOCK_SKEW_SECONDS
+        return clue.time <= first_error.time + grace
+    earliest = first_error.time - first_error.waited_seconds - _XID_EFFECT_SECONDS
+    return clue.source == "xid" and bool(clue.meaning) and earliest <= clue.time <= first_error.time + _SCRAPE_SECONDS
 
 
 def _from_causes(participants: Sequence[Participant], causes: Sequence[Clue], clues: Sequence[Clue]) -> Diagnosis:
@@ -101,14 +103,14 @@ def _from_causes(participants: Sequence[Participant], causes: Sequence[Clue], cl
 
 
 def _most_telling(causes: Sequence[Clue], pod: str | None) -> Clue:
-    """A plain error may be how a known cause first shows, as SIGKILL is for OOMKilled."""
-    own = [clue for clue in causes if clue.pod == pod]
-    soon = (clue for clue in own if clue.time <= own[0].time + _SHUTDOWN_SECONDS)
-    return next((clue for clue in soon if clue.meaning is not Cause.ERROR), own[0])
+    """Return a pod's first cause, or a specific one just after it: SIGKILL may be how an OOM kill first shows."""
+    pod_causes = [clue for clue in causes if clue.pod == pod]
+    soon = (clue for clue in pod_causes if clue.time <= pod_causes[0].time + _SHUTDOWN_SECONDS)
+    return next((clue for clue in soon if clue.meaning is not Cause.ERROR), pod_causes[0])
 
 
 def _signature(clue: Clue) -> tuple[object, str]:
-    """Plain errors are alike if their exception types are."""
+    """Return what two clues must share to be alike. For plain errors, that is the type of the exception."""
     return clue.meaning, clue.text.partition(":")[0] if clue.meaning is Cause.ERROR else ""
 
 
@@ -118,7 +120,7 @@ def _victims(clues: Iterable[Clue], culprit: str | None) -> tuple[str, ...]:
 
 
 def _from_timeouts(participants: Sequence[Participant], timeout: Clue, clues: Sequence[Clue]) -> Diagnosis:
-    """Suspects the only pod, or else the only process, that did not wait for the others."""
+    """Suspect the only pod, or else the only process, that did not wait for the others."""
     waiting = [clue for clue in clues if clue.meaning in _WAITING]
     waiting_ranks = {clue.process_rank for clue in waiting}
     suspects: list[tuple[Participant, int | None]] = [(pod, None) for pod in _not_waiting(participants, clues)]
@@ -148,7 +150,7 @@ def _not_waiting(participants: Sequence[Participant], clues: Sequence[Clue]) -> 
 
 
 def _from_exits(participants: Sequence[Participant], clues: Sequence[Clue]) -> Diagnosis:
-    """The first pod to exit is often a victim, so a pod is named only if no other can be to blame."""
+    """Name a pod only if no other can be to blame, since the first to exit is often a victim."""
     suspects = _not_waiting(participants, clues)
     if all(participant.log_read for participant in participants):
         suspects = [participant for participant in suspects if participant.termination]

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
+from kubectl_gputop.failures.clues import Clue, Symptom
 from kubectl_gputop.failures.signatures import meaning_of
 from kubectl_gputop.model.explanations import Cause
-from kubectl_gputop.model.failures import Clue, Symptom
 from kubectl_gputop.model.units import MINUTE
 
 SHOWN_CHARACTERS = 300
@@ -25,14 +25,14 @@ _REPORTED_SIGNAL = re.compile(r" {1,8}exitcode {1,12}: -(\d{1,2}) \(pid: \d{1,10
 _SIGTERM = "15"
 
 
-class _Line(NamedTuple):
+class _LogLine(NamedTuple):
     time: float
     process_rank: int | None
     text: str
 
 
 def find_clues(pod: str, log: str) -> list[Clue]:
-    """Each line of `log` starts with the kubelet's timestamp. Errors that the program outlived are left out."""
+    """Return the errors that the program did not outlive. Each line of `log` starts with the kubelet's timestamp."""
     lines = list(_lines(log))
     clues = sorted([*_errors(pod, lines), *_fatal_signals(pod, lines)], key=lambda clue: clue.time)
     if not clues or lines[-1].time - clues[-1].time > _CLEAN_UP_SECONDS:
@@ -41,7 +41,7 @@ def find_clues(pod: str, log: str) -> list[Clue]:
     return [clue for clue in clues if clue.time > worked_until]
 
 
-def _lines(log: str) -> Iterator[_Line]:
+def _lines(log: str) -> Iterator[_LogLine]:
     for line in log.split("\n"):
         stamp, _, text = line.partition(" ")
         try:
@@ -51,11 +51,11 @@ def _lines(log: str) -> Iterator[_Line]:
         # A progress bar rewrites its line, and an error may follow on the same one.
         text = text.rstrip().rpartition("\r")[2][:_SEARCHED_CHARACTERS]
         prefix = _RANK_PREFIX.match(text)
-        yield _Line(time, int(prefix[1]), text[prefix.end() :]) if prefix else _Line(time, None, text)
+        yield _LogLine(time, int(prefix[1]), text[prefix.end() :]) if prefix else _LogLine(time, None, text)
 
 
-def _errors(pod: str, lines: Sequence[_Line]) -> Iterator[Clue]:
-    """Yields the lines that match a signature or end a traceback."""
+def _errors(pod: str, lines: Sequence[_LogLine]) -> Iterator[Clue]:
+    """Yield the lines that match a signature or end a traceback."""
     in_traceback: set[int | None] = set()
     for time, process_rank, text in lines:
         if text.endswith("Traceback (most recent call last):") and not text.startswith(" "):
@@ -80,8 +80,8 @@ def _errors(pod: str, lines: Sequence[_Line]) -> Iterator[Clue]:
             )
 
 
-def _fatal_signals(pod: str, lines: Sequence[_Line]) -> Iterator[Clue]:
-    """A process that a signal kills prints nothing, so only torchrun's closing report tells of it."""
+def _fatal_signals(pod: str, lines: Sequence[_LogLine]) -> Iterator[Clue]:
+    """Yield the signals in torchrun's closing report, since a process that a signal kills prints nothing."""
     in_root_cause, process_rank = False, None
     for time, _, text in lines:
         if text.startswith(("Root Cause (first observed failure)", "Failures:")):
@@ -94,8 +94,8 @@ def _fatal_signals(pod: str, lines: Sequence[_Line]) -> Iterator[Clue]:
             yield Clue(meaning=meaning, source="log", text=report, time=time, pod=pod, process_rank=process_rank)
 
 
-def _last_progress(lines: Sequence[_Line], clue_times: Sequence[float]) -> float:
-    """Returns the time of the last ordinary output that comes before the last clue."""
+def _last_progress(lines: Sequence[_LogLine], clue_times: Sequence[float]) -> float:
+    """Return the time of the last ordinary output that comes before the last clue."""
     for line in reversed(lines):
         nearest = bisect_left(clue_times, line.time - _REPORT_SECONDS)
         if nearest < len(clue_times) and clue_times[nearest] > line.time + _REPORT_SECONDS:

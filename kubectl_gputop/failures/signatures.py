@@ -1,7 +1,7 @@
 """The log lines that tell why a process failed. They are plain substrings, so a search takes linear time."""
 
+from kubectl_gputop.failures.clues import Symptom
 from kubectl_gputop.model.explanations import Cause
-from kubectl_gputop.model.failures import Symptom
 
 # The first row that matches decides.
 SIGNATURES: tuple[tuple[str, Cause | Symptom], ...] = (

@@ -1,13 +1,14 @@
 """Puts the diagnosis of a failure into words."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 
-from kubectl_gputop.failures.attempts import Attempt
-from kubectl_gputop.failures.diagnosis import Diagnosis
+from kubectl_gputop.failures.attempts import last_attempt
+from kubectl_gputop.failures.clues import Attempt, Participant, Symptom
+from kubectl_gputop.failures.diagnosis import Diagnosis, diagnose
 from kubectl_gputop.model.explanations import Cause, Evidence, Explanation
-from kubectl_gputop.model.failures import Clue, Participant, Symptom
-from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.jobs import Instance, Job
 from kubectl_gputop.model.units import duration, pluralize
 
 _MAX_EVIDENCE = 50
@@ -23,7 +24,25 @@ _PHRASES = {
 }
 
 
-def describe(job: Job, attempt: Attempt, job_clues: Sequence[Clue], diagnosis: Diagnosis, now: float) -> Explanation:
+def describe_statuses(job: Job, now: float) -> tuple[Instance | None, str]:
+    """Return the instance that the statuses alone single out, if they do, and a few words on how the job failed."""
+    attempt = last_attempt(job, now)
+    culprit = diagnose(attempt).pod if attempt else None
+    instances = [participant.instance for participant in attempt.participants] if attempt else []
+    instances = [instance for instance in instances if culprit in (None, instance.pod.name)] or list(job.instances)
+    failures = Counter(filter(None, (instance.pod.failure for instance in instances)))
+    # The pods that only lost a peer end with an exit code, so any other reason says more.
+    exit_codes = {f"exit code {ending.exit_code}" for instance in instances for ending in instance.pod.terminations}
+    failure = max(failures, key=lambda failure: (failure not in exit_codes, failures[failure]), default=None)
+    only = instances[0] if failure and len(instances) == 1 else None
+    where = only.pod.name if only else f"{failures[failure or '']} of {len(instances)} pods"
+    parts = [failure and f"{failure} in {where}", job.reason]
+    return only, "; ".join(part.rstrip(".") for part in (parts[::-1] if failure in exit_codes else parts) if part)
+
+
+def describe(job: Job, attempt: Attempt, now: float) -> Explanation:
+    """Diagnose the attempt, and return the answer of `why`."""
+    diagnosis = diagnose(attempt)
     culprit = next((participant for participant in attempt.participants if participant.name == diagnosis.pod), None)
     # A launcher without GPUs relays what ranks on other nodes print.
     is_launcher = culprit and job.uses_gpus and not culprit.instance.requested
@@ -32,7 +51,7 @@ def describe(job: Job, attempt: Attempt, job_clues: Sequence[Clue], diagnosis: D
     numbers = [f"rank {rank}"] if rank is not None else []
     numbers += [f"process rank {diagnosis.process_rank}"] if diagnosis.process_rank is not None else []
     subject = f"{diagnosis.pod}" + (f" ({', '.join(numbers)})" if numbers else "") + (f" on {node}" if node else "")
-    sentences = (_state(job, attempt, now), _finding(attempt, diagnosis, subject), _doubt(attempt, diagnosis))
+    sentences = (_state(job, attempt, now), _finding(attempt, diagnosis, subject), _unread_logs(attempt, diagnosis))
     return Explanation(
         cause=diagnosis.cause,
         summary=" ".join(filter(None, sentences)),
@@ -40,7 +59,7 @@ def describe(job: Job, attempt: Attempt, job_clues: Sequence[Clue], diagnosis: D
         node=node,
         rank=rank,
         victims=diagnosis.victims,
-        evidence=_evidence(attempt, job_clues, diagnosis),
+        evidence=_evidence(attempt, diagnosis),
         next_steps=tuple(map(shlex.join, _next_steps(job, attempt, diagnosis, culprit))),
     )
 
@@ -68,7 +87,7 @@ def _finding(attempt: Attempt, diagnosis: Diagnosis, subject: str) -> str:
     return f"First to fail: {subject}, {phrase}." if diagnosis.pod else f"It was {phrase}."
 
 
-def _doubt(attempt: Attempt, diagnosis: Diagnosis) -> str | None:
+def _unread_logs(attempt: Attempt, diagnosis: Diagnosis) -> str | None:
     unread = sum(not participant.log_read for participant in attempt.participants)
     if not unread or diagnosis.cause in (Cause.PREEMPTED, Cause.EVICTED, Cause.DEADLINE):
         return None
@@ -77,9 +96,9 @@ def _doubt(attempt: Attempt, diagnosis: Diagnosis) -> str | None:
     return f"The logs of {unread} of {len(attempt.participants)} pods were not read, and may show an earlier failure."
 
 
-def _evidence(attempt: Attempt, job_clues: Sequence[Clue], diagnosis: Diagnosis) -> tuple[Evidence, ...]:
-    """The deciding clue, and then the first of each kind from each pod, with the exits last."""
-    others = [*job_clues, *(clue for participant in attempt.participants for clue in participant.clues)]
+def _evidence(attempt: Attempt, diagnosis: Diagnosis) -> tuple[Evidence, ...]:
+    """Return the deciding clue, and then the first of each kind from each pod, with the exits last."""
+    others = [*attempt.clues, *(clue for participant in attempt.participants for clue in participant.clues)]
     others.sort(key=lambda clue: (clue.meaning is None, clue.time))
     shown: dict[object, Evidence] = {}
     for clue in filter(None, (diagnosis.clue, *others)):

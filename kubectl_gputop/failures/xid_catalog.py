@@ -22,6 +22,8 @@ class XidClass(Enum):
 
 
 class Xid(NamedTuple):
+    """One entry of the catalog."""
+
     xid_class: XidClass
     meaning: str
     advice: str
@@ -75,3 +77,8 @@ _CATALOG = {
 
 def look_up(code: int) -> Xid:
     return _CATALOG.get(code) or Xid(XidClass.UNCERTAIN, "", _READ_LOG)
+
+
+def xid_name(code: int) -> str:
+    meaning = look_up(code).meaning
+    return f"XID {code} ({meaning})" if meaning else f"XID {code}"

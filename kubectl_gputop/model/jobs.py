@@ -8,7 +8,7 @@ from msgspec import Struct
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.ledger import Hours
-from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod
+from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod, StopReason
 
 
 class Status(StrEnum):
@@ -133,6 +133,7 @@ class Job(Struct, frozen=True, kw_only=True):
     wraps: tuple[tuple[GroupKind, str], ...] = ()
     status: Status = Status.PENDING
     reason: str | None = None
+    stop_reasons: tuple[StopReason, ...] = ()
     queue: str | None = None
     queued: bool = False
     created_at: float | None = None

@@ -12,6 +12,14 @@ RANDOM_LETTER = "[bcdfghjklmnpqrstvwxz2456789]"
 """Kubernetes makes the random parts of names from these, which spell no words."""
 RANDOM_SUFFIX = f"{RANDOM_LETTER}{{5}}"
 
+START_PROBLEMS = {
+    **dict.fromkeys(["ImagePullBackOff", "ErrImagePull", "ErrImageNeverPull"], "its image cannot be pulled"),
+    "InvalidImageName": "its image name is not valid",
+    "CreateContainerConfigError": "its configuration is wrong, or names a Secret or ConfigMap that is missing",
+    **dict.fromkeys(["CreateContainerError", "RunContainerError"], "the runtime cannot start its container"),
+}
+"""The reasons for which a kubelet keeps a container waiting, and what each means."""
+
 
 class GpuCount(Struct, frozen=True, gc=False):
     """Whole GPUs and shares of GPUs, which are never added to each other."""
@@ -81,6 +89,33 @@ class OwnerRef(Struct, frozen=True, gc=False):
     uid: str
 
 
+class Termination(Struct, frozen=True, kw_only=True, gc=False):
+    """A container's run that ended in failure."""
+
+    container: str
+    reason: str
+    """`Error` if the runtime gives no more than the exit code."""
+    exit_code: int
+    started_at: float | None
+    finished_at: float
+    """0 if the kubelet lost the container, and does not know."""
+    previous: bool
+    """It comes from `lastState`."""
+
+
+class StopReason(Struct, frozen=True, kw_only=True, gc=False):
+    """Why Kubernetes or a queue has stopped a pod or a job."""
+
+    condition: str | None
+    """The type of the condition that says so, such as `DisruptionTarget`. None for a pod's `status.reason`."""
+    reason: str
+    message: str
+    time: float
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, (self.reason or self.condition, self.message)))
+
+
 class Pod(Struct, frozen=True, gc=False):
     """The fields of a Kubernetes pod that gputop uses."""
 
@@ -101,10 +136,11 @@ class Pod(Struct, frozen=True, gc=False):
     """As `kubectl get pods` shows it."""
     reason: str | None = None
     crashing: bool = False
-    failure: str | None = None
-    """Why it or one of its containers last ended badly, such as OOMKilled or Evicted."""
-    failure_exit_code: int | None = None
-    """Set where `failure` is no more than an exit code."""
+    """Whether a container waits to be restarted, or for one of the START_PROBLEMS."""
+    backing_off: bool = False
+    """Whether a container is in CrashLoopBackOff."""
+    terminations: tuple[Termination, ...] = ()
+    stop_reasons: tuple[StopReason, ...] = ()
     has_started: bool = False
     """Whether one of its main containers has ever run."""
     initializing: bool = False
@@ -134,9 +170,14 @@ class Pod(Struct, frozen=True, gc=False):
         return self.phase == "Succeeded" or self.phase == "Failed"
 
     @property
-    def was_killed(self) -> bool:
-        """Whether Kubernetes gives a reason for its failure, beyond the program's own exit code."""
-        return self.failure is not None and self.failure_exit_code is None
+    def failure(self) -> str | None:
+        """Why it or one of its containers last ended badly, such as `OOMKilled`, `Evicted` or `exit code 1`."""
+        if self.phase == "Failed" and self.stop_reasons and self.stop_reasons[-1].reason:
+            return self.stop_reasons[-1].reason
+        if not self.terminations:
+            return None
+        first = self.terminations[0]
+        return f"exit code {first.exit_code}" if first.reason == "Error" else first.reason
 
     @property
     def is_allocated(self) -> bool:

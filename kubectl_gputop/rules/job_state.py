@@ -6,6 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from kubectl_gputop.analysis.selection import select_jobs
+from kubectl_gputop.failures.wording import describe_statuses
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Job, Status
 from kubectl_gputop.model.pods import GpuCount, Pod
@@ -31,7 +32,7 @@ def _ago(ctx: RuleContext, time: float | None) -> str:
 
 
 def recently_failed_jobs(ctx: RuleContext) -> list[Job]:
-    """The jobs that failed in the last day, and that the selection leaves out only because they have finished."""
+    """Return the jobs that failed in the last day, and that the selection leaves out only for having finished."""
     selection, listed = ctx.view.selection, {job.key for job in ctx.jobs}
     if selection.job_name or selection.narrows_nodes:
         return []
@@ -51,15 +52,7 @@ def _judge_failure(ctx: RuleContext) -> Iterator[Judgement]:
         if job.status is not Status.FAILED:
             yield Fine(job.path)
             continue
-        # The pods that only lost a peer end with an exit code, so any other reason says more.
-        culprit = min(
-            (instance for instance in job.instances if instance.pod.failure),
-            key=lambda instance: (not instance.pod.was_killed, -(instance.pod.ended_at or 0)),
-            default=None,
-        )
-        ending = f"{culprit.pod.failure} in {culprit.pod.name}" if culprit else None
-        causes = [ending, job.reason] if culprit and culprit.pod.was_killed else [job.reason, ending]
-        cause = "; ".join(text.rstrip(".") for text in causes if text)
+        culprit, cause = describe_statuses(job, ctx.now)
         yield job_finding(
             FAILED.id,
             job,
@@ -129,23 +122,29 @@ def _judge_waiting(ctx: RuleContext, statuses: tuple[Status, ...]) -> Iterator[J
         yield finding or Fine(job.path)
 
 
+def _hold_in_words(job: Job) -> tuple[str, str]:
+    """Return the note and the message for a job that is queued or suspended."""
+    because = f": {job.reason}" if job.reason else ""
+    if not job.queued:
+        return "suspended", f"is suspended{because or '.'}"
+    state = f"queued in {job.queue}" if job.queue else "queued"
+    return state + because, f"is {state}{because or '.'}"
+
+
+def _wait_in_words(job: Job, waited: float) -> tuple[str, str]:
+    """Return the note and the message for a job that waits for GPUs."""
+    requested, allocated, because = job.requested, job.allocated, f": {job.reason}" if job.reason else ""
+    wanted = _in_words(GpuCount(max(0, requested.gpus - allocated.gpus), max(0, requested.shares - allocated.shares)))
+    holding = f", holding {_in_words(allocated)}" if allocated else ""
+    return f"waiting for {wanted}{because}", f"has waited {duration(waited)} for {wanted}{holding}{because or '.'}"
+
+
 def _waiting(job: Job, now: float) -> Finding | None:
     waited = now - (job.waiting_since or now)
     on_hold = job.queued or job.status is Status.SUSPENDED
     if not on_hold and waited < GRACE_SECONDS:
         return None
-    because = f": {job.reason}" if job.reason else "."
-    if on_hold:
-        state = (f"queued in {job.queue}" if job.queue else "queued") if job.queued else "suspended"
-        note, message = state + (because if job.queued and job.reason else ""), f"is {state}{because}"
-    else:
-        requested, allocated = job.requested, job.allocated
-        wanted = _in_words(
-            GpuCount(max(0, requested.gpus - allocated.gpus), max(0, requested.shares - allocated.shares))
-        )
-        holding = f", holding {_in_words(allocated)}" if allocated else ""
-        note = f"waiting for {wanted}" + (because if job.reason else "")
-        message = f"has waited {duration(waited)} for {wanted}{holding}{because}"
+    note, message = _hold_in_words(job) if on_hold else _wait_in_words(job, waited)
     unscheduled = (
         instance
         for instance in job.instances

@@ -1,16 +1,11 @@
-"""`gpu-xid`: errors that the driver has reported for a card.
+"""`gpu-xid`: errors that the driver has reported for a card. Each is dated from history, where none hides another."""
 
-The exporter's gauge holds only the last code, and keeps it until the exporter restarts. So each code is dated from
-history, where a later code cannot hide it.
-"""
-
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kubectl_gputop.failures.xid_catalog import XidClass, look_up
+from kubectl_gputop.failures.xid_catalog import XidClass, look_up, xid_name
+from kubectl_gputop.failures.xids import xid_intervals
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import Aggregation, TimeSeries
@@ -25,13 +20,6 @@ _NEW_SECONDS = HOUR
 _LOOKBACK_SECONDS = 2 * HOUR
 _STEP_SECONDS = 15
 _SCRAPED_STEP_SECONDS = MINUTE
-
-
-class _Occurrence(NamedTuple):
-    """An unbroken stretch in which a card showed one code."""
-
-    first: float
-    last: float
 
 
 def _judge(ctx: RuleContext) -> Iterator[Judgement]:
@@ -59,7 +47,7 @@ def _judge(ctx: RuleContext) -> Iterator[Judgement]:
 
 
 def _scraped_since(ctx: RuleContext, cards: Iterable[str]) -> dict[str, float]:
-    """When each card's samples begin. An XID series may exist only after an error, so other metrics have to tell."""
+    """Return when each card's samples begin. An XID series may exist only after an error, so other metrics tell."""
     since: dict[str, float] = {}
     for metric in (Metric.DUTY, Metric.MEMORY_USED):
         undated = set(cards) - since.keys()
@@ -70,22 +58,15 @@ def _scraped_since(ctx: RuleContext, cards: Iterable[str]) -> dict[str, float]:
 
 
 def _onsets(all_series: Iterable[TimeSeries], scraped_since: float, now: float) -> dict[int, float | None]:
-    """When each code that still matters appeared. None if it was already there when the samples began."""
-    codes_at: dict[float, set[int]] = defaultdict(set)
-    for series in all_series:
-        for time, value in series.points:
-            codes_at[time].add(int(value))
-    times, previous = sorted(codes_at), set[int]()
-    occurrences: dict[int, _Occurrence] = {}
-    for time in times:
-        for code in codes_at[time] - {0}:
-            occurrences[code] = _Occurrence(occurrences[code].first if code in previous else time, time)
-        previous = codes_at[time]
+    """Return when each code that still matters appeared, or None if it was already there when the samples began."""
+    intervals = xid_intervals(all_series)
+    sampled_until = max((interval.last for interval in intervals), default=now)
     # The gauge returns to 0 only when the GPU has been reset, which ends an old error.
-    was_reset = previous == {0}
+    was_reset = all(not interval.code for interval in intervals if interval.last == sampled_until)
+    latest = {interval.code: interval for interval in intervals if interval.code}
     return {
-        code: first if first > min(times[0], scraped_since) else None
-        for code, (first, last) in occurrences.items()
+        code: first if first > min(intervals[0].first, scraped_since) else None
+        for code, first, last in latest.values()
         if (first if was_reset else last) > now - _NEW_SECONDS
     }
 
@@ -104,7 +85,7 @@ def _finding(card: Card, code: int, onset: float | None, now: float) -> Finding:
     if severity is Severity.INFO:  # It is no concern of a pod that came later.
         appeared = onset or now - _LOOKBACK_SECONDS
         card = card._replace(holders=[(job, pod) for job, pod in card.holders if (pod.started_at or now) <= appeared])
-    name = f"XID {code}" + (f" ({xid.meaning})" if xid.meaning else "")
+    name = xid_name(code)
     event = (
         f"had {name} {duration(now - onset)} ago" if onset else f"has {name}, which was set before the samples begin"
     )

@@ -168,3 +168,39 @@ def test_the_limits_leave_warnings_and_keep_the_end_of_a_log(why):
     result = why(failed_job(MAX_PODS + 1), {MASTER: log(9, *["x" * 1000] * 1000, OOM)})
     assert verdict(result) == ("gpu-oom", MASTER, "n0")
     assert result.warnings.count("logs-partial") == 2
+
+
+def test_check_names_only_a_pod_that_the_statuses_single_out(over):
+    objects = failed_job()
+
+    def failed():
+        (finding,) = over(objects, "check train -n a --only job-failed -o json", code=1).items
+        return finding["pod"], finding["message"].partition(" ago: ")[2]
+
+    assert failed() == (None, "BackoffLimitExceeded; exit code 1 in 3 of 3 pods.")
+    container(objects[3])["state"]["terminated"] |= {"reason": "OOMKilled", "exitCode": 137}
+    assert failed() == (WORKER_1, f"OOMKilled in {WORKER_1}; BackoffLimitExceeded.")
+    objects = failed_job(pods=1)
+    assert failed() == (MASTER, f"BackoffLimitExceeded; exit code 1 in {MASTER}.")
+
+
+@pytest.mark.parametrize(("pods", "alike", "culprit"), [(5, 4, None), (4, 3, MASTER)])
+def test_no_pod_is_blamed_from_four_in_five_that_fail_alike(why, pods, alike, culprit):
+    names = [MASTER, *(f"train-worker-{index}" for index in range(pods - 1))]
+    logs = {name: log(9 if name == MASTER else 8, OOM) for name in names[:alike]}
+    assert verdict(why(failed_job(pods), logs))[:2] == ("gpu-oom", culprit)
+
+
+@pytest.mark.parametrize(("seconds_later", "cause"), [(45, "gpu-oom"), (46, "unknown")])
+def test_torchrun_may_report_a_cause_45_seconds_after_its_peers_lost_it(why, seconds_later, cause):
+    logs = {MASTER: log(50, "Connection closed by peer"), WORKER_1: log(50 - seconds_later, OOM)}
+    assert verdict(why(failed_job(), logs))[0] == cause
+
+
+def test_kueues_eviction_is_the_cause(why):
+    job, *pods = failed_job()
+    job["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": "main"}
+    evicted = condition("Evicted", END - 20, reason="Preempted", message="to accommodate a workload")
+    workload = make("kueue.x-k8s.io/v1beta2", "Workload", "a/w", END - 99, owner=job, status={"conditions": [evicted]})
+    (item,) = why([job, *pods, workload], {}).items
+    assert (item["cause"], item["evidence"][0]["text"]) == ("preempted", "Preempted: to accommodate a workload")

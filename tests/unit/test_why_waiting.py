@@ -118,3 +118,10 @@ def test_a_rejected_pod_waits_but_a_crashed_one_does_not(why):
     rejected = {**member, "status": {"phase": "Failed", "reason": "UnexpectedAdmissionError"}}
     assert "the kubelet rejected it" in why(JOB, rejected)["summary"]
     assert not why(JOB, finish(member, T + 5, 1))["summary"].startswith("Waiting")
+
+
+def test_a_running_container_does_not_hide_one_that_cannot_start(why):
+    stuck = pod("a/train", 8, "n1", T)
+    stuck["status"]["phase"] = "Pending"
+    stuck["status"]["containerStatuses"].append({"name": "data", "state": {"waiting": {"reason": "ErrImagePull"}}})
+    assert "its image cannot be pulled" in why(stuck)["summary"]

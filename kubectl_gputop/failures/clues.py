@@ -6,10 +6,11 @@ from msgspec import Struct
 
 from kubectl_gputop.model.explanations import Cause
 from kubectl_gputop.model.jobs import Instance
+from kubectl_gputop.model.pods import Termination
 
 
 class Symptom(Enum):
-    """What a process suffers when another one has failed."""
+    """What happens to a process when another one has failed."""
 
     TIMEOUT = auto()
     PEER_LOST = auto()
@@ -30,27 +31,6 @@ class Clue(Struct, frozen=True, kw_only=True):
     """How long the operation that timed out had run."""
 
 
-class Termination(Struct, frozen=True, kw_only=True):
-    """A container's run that ended in failure."""
-
-    container: str
-    reason: str
-    exit_code: int
-    started_at: float | None
-    finished_at: float
-    previous: bool
-    """It comes from `lastState`."""
-
-
-class PodStatus(Struct, frozen=True, kw_only=True):
-    """The parts of a pod's status that tell how it failed."""
-
-    uid: str
-    terminations: tuple[Termination, ...] = ()
-    disruptions: tuple[Clue, ...] = ()
-    backing_off: bool = False
-
-
 class Participant(Struct, frozen=True, kw_only=True):
     """A pod of the attempt that failed."""
 
@@ -63,3 +43,13 @@ class Participant(Struct, frozen=True, kw_only=True):
     @property
     def name(self) -> str:
         return self.instance.pod.name
+
+
+class Attempt(Struct, frozen=True, kw_only=True):
+    """The pods that ran together when a job last failed, and the interval in which that failure must lie."""
+
+    start: float
+    end: float
+    participants: tuple[Participant, ...]
+    clues: tuple[Clue, ...] = ()
+    """Those that come from elsewhere than a pod's status and log."""
