@@ -86,7 +86,11 @@ def node_table(nodes: Sequence[Node], wide: bool) -> Table[Node]:
         device_sums.MEMORY.with_priority(3).through(lambda node: node.usage),
         device_sums.POWER.with_priority(6).shown_if(wide).through(lambda node: node.usage),
         Column(
-            id="taints", header="TAINTS", cell=lambda node: text.optional(",".join(node.taints)), priority=7, shown=wide
+            id="taints",
+            header="TAINTS",
+            cell=lambda node: text.optional(",".join(node.taint_names)),
+            priority=7,
+            shown=wide,
         ),
         Column(
             id="note",

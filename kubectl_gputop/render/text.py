@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from msgspec import Struct
 
+from kubectl_gputop.model.devices import IDLE_PERCENT
 from kubectl_gputop.model.jobs import Usage
 from kubectl_gputop.model.pods import GpuCount
 from kubectl_gputop.model.results import Header
@@ -73,7 +74,9 @@ def duty(percent: float | None) -> Cell:
     if percent is None:
         return known(None)
     return Cell(
-        f"{percent:.0f}%", Color.WARN if percent <= 5 else Color.GOOD if percent >= 50 else Color.PLAIN, percent
+        f"{percent:.0f}%",
+        Color.WARN if percent <= IDLE_PERCENT else Color.GOOD if percent >= 50 else Color.PLAIN,
+        percent,
     )
 
 
