@@ -103,6 +103,7 @@ def job_finding(
     culprit: AllocatedGpu | Instance | None = None,
     severity: Severity = Severity.WARNING,
     concerned: Iterable[Instance] = (),
+    about_job: bool = True,
     **evidence: object,
 ) -> Finding:
     """The message continues a sentence that begins with the job's name."""
@@ -118,6 +119,7 @@ def job_finding(
         pod=instance.pod.name if instance else None,
         node=instance.pod.node if instance else None,
         uuid=device.uuid if device else None,
+        about_job=about_job,
         concerned=frozenset(instance.pod.name for instance in concerned),
     )
 

@@ -15,6 +15,8 @@ def stands_still(older, newer=0):
     [
         (stands_still(50), False),
         (stands_still(5), False),
+        (stands_still(4), False),
+        (stands_still(3), True),
         (stands_still(2), True),
         (stands_still(20, 10), False),
         (stands_still(15, 10), True),

@@ -70,6 +70,11 @@ def test_a_gap_in_the_hold_is_unknown(gate):
     assert gate(gpu(TRAIN, duty=between(900, 300, None, 99)), flags="--hold 20m").code == 3
 
 
+@pytest.mark.parametrize(("gap_seconds", "code"), [(240, 0), (270, 3)])
+def test_samples_must_cover_80_percent_of_the_hold(gate, gap_seconds, code):
+    assert gate(gpu(TRAIN, duty=between(300 + gap_seconds, 330, None, 99)), flags="--hold 20m").code == code
+
+
 @pytest.mark.parametrize(("age", "seconds"), [(DAY, HOUR), (DAY, 2 * MINUTE), (3 * MINUTE, DAY)])
 def test_a_job_that_spins_fails_however_short_the_spin(gate, age, seconds):
     result = gate(spinning(TRAIN, 2, seconds), 2, age=age)

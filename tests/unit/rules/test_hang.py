@@ -49,6 +49,12 @@ def test_one_working_gpu_clears_the_job(judge):
     assert ids(judge(spinning(TRAIN, 3, HOUR) + working(TRAIN, 1, first=3))) == []
 
 
+@pytest.mark.parametrize(("stirring", "expected"), [(2, HUNG), (3, [])])
+def test_one_sample_of_work_clears_a_job_only_on_more_than_half_of_its_gpus(judge, stirring, expected):
+    lines = working(TRAIN, stirring, duty=100, activity=until(0, 0, 45), power=120)
+    assert findings(judge(lines + spinning(TRAIN, 4 - stirring, HOUR, first=stirring))) == expected
+
+
 @pytest.mark.parametrize(("minutes", "expected"), [(7, []), (11, WAITING), (19, WAITING), (21, HUNG)])
 def test_a_rank_may_idle_for_20_minutes_while_the_others_spin(judge, minutes, expected):
     result = judge(spinning(TRAIN, 3, minutes * MINUTE) + idle_rank(minutes * MINUTE))

@@ -55,6 +55,13 @@ def test_partly_idle_is_at_least_half(check, idle, expected):
     assert ids(check([pod("a/train", 4)], lines, COMMAND)) == expected
 
 
+@pytest.mark.parametrize(("is_shared", "expected"), [(False, ["job-partly-idle"]), (True, [])])
+def test_a_shared_gpu_does_not_make_a_job_partly_idle(check, is_shared, expected):
+    lines = gpu("a/train", 0, duty=0) + gpu("a/train", 1) + gpu("a/other", 0 if is_shared else 2, duty=0)
+    result = check([pod("a/train", 2), pod("a/other", 1)], lines, "check -n a --only job-partly-idle")
+    assert ids(result) == expected
+
+
 @pytest.mark.parametrize(("minutes", "listed"), [(26, False), (34, True)])
 def test_work_in_the_last_30_minutes_clears_a_long_window(check, minutes, listed):
     lines = gpu("a/train", duty=between((minutes + 10) * MINUTE, minutes * MINUTE, 90, 0))
