@@ -10,8 +10,8 @@ from typing import TextIO
 
 import click
 
-from kubectl_gputop.render.fitting import wrap_line
 from kubectl_gputop.render.text import Color, printable
+from kubectl_gputop.render.widths import wrap_line
 
 _SPINNER_DELAY_SECONDS = 1
 

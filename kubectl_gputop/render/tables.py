@@ -8,8 +8,17 @@ import click
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kubectl_gputop.render import fitting
 from kubectl_gputop.render.text import Cell, Color, CommandCell, printable
+from kubectl_gputop.render.widths import (
+    KEEP,
+    ColumnSize,
+    fit_columns,
+    shorten,
+    text_width,
+    wrap,
+    wrap_command,
+    wrap_line,
+)
 
 Row = TypeVar("Row", contravariant=True)
 OuterRow = TypeVar("OuterRow")
@@ -97,7 +106,7 @@ def format_blocks(blocks: Sequence[Block], style: Style) -> str:
     lines, width = [], None if style.wide else style.width
     for block in blocks:
         if isinstance(block, Cell):
-            wrap_block = fitting.wrap_command if isinstance(block, CommandCell) else fitting.wrap_line
+            wrap_block = wrap_command if isinstance(block, CommandCell) else wrap_line
             color = block.color if style.color else Color.PLAIN
             lines += [paint(line, color) for line in wrap_block(printable(block.text), width)]
         elif block.rows:
@@ -128,22 +137,30 @@ def _table_lines(table: Table[Any], style: Style, width: int | None) -> list[str
 def _fitted_rows(table: Table[Any], rows: list[list[Cell]], texts: list[list[str]], width: int) -> Iterator[list[Cell]]:
     """Yield the lines of a table that fits. A row whose text is wrapped takes several."""
     columns = table.visible_columns()
-    widths = [max(map(fitting.text_width, set(column))) for column in zip(*texts, strict=True)]
-    priorities: list[float] = [-1 if column.id in _NAME_IDS else column.priority for column in columns]
-    if columns[-1].id == "note" and any(row[-1].color in (Color.WARN, Color.BAD) for row in rows):
-        # Without its note, a faulty row would look healthy, so every other column goes first.
-        priorities = [*(priority or 0.5 for priority in priorities[:-1]), 0]
-    priorities[0] = -1
-    if table.wraps_last:
-        priorities[-1] = -1
+    sizes = [
+        ColumnSize(text=max(map(text_width, set(column_texts))), priority=priority)
+        for column_texts, priority in zip(zip(*texts, strict=True), _priorities(table, rows), strict=True)
+    ]
     is_prose = table.ends_in_prose or table.wraps_last or columns[-1].id == "note"
-    kept = fitting.column_widths(widths, priorities, is_prose, width)
+    kept = fit_columns(sizes, width, is_prose)
     shortened = len(columns) - 1 if is_prose and not table.wraps_last else None
-    wrap = fitting.wrap_line if len(kept) == 1 else fitting.wrap
+    wrap_cell = wrap_line if len(kept) == 1 else wrap
     for cells, row_texts in zip(rows, texts, strict=True):
         parts = [
-            [fitting.shorten(row_texts[index], room)] if index == shortened else wrap(row_texts[index], room)
-            for index, room in kept.items()
+            [shorten(row_texts[index], size.text)] if index == shortened else wrap_cell(row_texts[index], size.text)
+            for index, size in kept.items()
         ]
         for line in zip_longest(*parts, fillvalue=""):
             yield [Cell(text, cells[index].color) for text, index in zip(line, kept, strict=True)]
+
+
+def _priorities(table: Table[Any], rows: list[list[Cell]]) -> list[float]:
+    columns = table.visible_columns()
+    priorities: list[float] = [KEEP if column.id in _NAME_IDS else column.priority for column in columns]
+    if columns[-1].id == "note" and any(row[-1].color in (Color.WARN, Color.BAD) for row in rows):
+        # Without its note, a faulty row would look healthy, so every other column goes first.
+        priorities = [*(priority or 0.5 for priority in priorities[:-1]), 0]
+    priorities[0] = KEEP
+    if table.wraps_last:
+        priorities[-1] = KEEP
+    return priorities

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from rich.cells import cell_len, chop_cells, set_cell_size
+from rich.cells import cell_len, set_cell_size
 
 from kubectl_gputop.render.text import Cell, printable
+from kubectl_gputop.render.widths import wrap
 
 Span = tuple[str, str]
 """A span is a text and its rich style. The text is never read as markup."""
@@ -22,12 +23,7 @@ def fitted(text: str, width: int) -> str:
 
 def wrapped(cell: Cell, width: int, max_lines: int) -> list[Line]:
     """Wrap a text between words. What does not fit into `max_lines` is cut."""
-    lines = [""]
-    for word in printable(cell.text).split(" "):
-        if lines[-1] and cell_len(lines[-1]) + 1 + cell_len(word) > width:
-            lines += chop_cells(word, max(2, width)) or [""]
-        else:
-            lines[-1] += f" {word}" if lines[-1] else word
+    lines = wrap(printable(cell.text), width)
     if len(lines) > max_lines:
         lines[max_lines - 1 :] = [fitted(" ".join(lines[max_lines - 1 :]), width)]
     return [[(line, cell.color.value)] for line in lines]

@@ -1,6 +1,5 @@
 """This module shows the answer of `why` on the live screen."""
 
-import sys
 import time
 from collections.abc import Hashable
 
@@ -8,11 +7,12 @@ from kubectl_gputop.commands.why import ExplainedJob
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.render.explanations import explanation_blocks
 from kubectl_gputop.render.tables import Column, Table
-from kubectl_gputop.render.text import Cell, Color
+from kubectl_gputop.render.text import Cell, Color, printable
+from kubectl_gputop.render.widths import wrap
 from kubectl_gputop.tui.frame import Frame
 from kubectl_gputop.tui.layout import TableLayout
 from kubectl_gputop.tui.pages import Page
-from kubectl_gputop.tui.spans import plain, wrapped
+from kubectl_gputop.tui.spans import plain
 
 _NumberedLine = tuple[int, Cell]
 
@@ -57,5 +57,5 @@ class WhyPage(Page):
 
     def _wrap(self, cell: Cell) -> list[Cell]:
         indent = " " * (len(cell.text) - len(cell.text.lstrip(" ")))
-        lines = wrapped(cell, self.width - len(indent), sys.maxsize)
-        return [Cell(indent + plain(line), cell.color) for line in lines]
+        lines = wrap(printable(cell.text).lstrip(" "), self.width - len(indent))
+        return [Cell(indent + line, cell.color) for line in lines]
