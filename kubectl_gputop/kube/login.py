@@ -1,7 +1,7 @@
 """Gets a credential for a kubeconfig's user.
 
-The `kubernetes` package supplies the static ones. Exec plugins are run here, because that package gives them no
-timeout, ignores `interactiveMode`, and goes on anonymously when one fails.
+Exec plugins are run here, because the `kubernetes` package gives them no timeout, ignores `interactiveMode`, and goes
+on anonymously when one fails.
 """
 
 import base64
@@ -14,9 +14,9 @@ from datetime import datetime
 
 import msgspec
 
-from kubectl_gputop.http.credentials import TOKEN_FILE_SECONDS, Credential, bearer, run_login_command
+from kubectl_gputop.http.credentials import TOKEN_FILE_SECONDS, Credential, bearer, run_login_command, token_from_file
 from kubectl_gputop.http.transport import DECODE_ERRORS
-from kubectl_gputop.kube.kubeconfig import ConnectionFlags, Context, resolve_context
+from kubectl_gputop.kube.kubeconfig import ConnectionFlags, Context, Entry, resolve_context
 from kubectl_gputop.model.errors import GputopError
 
 # Long enough to finish a login in a browser.
@@ -40,20 +40,32 @@ class _ExecCredential(msgspec.Struct, rename="camel"):
 
 def load_credentials(context: Context, flags: ConnectionFlags, timeout: float) -> Credential:
     """Return the user's credential, trying the ways to log in in kubectl's order."""
-    from kubectl_gputop.kube.official_client import read_pem, static_authorization
+    from kubectl_gputop.kube.official_client import read_pem
 
     if context.endpoint.url.startswith("http:"):
         return Credential()  # As kubectl: credentials never travel in the clear.
     user = context.user
     certificate, key = read_pem(user, "client-certificate"), read_pem(user, "client-key")
     pem = certificate + b"\n" + (key or b"") if certificate else None
-    if authorization := static_authorization(user):
+    if authorization := _static_authorization(user):
         return Credential(authorization, pem, time.time() + TOKEN_FILE_SECONDS if user.get("tokenFile") else None)
     if user.get("auth-provider"):
         return _from_auth_provider(context, flags, timeout)
     if user.get("exec") and not pem:
         return _from_plugin(context, timeout)
     return Credential(certificate_pem=pem)
+
+
+def _static_authorization(user: Entry) -> str | None:
+    """Return the Authorization header for the user's token file, token or password, in that order."""
+    if user.get("tokenFile") and (os.path.exists(user["tokenFile"]) or not user.get("token")):
+        return token_from_file(user["tokenFile"]).authorization
+    if user.get("token"):
+        return bearer(str(user["token"]), "the kubeconfig's token")
+    if user.get("username"):
+        login = f"{user['username']}:{user.get('password') or ''}"
+        return f"Basic {base64.b64encode(login.encode()).decode()}"
+    return None
 
 
 def _from_plugin(context: Context, timeout: float) -> Credential:
@@ -67,24 +79,28 @@ def _from_plugin(context: Context, timeout: float) -> Credential:
     interactive = user_can_respond and mode != "Never" and bool(sys.stdin and sys.stdin.isatty())
     if mode == "Always" and not interactive:
         raise GputopError(f"the login command {command} needs a terminal (interactiveMode: Always)")
-    spec: dict[str, object] = {"interactive": interactive}
-    if plugin.get("provideClusterInfo"):
-        spec["cluster"] = _cluster_info(context)
-    environment = {
-        **os.environ,
-        **{str(item["name"]): str(item.get("value", "")) for item in plugin.get("env") or ()},
-        "KUBERNETES_EXEC_INFO": json.dumps(
-            {"apiVersion": api_version, "kind": "ExecCredential", "spec": spec}, default=str
-        ),
-    }
     output = run_login_command(
         [command, *map(str, plugin.get("args") or ())],
         max(_LOGIN_SECONDS, timeout) if user_can_respond else timeout,
-        environment,
+        _plugin_environment(context, interactive),
         interactive,
         plugin.get("installHint") or "",
         show_stderr=user_can_respond,
     )
+    return _decode_exec_credential(output, command, api_version)
+
+
+def _plugin_environment(context: Context, interactive: bool) -> dict[str, str]:
+    plugin = context.user["exec"]
+    spec: dict[str, object] = {"interactive": interactive}
+    if plugin.get("provideClusterInfo"):
+        spec["cluster"] = _cluster_info(context)
+    request = {"apiVersion": plugin["apiVersion"], "kind": "ExecCredential", "spec": spec}
+    variables = {str(item["name"]): str(item.get("value", "")) for item in plugin.get("env") or ()}
+    return {**os.environ, **variables, "KUBERNETES_EXEC_INFO": json.dumps(request, default=str)}
+
+
+def _decode_exec_credential(output: bytes, command: str, api_version: str) -> Credential:
     try:
         exec_credential = msgspec.json.decode(output, type=_ExecCredential)
     except DECODE_ERRORS:

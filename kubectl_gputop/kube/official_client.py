@@ -1,8 +1,7 @@
-"""What we use of the official `kubernetes` package: merging kubeconfigs, and static and in-cluster credentials.
+"""What we use of the official `kubernetes` package: it reads and merges kubeconfigs, and finds a pod's own cluster.
 
-The package takes a tenth of a second to import, so this module is imported only when a kubeconfig is needed. Its
-loader is shown nothing but a user's static credentials. It therefore never runs a plugin, refreshes an OIDC token,
-saves a kubeconfig or copies a key to a temporary file.
+Its `KubeConfigLoader` is not used, since that runs plugins without a timeout, refreshes OIDC tokens, saves kubeconfigs
+and copies keys to temporary files. Import this module only when a kubeconfig is needed.
 """
 
 import base64
@@ -13,15 +12,16 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from kubernetes.client import Configuration
-from kubernetes.config import ConfigException
-from kubernetes.config.incluster_config import InClusterConfigLoader
-from kubernetes.config.kube_config import FileOrData, KubeConfigLoader, KubeConfigMerger
 
-from kubectl_gputop.http.credentials import bearer, unnamed_file
+from kubectl_gputop.http.credentials import unnamed_file
+from kubectl_gputop.kube.partial_import import import_without
 from kubectl_gputop.model.errors import GputopError
 
 Entry = dict[str, Any]
+
+# Only the loader and the API client need these. With pydantic, they would be a third of the time of `job NAME`.
+_UNUSED_MODULES = ("kubernetes.client", "oauthlib", "oauthlib.oauth2", "requests_oauthlib")
+_kube_config = import_without("kubernetes.config.kube_config", _UNUSED_MODULES)
 
 _SECTIONS = ("cluster", "user", "context")
 _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
@@ -29,27 +29,22 @@ _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "toke
 
 def merge_kubeconfigs(paths: Iterable[str]) -> tuple[str, dict[tuple[str, str], Entry]]:
     """Return the current context, and the entries by section and name. The first file to set either wins."""
-    merger = KubeConfigMerger("")  # It would split a path at colons and skip a missing file, so we pass them singly.
+    # It would split a path at colons and skip a missing file, so it gets them one at a time.
+    merger = _kube_config.KubeConfigMerger("")
     current_context, entries = "", {}
     for path in paths:
         with _kubeconfig_errors(path):
             document = _merge_file(merger, path)
             # The library takes the last file's.
             current_context = current_context or str(document.get("current-context") or "")
-            for section in _SECTIONS:
-                for item in document.get(f"{section}s") or ():
-                    _make_paths_absolute(item.get(section) or {}, os.path.dirname(os.path.abspath(path)))
-            entries = {
-                (section, str(node.value["name"])): dict(node.value.get(section) or {})
-                for section in (_SECTIONS if merger.config else ())
-                for node in merger.config.value[f"{section}s"]
-            }
+            _make_paths_absolute(document, os.path.dirname(os.path.abspath(path)))
+            entries = _merged_entries(merger)
     return current_context, entries
 
 
 def _merge_file(merger: Any, path: str) -> Entry:
     """Merge one file, and return its own document."""
-    with contextlib.suppress(ConfigException):  # The library refuses an empty file, which kubectl skips.
+    with contextlib.suppress(_kube_config.ConfigException):  # The library refuses an empty file, which kubectl skips.
         try:
             merger.load_config(path)
         except UnicodeDecodeError:  # kubectl also reads UTF-16, which PowerShell writes.
@@ -58,11 +53,24 @@ def _merge_file(merger: Any, path: str) -> Entry:
     return merger.config_files.popitem()[1] if merger.config_files else {}
 
 
-def _make_paths_absolute(entry: Entry, folder: str) -> None:
-    """A path in a kubeconfig is relative to that file, but one from a flag is relative to the working directory."""
-    entry.update({key: os.path.join(folder, entry[key]) for key in _PATH_KEYS if entry.get(key)})
-    if os.sep in (entry.get("exec") or {}).get("command", ""):
-        entry["exec"]["command"] = os.path.join(folder, entry["exec"]["command"])
+def _merged_entries(merger: Any) -> dict[tuple[str, str], Entry]:
+    if not merger.config:
+        return {}
+    return {
+        (section, str(node.value["name"])): dict(node.value.get(section) or {})
+        for section in _SECTIONS
+        for node in merger.config.value[f"{section}s"]
+    }
+
+
+def _make_paths_absolute(document: Entry, folder: str) -> None:
+    """Resolve a kubeconfig's paths against its own folder, before they mix with those of other files and of flags."""
+    for section in _SECTIONS:
+        for item in document.get(f"{section}s") or ():
+            entry = item.get(section) or {}
+            entry.update({key: os.path.join(folder, entry[key]) for key in _PATH_KEYS if entry.get(key)})
+            if os.sep in (entry.get("exec") or {}).get("command", ""):
+                entry["exec"]["command"] = os.path.join(folder, entry["exec"]["command"])
 
 
 @contextlib.contextmanager
@@ -82,6 +90,9 @@ def _kubeconfig_errors(path: str) -> Iterator[None]:
 
 def in_cluster_entries(service_account: Path, environment: Mapping[str, str]) -> tuple[Entry, Entry] | None:
     """Return the cluster and user entries of the pod's service account, or None outside a pod."""
+    from kubernetes.client import Configuration
+    from kubernetes.config.incluster_config import ConfigException, InClusterConfigLoader
+
     token, authority = service_account / "token", service_account / "ca.crt"
     # The library insists on a CA file. Without one, kubectl trusts the system's authorities.
     loader = InClusterConfigLoader(str(token), str(authority if authority.is_file() else token), environ=environment)
@@ -101,7 +112,7 @@ def read_pem(entry: Entry, key: str) -> bytes | None:
     """Return the certificate or key that an entry has inline, as `KEY-data`, or names as a file, as `KEY`."""
     fields = {name: value for name, value in entry.items() if value}
     try:
-        data = FileOrData(fields, key).as_data()
+        data = _kube_config.FileOrData(fields, key).as_data()
         return data if data is None or isinstance(data, bytes) else base64.b64decode(str(data))
     except OSError as error:
         raise GputopError(f"cannot read the {key} {entry[key]}: {error.strerror}") from error
@@ -109,39 +120,3 @@ def read_pem(entry: Entry, key: str) -> bytes | None:
         raise GputopError(f"the {key} {entry[key]} is not a PEM file") from None
     except ValueError:
         raise GputopError(f"{key}-data in the kubeconfig is not base64") from None
-
-
-def static_authorization(user: Entry) -> str | None:
-    """Return the Authorization header for the user's token file, token or password, if there is one."""
-    # kubectl prefers the file to the inline token, and the library the reverse.
-    if user.get("tokenFile") and (os.path.exists(user["tokenFile"]) or not user.get("token")):
-        return _bearer_header({"tokenFile": user["tokenFile"]}, user["tokenFile"])
-    if user.get("token"):
-        return _bearer_header({"token": str(user["token"])}, "the kubeconfig's token")
-    if user.get("username"):
-        # The library encodes these as Latin-1, and kubectl as UTF-8.
-        login = {key: str(user.get(key) or "").encode().decode("latin-1") for key in ("username", "password")}
-        return _load_header(login)
-    return None
-
-
-def _bearer_header(user: Entry, origin: str) -> str:
-    try:
-        header = _load_header(user)
-    except OSError as error:
-        raise GputopError(f"cannot read the token file {origin}: {error.strerror}") from error
-    except UnicodeDecodeError:
-        header = ""
-    # The library keeps a file's byte order mark and final newline.
-    return bearer(header.removeprefix("Bearer ").removeprefix("\ufeff"), origin)
-
-
-def _load_header(user: Entry) -> str:
-    kubeconfig = {
-        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
-        "clusters": [{"name": "only", "cluster": {}}],
-        "users": [{"name": "only", "user": user}],
-    }
-    configuration = Configuration()
-    KubeConfigLoader(kubeconfig, active_context="only").load_and_set(configuration)
-    return str(configuration.api_key.get("BearerToken", ""))

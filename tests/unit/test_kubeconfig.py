@@ -1,6 +1,7 @@
 """What the `kubernetes` package may and may not do for us. The comparisons with kubectl are end-to-end tests."""
 
 import base64
+import importlib
 import json
 import subprocess
 import sys
@@ -8,8 +9,9 @@ import time
 
 import pytest
 
-from kubectl_gputop.kube import kubeconfig, login
+from kubectl_gputop.kube import kubeconfig, login, official_client
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags, resolve_context
+from kubectl_gputop.kube.partial_import import import_without
 from kubectl_gputop.model.errors import GputopError
 
 
@@ -42,11 +44,44 @@ def test_help_and_the_demo_do_not_import_the_package(args):
     assert "kubernetes" not in modules_after(f"from kubectl_gputop.cli.main import run; assert run({args}) == 0")
 
 
-def test_logging_in_imports_no_generated_api_class(config_with):
+def test_the_package_merges_kubeconfigs():
+    assert official_client._kube_config.KubeConfigMerger.__module__ == "kubernetes.config.kube_config"
+
+
+def test_logging_in_imports_neither_the_api_client_nor_its_libraries(config_with):
     flags = config_with({"token": "t"})
     modules = modules_after(f"from kubectl_gputop.kube.client import *; connect({flags!r}, 5)")
-    assert "kubernetes" in modules
-    assert [name for name in modules if name.startswith(("kubernetes.client.api.", "kubernetes.client.models."))] == []
+    assert "kubectl_gputop.kube.official_client" in modules
+    unused = ("kubernetes.client", "pydantic", "oauthlib", "requests", "websocket", "socks", "botocore", "psutil")
+    assert [name for name in modules if name.startswith(unused)] == []
+
+
+@pytest.fixture
+def library(tmp_path, monkeypatch):
+    """Write the package `big`, in which `big.small` imports `big.slow` and then runs the given statement."""
+
+    def write(statement):
+        (tmp_path / "big").mkdir()
+        (tmp_path / "big/__init__.py").write_text("from big import slow, small")
+        (tmp_path / "big/slow.py").write_text("class Client: ...")
+        (tmp_path / "big/small.py").write_text(f"from big.slow import Client\n{statement}")
+        monkeypatch.syspath_prepend(tmp_path)
+
+    yield write
+    for name in ("big", "big.slow", "big.small"):
+        sys.modules.pop(name, None)
+
+
+def test_a_partial_import_leaves_the_library_whole_for_others(library):
+    library("ANSWER = 42")
+    small = import_without("big.small", ["big.slow"])
+    assert (small.ANSWER, small.Client) == (42, None)
+    assert importlib.import_module("big").small.Client.__module__ == "big.slow"
+
+
+def test_a_module_that_needs_the_rest_of_its_library_gets_it(library):
+    library("CLIENT = Client()")
+    assert type(import_without("big.small", ["big.slow"]).CLIENT).__module__ == "big.slow"
 
 
 def test_a_token_file_is_trimmed_and_read_again_within_a_minute(config_with, tmp_path):
