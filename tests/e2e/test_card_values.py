@@ -1,6 +1,5 @@
 """What rules are told about cards and their history, from Prometheus, VictoriaMetrics and the exporters' pages."""
 
-import contextlib
 import math
 import time
 from concurrent.futures import Future
@@ -192,24 +191,14 @@ def test_a_frontend_that_rounds_ranges_hides_no_recent_sample(prometheus, cleanu
 
 
 def read_devices(store, pods=(), **request):
-    """The devices by card and pod, and the queries that it took."""
-    queries = []
-
-    def relay(path):
-        url = urlsplit(path)
-        params = dict(parse_qsl(url.query))
-        queries.append(params["query"])
-        return store.call(url.path, **params)
-
+    """The devices by card and pod."""
     targets = Future()
     targets.set_result(Targets(gpu_pods=[Pod("a", name) for name in pods]))
-    with contextlib.ExitStack() as stack:
-        source = source_at(f"http://127.0.0.1:{serve_pages(relay, stack)}")
-        metrics = source.read(MetricsRequest(needs=MetricNeeds(recent_duty=True), **request), targets)
-    return {(sample.device.card, sample.pod[1]): sample.device for sample in metrics.samples}, queries
+    metrics = source_at(store.url).read(MetricsRequest(needs=MetricNeeds(recent_duty=True), **request), targets)
+    return {(sample.device.card, sample.pod[1]): sample.device for sample in metrics.samples}
 
 
-def test_values_by_card_take_neither_the_previous_pods_mean_nor_lose_a_card_without_duty(store):
+def test_a_read_neither_takes_the_previous_pods_mean_nor_loses_a_card_without_duty(store):
     store.write(
         [
             samples(UTIL, labels_of("a/ended", 0), [100] * 4 + [None] * 14),
@@ -218,8 +207,7 @@ def test_values_by_card_take_neither_the_previous_pods_mean_nor_lose_a_card_with
             samples(USED, labels_of("a/blank", 1), [3]),
         ]
     )
-    devices, queries = read_devices(store)
-    assert any(query.startswith("max by(UUID,uuid,GPU_I_ID,gpu_i_id,pod_uid,") for query in queries)
+    devices = read_devices(store)
     assert {
         key: (device.node, device.duty_percent, device.recent_duty_percent, device.memory_used_bytes / 2**20)
         for key, device in devices.items()
@@ -231,7 +219,7 @@ def test_one_job_gets_only_its_own_values_and_still_sees_who_else_is_on_its_card
     store.write(samples(UTIL, labels_of(f"a/{pod}", index), [duty]) for (pod, index), duty in duties.items())
 
     def duty_by_pod(*pods):
-        devices, _ = read_devices(store, pods, namespace="a", only_targets=True)
+        devices = read_devices(store, pods, namespace="a", only_targets=True)
         return {pod: device.duty_percent for (_, pod), device in devices.items()}
 
     assert duty_by_pod("mine") == {"mine": 40, "neighbour": None, "other": None}
@@ -248,13 +236,13 @@ def test_a_large_cluster_is_read_less_often(prometheus, count, seconds):
 
 
 @pytest.mark.parametrize("earlier", [labels_of("b/train"), labels_of("a/train") | {"instance": "restarted"}])
-def test_the_mean_by_card_is_not_that_of_a_namesake_or_of_an_earlier_exporter(store, earlier):
+def test_the_mean_is_not_that_of_a_pod_of_the_same_name_or_of_an_earlier_exporter(store, earlier):
     store.write([samples(UTIL, earlier, [100] * 4 + [None] * 14), samples(UTIL, labels_of("a/train"), [0, 0])])
-    devices, _ = read_devices(store)
+    devices = read_devices(store)
     assert [device.recent_duty_percent for device in devices.values()] == [0]
 
 
-def test_values_by_card_do_not_hide_a_second_exporter_that_has_no_utilisation(store):
+def test_a_second_exporter_without_utilisation_is_read_too(store):
     with_pod = labels_of("a/train") | {"instance": "second"}
     store.write(
         [
@@ -263,7 +251,7 @@ def test_values_by_card_do_not_hide_a_second_exporter_that_has_no_utilisation(st
             samples(USED, with_pod, [1]),
         ]
     )
-    devices, _ = read_devices(store)
+    devices = read_devices(store)
     assert {pod: device.duty_percent for (_, pod), device in devices.items()} == {"other": 90, "train": 80}
 
 
@@ -273,7 +261,7 @@ def test_one_job_learns_the_unit_of_a_ratio_from_its_neighbours(store):
         samples(PREFIX + "GPU_UTIL_RATIO", labels_of(f"a/{pod}", index), [duty])
         for index, (pod, duty) in enumerate(duties.items())
     )
-    devices, _ = read_devices(store, ["mine"], namespace="a", only_targets=True)
+    devices = read_devices(store, ["mine"], namespace="a", only_targets=True)
     assert devices["GPU-n1-0", "mine"].duty_percent == 1
 
 

@@ -193,7 +193,7 @@ def test_blank_and_impossible_samples_are_unknown(api, store, gputop):
     assert {pick(device, *keys) for device in job["instances"][0]["devices"][:-1]} == {(None,) * 4}
 
 
-def test_duplicates_namesakes_and_recreated_pods(api, store, gputop):
+def test_duplicates_equal_names_and_recreated_pods(api, store, gputop):
     api.create(
         pod("a/twice", 2),
         pod("a/same", 1, "n2"),

@@ -2,26 +2,33 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from kubectl_gputop.metrics.exporters import ExporterSchema, identifying_labels
 from kubectl_gputop.metrics.identity import CardIdentities
 from kubectl_gputop.metrics.prometheus.client import InstantSample
 from kubectl_gputop.metrics.prometheus.promql import TAG
 from kubectl_gputop.metrics.prometheus.queries import CARD_TYPE_LABELS, InstantQuery, Yields
-from kubectl_gputop.metrics.series import CardValues, Series, card_value
+from kubectl_gputop.metrics.series import CardValues, Layout, PodLabelIndex, Series, card_value, to_samples
 from kubectl_gputop.model.devices import Metric
+from kubectl_gputop.model.samples import DeviceSample
+
+
+class KnownSeries(NamedTuple):
+    """What a read has shown: which card is which, and which labels and metrics are worth querying for history."""
+
+    layout: Layout
+    pod_labels: PodLabelIndex
+    has_engine_activity: bool
 
 
 class InstantResults:
     """Collects the replies of one read. They may arrive in any order, on any thread."""
 
     def __init__(self) -> None:
-        self.unmatched: list[Series] = []
-        """The devices that have values by card, and no known series. Their labels have yet to be asked for."""
         self.spoiled_windows: set[tuple[ExporterSchema, Metric]] = set()
         """The card values that had garbage in their window, and have yet to be asked for with a filter."""
-        self._by_card_labels: dict[tuple[ExporterSchema, tuple[str, ...]], dict[tuple[str | None, ...], Series]] = {}
         self._card_samples: list[tuple[InstantQuery, InstantSample]] = []
         self._earlier_card_samples: list[tuple[InstantQuery, InstantSample]] = []
         self._adopted: list[Series] = []
@@ -37,53 +44,40 @@ class InstantResults:
             for part in query.parts:
                 self.add(part, by_tag[part.tag])
             return
-        schema, metric = query.schema, query.metric
         with self._lock:
             match query.yields:
-                case Yields.LATEST_VALUE:
-                    for series, sample in self._with_series(query, samples):
-                        series.values[metric] = sample.value
-                case Yields.RECENT_MEAN:
-                    for series, sample in self._with_series(query, samples):
-                        series.recent[metric] = sample.value
-                case Yields.SCRAPE_TIME:
-                    for sample in samples:
-                        series = self._series_of(schema, sample.labels)
-                        series.labels, series.sampled_at = sample.labels, sample.value  # It alone has the details.
+                case Yields.CARD_VALUE:
+                    self._add_card_values(query, samples)
                 case Yields.RESERVED_MEMORY:
-                    for sample in samples:
-                        self._reserved_memory[_card_type(schema, sample.labels)] = sample.value
-                case Yields.CARD_VALUE if query.unfiltered and _has_garbage(query, samples):
-                    self._discard_window(schema, metric)
-                case Yields.CARD_VALUE if not (query.unfiltered and (schema, metric) in self.spoiled_windows):
-                    self._card_samples += ((query, sample) for sample in samples)
+                    self._reserved_memory |= {_card_type(query.schema, s.labels): s.value for s in samples}
+                case _:
+                    self._add_to_series(query, samples)
 
-    def _discard_window(self, schema: ExporterSchema, metric: Metric) -> None:
-        self.spoiled_windows.add((schema, metric))
-        self._card_samples = [
-            (query, sample) for query, sample in self._card_samples if (query.schema, query.metric) != (schema, metric)
-        ]
-
-    def _with_series(self, query: InstantQuery, samples: list[InstantSample]) -> Iterator[tuple[Series, InstantSample]]:
-        schema, names = query.schema, query.card_labels
-        if not names or not samples:
-            yield from ((self._series_of(schema, sample.labels), sample) for sample in samples)
-            return
-        if (by_card := self._by_card_labels.get((schema, names))) is None:
-            by_card = {tuple(map(series.labels.get, names)): series for series in self.series(schema)}
-            self._by_card_labels[schema, names] = by_card
+    def _add_to_series(self, query: InstantQuery, samples: list[InstantSample]) -> None:
         for sample in samples:
-            if series := by_card.get(tuple(map(sample.labels.get, names))):
-                yield series, sample
-            elif query.yields is Yields.LATEST_VALUE:  # A mean without a series is that of a pod that has ended.
-                self.unmatched.append(Series(schema, sample.labels))
+            series = self._series_of(query.schema, sample.labels)
+            if query.yields is Yields.LATEST_VALUE:
+                series.values[query.metric] = sample.value
+            elif query.yields is Yields.RECENT_MEAN:
+                series.recent[query.metric] = sample.value
+            else:
+                series.labels, series.sampled_at = sample.labels, sample.value  # This reply alone has the details.
+
+    def _add_card_values(self, query: InstantQuery, samples: list[InstantSample]) -> None:
+        """Keep the values, unless this or another reply shows garbage in their unfiltered window."""
+        window = query.schema, query.metric
+        if query.unfiltered and _has_garbage(query, samples):
+            self.spoiled_windows.add(window)
+            self._card_samples = [pair for pair in self._card_samples if (pair[0].schema, pair[0].metric) != window]
+        elif not (query.unfiltered and window in self.spoiled_windows):
+            self._card_samples += ((query, sample) for sample in samples)
 
     def _series_of(self, schema: ExporterSchema, labels: dict[str, str]) -> Series:
         key = schema, *map(labels.get, identifying_labels(schema))
         return self._series.get(key) or self._series.setdefault(key, Series(schema, labels))
 
     def card_values(self, identities: CardIdentities) -> CardValues:
-        """The values by card. Which card a value belongs to is known only once all series are in."""
+        """Return the values by card. Which card a value belongs to is known only once all series are in."""
         values = _by_card(self._card_samples, identities)
         adopted_cards = {identities.card_of(series.schema, series.labels) for series in self._adopted}
         for metric, by_card in _by_card(self._earlier_card_samples, identities).items():
@@ -92,7 +86,7 @@ class InstantResults:
         return values
 
     def adopt(self, earlier: "InstantResults", is_wanted: Callable[[Series], bool]) -> None:
-        """Adds some series of an earlier read, and the card values that this one lacks for them."""
+        """Add some series of an earlier read, and the card values that this one lacks for them."""
         adopted = {key: series for key, series in earlier._series.items() if is_wanted(series)}
         for key in adopted.keys() & self._series.keys():  # A mean reaches further back than the lookback.
             adopted[key].recent |= self._series[key].recent
@@ -104,12 +98,15 @@ class InstantResults:
     def series(self, schema: ExporterSchema | None = None) -> list[Series]:
         return [series for series in self._series.values() if schema is None or series.schema is schema]
 
-    def completed_series(self) -> Collection[Series]:
-        """The series, each with the reserved memory of its type of card."""
-        for series in self._series.values() if self._reserved_memory else ():
+    def join(self) -> tuple[list[DeviceSample], KnownSeries]:
+        """Turn the series into samples, each with the reserved memory of its type of card."""
+        all_series = self.series()
+        for series in all_series:
             if (reserved := self._reserved_memory.get(_card_type(series.schema, series.labels))) is not None:
                 series.values.setdefault(Metric.MEMORY_RESERVED, reserved)
-        return self._series.values()
+        layout = Layout(all_series)
+        samples, pod_labels = to_samples(all_series, layout)
+        return samples, KnownSeries(layout, pod_labels, any(Metric.ENGINE in series.values for series in all_series))
 
 
 def _has_garbage(query: InstantQuery, samples: Iterable[InstantSample]) -> bool:
@@ -124,12 +121,6 @@ def _by_card(samples: Iterable[tuple[InstantQuery, InstantSample]], identities: 
         if card and (value := card_value(query.schema, query.metric, sample.value)) is not None:
             by_card[card] = max(value, by_card.get(card, 0))  # Two exporters may report the same card.
     return values
-
-
-def has_card_type_beyond_first_gpu(all_series: Collection[Series]) -> bool:
-    """Whether some node has a type of card or slice that its GPU 0 does not stand for."""
-    first = {_card_type(series.schema, series.labels) for series in all_series if series.labels.get("gpu") == "0"}
-    return any(_card_type(series.schema, series.labels) not in first for series in all_series)
 
 
 def _card_type(schema: ExporterSchema, labels: dict[str, str]) -> tuple[object, ...]:

@@ -94,7 +94,7 @@ def one_of_uuids(label: str, uuids: Iterable[str]) -> str:
     return one_of(label, (uuid.lower().removeprefix("gpu-") for uuid in uuids), "(?i)(GPU-)?(", ")")
 
 
-def presence(schemas: Iterable[ExporterSchema], matchers: tuple[str, ...]) -> str:
+def presence(schemas: Iterable[ExporterSchema], matchers: Sequence[str]) -> str:
     """A query with one tagged result for each of these exporters that has series, however slowly they are scraped."""
     return " or ".join(
         tagged(f"count({sample_counts(schema, metric, matchers, MAX_FRESH_SECONDS)})", EXPORTERS.index(schema))
@@ -104,7 +104,7 @@ def presence(schemas: Iterable[ExporterSchema], matchers: tuple[str, ...]) -> st
     )
 
 
-def presence_queries(schemas: Iterable[ExporterSchema], matchers: tuple[str, ...]) -> list[str]:
+def presence_queries(schemas: Iterable[ExporterSchema], matchers: Sequence[str]) -> list[str]:
     """The `presence` query, in as many parts as it takes to fit into URLs."""
     terms = (presence([schema], matchers) for schema in schemas)
     return [" or ".join(batch) for batch in batches(terms, MAX_QUERY_LENGTH)]

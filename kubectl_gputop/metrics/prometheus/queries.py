@@ -7,14 +7,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kubectl_gputop.metrics.exporters import (
-    COPY_LABELS,
     DETAIL_LABELS,
     FALSE_ON_MIG,
     HOST_LABELS,
     INDEX_LABELS,
     MIG_LABELS,
     PROFILE_LABELS,
-    SHARING_LABELS,
     STAND_INS,
     ExporterSchema,
     identifying_labels,
@@ -40,14 +38,14 @@ class Yields(Enum):
 
 
 class InstantQuery(Struct, frozen=True):
+    """The PromQL of one request, and what its results mean."""
+
     schema: ExporterSchema
     yields: Yields
     text: str
     metric: Metric = Metric.DUTY
     parts: "tuple[InstantQuery, ...]" = ()
     """The queries that this one merges. Each result has the `tag` of its part."""
-    card_labels: tuple[str, ...] = ()
-    """If set, a result has only these labels, and belongs to the one known series that has the same."""
     unfiltered: bool = False
     """The result is of a window that may have garbage in it."""
 
@@ -70,44 +68,34 @@ class QueryBuilder:
         scopes = [",".join(filter(None, (scope, f'{label}!=""'))) for scope in self._scopes for label in labels]
         return QueryBuilder(self._schema, scopes, self._matchers)
 
-    def or_first_gpu(self) -> "QueryBuilder":
-        """In a whole cluster, each node's first GPU stands for the others."""
-        return QueryBuilder(self._schema, [scope or 'gpu="0"' for scope in self._scopes], self._matchers)
-
     def _selectors(self, metric: Metric) -> list[str]:
         if not (name := self._schema.metrics.get(metric)):
             return []
         return [promql.selector(name, scope, self._schema.required, *self._matchers) for scope in self._scopes]
 
-    def _per_series(
-        self, yields: Yields, metric: Metric, terms: list[str], card_labels: tuple[str, ...] = ()
-    ) -> list[InstantQuery]:
+    def _per_series(self, yields: Yields, metric: Metric, terms: list[str]) -> list[InstantQuery]:
         details = DETAIL_LABELS if yields is Yields.SCRAPE_TIME else ()
-        labels = ",".join(card_labels or (*identifying_labels(self._schema), *details))
+        labels = ",".join((*identifying_labels(self._schema), *details))
         text = f"{'avg' if metric in self._schema.averaged else 'max'} by({labels})({' or '.join(terms)})"
-        return [InstantQuery(self._schema, yields, text, metric, card_labels=card_labels)] if terms else []
+        return [InstantQuery(self._schema, yields, text, metric)] if terms else []
 
     def scrape_times(self, *metrics: Metric) -> list[InstantQuery]:
         # An instant result carries the time of the query; only timestamp() gives that of the scrape.
         terms = [f"timestamp({selector})" for metric in metrics for selector in self._selectors(metric)]
         return self._per_series(Yields.SCRAPE_TIME, Metric.DUTY, terms)
 
-    def values(self, metrics: Iterable[Metric], recent_duty: bool = False, by_card: bool = False) -> list[InstantQuery]:
-        """With `by_card`, the replies are half the size. That needs one known series for each card."""
-        schema, queries = self._schema, []
-        card_labels = (*schema.uuid_labels, *schema.slice_labels, *SHARING_LABELS, *COPY_LABELS) if by_card else ()
+    def values(self, metrics: Iterable[Metric], recent_duty: bool = False) -> list[InstantQuery]:
+        queries = []
         for metric in metrics:
             selectors = self._selectors(metric)
-            queries += self._per_series(Yields.LATEST_VALUE, metric, selectors, card_labels)
+            queries += self._per_series(Yields.LATEST_VALUE, metric, selectors)
             if recent_duty and metric in (Metric.DUTY, Metric.ENGINE):
                 means = [f"avg_over_time({selector}[{RECENT_SECONDS}s])" for selector in selectors]
-                # The window may reach back to the card's previous pod or exporter, so it needs every label.
-                all_labels = identifying_labels(schema) if by_card else ()
-                queries += self._per_series(Yields.RECENT_MEAN, metric, means, all_labels)
+                queries += self._per_series(Yields.RECENT_MEAN, metric, means)
         return queries
 
     def reserved_memory(self) -> list[InstantQuery]:
-        """What the driver keeps for itself depends only on it and the type of card, so one value serves many."""
+        """Ask for what the driver keeps for itself, once for each type of card in a node, since it is the same."""
         selectors = " or ".join(self._selectors(Metric.MEMORY_RESERVED))
         text = f"min by({','.join(CARD_TYPE_LABELS)})({selectors})"
         return [InstantQuery(self._schema, Yields.RESERVED_MEMORY, text)] if selectors else []
@@ -115,7 +103,7 @@ class QueryBuilder:
     def card_values(
         self, request: MetricsRequest, by_position: bool = False, unfiltered: bool = False
     ) -> list[InstantQuery]:
-        """The values of whole cards. Cards are told apart by UUID, and `by_position` also by their host and index.
+        """Ask for the values of whole cards, told apart by UUID, and with `by_position` also by host and index.
 
         Filtering garbage out of a window doubles its cost. With `unfiltered`, garbage shows in the results instead.
         """
@@ -184,7 +172,7 @@ class QueryBuilder:
 
 
 def merged(queries: Iterable[InstantQuery]) -> list[InstantQuery]:
-    """Joins queries for different values into as few as fit into URLs."""
+    """Join queries for different values into as few as fit into URLs."""
     parts = (part for query in queries for part in query.parts or (query,))
     by_term = {promql.tagged(part.text, part.tag): part for part in parts}
     joined = []
@@ -195,7 +183,7 @@ def merged(queries: Iterable[InstantQuery]) -> list[InstantQuery]:
 
 
 def _one_per_metric(queries: Iterable[CardQuery]) -> list[CardQuery]:
-    """An answer has one value for each metric and card, so the longest window and the lowest threshold count."""
+    """Keep each metric's longest window and lowest threshold, since an answer has one value per card."""
     widest: dict[Metric, CardQuery] = {}
     for query in sorted(queries, key=lambda query: (query.metric, query.seconds, query.aggregation)):
         widest[query.metric] = replace(query, at_least=min(query.at_least, widest.get(query.metric, query).at_least))

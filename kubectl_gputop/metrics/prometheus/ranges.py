@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -21,14 +21,15 @@ from kubectl_gputop.metrics.exporters import (
     raw_limit,
     scale_of,
 )
-from kubectl_gputop.metrics.identity import CardIdentities, first_label
+from kubectl_gputop.metrics.identity import CardIdentities, Labels, first_label
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient, RangeSeries
 from kubectl_gputop.metrics.prometheus.clock import PrometheusClock
+from kubectl_gputop.metrics.prometheus.instant import KnownSeries
 from kubectl_gputop.metrics.series import Layout, PodLabelIndex, identify, pod_of
-from kubectl_gputop.model.devices import Metric
+from kubectl_gputop.model.devices import Metric, PodKey
 from kubectl_gputop.model.errors import GputopError
-from kubectl_gputop.model.history import Aggregation, HistoryQuery, TimeSeries
+from kubectl_gputop.model.history import Aggregation, HistoryQuery, Point, TimeSeries
 from kubectl_gputop.model.units import HOUR
 from kubectl_gputop.threads import gather
 
@@ -50,74 +51,34 @@ class RangeQueries:
     """Answers history queries with as few range queries as the latest read allows."""
 
     def __init__(self, client: PrometheusClient, clock: PrometheusClock, matchers: tuple[str, ...]) -> None:
-        self._client = client
-        self._clock = clock
-        self._matchers = matchers
-        self._layout = Layout()
-        self._pod_labels: PodLabelIndex = {}
-        self._uses_engine_activity = False
+        self._client, self._clock, self._matchers = client, clock, matchers
 
-    def learn(self, layout: Layout, pod_labels: PodLabelIndex, uses_engine_activity: bool) -> None:
-        """The latest read shows which card is which, and which labels and metrics are worth querying."""
-        self._layout, self._pod_labels, self._uses_engine_activity = layout, pod_labels, uses_engine_activity
-
-    def fetch(self, query: HistoryQuery, schemas: Collection[ExporterSchema]) -> list[TimeSeries]:
-        found = self._fetch(query, schemas)
+    def fetch(self, query: HistoryQuery, schemas: Collection[ExporterSchema], known: KnownSeries) -> list[TimeSeries]:
+        found = self._fetch(query, schemas, known)
         if stand_in := STAND_INS.get(query.metric):
             pods = query.pods - {series.pod for series in found}
             cards = query.cards - {series.device.card for series in found}
             if pods or cards:
-                found += self._fetch(replace(query, metric=stand_in, pods=pods, cards=cards), schemas)
+                found += self._fetch(replace(query, metric=stand_in, pods=pods, cards=cards), schemas, known)
         return found
 
-    def _fetch(self, query: HistoryQuery, schemas: Collection[ExporterSchema]) -> list[TimeSeries]:
-        planned = (request for schema in EXPORTERS if schema in schemas for request in self._plan(schema, query))
+    def _fetch(self, query: HistoryQuery, schemas: Collection[ExporterSchema], known: KnownSeries) -> list[TimeSeries]:
+        offset = self._clock.offset_seconds
+
+        def run(request: _RangeQuery) -> list[TimeSeries]:
+            reply = self._evaluate(request.text, query, query.end + offset)
+            return list(_time_series(request, reply, query, known.layout, offset))
+
+        present = [schema for schema in EXPORTERS if schema in schemas]
+        planned = (request for schema in present for request in _plan(schema, query, known, self._matchers))
         requests = list({request.text: request for request in planned}.values())  # Exporters may share a name.
-        replies = gather(lambda request: list(self._run(request, query)), requests, at_once=4)
+        replies = gather(run, requests, at_once=4)
         if warnings := self._client.take_warnings():
             raise GputopError(f"Prometheus gave a partial answer: {warnings[0]}")
-        direct: list[TimeSeries] = []
-        engine_activity: list[TimeSeries] = []
-        for request, reply in zip(requests, replies, strict=True):
-            (engine_activity if request.metric is Metric.ENGINE else direct).extend(reply)
-        covered = {(series.device.key, series.pod) for series in direct}
-        return direct + [series for series in engine_activity if (series.device.key, series.pod) not in covered]
-
-    def _run(self, request: _RangeQuery, query: HistoryQuery) -> Iterator[TimeSeries]:
-        schema, metric, offset = request.schema, request.metric, self._clock.offset_seconds
-        reply = self._evaluate(request.text, query, query.end + offset)
-        reply = _highest_by(request.group_by, reply) if request.group_by else reply
-        reply = _merge_codes(reply) if query.aggregation is Aggregation.EACH else reply
-        for series in self._without_namesakes(schema, reply) if query.cards else reply:
-            device = identify(schema, series.labels, self._layout)
-            if not device or (query.cards and device.card not in query.cards):
-                continue
-            if metric in FALSE_ON_MIG and first_label(series.labels, MIG_LABELS):
-                continue
-            if metric is Metric.DUTY and device.card in self._layout.engine_only:
-                continue
-            scale = scale_of(schema, metric, (raw for _, raw in series.points))
-            cleaned = {raw: clean(metric, raw, scale) for raw in {raw for _, raw in series.points}}
-            points = [(time - offset, value) for time, raw in series.points if (value := cleaned[raw]) is not None]
-            pod, cluster = pod_of(schema, series.labels)[0], first_label(series.labels, CLUSTER_LABELS)
-            yield TimeSeries(device, pod, query.step_seconds, points, cluster)
-
-    def _without_namesakes(self, schema: ExporterSchema, reply: list[RangeSeries]) -> list[RangeSeries]:
-        """A read of one namespace cannot see that a card outside it has the same UUID, so it only shows here."""
-        last = max((series.points[-1][0] for series in reply if series.points), default=0)
-        current = (series for series in reply if series.points and series.points[-1][0] == last)
-        repeated, known = (
-            CardIdentities((schema, series.labels) for series in current).repeated,
-            self._layout.identities,
-        )
-        return [
-            series
-            for series in reply
-            if known.card_of(schema, series.labels) not in repeated or not known.is_elsewhere(schema, series.labels)
-        ]
+        return _preferring_duty(zip(requests, replies, strict=True))
 
     def _evaluate(self, text: str, query: HistoryQuery, end: float) -> list[RangeSeries]:
-        """Evaluates the expression at each step up to `end`, which is by Prometheus's clock."""
+        """Evaluate the expression at each step up to `end`, which is by Prometheus's clock."""
         end = min(end, self._clock.now())  # VictoriaMetrics fills the future with copies of earlier points.
         step, last = query.step_seconds, math.floor(end)  # The client library sends whole seconds.
         steps = math.ceil(round(query.seconds / step, 6))
@@ -135,49 +96,119 @@ class RangeQueries:
             series.points.append((end, sample.value))
         return list(by_labels.values())
 
-    def _plan(self, schema: ExporterSchema, query: HistoryQuery) -> Iterator[_RangeQuery]:
-        all_pods_known = not query.pods.difference(*self._pod_labels.values())
-        metrics = [query.metric]
-        if query.metric is Metric.DUTY and (self._uses_engine_activity or not all_pods_known):
-            metrics.append(Metric.ENGINE)
-        # Where a UUID does not identify a card, the instance may be all that names its host.
-        by_position = schema in self._layout.identities.schemas_by_position
-        copies = set(COPY_LABELS) - {"instance"} if by_position or query.cards else set(COPY_LABELS)
-        labels = tuple(label for label in identifying_labels(schema) if label not in copies)
-        grouping = ",".join(labels)
-        for metric in filter(schema.metrics.__contains__, metrics):
-            for subjects in self._subject_matchers(schema, query, all_pods_known):
-                selector = promql.selector(schema.metrics[metric], subjects, schema.required, *self._matchers)
-                window = f"{selector}[{query.step_seconds:.0f}s]"
-                if query.aggregation is Aggregation.EACH:
-                    yield _RangeQuery(schema, metric, _each_code(window, grouping))
-                elif query.pods and query.seconds <= _UNGROUPED_SECONDS and metric not in schema.averaged:
-                    yield _RangeQuery(schema, metric, _aggregated(window, query, raw_limit(schema, metric)), labels)
-                else:
-                    operator = "avg" if metric in schema.averaged else "max"
-                    text = f"{operator} by({grouping})({_aggregated(window, query, raw_limit(schema, metric))})"
-                    yield _RangeQuery(schema, metric, text)
 
-    def _subject_matchers(self, schema: ExporterSchema, query: HistoryQuery, all_pods_known: bool) -> Iterator[str]:
-        """Yields a matcher for each batch of the query's pods or cards."""
-        if query.cards:
-            labels = list(schema.uuid_labels)
-            values, identities = set(query.cards), self._layout.identities
-            # A key with a slash is most likely a host and an index, but an id may have one too.
-            if any("/" in card for card in values) or schema in identities.schemas_by_position:
-                values |= identities.unusable_ids
-                yield promql.without_uuid(schema)
-        else:
-            labels = pod_name_labels(schema)
-            if all_pods_known:
-                labels = [label for label in labels if query.pods & self._pod_labels.get((schema, label), set())]
-            values = {name for _, name in query.pods}
-        for label in labels:
-            yield from promql.one_of_batches(label, values, self._matchers, are_uuids=bool(query.cards))
+def _plan(
+    schema: ExporterSchema, query: HistoryQuery, known: KnownSeries, matchers: tuple[str, ...]
+) -> Iterator[_RangeQuery]:
+    identities = known.layout.identities
+    all_pods_known = not query.pods.difference(*known.pod_labels.values())
+    metrics = [query.metric]
+    if query.metric is Metric.DUTY and (known.has_engine_activity or not all_pods_known):
+        metrics.append(Metric.ENGINE)
+    # Where a UUID does not identify a card, the instance may be all that names its host.
+    keeps_instance = schema in identities.schemas_by_position or query.cards
+    copies = set(COPY_LABELS) - {"instance"} if keeps_instance else set(COPY_LABELS)
+    labels = tuple(label for label in identifying_labels(schema) if label not in copies)
+    if query.cards:
+        subjects = list(_cards_matchers(schema, query.cards, identities, matchers))
+    else:
+        subjects = list(_pods_matchers(schema, query.pods, known.pod_labels if all_pods_known else None, matchers))
+    for metric in filter(schema.metrics.__contains__, metrics):
+        for subject in subjects:
+            selector = promql.selector(schema.metrics[metric], subject, schema.required, *matchers)
+            yield _range_query(schema, metric, f"{selector}[{query.step_seconds:.0f}s]", labels, query)
+
+
+def _cards_matchers(
+    schema: ExporterSchema, cards: frozenset[str], identities: CardIdentities, matchers: tuple[str, ...]
+) -> Iterator[str]:
+    # A key with a slash is most likely a host and an index, but an id may have one too.
+    if any("/" in card for card in cards) or schema in identities.schemas_by_position:
+        cards |= identities.unusable_ids
+        yield promql.without_uuid(schema)
+    for label in schema.uuid_labels:
+        yield from promql.one_of_batches(label, cards, matchers, are_uuids=True)
+
+
+def _pods_matchers(
+    schema: ExporterSchema, pods: frozenset[PodKey], pod_labels: PodLabelIndex | None, matchers: tuple[str, ...]
+) -> Iterator[str]:
+    """Name the pods with the labels that they are known to have, or else with every label that may hold a pod."""
+    for label in pod_name_labels(schema):
+        if pod_labels is None or pods & pod_labels.get((schema, label), set()):
+            yield from promql.one_of_batches(label, {name for _, name in pods}, matchers)
+
+
+def _range_query(
+    schema: ExporterSchema, metric: Metric, window: str, labels: tuple[str, ...], query: HistoryQuery
+) -> _RangeQuery:
+    grouping = ",".join(labels)
+    if query.aggregation is Aggregation.EACH:
+        return _RangeQuery(schema, metric, _each_code(window, grouping))
+    text = _aggregated(window, query, raw_limit(schema, metric))
+    if metric in schema.averaged:
+        return _RangeQuery(schema, metric, f"avg by({grouping})({text})")
+    if query.pods and query.seconds <= _UNGROUPED_SECONDS:
+        return _RangeQuery(schema, metric, text, labels)
+    return _RangeQuery(schema, metric, f"max by({grouping})({text})")
+
+
+def _time_series(
+    request: _RangeQuery, reply: list[RangeSeries], query: HistoryQuery, layout: Layout, offset: float
+) -> Iterator[TimeSeries]:
+    """Turn a reply into the series of devices, in our units and in the API server's time."""
+    schema, metric = request.schema, request.metric
+    if request.group_by:
+        reply = _highest_by(request.group_by, reply)
+    if query.aggregation is Aggregation.EACH:
+        reply = _merge_codes(reply)
+    if query.cards:
+        reply = _of_cards(query.cards, schema, reply, layout.identities)
+    for series in reply:
+        device = identify(schema, series.labels, layout)
+        if device and not _is_false(metric, series.labels, device.card in layout.engine_only):
+            pod, cluster = pod_of(schema, series.labels)[0], first_label(series.labels, CLUSTER_LABELS)
+            yield TimeSeries(device, pod, query.step_seconds, _cleaned(schema, metric, series.points, offset), cluster)
+
+
+def _is_false(metric: Metric, labels: Labels, engine_only: bool) -> bool:
+    """Tell whether a metric says nothing about the slice or partition that its labels name."""
+    return (metric in FALSE_ON_MIG and bool(first_label(labels, MIG_LABELS))) or (metric is Metric.DUTY and engine_only)
+
+
+def _cleaned(schema: ExporterSchema, metric: Metric, points: list[Point], offset: float) -> list[Point]:
+    scale = scale_of(schema, metric, (raw for _, raw in points))
+    cleaned = {raw: clean(metric, raw, scale) for raw in {raw for _, raw in points}}
+    return [(time - offset, value) for time, raw in points if (value := cleaned[raw]) is not None]
+
+
+def _of_cards(
+    cards: frozenset[str], schema: ExporterSchema, reply: list[RangeSeries], known: CardIdentities
+) -> list[RangeSeries]:
+    """Keep these cards' series. A card outside the namespace that was read may have the same UUID as one of them."""
+    last = max((series.points[-1][0] for series in reply if series.points), default=0)
+    current = (series for series in reply if series.points and series.points[-1][0] == last)
+    repeated = CardIdentities((schema, series.labels) for series in current).repeated
+    return [
+        series
+        for series in reply
+        if (card := known.card_of(schema, series.labels)) in cards
+        and not (card in repeated and known.is_elsewhere(schema, series.labels))
+    ]
+
+
+def _preferring_duty(replies: Iterable[tuple[_RangeQuery, list[TimeSeries]]]) -> list[TimeSeries]:
+    """Return all series, but engine activity only for the devices that have no other."""
+    direct: list[TimeSeries] = []
+    engine_activity: list[TimeSeries] = []
+    for request, reply in replies:
+        (engine_activity if request.metric is Metric.ENGINE else direct).extend(reply)
+    covered = {(series.device.key, series.pod) for series in direct}
+    return direct + [series for series in engine_activity if (series.device.key, series.pod) not in covered]
 
 
 def _highest_by(names: tuple[str, ...], reply: list[RangeSeries]) -> list[RangeSeries]:
-    """Does what PromQL's `max by` does."""
+    """Do what PromQL's `max by` does."""
     groups: dict[tuple[tuple[str, str], ...], list[RangeSeries]] = defaultdict(list)
     for series in reply:
         groups[tuple((name, series.labels[name]) for name in names if name in series.labels)].append(series)
@@ -192,13 +223,13 @@ def _highest_by(names: tuple[str, ...], reply: list[RangeSeries]) -> list[RangeS
 
 
 def _each_code(window: str, grouping: str) -> str:
-    """Newer exporters have a series for each code. For the others, a step gives its highest and its lowest value."""
+    """Ask for each step's highest and lowest code. Only newer exporters have a series for each code."""
     highest, lowest = (f"{name} by({grouping},err_code)({name}_over_time({window}))" for name in ("max", "min"))
     return f"{highest} or {promql.tagged(lowest, 'lowest')}"
 
 
 def _merge_codes(reply: list[RangeSeries]) -> list[RangeSeries]:
-    """Gives each device one series again, in which a time has a point for each distinct value."""
+    """Give each device one series again, in which a time has a point for each distinct value."""
     by_device: dict[frozenset[tuple[str, str]], set[tuple[float, float]]] = {}
     for series in reply:
         labels = frozenset(item for item in series.labels.items() if item[0] not in ("err_code", promql.TAG))

@@ -14,9 +14,9 @@ from kubectl_gputop.http.transport import DECODE_ERRORS
 from kubectl_gputop.kube.api_discovery import SERVICES, segment
 from kubectl_gputop.kube.client import KubeClient
 from kubectl_gputop.metrics.exporters import EXPORTERS, ExporterSchema
-from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.candidates import GUESSES, USUAL_NAMESPACES, Candidate, Service, best_port, rank
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
+from kubectl_gputop.metrics.prometheus.reading import find_exporters
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.errors import GputopError, HttpError, has_status
 from kubectl_gputop.threads import gather, spawn
@@ -90,7 +90,7 @@ class PrometheusDiscovery:
             draft.replace(self._cache_file)
 
     def with_port(self, candidate: Candidate) -> Candidate:
-        """The proxy needs a port unless the Service's is unnamed."""
+        """Fill in a missing port, since the proxy needs one unless the Service's is unnamed."""
         if candidate.port:
             return candidate
         try:
@@ -129,7 +129,6 @@ class PrometheusDiscovery:
     def probe(self, candidate: Candidate) -> Probe:
         client = self.client(candidate, min(_PROBE_SECONDS, self._kube.transport.timeout))
         try:
-            replies = gather(client.instant, promql.presence_queries(EXPORTERS, self._matchers))
+            return Probe(candidate, find_exporters(client, EXPORTERS, self._matchers))
         except GputopError as error:
             return Probe(candidate, error=error)
-        return Probe(candidate, promql.present_schemas(sample.labels for reply in replies for sample in reply))
