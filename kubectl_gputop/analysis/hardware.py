@@ -87,14 +87,13 @@ def _with_devices(
 ) -> Node:
     """`unplaced` has an entry for each allocated GPU that no series shows. Any device without a holder could be it."""
     free_if_unheld = None if unplaced or node.slots else True
-    time_sliced = "shared" in node.modes
     devices = [
         replace(
             device,
             node=node.name,
             model=device.model or node.model,
             free=False if device.holders else free_if_unheld,
-            shared=device.shared or (time_sliced and device.mig_instance is None),
+            shared=device.shared or (node.is_shared and device.mig_instance is None),
         )
         for device in sorted(sampled, key=lambda device: device.position)
     ]
@@ -126,8 +125,8 @@ def _registered_devices(node: Node, sampled: list[Device], holders_by_uuid: Mapp
 
 def _unsampled_devices(node: Node, sampled: list[Device], unplaced: list[Holder]) -> list[Device]:
     """Placeholders for the GPUs that the node advertises or is labelled with, and that no series shows."""
-    placeholder = Device(node=node.name, model=node.model, error=NO_SAMPLE, shared="shared" in node.modes)
-    if node.modes & {"shared", "mig"} or any(device.mig_instance is not None for device in sampled):
+    placeholder = Device(node=node.name, model=node.model, error=NO_SAMPLE, shared=node.is_shared)
+    if node.splits_cards or any(device.mig_instance is not None for device in sampled):
         if sampled or not (node.advertises_gpus or node.allocated):
             return []
         # We cannot tell how many cards are behind its resources.

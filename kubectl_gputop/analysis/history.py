@@ -1,7 +1,7 @@
 """Fetches past samples, and decides whose they are."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.analysis.timeseries import merge
@@ -27,25 +27,40 @@ class HistoryReader:
         aggregation: Aggregation = Aggregation.MEAN,
         end: float | None = None,
     ) -> dict[PodKey, DevicePoints]:
-        """Returns, for every pod, the points of each of its devices that lie wholly inside the pod's life."""
+        """Return `of_each_pod` by name, for pods whose names differ."""
         by_key = {pod.key: pod for pod in pods}
-        reservations = {key: self._snapshot.reservations.of(pod) for key, pod in by_key.items()}
+        return dict(
+            zip(by_key, self.of_each_pod([*by_key.values()], metric, seconds, step, aggregation, end), strict=True)
+        )
+
+    def of_each_pod(
+        self,
+        pods: Sequence[Pod],
+        metric: Metric,
+        seconds: float,
+        step: float,
+        aggregation: Aggregation,
+        end: float | None,
+    ) -> list[DevicePoints]:
+        """Return, for each pod in turn, the points of its devices that lie wholly between its start and its end."""
+        if not pods:
+            return []
+        named = [[*self._snapshot.reservations.of(pod), pod] for pod in pods]
         query = HistoryQuery(
             metric=metric,
             seconds=seconds,
             step_seconds=step,
             end=end or self._snapshot.now,
             aggregation=aggregation,
-            pods=frozenset(by_key) | {pod.key for pods in reservations.values() for pod in pods},
+            pods=frozenset(pod.key for group in named for pod in group),
         )
         by_pod = defaultdict(list)
-        for series in self._history.history(query) if by_key else ():
+        for series in self._history.history(query):
             by_pod[series.pod].append(series)
-        points = {key: self._own_points(pod, by_pod[key], step) for key, pod in by_key.items()}
-        for key, pod in by_key.items():
-            for reservation in reservations[key]:
-                points[key] = self._own_points(pod, by_pod[reservation.key], step) | points[key]
-        return points
+        return [
+            {key: points for holder in group for key, points in self._points(pod, by_pod[holder.key], step).items()}
+            for pod, group in zip(pods, named, strict=True)
+        ]
 
     def of_cards(
         self,
@@ -56,7 +71,7 @@ class HistoryReader:
         aggregation: Aggregation,
         end: float | None = None,
     ) -> dict[str, list[TimeSeries]]:
-        """Returns the series of each card that has any, whoever held it."""
+        """Return the series of each card that has any, whoever held it."""
         query = HistoryQuery(
             metric=metric,
             seconds=seconds,
@@ -65,12 +80,14 @@ class HistoryReader:
             aggregation=aggregation,
             cards=frozenset(cards),
         )
+        if not query.cards:
+            return {}
         by_card = defaultdict(list)
-        for series in self._history.history(query) if query.cards else ():
+        for series in self._history.history(query):
             by_card[series.device.card].append(series)
         return dict(by_card)
 
-    def _own_points(self, pod: Pod, candidates: list[TimeSeries], step: float) -> DevicePoints:
+    def _points(self, pod: Pod, candidates: list[TimeSeries], step: float) -> DevicePoints:
         if pod.started_at is None:
             return {}
         by_device = defaultdict(list)

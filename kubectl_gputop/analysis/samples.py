@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kubectl_gputop.model.devices import QUIET_PERCENT, Device, Metric, PodKey
+from kubectl_gputop.model.devices import IDLE_PERCENT, Device, Metric, PodKey
 from kubectl_gputop.model.exporter_pods import is_exporter_name
 from kubectl_gputop.model.history import TimeSeries
 from kubectl_gputop.model.nodes import Node
@@ -127,18 +127,18 @@ class SampleIndex:
 
     def _reconciled(self, device: Device) -> Device:
         """An exporter can be stuck at 0, so a quiet device takes the word of another exporter that sees it work."""
-        if device.duty_percent is None or device.duty_percent > QUIET_PERCENT:
+        if device.duty_percent is None or device.duty_percent > IDLE_PERCENT:
             return device
         since = (device.sampled_at or 0) - _SIMULTANEOUS_SECONDS
         opinions = [other for other in self._other_opinions(device) if (other.sampled_at or 0) >= since]
         busiest = max(opinions, key=lambda other: other.duty_percent or 0, default=device)
-        if (busiest.duty_percent or 0) <= QUIET_PERCENT:
+        if (busiest.duty_percent or 0) <= IDLE_PERCENT:
             return device
         parts = self._parts(device)
         if len(parts) < 2 or Metric.DUTY not in device.per_pod:
             return replace(device, duty_percent=busiest.duty_percent, recent_duty_percent=busiest.recent_duty_percent)
         # If no tenant's part accounts for the work, it could be anyone's.
-        return device if sum(parts.values()) > QUIET_PERCENT else replace(device, duty_percent=None)
+        return device if sum(parts.values()) > IDLE_PERCENT else replace(device, duty_percent=None)
 
     def _other_opinions(self, device: Device) -> list[Device]:
         """Returns other exporters' samples of the device, except for those of one tenant among several."""

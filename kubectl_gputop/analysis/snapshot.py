@@ -1,6 +1,6 @@
 """The snapshot: what Kubernetes and the metrics source said at one moment, joined."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,9 +13,10 @@ from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.devices import Holder, PodKey
 from kubectl_gputop.model.exporter_pods import is_exporter_name
 from kubectl_gputop.model.gpu_models import model_name
-from kubectl_gputop.model.jobs import Instance, Job
-from kubectl_gputop.model.nodes import Node
+from kubectl_gputop.model.jobs import Instance, Job, JobKey
+from kubectl_gputop.model.nodes import Mode, Node
 from kubectl_gputop.model.ownership import find_label
+from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.samples import MetricNeeds, Metrics, MetricsRequest
 from kubectl_gputop.model.warnings import ReportWarning
 
@@ -34,6 +35,8 @@ class SnapshotRequest(Struct, frozen=True, kw_only=True):
     """Nothing is said about the usage of jobs outside the selection."""
     with_namespaces: bool = False
     """Their labels and annotations matter to the answer."""
+    with_scheduling: bool = False
+    """Pods may have to be placed. With a job's name, the whole cluster is listed only if that job awaits nodes."""
     owner_key: str | None = None
 
     @property
@@ -48,15 +51,22 @@ class SnapshotRequest(Struct, frozen=True, kw_only=True):
         )
 
 
+def capacity_request(owner_key: str | None = None) -> SnapshotRequest:
+    """Return the request for all nodes and what is on them. It takes no samples, and makes do without any list."""
+    return SnapshotRequest(needs=None, with_scheduling=True, with_namespaces=True, owner_key=owner_key)
+
+
 class Snapshot(Struct, frozen=True, kw_only=True):
     """Every job and node of a namespace or of the cluster at one moment. It is the input of every command."""
 
     now: float
     """By the API server's clock."""
     state: ClusterState
+    cluster: ClusterState
+    """The state in which pods are placed: all namespaces as far as the user may list them, or else `state` again."""
     samples: SampleIndex
-    jobs: tuple[Job, ...]
-    """The state's jobs, with the devices of each instance."""
+    current_jobs: tuple[Job, ...]
+    """Those of the state, with the devices of each instance."""
     nodes: Mapping[str, Node]
     node_names: NodeNames
     reservations: Reservations
@@ -65,15 +75,23 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     warnings: tuple[ReportWarning, ...]
 
     @property
+    def jobs(self) -> Sequence[Job]:
+        return (*self.current_jobs, *self.state.archived_jobs)
+
+    @property
     def metrics(self) -> Metrics:
         return self.samples.metrics
+
+    def header(self, namespace: str | None, warnings: Iterable[ReportWarning] = ()) -> Header:
+        context, source = self.state.context, self.metrics.source
+        return Header(now=self.now, context=context, namespace=namespace, source=source, warnings=tuple(warnings))
 
     def is_sharing(self, instance: Instance) -> bool:
         """Whether other pods may be on the instance's devices."""
         node = self.nodes.get(instance.pod.node or "")
         if node is None:
             return bool(instance.allocated.shares)
-        return "shared" in node.modes or bool(instance.allocated.shares and not node.modes & {"mig", "dra"})
+        return node.is_shared or bool(instance.allocated.shares and not node.modes & {Mode.MIG, Mode.DRA})
 
     def model_of(self, instance: Instance) -> str | None:
         node = self.nodes.get(instance.pod.node or "")
@@ -87,8 +105,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     def lacks_samples(self, instance: Instance) -> bool:
         """Whether a pod should have a sample by now, and has none."""
         pod = instance.pod
-        settled = pod.running_since is not None and self.now - pod.running_since >= self.metrics.fresh_seconds
-        expected = bool(instance.allocated) and settled and not pod.terminating
+        is_due = pod.running_since is not None and self.now - pod.running_since >= self.metrics.fresh_seconds
+        expected = bool(instance.allocated) and is_due and not pod.terminating
         node = self.nodes.get(pod.node or "")
         expected = expected and (node is None or node.expects_samples)
         return expected and not instance.usage.reporting and not self.is_sharing(instance)
@@ -102,25 +120,29 @@ def build_snapshot(
     previous: Snapshot | None = None,
 ) -> Snapshot:
     """Joins the samples to the jobs. A job of the `previous` snapshot is reused if neither it nor a sample changed."""
-    unsettled = state.unsettled_jobs
     snapshot = Snapshot(
         now=now,
         state=state,
+        cluster=state,
         samples=samples,
-        jobs=(),
+        current_jobs=(),
         nodes={node.name: node for node in state.nodes},
         node_names=NodeNames(state.nodes, state.pods),
         reservations=Reservations(state.reservation_pods or state.pods),
         gpu_pods=frozenset(
-            instance.pod.key for job in unsettled for instance in job.instances if _holds_gpus(instance)
+            instance.pod.key for job in state.current_jobs for instance in job.instances if _holds_gpus(instance)
         ),
         warnings=(*state.warnings, *warnings, *samples.metrics.warnings),
     )
-    joined: dict[int, Job] = {}
+    joined: dict[JobKey, tuple[Job, Job]] = {}
     if previous and previous.samples is samples:
-        joined = dict(zip(map(id, previous.state.unsettled_jobs), previous.jobs, strict=False))
-    jobs = [joined.get(id(job)) or _with_devices(job, snapshot) for job in unsettled]
-    return replace(snapshot, jobs=(*jobs, *state.jobs[len(unsettled) :]))
+        joined = {pair[0].key: pair for pair in zip(previous.state.current_jobs, previous.current_jobs, strict=True)}
+
+    def with_devices(job: Job) -> Job:
+        before, after = joined.get(job.key, (None, job))
+        return after if before is job else _with_devices(job, snapshot)
+
+    return replace(snapshot, current_jobs=tuple(map(with_devices, state.current_jobs)))
 
 
 def _holds_gpus(instance: Instance) -> bool:

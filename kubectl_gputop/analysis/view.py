@@ -31,8 +31,8 @@ class ClusterView(Struct, frozen=True, kw_only=True):
 
 def select(snapshot: Snapshot, selection: Selection) -> ClusterView:
     all_nodes = snapshot.state.nodes
-    skipped = 0 if selection.all_jobs or selection.job_name else snapshot.state.settled_count
-    jobs = select_jobs(snapshot.jobs[: len(snapshot.jobs) - skipped], all_nodes, selection)
+    with_archive = selection.all_jobs or selection.job_name
+    jobs = select_jobs(snapshot.jobs if with_archive else snapshot.current_jobs, all_nodes, selection)
     nodes: list[Node] = []
     devices: list[Device] = []
     if selection.with_nodes:

@@ -14,8 +14,8 @@ from kubectl_gputop.model.selectors import parse_selector
 
 if TYPE_CHECKING:
     from kubectl_gputop.cli.session import Session
-    from kubectl_gputop.collect.lookups import Lookups
-    from kubectl_gputop.commands.submissions import Submission
+    from kubectl_gputop.model.lookups import Lookups
+    from kubectl_gputop.scheduling.submissions import Submission
 
 _COUNT = click.IntRange(1, 1_000_000)
 
@@ -74,20 +74,17 @@ def fit(options: FitOptions) -> int:
       kubectl gputop fit --gpus 8 --pods 2 --model h100
       kubectl gputop fit -f job.yaml
     """
+    from kubectl_gputop.analysis.snapshot import capacity_request
     from kubectl_gputop.cli.output import Printer
     from kubectl_gputop.cli.session import Session
-    from kubectl_gputop.collect.informer_factory import InformerFactory
-    from kubectl_gputop.collect.lookups import Lookups
     from kubectl_gputop.commands.fit import FitQuery, FitReport, fit_flags, fit_manifest, survey
     from kubectl_gputop.render.fit import FIT
 
     selector, session = parse_selector(options.node_selector), Session(options)
     submissions = None if options.filename is None else _read_file(options.filename, options, session)
-    factory = InformerFactory(session.client)
-    factory.start()
-    lookups, source = Lookups(factory, session.resources, options.owner_key), session.source(factory)
     query = FitQuery(
         namespace=session.namespace or session.client.namespace,
+        resources=session.resources,
         gpus=options.gpus,
         pods=options.pods,
         cpu=options.cpu,
@@ -95,28 +92,31 @@ def fit(options: FitOptions) -> int:
         model=options.model,
         node_selector=selector,
     )
+    with session.collector(capacity_request()) as collector:
 
-    def answer() -> FitReport:
-        if submissions:
-            return fit_manifest(lookups, source, submissions(lookups, query.namespace))
-        return fit_flags(lookups, source, query) if query.gpus else survey(lookups, query)
+        def answer() -> FitReport:
+            snapshot, lookups = collector.snapshot(), collector.lookups
+            if submissions:
+                return fit_manifest(snapshot, lookups, submissions(lookups, query.namespace))
+            return fit_flags(snapshot, lookups, query) if query.gpus else survey(snapshot, lookups, query)
 
-    report = Printer(FIT, options).once(answer)
+        report = Printer(FIT, options).once(answer)
     if report.fits is None:
         return 3 if report.unchecked else 0
     return 0 if report.fits else 1
 
 
 def _read_file(path: str, options: FitOptions, session: "Session") -> "Callable[[Lookups, str], list[Submission]]":
-    """Refuses a bad file before any login. The function that it returns adds what only the cluster knows."""
-    from kubectl_gputop.commands.submissions import read_submissions, with_runtime
-    from kubectl_gputop.discovery.manifests import ManifestError, read_manifests
+    """Refuse a bad file before any login. Return a function that adds what only the cluster knows."""
+    from kubectl_gputop.discovery.demands import DemandReader
+    from kubectl_gputop.scheduling.manifests import ManifestError, read_manifests
+    from kubectl_gputop.scheduling.submissions import read_submissions, with_runtime
 
-    name = "stdin" if path == "-" else path
+    name, reader = "stdin" if path == "-" else path, DemandReader(session.resources)
     try:
         with click.open_file(path, "rb") as stream:
             manifests = read_manifests(stream)
-        submissions = read_submissions(manifests, session.resources)
+        submissions = read_submissions(manifests, reader)
     except OSError as error:
         raise UsageError(f"cannot read {name}: {error.strerror}") from None
     except ManifestError as error:
@@ -128,6 +128,8 @@ def _read_file(path: str, options: FitOptions, session: "Session") -> "Callable[
         if namespace and options.namespace and namespace != options.namespace:
             raise UsageError(f"{submission.name} is in namespace {namespace}, and -n says {options.namespace}")
     return lambda lookups, default_namespace: [
-        with_runtime(replace(submission, namespace=submission.namespace or default_namespace), manifests, lookups)
+        with_runtime(
+            replace(submission, namespace=submission.namespace or default_namespace), manifests, lookups, reader
+        )
         for submission in submissions
     ]

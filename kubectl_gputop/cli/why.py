@@ -35,15 +35,13 @@ def why(options: WhyOptions) -> int:
     """
     from kubectl_gputop.cli.output import Printer
     from kubectl_gputop.cli.session import Session
-    from kubectl_gputop.collect.lookups import Lookups
     from kubectl_gputop.commands.why import explain_job, why_request
     from kubectl_gputop.render.explanations import WHY
 
     (kind, name), session = split_target(options.target), Session(options)
     selection = Selection(namespace=session.namespace, job_name=name, kind=kind)
     with session.collector(why_request(selection)) as collector:
-        lookups = Lookups(collector.factory, session.resources, options.owner_key)
         result = Printer(WHY, options).once(
-            lambda: explain_job(collector.snapshot(), collector.source, lookups, selection)
+            lambda: explain_job(collector.snapshot(), collector.history, collector.lookups, selection)
         )
     return 3 if result.explanation.cause == Cause.UNKNOWN else 0

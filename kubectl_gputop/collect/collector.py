@@ -3,17 +3,19 @@
 from concurrent.futures import Future
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from kubectl_gputop.analysis.samples import SampleIndex
 from kubectl_gputop.analysis.selection import scrape_targets
 from kubectl_gputop.analysis.snapshot import Snapshot, SnapshotRequest, build_snapshot
 from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.collect.inventory import Inventory
-from kubectl_gputop.collect.lookups import Lookups
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.metrics.source import MetricsSource, NoSource
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.errors import GputopError, NotFoundError, UsageError
 from kubectl_gputop.model.history import History
+from kubectl_gputop.model.lookups import Lookups
 from kubectl_gputop.model.samples import Metrics, Targets
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.threads import spawn
@@ -25,7 +27,7 @@ class Collector:
     def __init__(
         self, factory: InformerFactory, source: MetricsSource, request: SnapshotRequest, resources: GpuResources
     ) -> None:
-        self.factory, self.request, self._resources = factory, request, resources
+        self.factory, self.request, self._any_source = factory, request, source
         self.inventory = Inventory(factory, request, resources)
         self.source = NoSource() if request.needs is None else source
 
@@ -42,23 +44,26 @@ class Collector:
 
     @cached_property
     def lookups(self) -> Lookups:
-        return Lookups(self.factory, self._resources, self.request.owner_key)
+        from kubectl_gputop.collect.lookups import ClusterLookups
+
+        return ClusterLookups(self.factory, self._any_source)
 
     def now(self) -> float:
         return self.factory.client.transport.now()
 
     def snapshot(self) -> Snapshot:
-        """Raises GputopError without the pods. Without samples, the snapshot carries a warning."""
+        """Fetch a snapshot. Without the pods that raises GputopError, and without samples it carries a warning."""
         pending_state = spawn(self.inventory.state)
         pending_samples = spawn(self.read_samples, pending_state)
         state = pending_state.result()
+        cluster = self.inventory.whole_cluster(state)
         try:
             samples = pending_samples.result()
         except UsageError:
             raise
         except GputopError as error:
             samples = self.no_samples(error)
-        return build_snapshot(state, samples, self.now())
+        return replace(build_snapshot(state, samples, self.now()), cluster=cluster)
 
     def read_samples(self, state: Future[ClusterState]) -> SampleIndex:
         targets = spawn(self._targets, state)

@@ -10,7 +10,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from msgspec import Struct
 
 from kubectl_gputop.collect.thread_errors import as_cause
-from kubectl_gputop.discovery.workloads import UNREADABLE
+from kubectl_gputop.discovery.api_types import strictly
 from kubectl_gputop.kube.api_discovery import Resource
 from kubectl_gputop.kube.client import KubeClient, WatchEvent
 from kubectl_gputop.model.errors import GputopError, has_status
@@ -73,7 +73,7 @@ class Informer(Generic[T]):
         self.malformed: set[str] = set()
         self.revision = 0
         """Grows whenever the objects or the error change."""
-        self._client, self._spec = client, spec
+        self._client, self._spec, self._convert = client, spec, strictly(spec.convert)
         self._items: dict[str, T] = {}
         self._resource_version: str | None = None
         """Where the next watch starts. None if a list has to come first."""
@@ -112,12 +112,6 @@ class Informer(Generic[T]):
     @property
     def _is_denied(self) -> bool:
         return not self.listed and has_status(self.error, 403)
-
-    def _convert(self, api_object: object) -> T:
-        try:
-            return self._spec.convert(api_object)
-        except UNREADABLE as error:
-            raise ValueError(error) from error
 
     def _run(self, stopped: threading.Event) -> None:
         self._first_list.result()

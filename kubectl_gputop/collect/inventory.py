@@ -1,18 +1,20 @@
 """Builds the cluster's jobs and nodes from as few lists as a command's selection allows."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
-from kubectl_gputop.analysis.snapshot import SnapshotRequest
+from kubectl_gputop.analysis.selection import select_jobs
+from kubectl_gputop.analysis.snapshot import SnapshotRequest, capacity_request
 from kubectl_gputop.collect.informer import Informer, ListSpec
 from kubectl_gputop.collect.informer_factory import BUILT_IN_OWNERS, InformerFactory, KindKey
+from kubectl_gputop.collect.job_archive import JobArchive
 from kubectl_gputop.collect.list_errors import fatal_error, informer_warnings
-from kubectl_gputop.collect.settled_jobs import SettledJobs
 from kubectl_gputop.discovery.api_types import PartialObjectMetadata, Unstructured
-from kubectl_gputop.discovery.claims import Claims, read_claim, read_slice
+from kubectl_gputop.discovery.claims import DRA, Claims, read_claim, read_slice
+from kubectl_gputop.discovery.demands import DemandReader, SchedulingPodObject
 from kubectl_gputop.discovery.events import (
     EVENTS,
     WARNING_EVENTS,
@@ -21,27 +23,29 @@ from kubectl_gputop.discovery.events import (
     waits_without_reason,
     with_event_reasons,
 )
-from kubectl_gputop.discovery.jobs import JobBuilder, Objects, find_trees
+from kubectl_gputop.discovery.jobs import JobBuilder, References, find_trees
 from kubectl_gputop.discovery.kinds import KINDS
-from kubectl_gputop.discovery.nodes import NodeObject, add_allocations, read_node
+from kubectl_gputop.discovery.nodes import NodeObject, add_allocations, add_free_amounts, read_node
 from kubectl_gputop.discovery.owner_annotations import read_namespace, with_owner_annotations
 from kubectl_gputop.discovery.pods import PodObject, read_pod
-from kubectl_gputop.discovery.queues import KUEUE_LABEL, QueueObject, read_queue_entry
+from kubectl_gputop.discovery.queues import QueueObject, read_queue_entry
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.discovery.trees import Member, Tree
 from kubectl_gputop.discovery.uncounted import uncounted_resource_warnings
-from kubectl_gputop.discovery.workloads import Workload, read_owner, read_runtime, read_workload
+from kubectl_gputop.discovery.workloads import TRAINER, Workload, read_owner, read_runtime, read_workload
 from kubectl_gputop.kube.api_discovery import NAMESPACES, NODES, PODS
-from kubectl_gputop.model.cluster import ClusterState
+from kubectl_gputop.model.cluster import Capacity, ClusterState
 from kubectl_gputop.model.errors import UsageError, has_status
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.ownership import Namespace
+from kubectl_gputop.model.pod_names import pod_prefix
 from kubectl_gputop.model.pods import GPU_GROUP_LABEL, RESERVATION_NAMESPACES, Pod
+from kubectl_gputop.model.queues import KUEUE, KUEUE_LABEL
 from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
-_DRA, _TRAINER = "resource.k8s.io", "trainer.kubeflow.org"
+_COMMON_OWNERS = [kind for kind in BUILT_IN_OWNERS if kind[0]]
 _MAX_NAMED_NODES = 100
 _MAX_LABEL_LENGTH = 63
 
@@ -49,16 +53,16 @@ _MAX_LABEL_LENGTH = 63
 class JobCache:
     """The jobs of the last build, for a live view to pass in again. A job is rebuilt only if its objects changed."""
 
-    def __init__(self, settles: bool = True) -> None:
-        self._settles = settles
-        self.settled = SettledJobs()
+    def __init__(self, archives: bool = True) -> None:
+        self._archives = archives
+        self.archive = JobArchive()
         self.references_revision = 0
         self._jobs: dict[tuple[str, str, str], tuple[list[Member], Job]] = {}
 
     def build(self, trees: Iterable[tuple[str, Tree]], builder: JobBuilder, references_revision: int) -> list[Job]:
-        """`references_revision` changes with any claim, runtime or queue entry, which any job may refer to.
+        """Return the jobs of the trees, except those that go to the archive.
 
-        Returns the jobs of the trees, except those that it has moved to `settled`.
+        `references_revision` changes with any claim, runtime or queue entry, which any job may refer to.
         """
         previous = self._jobs if references_revision == self.references_revision else {}
         self.references_revision, self._jobs = references_revision, {}
@@ -66,7 +70,7 @@ class JobCache:
             members, key = list(tree), (namespace, tree.member.uid, tree.member.name)
             cached = previous.get(key)
             job = cached[1] if cached and cached[0] == members else builder.build(namespace, tree)
-            if not (self._settles and self.settled.add(job, members)):
+            if not (self._archives and self.archive.add(job, members)):
                 self._jobs[key] = members, job
         return [job for _, job in self._jobs.values()]
 
@@ -82,21 +86,42 @@ class Inventory:
         self._owners: list[Informer[Workload]] = []
         self._references: list[Informer[Any]] = []
         self._reservations: list[Informer[Pod]] = []
-        self._owner_key = request.owner_key
+        self._owner_key, self._with_scheduling = request.owner_key, request.with_scheduling
+        self._demands = DemandReader(resources) if request.with_scheduling else None
+        # Quotas and queues can refuse a job without a look at any pod.
+        self._requires_pods = bool(selection.job_name) or not request.with_scheduling
         self._wants_namespaces = request.with_namespaces or bool(selection.owner or request.owner_key)
 
     def start(self) -> None:
-        """Starts the lists that every cluster needs. The pods come first, since they take longest."""
-        self._open(ListSpec(PODS, self._with_owners(PodObject), partial(read_pod, self._resources)))
+        """Start the lists that every cluster needs."""
+        self._open_first_lists()
         self._factory.start()
+
+    def _open_first_lists(self) -> None:
+        if self._demands:
+            self._open(ListSpec(PODS, self._with_owners(SchedulingPodObject), self._demands.pod))
+        else:
+            self._open(ListSpec(PODS, self._with_owners(PodObject), partial(read_pod, self._resources)))
         if self._requires_nodes or not self._selection.namespace:
             self._open_nodes()
-        self._open_owners(kind for kind in BUILT_IN_OWNERS if kind[0])
+        if self._requires_pods:
+            self._open_owners(_COMMON_OWNERS)
         if self._wants_namespaces:
             self._namespaces()
 
+    def whole_cluster(self, state: ClusterState) -> ClusterState:
+        """Return the state in which pods are placed. That is `state` itself, unless a namespace's job awaits nodes."""
+        selection = self._selection
+        if not (self._with_scheduling and selection.namespace):
+            return state
+        if not any(job.awaits_nodes for job in select_jobs(state.jobs, state.nodes, selection)):
+            return state
+        inventory = Inventory(self._factory, capacity_request(self._owner_key), self._resources)
+        inventory._open_first_lists()
+        return inventory.state()
+
     def revision(self) -> int:
-        """A number that changes whenever `state` would give another answer."""
+        """Return a number that changes whenever `state` would give another answer."""
         self._factory.finish_discovery()
         self._open_owners(KINDS)
         self._resource_slices()
@@ -105,46 +130,77 @@ class Inventory:
         return self._factory.discovery_revision + sum(1 + informer.revision for informer in informers)
 
     def state(self, cache: JobCache | None = None) -> ClusterState:
+        context = self._factory.client.context
+        if not self._requires_pods and self._informers["", "Pod"].items() is None:
+            capacity = self._capacity(self._nodes([]), [])
+            return ClusterState(context=context, current_jobs=(), pods=(), nodes=(), capacity=capacity)
+        self._open_owners(_COMMON_OWNERS)
         self.revision()
-        cache = cache or JobCache(settles=False)  # A command that runs once has no next frame to save for.
+        cache = cache or JobCache(archives=False)  # A command that runs once has no next frame to save for.
         pods = self._required_items(self._informers["", "Pod"])
-        while True:
-            workloads = [workload for informer in self._owners for workload in informer.items() or ()]
-            unsettled_pods, unsettled_workloads = cache.settled.exclude_from(pods, workloads)
-            trees, missing_kinds = find_trees(unsettled_pods, unsettled_workloads, self._selection.job_name)
-            if not self._open_owners(missing_kinds):
-                break
-        node_informer = self._informers.get(("", "Node")) or self._open_nodes_of(pods)
-        references_revision = sum(informer.revision for informer in self._references)
-        slices = self._resource_slices()
-        references = self._referenced_objects(unsettled_pods, unsettled_workloads, trees)
-        references_revision += len(self._references)  # A kind that was just installed changes them too.
-        if cache.settled.jobs and references_revision != cache.references_revision:
-            cache.settled = SettledJobs()  # A settled job may refer to what has changed.
-            return self.state(cache)
-        builder = JobBuilder(references, self._resources, self._owner_key)
-        jobs = self._with_event_reasons(cache.build(trees, builder, references_revision))
-        jobs = [*jobs, *cache.settled.jobs.values()]
-        self._check_kind(jobs)
-        nodes: list[Node] = []
-        if node_informer:
-            nodes = self._required_items(node_informer) if self._requires_nodes else node_informer.items() or []
-        selection = self._selection
-        nodes = add_allocations(nodes, pods, _items(slices) if selection.with_nodes else None, references.claims)
-        uncounted = uncounted_resource_warnings(
-            [] if selection.namespace or selection.job_name else nodes,
-            [pod for pod in pods if selection.job_name in pod.name] if selection.job_name else pods,
-        )
-        return ClusterState(
-            context=self._factory.client.context,
-            jobs=jobs,
-            settled_count=len(cache.settled.jobs),
+        jobs, references = self._build_jobs(pods, cache)
+        slices = _items(self._resource_slices()) if self._selection.with_nodes else None
+        nodes = add_allocations(self._nodes(pods), pods, slices, references.claims)
+        state = ClusterState(
+            context=context,
+            current_jobs=jobs,
+            archived_jobs=tuple(cache.archive.jobs.values()),
             pods=pods,
             reservation_pods=self._reservation_pods(pods),
             nodes=nodes,
             namespaces=references.namespaces,
-            warnings=(*self._warnings(workloads), *uncounted),
+            capacity=self._capacity(nodes, pods),
+            warnings=(*self._warnings(), *self._uncounted_resources(nodes, pods)),
         )
+        self._check_kind(state)
+        return state
+
+    def _build_jobs(self, pods: list[Pod], cache: JobCache) -> tuple[list[Job], References]:
+        while True:
+            current_pods, workloads = cache.archive.exclude_from(pods, self._workloads())
+            trees, missing_kinds = find_trees(current_pods, workloads, self._selection.job_name)
+            if not self._open_owners(missing_kinds):
+                break
+        self._node_informer(pods)  # This list can go on while the others are awaited.
+        revision = sum(informer.revision for informer in self._references)
+        references = self._referenced_objects(current_pods, workloads, trees)
+        revision += len(self._references)  # A kind that was just installed changes them too.
+        if cache.archive.jobs and revision != cache.references_revision:
+            cache.archive = JobArchive()  # An archived job may refer to what has changed.
+            return self._build_jobs(pods, cache)
+        jobs = cache.build(trees, JobBuilder(references, self._resources, self._owner_key), revision)
+        return self._with_event_reasons(jobs) if self._requires_pods else jobs, references
+
+    def _workloads(self) -> list[Workload]:
+        return [workload for informer in self._owners for workload in informer.items() or ()]
+
+    def _nodes(self, pods: list[Pod]) -> list[Node]:
+        if not (informer := self._node_informer(pods)):
+            return []
+        return self._required_items(informer) if self._requires_nodes else informer.items() or []
+
+    def _capacity(self, nodes: list[Node], pods: list[Pod]) -> Capacity:
+        """Return the room on the nodes. A list with a malformed object counts as unread, since its sums are wrong."""
+        if self._selection.namespace or not self._with_scheduling:
+            return Capacity()
+        informers = self._informers["", "Node"], self._informers["", "Pod"]
+        sees_nodes, sees_pods = (informer.listed and not informer.malformed for informer in informers)
+        bound = [pod for pod in pods if pod.is_allocated] if sees_pods else []
+        return Capacity(
+            nodes=add_free_amounts(nodes, bound) if sees_nodes else None,
+            sees_pods=sees_pods,
+            anti_affinities=tuple({selector for pod in bound for selector in pod.demand.anti_affinity}),
+            warnings=tuple(informer_warnings(informers)),
+        )
+
+    def _uncounted_resources(self, nodes: list[Node], pods: list[Pod]) -> Iterator[ReportWarning]:
+        is_narrowed = self._selection.namespace or self._selection.job_name
+        return uncounted_resource_warnings([] if is_narrowed else nodes, self._pods_of_named_job(pods))
+
+    def _pods_of_named_job(self, pods: list[Pod]) -> list[Pod]:
+        """Guess by name which pods a job has, before it is built or where it has no GPUs that we count."""
+        name = self._selection.job_name
+        return [pod for pod in pods if pod_prefix(name) in pod.name] if name else pods
 
     def _open(self, spec: ListSpec[Any]) -> Informer[Any]:
         informer = self._factory.informer(spec, self._selection.namespace)
@@ -162,10 +218,10 @@ class Inventory:
         return self._informers["", "Namespace"]
 
     def _resource_slices(self) -> Informer[Any] | None:
-        return self._optional_informer((_DRA, "ResourceSlice"), read_slice, self._selection.with_nodes)
+        return self._optional_informer((DRA, "ResourceSlice"), read_slice, self._selection.with_nodes)
 
     def _with_event_reasons(self, jobs: list[Job]) -> list[Job]:
-        """Lists Events only once some job waits for a reason that its objects do not give."""
+        """List Events only once some job waits for a reason that its objects do not give."""
         if not any(map(waits_without_reason, jobs)):
             return jobs
         spec = ListSpec(EVENTS, EventObject, read_event, field_selector=WARNING_EVENTS)
@@ -179,11 +235,12 @@ class Inventory:
     def _open_nodes(self, label_selector: str = "") -> Informer[Node]:
         return self._open(ListSpec(NODES, NodeObject, partial(read_node, self._resources), False, label_selector))
 
-    def _open_nodes_of(self, pods: list[Pod]) -> Informer[Node] | None:
-        """One namespace needs only the nodes of its GPU pods, and can do without even those."""
-        names = {pod.node for pod in pods if pod.gpu_request and pod.node and pod.is_allocated}
-        if job_name := self._selection.job_name:
-            names = {pod.node for pod in pods if pod.node in names and pod.node and job_name in pod.name} or names
+    def _node_informer(self, pods: list[Pod]) -> Informer[Node] | None:
+        """Return the list of nodes. One namespace needs only those of its GPU pods, and can do without even these."""
+        if informer := self._informers.get(("", "Node")):
+            return informer
+        gpu_pods = [pod for pod in pods if pod.gpu_request and pod.is_allocated]
+        names = {pod.node for pod in self._pods_of_named_job(gpu_pods) or gpu_pods if pod.node}
         if not names:
             return None
         if not self._factory.watch and len(names) <= _MAX_NAMED_NODES and max(map(len, names)) <= _MAX_LABEL_LENGTH:
@@ -194,21 +251,21 @@ class Inventory:
         return self._open_nodes()
 
     def _reservation_pods(self, pods: list[Pod]) -> list[Pod]:
-        """Lists KAI's reservation pods for a namespace with fractions. If that is refused, their usage is unknown."""
+        """List KAI's reservation pods for a namespace with fractions. If that is refused, their usage is unknown."""
         if self._selection.namespace and not self._reservations and any(pod.gpu_groups for pod in pods):
             spec = ListSpec(PODS, PodObject, partial(read_pod, self._resources), False, GPU_GROUP_LABEL)
             self._reservations = [self._factory.informer(spec, namespace) for namespace in RESERVATION_NAMESPACES]
         return [pod for informer in self._reservations for pod in informer.items() or ()]
 
     def _open_owners(self, kinds: Iterable[KindKey]) -> bool:
-        """Returns whether any of these kinds is served and was not being listed yet."""
+        """List those of these kinds that are served and not yet listed, and tell whether there were any."""
         before = len(self._owners)
         for kind in kinds:
             if kind in self._informers or not (resource := self._factory.resource_of(kind)):
                 continue
             if adapter := KINDS.get(kind):
                 name = replace(resource.name, short=(*resource.name.short, *adapter.name.short))
-                read = partial(read_workload, self._resources, adapter, name)
+                read = partial(read_workload, (self._demands or self._resources).pod_set, adapter, name)
                 spec = ListSpec(resource, self._with_owners(Unstructured), read)
             else:
                 api_type = self._with_owners(PartialObjectMetadata)
@@ -219,42 +276,44 @@ class Inventory:
     def _optional_informer(
         self, kind: KindKey, convert: Callable[[Any], Any], wanted: bool, api_type: type[Any] = Unstructured
     ) -> Informer[Any] | None:
-        """Starts a list that only some clusters need."""
+        """Start a list that only some clusters need."""
         if wanted and kind not in self._informers and (resource := self._factory.resource_of(kind)):
             self._references.append(self._open(ListSpec(resource, api_type, convert)))
         return self._informers.get(kind)
 
-    def _referenced_objects(self, pods: list[Pod], workloads: list[Workload], trees: list[tuple[str, Tree]]) -> Objects:
-        """Lists DRA claims, training runtimes and Kueue's Workloads, each only if some job refers to one."""
+    def _referenced_objects(
+        self, pods: list[Pod], workloads: list[Workload], trees: list[tuple[str, Tree]]
+    ) -> References:
+        """List DRA claims, training runtimes and Kueue's Workloads, each only if some job refers to one."""
         uses_claims = any(pod.gpu_request.claims for pod in pods) or any(
             pod_set.gpu_request.claims for workload in workloads for pod_set in workload.pod_sets or ()
         )
         runtime_refs = [workload.runtime_ref for workload in workloads if workload.runtime_ref]
         uses_local_runtime = any(ref.namespaced for ref in runtime_refs)
         uses_kueue = any(KUEUE_LABEL in member.labels for _, tree in trees for member in tree)
-        claims = self._optional_informer((_DRA, "ResourceClaim"), read_claim, uses_claims)
-        templates = self._optional_informer((_DRA, "ResourceClaimTemplate"), read_claim, uses_claims)
+        claims = self._optional_informer((DRA, "ResourceClaim"), read_claim, uses_claims)
+        templates = self._optional_informer((DRA, "ResourceClaimTemplate"), read_claim, uses_claims)
         runtimes = (
-            self._optional_informer((_TRAINER, "TrainingRuntime"), read_runtime, uses_local_runtime),
-            self._optional_informer((_TRAINER, "ClusterTrainingRuntime"), read_runtime, bool(runtime_refs)),
+            self._optional_informer((TRAINER, "TrainingRuntime"), read_runtime, uses_local_runtime),
+            self._optional_informer((TRAINER, "ClusterTrainingRuntime"), read_runtime, bool(runtime_refs)),
         )
-        queue = self._optional_informer(("kueue.x-k8s.io", "Workload"), read_queue_entry, uses_kueue, QueueObject)
+        queue = self._optional_informer((KUEUE, "Workload"), read_queue_entry, uses_kueue, QueueObject)
         all_runtimes = [runtime for informer in runtimes for runtime in _items(informer) or ()]
         # Kubeflow's profiles name their owner on the namespace.
         wants_namespaces = self._wants_namespaces or self._factory.resource_of(("kubeflow.org", "Profile"))
         namespaces = {item.name: item for item in self._namespaces().items() or ()} if wants_namespaces else {}
-        return Objects(Claims(_items(claims), _items(templates)), all_runtimes, _items(queue) or (), namespaces)
+        return References(Claims(_items(claims), _items(templates)), all_runtimes, _items(queue) or (), namespaces)
 
-    def _check_kind(self, jobs: list[Job]) -> None:
+    def _check_kind(self, state: ClusterState) -> None:
         spelling, api_discovery = self._selection.kind, self._factory.api_discovery
         if not spelling or not api_discovery:
             return
-        known = (PODS.name, *(adapter.name for adapter in KINDS.values()), *(job.kind for job in jobs))
+        known = (PODS.name, *(adapter.name for adapter in KINDS.values()), *(job.kind for job in state.jobs))
         if not any(kind.matches(spelling) for kind in known) and not api_discovery.knows(spelling):
             served = sorted({"pod", *(informer.resource.name.kind.lower() for informer in self._owners)})
             raise UsageError(f'the server has no kind "{spelling}". Its job kinds are {join_truncated(served, 30)}.')
 
-    def _warnings(self, workloads: list[Workload]) -> list[ReportWarning]:
+    def _warnings(self) -> list[ReportWarning]:
         # A user of one namespace is not expected to see nodes. Events and namespaces only add detail.
         warnings = informer_warnings(
             informer
@@ -262,7 +321,7 @@ class Inventory:
             if informer.resource not in (EVENTS, NAMESPACES)
             and not (self._selection.namespace and informer.resource == NODES and has_status(informer.error, 403))
         )
-        if malformed := [f"{workload.kind}/{workload.name}" for workload in workloads if workload.malformed]:
+        if malformed := [f"{workload.kind}/{workload.name}" for workload in self._workloads() if workload.malformed]:
             message = f"cannot read the spec of {join_truncated(malformed)}; only its pods are counted."
             warnings.append(ReportWarning(WarningCode.MALFORMED, message))
         if error := self._factory.discovery_error:
@@ -271,5 +330,5 @@ class Inventory:
 
 
 def _items(informer: Informer[Any] | None) -> list[Any] | None:
-    """A list that nobody needed is empty; one that failed is None."""
+    """Return the items. A list that nobody needed is empty, and one that failed is None."""
     return informer.items() if informer else []

@@ -5,27 +5,32 @@ from collections.abc import Iterable
 from typing import Any
 
 from kubectl_gputop.collect.informer import Informer
-from kubectl_gputop.model.errors import GputopError, has_status, is_forbidden
+from kubectl_gputop.kube.api_discovery import Resource
+from kubectl_gputop.model.errors import GputopError, HttpError, has_status, is_forbidden
 from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
 
-def _where(informer: Informer[Any]) -> str:
-    if informer.namespace:
-        return f" in namespace {informer.namespace}"
-    return " in all namespaces" if informer.resource.namespaced else ""
+def scope_in_words(resource: Resource, namespace: str | None) -> str:
+    if not resource.namespaced:
+        return ""
+    return f" in namespace {namespace}" if namespace else " in all namespaces"
+
+
+def forbidden_warning(permission: str) -> ReportWarning:
+    return ReportWarning(WarningCode.FORBIDDEN, f"you may not {permission}, so the answer may lack what they tell.")
 
 
 def fatal_error(informer: Informer[Any], context: str) -> GputopError:
-    """The error for a list without which there is no answer."""
+    """Return the error for a list without which there is no answer."""
     if has_status(informer.error, 401):
         return GputopError(f"the API server refused the credentials of context {context} (401). Log in again.")
     if is_forbidden(informer.error, informer.resource.name.plural):
+        scope = scope_in_words(informer.resource, informer.namespace)
         advice = "Ask" if informer.namespace else "`job` and `device` also work with -n NAMESPACE. Or ask"
-        return GputopError(
-            f"you may not list {informer.resource}{_where(informer)} (403 Forbidden). "
-            f"{advice} for the permission; `kubectl gputop doctor` prints the rule."
-        )
+        refusal = f"you may not list {informer.resource}{scope} (403 Forbidden)."
+        message = f"{refusal} {advice} for the permission; `kubectl gputop doctor` prints the rule."
+        return HttpError(403, message, informer.resource.name.plural)
     return informer.error or GputopError(f"cannot list {informer.resource}")
 
 
@@ -34,7 +39,7 @@ def stale_warning(error: GputopError) -> ReportWarning:
 
 
 def informer_warnings(informers: Iterable[Informer[Any]]) -> list[ReportWarning]:
-    """Says what is missing because it was never listed. Lists that failed for the same reason share one warning."""
+    """Say what is missing because it was never listed. Lists that failed for the same reason share one warning."""
     warnings: list[ReportWarning] = []
     denied: dict[str, list[str]] = defaultdict(list)
     failed: dict[str, list[str]] = defaultdict(list)
@@ -46,12 +51,11 @@ def informer_warnings(informers: Iterable[Informer[Any]]) -> list[ReportWarning]
         if error is None or informer.listed or has_status(error, 404):
             continue
         if has_status(error, 403):
-            denied[_where(informer)].append(resource)
+            denied[scope_in_words(informer.resource, informer.namespace)].append(resource)
         else:
             failed[str(error)].append(resource)
     for where, resources in denied.items():
-        message = f"you may not list {join_truncated(resources, 20)}{where}, so the answer may lack what they tell."
-        warnings.append(ReportWarning(WarningCode.FORBIDDEN, message))
+        warnings.append(forbidden_warning(f"list {join_truncated(resources, 20)}{where}"))
     for cause, resources in failed.items():
         warnings.append(ReportWarning(WarningCode.LIST_FAILED, f"cannot list {join_truncated(resources)}: {cause}"))
     return warnings

@@ -1,67 +1,220 @@
-"""Reads that only `why` and `fit` need. One that fails costs its part of the answer, and leaves a warning."""
+"""Answers the `Lookups` of `why` and `fit` from the API server and the metrics source."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any, TypeVar
 
+import msgspec
+from msgspec.structs import replace
+
+from kubectl_gputop.analysis.samples import SampleIndex
+from kubectl_gputop.analysis.selection import Selection, scrape_targets
+from kubectl_gputop.analysis.snapshot import build_snapshot
+from kubectl_gputop.analysis.view import select
 from kubectl_gputop.collect.informer_factory import InformerFactory, KindKey
+from kubectl_gputop.collect.list_errors import forbidden_warning, scope_in_words
+from kubectl_gputop.discovery import queues
+from kubectl_gputop.discovery.api_types import ApiStruct, ObjectMeta, Unstructured, strictly
+from kubectl_gputop.discovery.claims import DRA, read_slice
 from kubectl_gputop.discovery.events import EVENTS, EventObject, read_event
-from kubectl_gputop.discovery.resources import GpuResources
-from kubectl_gputop.kube.api_discovery import Resource
-from kubectl_gputop.model.errors import GputopError, has_status
+from kubectl_gputop.discovery.workloads import TRAINER, read_runtime
+from kubectl_gputop.http.transport import DECODE_ERRORS, unexpected_reply
+from kubectl_gputop.kube.api_discovery import Resource, segment
+from kubectl_gputop.kube.logs import LIMIT_BYTES, read_tail
+from kubectl_gputop.metrics.source import MetricsSource, WithoutLedger
+from kubectl_gputop.model.cluster import ClusterState
+from kubectl_gputop.model.errors import GputopError, UsageError, has_status
 from kubectl_gputop.model.events import Event
+from kubectl_gputop.model.findings import Finding
+from kubectl_gputop.model.jobs import GroupKind, Status
+from kubectl_gputop.model.lookups import IdleJobs
+from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.queues import (
+    KUEUE,
+    VOLCANO,
+    ClusterQueue,
+    Flavor,
+    LocalQueue,
+    PodGroup,
+    QueueEntry,
+    ResourceQuota,
+    VolcanoQueue,
+)
+from kubectl_gputop.model.results import Header
+from kubectl_gputop.model.samples import MetricsRequest
+from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
+from kubectl_gputop.rules.context import NotApplicableError, RuleContext
+from kubectl_gputop.rules.exemptions import apply_exemptions
+from kubectl_gputop.rules.idle import IDLE, judge_idleness
+from kubectl_gputop.rules.rule import CannotTell
+from kubectl_gputop.threads import spawn
 
-T = TypeVar("T")
 R = TypeVar("R")
 
+_RESOURCE_QUOTAS = Resource(GroupKind("", "ResourceQuota", "resourcequotas"))
+_VISIBLE_QUEUES = GroupKind(f"visibility.{KUEUE}", "LocalQueue", "localqueues")
 
-class Lookups:
-    """One command's extra reads of the API server. Any thread may use it."""
 
-    def __init__(self, factory: InformerFactory, resources: GpuResources, owner_key: str | None = None) -> None:
-        self._factory = factory
-        self.client, self.resources, self.owner_key = factory.client, resources, owner_key
+class _PendingWorkload(ApiStruct, frozen=True):
+    metadata: ObjectMeta
+    position_in_cluster_queue: int = 0
+
+
+class _PendingWorkloads(ApiStruct, frozen=True):
+    items: tuple[_PendingWorkload, ...] | None = None
+
+
+class ClusterLookups:
+    """The `Lookups` of one command, whose methods are described there."""
+
+    def __init__(self, factory: InformerFactory, source: MetricsSource) -> None:
+        self._factory, self._client, self._source = factory, factory.client, source
         self._warnings: dict[str, ReportWarning] = {}
+        self._samples_header: Header | None = None
 
-    @property
-    def warnings(self) -> tuple[ReportWarning, ...]:
-        return tuple(self._warnings.values())
+    def warn(self, *warnings: ReportWarning) -> None:
+        self._warnings |= {warning.message: warning for warning in warnings}
 
-    def warn(self, warning: ReportWarning) -> None:
-        self._warnings[warning.message] = warning
+    def completed(self, header: Header) -> Header:
+        if samples := self._samples_header:
+            header = replace(header, source=samples.source, sample_age_seconds=samples.sample_age_seconds)
+        return header.with_warnings(*(warning for warning in self._warnings.values() if warning not in header.warnings))
 
-    def resource_of(self, kind: KindKey) -> Resource | None:
-        """Returns None for a kind that is not installed."""
+    def is_served(self, group: str, kind: str) -> bool:
+        return self._resource_of((group, kind)) is not None
+
+    def events(self, namespace: str, field_selector: str = "") -> list[Event] | None:
+        filters = {"fieldSelector": field_selector} if field_selector else {}
+        events = self._list(EVENTS, namespace, read_event, EventObject, **filters)
+        return events and sorted(events, key=lambda event: -(event.time or 0))
+
+    def log_tail(self, pod: Pod, container: str | None, previous: bool) -> str | None:
+        read = partial(read_tail, self._client, pod.namespace, pod.name, container, previous)
+        tail = self._attempt(f"get pods/log in namespace {pod.namespace}", read)
+        if tail and tail.shortened:
+            message = f"some logs have very long lines, and only {LIMIT_BYTES // 1024}KiB of each were read."
+            self.warn(ReportWarning(WarningCode.LOGS_PARTIAL, message))
+        # A kubelet that has lost a log answers with nothing, or with a sentence that has no timestamp.
+        return tail.text if tail and tail.has_end and tail.text[:1].isdigit() else None
+
+    def resource_quotas(self, namespace: str) -> list[ResourceQuota] | None:
+        return self._list(_RESOURCE_QUOTAS, namespace, queues.read_resource_quota)
+
+    def queue_entries(self, namespace: str) -> list[QueueEntry] | None:
+        return self._list_kind((KUEUE, "Workload"), namespace, queues.read_queue_entry, queues.QueueObject)
+
+    def queue_position(self, namespace: str, entry: QueueEntry) -> int | None:
+        transport, workloads = self._client.transport, self._resource_of((KUEUE, "Workload"))
+        if workloads is None:
+            return None
+
+        def read() -> tuple[_PendingWorkload, ...] | None:
+            path = Resource(_VISIBLE_QUEUES, workloads.version).path(namespace)
+            content = transport.request(f"{path}/{segment(entry.queue or '')}/pendingworkloads")
+            try:
+                return msgspec.json.decode(content, type=_PendingWorkloads).items
+            except DECODE_ERRORS:
+                raise unexpected_reply(transport.address, content, "a list of pending workloads") from None
+
+        pending = self._attempt(f"get localqueues/pendingworkloads in namespace {namespace}", read) or ()
+        return next((item.position_in_cluster_queue + 1 for item in pending if item.metadata.name == entry.name), None)
+
+    def local_queues(self, namespace: str) -> list[LocalQueue] | None:
+        return self._list_kind((KUEUE, "LocalQueue"), namespace, queues.read_local_queue)
+
+    def cluster_queues(self) -> list[ClusterQueue] | None:
+        return self._list_kind((KUEUE, "ClusterQueue"), None, queues.read_cluster_queue)
+
+    def flavors(self) -> list[Flavor] | None:
+        return self._list_kind((KUEUE, "ResourceFlavor"), None, queues.read_flavor)
+
+    def volcano_queues(self) -> list[VolcanoQueue] | None:
+        return self._list_kind((VOLCANO, "Queue"), None, queues.read_volcano_queue)
+
+    def pod_groups(self, api_group: str, namespace: str) -> list[PodGroup] | None:
+        return self._list_kind((api_group, "PodGroup"), namespace, queues.read_pod_group)
+
+    def training_runtime(self, kind: str, namespace: str | None, name: str) -> dict[str, Any] | None:
+        runtimes = self._list_kind((TRAINER, kind), namespace, read_runtime)
+        return next((runtime.spec for runtime in runtimes or () if runtime.name == name), None)
+
+    def may_have_dra_gpus(self) -> bool:
+        slices = self._list_kind((DRA, "ResourceSlice"), None, read_slice)
+        return slices is None or any(resource_slice.gpus for resource_slice in slices)
+
+    def idle_jobs(self, cluster: ClusterState, node_names: Collection[str]) -> IdleJobs | None:
+        if isinstance(self._source, WithoutLedger):
+            return None
+        selection, now = Selection(node_names=tuple(node_names), whole_jobs=True), self._client.transport.now
+        try:
+            request = MetricsRequest(needs=IDLE.needs, with_memory=False)
+            metrics = self._source.read(request, spawn(scrape_targets, cluster, selection))
+            view = select(build_snapshot(cluster, SampleIndex(metrics, now()), now()), selection)
+            self._samples_header = view.header
+            return _idle_jobs(RuleContext(view, self._source))
+        except UsageError:
+            raise
+        except (GputopError, NotApplicableError) as error:
+            return IdleJobs([], str(error))
+
+    def _resource_of(self, kind: KindKey) -> Resource | None:
         self._factory.finish_discovery()
         return self._factory.resource_of(kind)
 
-    def attempt(self, permission: str, read: Callable[[], R]) -> R | None:
-        """Returns None if the read fails. `permission` is worded as in `list events in namespace a`."""
+    def _list_kind(
+        self, kind: KindKey, namespace: str | None, read: Callable[[Any], R], api_type: type[Any] = Unstructured
+    ) -> list[R] | None:
+        resource = self._resource_of(kind)
+        return self._list(resource, namespace, read, api_type) if resource else []
+
+    def _list(
+        self,
+        resource: Resource,
+        namespace: str | None,
+        read: Callable[[Any], R],
+        api_type: type[Any] = Unstructured,
+        **filters: str,
+    ) -> list[R] | None:
+        """List and convert objects. A malformed one may be the one that matters, so it spoils the list."""
+        permission = f"list {resource}{scope_in_words(resource, namespace)}"
+        listing = self._attempt(
+            permission, lambda: self._client.list(resource, namespace, api_type, strictly(read), False, **filters)
+        )
+        if listing and listing.malformed:
+            self.warn(
+                ReportWarning(
+                    WarningCode.MALFORMED, f"some {resource} are malformed: {join_truncated(listing.malformed)}."
+                )
+            )
+        return listing.items if listing and not listing.malformed else None
+
+    def _attempt(self, permission: str, read: Callable[[], R]) -> R | None:
+        """Return None if the read fails. `permission` is worded as in `list events in namespace a`."""
         try:
             return read()
         except GputopError as error:
-            if has_status(error, 403):
-                message = f"you may not {permission}, so the answer may lack what they tell."
-                self.warn(ReportWarning(WarningCode.FORBIDDEN, message))
-            else:
-                # The same read may fail for each of many pods, and one such warning is enough.
-                failure = ReportWarning(WarningCode.LIST_FAILED, f"cannot {permission}: {error}")
-                self._warnings.setdefault(permission, failure)
+            failure = ReportWarning(WarningCode.LIST_FAILED, f"cannot {permission}: {error}")
+            # The same read may fail for each of many pods, and one warning is enough.
+            self._warnings.setdefault(permission, forbidden_warning(permission) if has_status(error, 403) else failure)
             return None
 
-    def objects(
-        self, resource: Resource, namespace: str | None, api_type: type[T], read: Callable[[T], R], **filters: str
-    ) -> list[R] | None:
-        """Lists objects. The filters are the API's, such as `fieldSelector`."""
-        where = "" if not resource.namespaced else f" in namespace {namespace}" if namespace else " in all namespaces"
-        listing = self.attempt(
-            f"list {resource}{where}", lambda: self.client.list(resource, namespace, api_type, read, False, **filters)
-        )
-        if listing and listing.malformed:
-            self.warn(ReportWarning(WarningCode.MALFORMED, f"some {resource} are malformed, and were left out."))
-        return listing.items if listing else None
 
-    def events(self, namespace: str, **filters: str) -> list[Event] | None:
-        """A namespace's Events, the newest first."""
-        events = self.objects(EVENTS, namespace, EventObject, read_event, **filters)
-        return events and sorted(events, key=lambda event: -(event.time or 0))
+def _idle_jobs(ctx: RuleContext) -> IdleJobs:
+    outcomes = judge_idleness(ctx, for_days=True)
+    # A job that is not yet Running is idle because it waits for its other pods. It may be the very job that asks.
+    jobs = [
+        replace(outcome.job, idleness=outcome.idleness)
+        for outcome in outcomes
+        if outcome.job.status is Status.RUNNING
+        and isinstance(outcome.wholly, Finding)
+        and not apply_exemptions([outcome.wholly], ctx)[0].exempted_by
+    ]
+    reasons = [
+        warning.message for warning in ctx.view.header.warnings if warning.stale or warning in ctx.metrics.warnings
+    ]
+    if unseen := [outcome.job.path for outcome in outcomes if isinstance(outcome.wholly, CannotTell)]:
+        reasons.append(f"{join_truncated(unseen)} could not be judged.")
+    return IdleJobs(
+        sorted(jobs, key=lambda job: -job.idleness.gpu_hours if job.idleness else 0), next(iter(reasons), None)
+    )

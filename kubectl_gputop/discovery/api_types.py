@@ -1,15 +1,19 @@
 """Declares the fields that we read from Kubernetes objects. The decoder skips all others unparsed."""
 
+from collections.abc import Callable
 from datetime import datetime
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from msgspec import Struct, field
 from msgspec.structs import astuple
 
 from kubectl_gputop.model.pods import OwnerRef, StopReason
 
+T = TypeVar("T")
 Json = dict[str, Any]
 Quantities = dict[str, str | int | float]
+UNREADABLE = (AttributeError, IndexError, KeyError, TypeError, ValueError, ArithmeticError)
+"""What reading a spec of the wrong shape raises. CRDs without a schema accept anything."""
 _NOTHING_IGNORED: frozenset[str] = frozenset()
 
 
@@ -26,6 +30,7 @@ class Annotations(ApiStruct, frozen=True):
     fraction_devices: str | int = field(default="1", name="gpu-fraction-num-devices")
     completion_index: str = field(default="", name="batch.kubernetes.io/job-completion-index")
     volcano_group: str = field(default="", name="scheduling.k8s.io/group-name")
+    kai_group: str = field(default="", name="pod-group-name")
     stopped: str | None = field(default=None, name="kubeflow-resource-stopped")
     hami_devices: str | None = field(default=None, name="hami.io/node-nvidia-register")
     hami_allocation: str = field(default="", name="hami.io/vgpu-devices-allocated")
@@ -97,6 +102,7 @@ class Port(ApiStruct, frozen=True):
     """A port that a container declares."""
 
     container_port: int = 0
+    host_port: int = 0
     name: str = ""
 
 
@@ -142,6 +148,23 @@ class PartialObjectMetadata(ApiStruct, frozen=True):
     """An object of which only the metadata was fetched."""
 
     metadata: ObjectMeta
+
+
+def strictly(read: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Return a reader that raises ValueError for a spec of the wrong shape, so that its object counts as malformed."""
+
+    def read_strictly(api_object: Any) -> T:
+        try:
+            return read(api_object)
+        except UNREADABLE as error:
+            raise ValueError(error) from error
+
+    return read_strictly
+
+
+def kind_of(manifest: Json) -> tuple[str, str]:
+    """Return an object's API group and kind."""
+    return str(manifest.get("apiVersion", "")).rpartition("/")[0], str(manifest.get("kind"))
 
 
 def seconds(timestamp: datetime | None) -> float | None:

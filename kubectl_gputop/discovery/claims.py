@@ -7,6 +7,7 @@ from msgspec import Struct
 from kubectl_gputop.discovery.api_types import Json, Unstructured, dig
 from kubectl_gputop.model.pods import NOTHING, UNKNOWN, ClaimRef, GpuCount, GpuRequest, total
 
+DRA = "resource.k8s.io"
 GPU_DRIVERS = frozenset({"gpu.nvidia.com", "gpu.amd.com", "gpu.intel.com"})
 _CLASSES = {
     **{driver: GpuCount(gpus=1) for driver in GPU_DRIVERS},

@@ -1,98 +1,219 @@
-"""Reads what pods ask of a node, from a pod or from the templates in a job's spec."""
+"""Reads what pods and pod templates ask of the scheduler. That costs time, so only `why` and `fit` have it read."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import msgspec
+from msgspec import field
 from msgspec.structs import replace
 
-from kubectl_gputop.discovery import pod_sets
-from kubectl_gputop.discovery.api_types import ApiStruct, Json, Quantities, Resources, Unstructured, dig
-from kubectl_gputop.discovery.kinds import KINDS
-from kubectl_gputop.discovery.resources import GpuResources, parse_quantity
-from kubectl_gputop.model.pods import GpuRequest
-from kubectl_gputop.model.scheduling import Demand, Requests
+from kubectl_gputop.discovery.api_types import (
+    Annotations,
+    ApiStruct,
+    Container,
+    Json,
+    PodSpec,
+    Quantities,
+    Resources,
+    dig,
+)
+from kubectl_gputop.discovery.pods import PodObject, read_pod
+from kubectl_gputop.discovery.resources import GpuResources, parse_amounts
+from kubectl_gputop.model.amounts import Amounts, effective_amounts
+from kubectl_gputop.model.demands import POD_SLOTS, Demand, NodeTerm, Toleration
+from kubectl_gputop.model.pods import Pod, PodSet
+from kubectl_gputop.model.resource_names import ResourceType
+from kubectl_gputop.model.selectors import Requirement, Selector
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PORTABLE_VOLUMES = {"name", "configMap", "secret", "emptyDir", "downwardAPI", "projected", "hostPath", "nfs", "image"}
 
 
-class _Container(ApiStruct, frozen=True):
-    resources: Resources | None = None
-    restart_policy: str | None = None
+class _SelectorTerm(ApiStruct, frozen=True):
+    match_expressions: tuple[Requirement, ...] | None = None
+    match_fields: tuple[Requirement, ...] | None = None
+    match_labels: dict[str, str] | None = None
+
+    def of_labels(self) -> Selector:
+        equalities = (Requirement(key, "In", (value,)) for key, value in (self.match_labels or {}).items())
+        return Selector((*equalities, *(self.match_expressions or ())))
 
 
-class ResourceSpec(ApiStruct, frozen=True):
-    """The fields of a pod spec that decide how much of a node it takes."""
+class _Named(ApiStruct, frozen=True):
+    name: str
 
+
+class _Container(Container, frozen=True):
+    image: str | None = None
+
+
+class _SchedulingSpec(PodSpec, frozen=True):
     containers: tuple[_Container, ...] | None = None
-    init_containers: tuple[_Container, ...] | None = None
     resources: Resources | None = None
     overhead: Quantities | None = None
+    node_selector: dict[str, str] | None = None
+    tolerations: tuple[Toleration, ...] | None = None
+    affinity: Json | None = None
+    spreads: tuple[Json, ...] | None = field(default=None, name="topologySpreadConstraints")
+    volumes: tuple[Json, ...] | None = None
+    host_network: bool | None = None
+    runtime_class_name: str | None = None
+    scheduler_name: str | None = None
+    scheduling_gates: tuple[_Named, ...] | None = None
+    priority_class_name: str | None = None
+    active_deadline_seconds: int | None = None
+
+    def all_containers(self) -> tuple[Container, ...]:
+        return (*(self.containers or ()), *(self.init_containers or ()))
 
 
-def _amounts(quantities: Quantities | None) -> Counter[str]:
-    return Counter({name: parse_quantity(text) for name, text in (quantities or {}).items()})
+class SchedulingPodObject(PodObject, frozen=True):
+    """A Pod with the fields that the scheduler reads."""
+
+    spec: _SchedulingSpec = _SchedulingSpec()
 
 
-def _requested(resources: Resources | None) -> Counter[str]:
-    """The API server takes a limit for the request where there is none."""
-    return _amounts((resources.limits or {}) | (resources.requests or {}) if resources else None)
+class DemandReader:
+    """Reads pods and pod templates with their demands. A spec of the wrong shape raises one of UNREADABLE."""
+
+    def __init__(self, resources: GpuResources) -> None:
+        self._resources = resources
+        self._bound_demands: dict[bytes, Demand] = {}
+
+    def pod(self, pod: SchedulingPodObject) -> Pod:
+        meta, spec = pod.metadata, pod.spec
+        if not spec.node_name:
+            demand = self._demand(spec, meta.labels or {}, meta.annotations, is_template=False)
+        else:  # Most pods of a cluster are bound, and ask for the same as some other.
+            key = msgspec.msgpack.encode(
+                (spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.affinity)
+            )
+            demand = self._bound_demands.get(key) or self._bound_demands.setdefault(key, self._bound_demand(spec))
+        return replace(read_pod(self._resources, pod), demand=demand)
+
+    def pod_set(self, role: str, count: int, template: Json | None) -> PodSet:
+        spec = msgspec.convert(dig(template, "spec", default={}), _SchedulingSpec)
+        labels = msgspec.convert(dig(template, "metadata", "labels", default={}), dict[str, str])
+        annotations = msgspec.convert(dig(template, "metadata", "annotations", default={}), Annotations)
+        demand = self._demand(spec, labels, annotations, is_template=True)
+        if not any(container.name or container.image for container in spec.containers or ()):
+            demand = demand.as_incomplete()
+        return PodSet(role, count, self._resources.request_of_spec(spec, annotations), demand)
+
+    def _bound_demand(self, spec: _SchedulingSpec) -> Demand:
+        requests = _requests(spec)
+        terms = dig(spec.affinity, "podAntiAffinity", _REQUIRED, default=())
+        selectors = [term["labelSelector"] for term in terms if term.get("labelSelector") is not None]
+        return Demand(
+            requests=requests,
+            node_requests={name: requests[name] for name in requests if self._is_counted_by_nodes(name)}
+            | {POD_SLOTS: 1},
+            anti_affinity=tuple(term.of_labels() for term in msgspec.convert(selectors, list[_SelectorTerm])),
+        )
+
+    def _demand(
+        self, spec: _SchedulingSpec, labels: dict[str, str], annotations: Annotations, is_template: bool
+    ) -> Demand:
+        demand = self._bound_demand(spec)
+        uncounted = [f"{name} is" for name in demand.requests if name not in demand.node_requests]
+        return replace(
+            demand,
+            limits=_with_overhead(spec, _of_containers(spec, _limits) | _limits(spec.resources)),
+            gpu_resources=tuple(name for name in demand.node_requests if self._resources.resource_type(name)),
+            labels=labels,
+            node_name=spec.node_name,
+            node_selector=spec.node_selector or {},
+            node_affinity=_node_affinity(spec),
+            tolerations=spec.tolerations or (),
+            scheduler_name=spec.scheduler_name or demand.scheduler_name,
+            scheduling_gates=tuple(gate.name for gate in spec.scheduling_gates or ()),
+            pod_groups=tuple(filter(None, (annotations.volcano_group, annotations.kai_group))),
+            priority_class=spec.priority_class_name,
+            quota_scopes=frozenset(_quota_scopes(spec)),
+            unset=frozenset(_unset(spec)),
+            is_template=is_template,
+            unmodelled=tuple(
+                f"{feature} not modelled" for feature in _features(spec, annotations, is_template) + uncounted
+            ),
+        )
+
+    def _is_counted_by_nodes(self, name: str) -> bool:
+        """Tell whether a node's allocatable limits the resource. A sharing scheduler or DRA hands out the others."""
+        is_part = self._resources.resource_type(name) in (ResourceType.SIZE, ResourceType.PERCENT)
+        return not (is_part or name.startswith(("deviceclass.resource.kubernetes.io/", "volcano.sh/vgpu-memory")))
 
 
-def pod_requests(spec: ResourceSpec) -> Requests:
-    """Counts as the scheduler does: what runs together or the largest init container, and the overhead on top."""
-    running: Counter[str] = Counter()
-    peak: Counter[str] = Counter()
-    for container in spec.init_containers or ():
-        if container.restart_policy == "Always":
-            running += _requested(container.resources)
-        else:
-            peak |= running + _requested(container.resources)
-    for container in spec.containers or ():
-        running += _requested(container.resources)
-    requests = running | peak
-    if spec.resources:  # The pod's own requests replace its containers'. Its limits stand in only if those have none.
-        requests = Counter(dict(_amounts(spec.resources.limits)) | requests | dict(_amounts(spec.resources.requests)))
-    return dict(requests + _amounts(spec.overhead))
+def _limits(resources: Resources | None) -> Amounts:
+    return parse_amounts(resources.limits if resources else None)
 
 
-def demand_of(template: Json | None, count: int, is_template: bool = True) -> Demand:
-    spec = dig(template, "spec", default={})
-    return Demand(
-        count=count,
-        requests=pod_requests(msgspec.convert(spec, ResourceSpec)),
-        spec=spec,
-        metadata=dig(template, "metadata", default={}),
-        is_template=is_template,
-        is_complete=any("name" in container or "image" in container for container in spec.get("containers") or ()),
+def _defaulted_requests(resources: Resources | None) -> Amounts:
+    """Return the requests. The API server takes a limit for the request where there is none."""
+    return _limits(resources) | parse_amounts(resources.requests if resources else None)
+
+
+def _of_containers(spec: _SchedulingSpec, amounts_of: Callable[[Resources | None], Amounts]) -> Amounts:
+    return effective_amounts(
+        (amounts_of(container.resources) for container in spec.containers or ()),
+        ((amounts_of(container.resources), container.is_sidecar) for container in spec.init_containers or ()),
     )
 
 
-def demands_of(manifest: Json, resources: GpuResources, runtime: Json | None = None) -> dict[str, Demand] | None:
-    """The pods that an object would run together, by role. Returns None for a kind whose pods we cannot read.
+def _with_overhead(spec: _SchedulingSpec, amounts: Amounts) -> Amounts:
+    return dict(Counter(amounts) + Counter(parse_amounts(spec.overhead)))
 
-    A spec of the wrong shape raises one of `workloads.UNREADABLE`. `runtime` is the spec of a TrainJob's runtime.
-    """
-    kind = str(manifest.get("apiVersion", "")).rpartition("/")[0], str(manifest.get("kind"))
-    if kind == ("", "Pod"):
-        return {"": demand_of(manifest, 1)}
-    if not (adapter := KINDS.get(kind)) or not adapter.pod_sets:
+
+def _requests(spec: _SchedulingSpec) -> Amounts:
+    requests = _of_containers(spec, _defaulted_requests)
+    if spec.resources:  # The pod's own requests replace its containers'. Its limits stand in only if those have none.
+        requests = _limits(spec.resources) | requests | parse_amounts(spec.resources.requests)
+    return _with_overhead(spec, requests)
+
+
+def _node_affinity(spec: _SchedulingSpec) -> tuple[NodeTerm, ...] | None:
+    if (required := dig(spec.affinity, "nodeAffinity", _REQUIRED)) is None:
         return None
-    # The adapters return only each role's GPUs, so the templates are noted as they pass.
-    templates: dict[int, tuple[GpuRequest, Json | None]] = {}
+    return tuple(
+        NodeTerm(term.of_labels(), Selector(term.match_fields or ()))
+        for term in msgspec.convert(required.get("nodeSelectorTerms") or (), list[_SelectorTerm])
+        if term.match_expressions or term.match_fields  # An empty term matches no node.
+    )
 
-    def note_template(template: Json | None) -> GpuRequest:
-        gpu_request = replace(resources.request_of_template(template))
-        templates[id(gpu_request)] = gpu_request, template
-        return gpu_request
 
-    job = msgspec.convert({key: manifest.get(key) or {} for key in ("metadata", "spec", "status")}, Unstructured)
-    roles = pod_sets.train_job(job, note_template, runtime) if runtime else adapter.pod_sets(job, note_template)
-    if roles is None or any(id(role.gpu_request) not in templates for role in roles):
-        return None
-    demands = {}
-    for position, role in enumerate(roles):
-        if role.count and (role.counted or not role.gpu_request):
-            demand = demand_of(templates[id(role.gpu_request)][1], role.count)
-            # Spark sets a pod's CPU and memory from its own fields, whatever the template says.
-            demand = replace(demand, is_complete=False) if kind[1] == "SparkApplication" else demand
-            # The components of an AppWrapper can have roles of the same name.
-            demands[role.role if role.role and role.role not in demands else f"{role.role}{position}"] = demand
-    return demands
+def _unset(spec: _SchedulingSpec) -> Iterator[str]:
+    for section, amounts_of in (("requests", _defaulted_requests), ("limits", _limits)):
+        for name in {"cpu", "memory"} - amounts_of(spec.resources).keys():
+            if any(name not in amounts_of(container.resources) for container in spec.all_containers()):
+                yield f"{section}.{name}"
+
+
+def _quota_scopes(spec: _SchedulingSpec) -> Iterator[str]:
+    yield "NotTerminating" if spec.active_deadline_seconds is None else "Terminating"
+    all_resources = (spec.resources, *(container.resources for container in spec.all_containers()))
+    is_burstable = any({"cpu", "memory"} & _defaulted_requests(resources).keys() for resources in all_resources)
+    yield "NotBestEffort" if is_burstable else "BestEffort"
+    terms = [
+        term.get("podAffinityTerm", term)
+        for kind in ("podAffinity", "podAntiAffinity")
+        for strength in ("required", "preferred")
+        for term in dig(spec.affinity, kind, f"{strength}DuringSchedulingIgnoredDuringExecution", default=())
+    ]
+    if any(term.get("namespaces") or term.get("namespaceSelector") is not None for term in terms):
+        yield "CrossNamespacePodAffinity"
+
+
+def _features(spec: _SchedulingSpec, annotations: Annotations, is_template: bool) -> list[str]:
+    """Return the features of the pod that could rule out a node, and that we do not model."""
+    ports = [port for container in spec.all_containers() for port in container.ports or ()]
+    features: dict[str, Any] = {
+        "pod affinity is": dig(spec.affinity, "podAffinity", _REQUIRED),
+        "pod anti-affinity is": dig(spec.affinity, "podAntiAffinity", _REQUIRED),
+        "topology spread is": any(spread.get("whenUnsatisfiable") != "ScheduleAnyway" for spread in spec.spreads or ()),
+        "persistent volumes are": any(set(volume) - _PORTABLE_VOLUMES for volume in spec.volumes or ()),
+        "host ports are": any(port.host_port or spec.host_network for port in ports),
+        "DRA claims are": spec.resource_claims,
+        "GPU fractions are": annotations.gpu_fraction or annotations.gpu_memory,
+        "what a RuntimeClass adds to a pod is": is_template and spec.runtime_class_name,
+    }
+    return [feature for feature, is_used in features.items() if is_used]

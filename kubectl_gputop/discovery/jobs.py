@@ -5,23 +5,23 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kubectl_gputop.discovery.api_types import Unstructured
+from kubectl_gputop.discovery.api_types import UNREADABLE, Unstructured
 from kubectl_gputop.discovery.claims import Claims
 from kubectl_gputop.discovery.pod_groups import POD_GROUP, group_state
-from kubectl_gputop.discovery.pod_sets import PodSet, train_job
-from kubectl_gputop.discovery.queues import QUEUE_LABELS, QueueEntry
-from kubectl_gputop.discovery.ranks import assign_ranks, chief_of
+from kubectl_gputop.discovery.pod_sets import train_job
+from kubectl_gputop.discovery.ranks import RankedPod, assign_ranks, chief_of
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.discovery.states import State
 from kubectl_gputop.discovery.trees import Forest, Member, Tree
-from kubectl_gputop.discovery.workloads import UNREADABLE, Runtime, Workload
+from kubectl_gputop.discovery.workloads import Runtime, Workload
 from kubectl_gputop.kube.api_discovery import PODS
-from kubectl_gputop.model.jobs import FINISHED, Instance, Job, Status
+from kubectl_gputop.model.jobs import FINISHED, GroupKind, Instance, Job, Status
 from kubectl_gputop.model.ownership import Namespace, find_owner
-from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod, total
+from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod, PodSet, total
+from kubectl_gputop.model.queues import QUEUE_LABELS, QueueEntry
 
 
-class Objects(Struct, frozen=True):
+class References(Struct, frozen=True):
     """The objects that job specs refer to: DRA claims, training runtimes, Kueue's Workloads and namespaces."""
 
     claims: Claims
@@ -52,115 +52,100 @@ def find_trees(
 class JobBuilder:
     """Builds a `Job` from the tree of objects under one top controller."""
 
-    def __init__(self, objects: Objects, resources: GpuResources, owner_key: str | None = None) -> None:
-        self._claims = objects.claims
-        self._namespaces, self._owner_key = objects.namespaces, owner_key
+    def __init__(self, references: References, resources: GpuResources, owner_key: str | None = None) -> None:
+        self._claims = references.claims
+        self._namespaces, self._owner_key = references.namespaces, owner_key
         self._resources = resources
-        self._runtimes = {(runtime.namespace, runtime.name): runtime for runtime in objects.runtimes}
-        entries = sorted(objects.queue_entries, key=lambda entry: entry.waiting)
+        self._runtimes = {(runtime.namespace, runtime.name): runtime for runtime in references.runtimes}
+        entries = sorted(references.queue_entries, key=lambda entry: entry.waiting)
         self._queue_entries = {uid: entry for entry in entries for uid in entry.job_uids}
 
     def build(self, namespace: str, tree: Tree) -> Job:
-        top, members = tree.member, list(tree)
-        is_group = _is_pod_group(top)
-        ranked_pods = assign_ranks(tree)
-        instances = []
-        for ranked in ranked_pods:
-            pod_request = self._claims.amount(namespace, ranked.pod.gpu_request)
-            first_process = ranked.rank * ranked.processes if ranked.rank is not None and ranked.processes else None
-            processes = None if first_process is None else (first_process, first_process + (ranked.processes or 1) - 1)
-            pod_allocation = pod_request if ranked.pod.is_allocated else NOTHING
-            instances.append(
-                Instance(
-                    pod=ranked.pod,
-                    role=ranked.role,
-                    rank=ranked.rank,
-                    process_ranks=processes,
-                    requested=pod_request,
-                    allocated=pod_allocation,
-                )
-            )
-        state = _state(tree)
-        finished = state.status in FINISHED
-        allocated = total(instance.allocated for instance in instances)
-        requested = self._amount(namespace, self._requested_pod_sets(tree, finished))
-        if not requested.known and allocated and all(instance.pod.node for instance in instances):
-            requested = total(instance.requested for instance in instances if not instance.pod.finished)
+        top, members, ranked_pods, state = tree.member, list(tree), assign_ranks(tree), _state(tree)
+        instances = tuple(self._instance(ranked) for ranked in ranked_pods)
+        finished, allocated = state.status in FINISHED, total(instance.allocated for instance in instances)
+        requested = self._requested(namespace, tree, instances, finished)
         entry = next(filter(None, (self._queue_entries.get(member.uid) for member in members)), None)
-        queue_labels = (member.labels.get(label) for member in members[:3] for label in QUEUE_LABELS)
-        owner = find_owner(members, self._namespaces.get(namespace), self._owner_key)
-        job = Job(
-            namespace=namespace,
-            name=top.name,
-            kind=top.kind if isinstance(top, Workload) else PODS.name,
-            uid=None if is_group else top.uid or None,
-            # An owner that we could not read has no labels to match, so its pods' serve.
-            labels=top.labels if top.created_at or not instances else instances[0].pod.labels,
-            owner=owner.name if owner else None,
-            owner_key=owner.key if owner else None,
-            ignored=frozenset.intersection(*(pod.ignored for pod in tree.pods()))
-            if is_group
-            else frozenset().union(
-                *(member.ignored for member in members if member is top or isinstance(member, Workload))
-            ),
-            wraps=tuple(
-                (member.kind if isinstance(member, Workload) else PODS.name, member.name)
-                for member in members[1:]
-                if is_group or isinstance(member, Workload)
-            ),
+        job = replace(
+            self._identity(namespace, members, instances),
             status=state.status or Status.RUNNING,
             reason=state.reason,
             stop_reasons=tuple(filter(None, (state.stop_reason, entry.eviction if entry else None))),
-            queue=(entry and entry.queue) or getattr(top, "queue", None) or next(filter(None, queue_labels), None),
-            created_at=top.created_at or min(filter(None, (member.created_at for member in members)), default=None),
+            queue=_queue(members, entry),
             finished_at=state.changed_at if finished else None,
-            uses_gpus=bool(requested)
-            or any(instance.requested for instance in instances)
-            or any(
-                self._claims.amount(namespace, pod_set.gpu_request) for pod_set in getattr(top, "pod_sets", None) or ()
-            ),
-            training=any(
-                isinstance(member, Workload) and member.adapter and member.adapter.training for member in members
-            ),
+            uses_gpus=bool(requested) or self._has_asked_for_gpus(namespace, top, instances),
             requested=requested,
             allocated=allocated,
+            pod_sets=_pod_sets(members),
             chief=chief_of(ranked_pods),
-            instances=tuple(instances),
+            instances=instances,
         )
         return job if finished else self._with_progress(job, tree, state, entry)
 
+    def _identity(self, namespace: str, members: list[Member], instances: Sequence[Instance]) -> Job:
+        """Return a job with only what the metadata of its members says."""
+        top, is_group = members[0], _is_pod_group(members[0])
+        workloads = [member for member in members if isinstance(member, Workload)]
+        owner = find_owner(members, self._namespaces.get(namespace), self._owner_key)
+        return Job(
+            namespace=namespace,
+            name=top.name,
+            kind=_kind(top),
+            uid=None if is_group else top.uid or None,
+            # A controller that we could not read has no labels to match, so its pods' serve.
+            labels=top.labels if top.created_at or not instances else instances[0].pod.labels,
+            owner=owner.name if owner else None,
+            owner_key=owner.key if owner else None,
+            ignored=_ignored(members),
+            wraps=tuple(
+                (_kind(member), member.name) for member in (members if is_group else workloads) if member is not top
+            ),
+            created_at=top.created_at or min(filter(None, (member.created_at for member in members)), default=None),
+            training=any(workload.adapter and workload.adapter.training for workload in workloads),
+        )
+
+    def _instance(self, ranked: RankedPod) -> Instance:
+        pod, rank, processes = ranked.pod, ranked.rank, ranked.processes
+        requested = self._claims.amount(pod.namespace, pod.gpu_request)
+        return Instance(
+            pod=pod,
+            role=ranked.role,
+            rank=rank,
+            process_ranks=(rank * processes, (rank + 1) * processes - 1) if rank is not None and processes else None,
+            requested=requested,
+            allocated=requested if pod.is_allocated else NOTHING,
+        )
+
+    def _requested(self, namespace: str, tree: Tree, instances: Sequence[Instance], finished: bool) -> GpuCount:
+        """Return what the spec asks for. Where it does not tell, pods that all have a node do."""
+        requested = self._amount(namespace, self._requested_pod_sets(tree, finished))
+        if requested.known or not any(instance.allocated for instance in instances):
+            return requested
+        if not all(instance.pod.node for instance in instances):
+            return requested
+        return total(instance.requested for instance in instances if not instance.pod.finished)
+
+    def _has_asked_for_gpus(self, namespace: str, top: Member, instances: Sequence[Instance]) -> bool:
+        """Tell whether a pod or a template has GPUs, even if the job is scaled to zero."""
+        pod_sets = top.pod_sets if isinstance(top, Workload) else None
+        return any(instance.requested for instance in instances) or any(
+            self._claims.amount(namespace, pod_set.gpu_request) for pod_set in pod_sets or ()
+        )
+
     def _with_progress(self, job: Job, tree: Tree, state: State, entry: QueueEntry | None) -> Job:
         """Decide whether an unfinished job is suspended, pending, partial or running, and why it waits."""
-        pods = [
-            instance.pod
-            for instance in job.instances
-            if not instance.pod.finished and (instance.requested or not job.uses_gpus)
-        ]
+        live = [instance for instance in job.instances if not instance.pod.finished]
+        pods = [instance.pod for instance in live if instance.requested or not job.uses_gpus]
         unscheduled = [pod for pod in pods if pod.node is None and not pod.terminating]
         if state.status is Status.SUSPENDED:
             status = Status.SUSPENDED
-        elif len(unscheduled) == len(pods) or not any(pod.node for pod in pods):
+        elif not any(pod.node for pod in pods):
             status = Status.PENDING
         elif unscheduled or self._has_missing_pods(job.namespace, tree):
             status = Status.PARTIAL
         else:
-            crashing = (
-                instance.pod.reason for instance in job.instances if instance.pod.crashing and not instance.pod.finished
-            )
-            return replace(job, reason=next(crashing, None))
-        if entry and entry.waiting:
-            return replace(job, status=status, queued=True, reason=entry.reason, waiting_since=entry.since)
-        events = (
-            timestamp for instance in job.instances for timestamp in (instance.pod.started_at, instance.pod.ended_at)
-        )
-        return replace(
-            job,
-            status=status,
-            queued=any(pod.status == "SchedulingGated" for pod in unscheduled),
-            reason=next(filter(None, (pod.reason for pod in unscheduled)), job.reason),
-            waiting_since=min(filter(None, (pod.unscheduled_since for pod in unscheduled)), default=None)
-            or max(filter(None, (state.changed_at, *events)), default=job.created_at),
-        )
+            return replace(job, reason=next((instance.pod.reason for instance in live if instance.pod.crashing), None))
+        return _waiting(replace(job, status=status), unscheduled, state, entry)
 
     def _amount(self, namespace: str, pod_sets: Iterable[PodSet]) -> GpuCount:
         return total(
@@ -201,7 +186,7 @@ class JobBuilder:
             runtime = self._runtimes.get((member.namespace if reference.namespaced else "", reference.name))
             job = Unstructured(spec=member.train_job_spec)
             try:
-                return train_job(job, self._resources.request_of_template, runtime.spec if runtime else None)
+                return train_job(job, self._resources.pod_set, runtime.spec if runtime else None)
             except UNREADABLE:
                 pass
         return member.pod_sets
@@ -230,6 +215,46 @@ class JobBuilder:
             if pod_set.counted and self._claims.amount(namespace, pod_set.gpu_request)
         )
         return expected > sum(present(pod) for pod in pods if self._claims.amount(namespace, pod.gpu_request))
+
+
+def _waiting(job: Job, unscheduled: list[Pod], state: State, entry: QueueEntry | None) -> Job:
+    """Return the job with why it waits, and since when."""
+    if entry and entry.waiting:
+        return replace(job, queued=True, reason=entry.reason, waiting_since=entry.since)
+    changes = (time for instance in job.instances for time in (instance.pod.started_at, instance.pod.ended_at))
+    return replace(
+        job,
+        queued=any(pod.status == "SchedulingGated" for pod in unscheduled),
+        reason=next(filter(None, (pod.reason for pod in unscheduled)), job.reason),
+        waiting_since=min(filter(None, (pod.unscheduled_since for pod in unscheduled)), default=None)
+        or max(filter(None, (state.changed_at, *changes)), default=job.created_at),
+    )
+
+
+def _kind(member: Member) -> GroupKind:
+    return member.kind if isinstance(member, Workload) else PODS.name
+
+
+def _ignored(members: list[Member]) -> frozenset[str]:
+    """Return the findings that a controller exempts, or that all pods of a group do."""
+    if _is_pod_group(members[0]):
+        return frozenset.intersection(*(member.ignored for member in members if isinstance(member, Pod)))
+    return members[0].ignored.union(*(member.ignored for member in members if isinstance(member, Workload)))
+
+
+def _queue(members: list[Member], entry: QueueEntry | None) -> str | None:
+    declared = members[0].queue if isinstance(members[0], Workload) else None
+    labels = (member.labels.get(label) for member in members[:3] for label in QUEUE_LABELS)
+    return (entry and entry.queue) or declared or next(filter(None, labels), None)
+
+
+def _pod_sets(members: list[Member]) -> tuple[PodSet, ...] | None:
+    """Return what the spec asks for. A TrainJob's JobSet has the runtime's templates with the overrides applied."""
+    top = members[0]
+    if isinstance(top, Pod) or _is_pod_group(top):
+        return ()
+    job_sets = (member for member in members if isinstance(member, Workload) and member.kind.kind == "JobSet")
+    return (next(job_sets, top) if top.runtime_ref else top).pod_sets
 
 
 def _is_pod_group(member: Member) -> bool:

@@ -9,11 +9,12 @@ import msgspec
 from msgspec import Struct
 
 from kubectl_gputop.discovery import pod_sets, replica_ids
-from kubectl_gputop.discovery.api_types import Unstructured
-from kubectl_gputop.discovery.pod_sets import GpuRequestFn, PodSet, PodSetsFn, replica_specs
+from kubectl_gputop.discovery.api_types import Unstructured, kind_of
+from kubectl_gputop.discovery.pod_sets import PodSetsFn, ReadPodSet, replica_specs
 from kubectl_gputop.discovery.replica_ids import ReplicaIdFn, by_labels
 from kubectl_gputop.discovery.states import StateFn, argo_workflow, by_conditions, by_phase, ray_job, volcano_job
 from kubectl_gputop.model.jobs import GroupKind
+from kubectl_gputop.model.pods import PodSet
 
 
 class WorkloadAdapter(Struct, frozen=True, kw_only=True):
@@ -22,7 +23,7 @@ class WorkloadAdapter(Struct, frozen=True, kw_only=True):
     name: GroupKind
     pod_sets: PodSetsFn | None = None
     replica_id: ReplicaIdFn | None = None
-    """This is None for a wrapper, whose pods get their roles from the job that it wraps."""
+    """None for a wrapper, whose pods get their roles from the job that it wraps."""
     state: StateFn = by_conditions
     ranked_roles: tuple[str, ...] | None = None
     """The roles that have ranks, in rank order. None means the roles with GPUs, in the spec's order."""
@@ -40,21 +41,20 @@ class WorkloadAdapter(Struct, frozen=True, kw_only=True):
     """Whether ranks start again at 0 in each replica."""
 
 
-def _app_wrapper(job: Unstructured, gpu_request_of: GpuRequestFn) -> Sequence[PodSet]:
+def _app_wrapper(job: Unstructured, read: ReadPodSet) -> Sequence[PodSet]:
     wrapped_pod_sets: list[PodSet] = []
     for component in job.spec.get("components") or ():
         wrapped = component["template"]
-        key = wrapped.get("apiVersion", "").rpartition("/")[0], wrapped.get("kind")
+        key = kind_of(wrapped)
         adapter = KINDS.get(key)
         if key == ("", "Pod"):
-            wrapped_pod_sets.append(PodSet("", 1, gpu_request_of(wrapped)))
+            wrapped_pod_sets.append(read("", 1, wrapped))
         elif adapter and adapter.pod_sets:
             wrapped_pod_sets += (
-                adapter.pod_sets(msgspec.convert({"spec": wrapped.get("spec") or {}}, Unstructured), gpu_request_of)
-                or ()
+                adapter.pod_sets(msgspec.convert({"spec": wrapped.get("spec") or {}}, Unstructured), read) or ()
             )
         else:
-            wrapped_pod_sets += pod_sets.declared_pod_sets(component, gpu_request_of)
+            wrapped_pod_sets += pod_sets.declared_pod_sets(component, read)
     return wrapped_pod_sets
 
 

@@ -1,7 +1,7 @@
 """Reads Node objects, and adds the GPUs that DRA offers on them and that pods hold."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -10,17 +10,14 @@ from kubectl_gputop.discovery import gpu_labels
 from kubectl_gputop.discovery.api_types import ApiStruct, Condition, ObjectMeta, Quantities, seconds
 from kubectl_gputop.discovery.card_register import registered_cards
 from kubectl_gputop.discovery.claims import Claims, Slice
-from kubectl_gputop.discovery.resources import GpuResources
-from kubectl_gputop.model.nodes import Node, RegisteredCard
+from kubectl_gputop.discovery.resources import GpuResources, parse_amounts
+from kubectl_gputop.model.demands import POD_SLOTS
+from kubectl_gputop.model.nodes import Mode, Node, RegisteredCard, Taint
 from kubectl_gputop.model.pods import Pod, total
 from kubectl_gputop.model.resource_names import ResourceType, is_for_virtual_machines
 
+_COUNTED_TYPES = (ResourceType.GPU, ResourceType.SHARE)
 _LEAVING_TAINTS = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption")
-
-
-class _Taint(ApiStruct, frozen=True):
-    key: str = ""
-    effect: str = ""
 
 
 class _Address(ApiStruct, frozen=True):
@@ -29,7 +26,7 @@ class _Address(ApiStruct, frozen=True):
 
 class _NodeSpec(ApiStruct, frozen=True):
     unschedulable: bool = False
-    taints: tuple[_Taint, ...] = ()
+    taints: tuple[Taint, ...] = ()
 
 
 class _NodeStatus(ApiStruct, frozen=True):
@@ -51,7 +48,8 @@ def read_node(resources: GpuResources, node: NodeObject) -> Node:
     meta, status = node.metadata, node.status
     labels = meta.labels or {}
     capacity = resources.amounts(status.capacity)
-    allocatable = capacity if status.allocatable is None else resources.amounts(status.allocatable)
+    quantities = status.capacity if status.allocatable is None else status.allocatable
+    allocatable = resources.amounts(quantities)
 
     def total_of(amounts: dict[str, float], resource_type: ResourceType) -> float:
         return sum(amount for name, amount in amounts.items() if resources.resource_type(name) is resource_type)
@@ -68,10 +66,12 @@ def read_node(resources: GpuResources, node: NodeObject) -> Node:
         status={"True": "Ready", "False": "NotReady"}.get(ready.status, "Unknown"),
         status_since=seconds(ready.last_transition_time),
         schedulable=not node.spec.unschedulable,
-        taints=tuple(f"{taint.key}:{taint.effect}" for taint in node.spec.taints),
+        taints=node.spec.taints,
         leaving=bool(meta.deletion_timestamp) or any(taint.key in _LEAVING_TAINTS for taint in node.spec.taints),
         joined_at=seconds(min(filter(None, timestamps), default=None)),
         aliases=(labels.get("kubernetes.io/hostname", meta.name), *(address.address for address in status.addresses)),
+        allocatable={POD_SLOTS: math.inf} | parse_amounts(quantities),
+        gpu_resources=tuple(name for name in allocatable if resources.resource_type(name) in _COUNTED_TYPES),
         model=gpu_labels.model(labels),
         total_gpus=gpus,
         allocatable_gpus=int(total_of(allocatable, ResourceType.GPU)),
@@ -80,20 +80,28 @@ def read_node(resources: GpuResources, node: NodeObject) -> Node:
         modes=modes,
         gpu_label=gpu_label,
         # With MIG, the label counts slices or only the cards without any, depending on the strategy.
-        labelled_gpus=gpu_labels.gpu_count(labels) if gpu_label and "mig" not in modes else None,
+        labelled_gpus=gpu_labels.gpu_count(labels) if gpu_label and Mode.MIG not in modes else None,
         slots_per_card=gpu_labels.slots_per_card(labels),
         uncounted_resources=tuple(resources.uncounted(status.capacity)),
         device_plugin_off=gpu_labels.device_plugin_is_off(labels),
     )
-    if cards := registered_cards(meta.annotations):
-        return _with_registered_cards(
-            result, cards, result.allocatable_gpus + total_of(allocatable, ResourceType.SHARE)
-        )
-    return result
+    result = replace(result, advertised_cards=_advertised_cards(result))
+    allocatable_slots = result.allocatable_gpus + total_of(allocatable, ResourceType.SHARE)
+    cards = registered_cards(meta.annotations)
+    return _with_registered_cards(result, cards, allocatable_slots) if cards else result
+
+
+def _advertised_cards(node: Node) -> int | None:
+    if Mode.MIG in node.modes or node.total_shares != 0:
+        return None
+    if node.total_gpus == node.labelled_gpus:  # The label of the replicas may have outlived the sharing.
+        return node.total_gpus
+    cards, rest = divmod(node.total_gpus, node.slots_per_card)
+    return None if rest else cards
 
 
 def _with_registered_cards(node: Node, cards: tuple[RegisteredCard, ...], allocatable_slots: float) -> Node:
-    """HAMi and Volcano advertise each card as several slots. The slots are shares, and the GPUs are the cards."""
+    """Count the cards as GPUs and the slots as shares, since HAMi and Volcano advertise each card as several slots."""
     slots = sum(card.slots for card in cards)
     if node.total_gpus == len(cards) != slots:  # The annotation has outlived its plugin, and another offers the cards.
         return node
@@ -104,17 +112,18 @@ def _with_registered_cards(node: Node, cards: tuple[RegisteredCard, ...], alloca
     return replace(
         node,
         cards=cards,
+        advertised_cards=len(cards),
         held_cards=0,
         model=node.model or cards[0].model or None,
         total_gpus=len(cards),
         allocatable_gpus=allocatable,
         total_shares=node.total_gpus + (node.total_shares or 0),
         slots_per_card=1,
-        modes=node.modes | {"shared"},
+        modes=node.modes | {Mode.SHARED},
     )
 
 
-def _modes(meta: ObjectMeta, capacity: dict[str, float], resources: GpuResources) -> frozenset[str]:
+def _modes(meta: ObjectMeta, capacity: dict[str, float], resources: GpuResources) -> frozenset[Mode]:
     labels = meta.labels or {}
     product = labels.get("nvidia.com/gpu.product", "")
     fractional = [name for name in capacity if resources.resource_type(name) is not ResourceType.GPU]
@@ -130,7 +139,7 @@ def _modes(meta: ObjectMeta, capacity: dict[str, float], resources: GpuResources
         or meta.annotations.hami_devices is not None
     )
     vm = gpu_labels.serves_virtual_machines(labels) or any(map(is_for_virtual_machines, capacity))
-    return frozenset(mode for mode, applies in (("mig", mig), ("shared", shared), ("vm", vm)) if applies)
+    return frozenset(mode for mode, applies in ((Mode.MIG, mig), (Mode.SHARED, shared), (Mode.VM, vm)) if applies)
 
 
 def add_allocations(
@@ -158,6 +167,17 @@ def add_allocations(
     return updated_nodes
 
 
+def add_free_amounts(nodes: Iterable[Node], pods: Iterable[Pod]) -> list[Node]:
+    """Return the nodes with what these pods leave of them, as the scheduler counts it."""
+    taken: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for pod in pods:
+        taken[pod.node].update(pod.demand.node_requests)
+    return [
+        replace(node, free={name: amount - taken[node.name][name] for name, amount in node.allocatable.items()})
+        for node in nodes
+    ]
+
+
 def _held_cards(cards: Iterable[RegisteredCard], pods: list[Pod]) -> int | None:
     if not all(pod.gpu_request.cards for pod in pods):
         return None
@@ -179,12 +199,12 @@ def _current_slices(slices: Iterable[Slice]) -> dict[str | None, list[Slice]]:
 def _with_dra_devices(node: Node, slices: list[Slice]) -> Node:
     gpus = sum(resource_slice.gpus for resource_slice in slices)
     if gpus > node.total_gpus:  # Otherwise a device plugin offers the same cards.
-        node = replace(
-            node, total_gpus=gpus, allocatable_gpus=gpus - sum(resource_slice.tainted_gpus for resource_slice in slices)
-        )
+        tainted = sum(resource_slice.tainted_gpus for resource_slice in slices)
+        node = replace(node, total_gpus=gpus, allocatable_gpus=gpus - tainted)
+        node = replace(node, advertised_cards=_advertised_cards(node))
     return replace(
         node,
         total_shares=max(node.total_shares or 0, sum(resource_slice.shares for resource_slice in slices)),
         model=node.model or slices[0].model,
-        modes=node.modes | {"dra"},
+        modes=node.modes | {Mode.DRA},
     )

@@ -2,30 +2,17 @@
 
 import copy
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from kubectl_gputop.discovery.api_types import Json, Unstructured, dig
-from kubectl_gputop.model.pods import UNKNOWN, GpuRequest
+from kubectl_gputop.model.pods import UNKNOWN, GpuRequest, PodSet
 
-GpuRequestFn = Callable[[Json | None], GpuRequest]
-
-
-class PodSet(Struct, frozen=True, gc=False):
-    """A number of identical pods in one role of a job. The term is Kueue's."""
-
-    role: str
-    count: int
-    gpu_request: GpuRequest
-    counted: bool = True
-    """False for a stage that never runs together with a larger one."""
-    replica_size: int = 1
-
-
-PodSetsFn = Callable[[Unstructured, GpuRequestFn], Sequence[PodSet] | None]
+ReadPodSet = Callable[[str, int, Json | None], PodSet]
+"""Makes a pod set from its role, its count and its pod template."""
+PodSetsFn = Callable[[Unstructured, ReadPodSet], Sequence[PodSet] | None]
 
 
 def _count(fields: Json | None, key: str, default: int) -> int:
@@ -36,21 +23,21 @@ def _template(resources: Json | None) -> Json:
     return {"spec": {"containers": [{"resources": resources}]}}
 
 
-def replicas(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
-    return [PodSet("", _count(job.spec, "replicas", 1), gpu_request_of(job.spec.get("template")))]
+def replicas(job: Unstructured, read: ReadPodSet) -> list[PodSet]:
+    return [read("", _count(job.spec, "replicas", 1), job.spec.get("template"))]
 
 
-def notebook(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
-    return [PodSet("", int(job.metadata.annotations.stopped is None), gpu_request_of(job.spec.get("template")))]
+def notebook(job: Unstructured, read: ReadPodSet) -> list[PodSet]:
+    return [read("", int(job.metadata.annotations.stopped is None), job.spec.get("template"))]
 
 
 def replica_specs(key: str, default_workers: int = 1) -> PodSetsFn:
-    def read_pod_sets(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+    def read_pod_sets(job: Unstructured, read: ReadPodSet) -> list[PodSet]:
         return [
-            PodSet(
+            read(
                 role.lower(),
                 _count(spec, "replicas", default_workers if role.lower() == "worker" else 1),
-                gpu_request_of(dig(spec, "template")),
+                dig(spec, "template"),
             )
             for role, spec in dig(job.spec, key, default={}).items()
         ]
@@ -58,16 +45,16 @@ def replica_specs(key: str, default_workers: int = 1) -> PodSetsFn:
     return read_pod_sets
 
 
-def mpi_job(job: Unstructured, gpu_request_of: GpuRequestFn) -> Sequence[PodSet] | None:
+def mpi_job(job: Unstructured, read: ReadPodSet) -> Sequence[PodSet] | None:
     spec = job.spec
     if "mpiReplicaSpecs" in spec:
-        return replica_specs("mpiReplicaSpecs", default_workers=0)(job, gpu_request_of)
+        return replica_specs("mpiReplicaSpecs", default_workers=0)(job, read)
     if spec.get("gpus") or spec.get("processingUnits"):  # v1alpha1 may give a total instead.
         gpus = spec.get("gpus") or spec["processingUnits"]
         size = min(gpus, spec.get("gpusPerNode") or spec.get("processingUnitsPerNode") or 8)
         resource = spec.get("processingResourceType") or "nvidia.com/gpu"
-        return [PodSet("worker", gpus // size, gpu_request_of(_template({"limits": {resource: size}})))]
-    return [PodSet("worker", _count(spec, "replicas", 1), gpu_request_of(spec.get("template")))]
+        return [read("worker", gpus // size, _template({"limits": {resource: size}}))]
+    return [read("worker", _count(spec, "replicas", 1), spec.get("template"))]
 
 
 def _parallel_pods(spec: Json) -> int:
@@ -75,7 +62,7 @@ def _parallel_pods(spec: Json) -> int:
     return min(parallelism, _count(spec, "completions", parallelism))
 
 
-def batch_job(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+def batch_job(job: Unstructured, read: ReadPodSet) -> list[PodSet]:
     spec, status = job.spec, job.status or {}
     pods, succeeded = _parallel_pods(spec), _count(status, "succeeded", 0)
     conditions = {
@@ -83,22 +70,22 @@ def batch_job(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
     }
     if not conditions & {"Complete", "Failed"}:
         if spec.get("completions") is not None:
-            spans = [span.split("-") for span in (status.get("failedIndexes") or "").split(",") if span]
-            failed_indexes = sum(int(span[-1]) - int(span[0]) + 1 for span in spans)
+            ranges = [text.split("-") for text in (status.get("failedIndexes") or "").split(",") if text]
+            failed_indexes = sum(int(bounds[-1]) - int(bounds[0]) + 1 for bounds in ranges)
             pods = max(0, min(pods, spec["completions"] - succeeded - failed_indexes))
         elif succeeded:  # A work queue starts no more pods once one has succeeded.
             pods = _count(status, "active", 0)
-    return [PodSet("", pods, gpu_request_of(spec.get("template")))]
+    return [read("", pods, spec.get("template"))]
 
 
-def job_set(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+def job_set(job: Unstructured, read: ReadPodSet) -> list[PodSet]:
     replicated = job.spec.get("replicatedJobs") or ()
     pod_sets = []
     for entry in replicated:
         spec = dig(entry, "template", "spec", default={})
         size = _parallel_pods(spec)
         pods = _count(entry, "replicas", 1) * size
-        pod_sets.append(PodSet(entry["name"], pods, gpu_request_of(spec.get("template")), replica_size=size))
+        pod_sets.append(replace(read(entry["name"], pods, spec.get("template")), replica_size=size))
     peak = _heaviest_stage([pod_set for pod_set in pod_sets if pod_set.gpu_request], _finished_before(replicated))
     return [replace(pod_set, counted=pod_set in peak) for pod_set in pod_sets]
 
@@ -134,29 +121,32 @@ def _heaviest_stage(pod_sets: list[PodSet], before: dict[str, set[str]]) -> list
     return max(options, key=weight)
 
 
-def train_job(job: Unstructured, gpu_request_of: GpuRequestFn, runtime: Json | None = None) -> list[PodSet]:
+def train_job(job: Unstructured, read: ReadPodSet, runtime: Json | None = None) -> list[PodSet]:
     """Read the JobSet that the controller would create. Without the runtime, only the job's overrides are known."""
     trainer = job.spec.get("trainer") or {}
     nodes, override = trainer.get("numNodes"), trainer.get("resourcesPerNode")
     if runtime is None:
-        gpu_request = gpu_request_of(_template(override))
-        return [PodSet("node", nodes or 1, gpu_request if gpu_request and nodes else GpuRequest(UNKNOWN))]
+        pods = read("node", nodes or 1, _template(override))
+        return [pods if pods.gpu_request and nodes else PodSet("node", pods.count, GpuRequest(UNKNOWN))]
     nodes = nodes or dig(runtime, "mlPolicy", "numNodes", default=1)
     mpi = dig(runtime, "mlPolicy", "mpi")
     launcher_is_worker = dig(mpi, "runLauncherAsNode", default=False)
+    workers = max(nodes - 1, 1) if launcher_is_worker else nodes
     spec = copy.deepcopy(dig(runtime, "template", "spec", default={}))
     for entry in spec.get("replicatedJobs") or ():
         step = dig(entry, "template", "metadata", "labels", "trainer.kubeflow.org/trainjob-ancestor-step")
         launcher = mpi is not None and entry["name"] == "launcher"
         if (step != "trainer" and entry["name"] != "node") or (launcher and not launcher_is_worker):
             continue
-        pods = 1 if launcher else max(nodes - 1, 1) if launcher_is_worker else nodes
-        job_spec = entry["template"]["spec"]
-        job_spec.update(parallelism=pods, completions=pods)
-        for container in dig(job_spec, "template", "spec", "containers", default=()):
-            if override and container.get("name") == "node":
-                container["resources"] = _merged_resources(container.get("resources") or {}, override)
-    return job_set(Unstructured(spec=spec), gpu_request_of)
+        _override(entry["template"]["spec"], 1 if launcher else workers, override)
+    return job_set(Unstructured(spec=spec), read)
+
+
+def _override(job_spec: Json, pods: int, resources: Json | None) -> None:
+    job_spec.update(parallelism=pods, completions=pods)
+    for container in dig(job_spec, "template", "spec", "containers", default=()):
+        if resources and container.get("name") == "node":
+            container["resources"] = _merged_resources(container.get("resources") or {}, resources)
 
 
 def _merged_resources(base: Json, override: Json) -> Json:
@@ -168,47 +158,48 @@ def _merged_resources(base: Json, override: Json) -> Json:
     }
 
 
-def volcano_job(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+def volcano_job(job: Unstructured, read: ReadPodSet) -> list[PodSet]:
     return [
-        PodSet(
+        read(
             task.get("name") or f"default{position}",
             _count(task, "replicas", 0),
-            gpu_request_of(task.get("template")),
+            task.get("template"),
         )
         for position, task in enumerate(job.spec.get("tasks") or ())
     ]
 
 
-def ray_cluster(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+def ray_cluster(job: Unstructured, read: ReadPodSet) -> list[PodSet]:
     spec = job.spec.get("rayClusterSpec") or job.spec.get("rayClusterConfig") or job.spec
-    pod_sets = [PodSet("head", 1, gpu_request_of(dig(spec, "headGroupSpec", "template")))]
+    pod_sets = [read("head", 1, dig(spec, "headGroupSpec", "template"))]
     for group in spec.get("workerGroupSpecs") or ():
         count = max(_count(group, "replicas", 0), _count(group, "minReplicas", 0))
         count = 0 if group.get("suspend") else min(count, _count(group, "maxReplicas", count))
         hosts = _count(group, "numOfHosts", 1) or 1
-        pod_sets.append(PodSet(group.get("groupName", "worker"), count * hosts, gpu_request_of(group.get("template"))))
+        pod_sets.append(read(group.get("groupName", "worker"), count * hosts, group.get("template")))
     return pod_sets
 
 
-def leader_worker_set(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+def leader_worker_set(job: Unstructured, read: ReadPodSet) -> list[PodSet]:
     templates, group_count = job.spec.get("leaderWorkerTemplate") or {}, _count(job.spec, "replicas", 1)
     worker = templates.get("workerTemplate")
     return [
-        PodSet("leader", group_count, gpu_request_of(templates.get("leaderTemplate") or worker)),
-        PodSet("worker", group_count * max(0, _count(templates, "size", 1) - 1), gpu_request_of(worker)),
+        read("leader", group_count, templates.get("leaderTemplate") or worker),
+        read("worker", group_count * max(0, _count(templates, "size", 1) - 1), worker),
     ]
 
 
-def spark_application(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+def spark_application(job: Unstructured, read: ReadPodSet) -> list[PodSet]:
     spec = job.spec
     settings = spec.get("sparkConf") or {}
 
-    def gpu_request(role: str) -> GpuRequest:
+    def pod_set(role: str, count: int) -> PodSet:
         vendor, amount = (settings.get(f"spark.{role}.resource.gpu.{key}") for key in ("vendor", "amount"))
         gpu = dig(spec, role, "gpu") or {"name": f"{vendor}/gpu", "quantity": amount or 0}
-        return gpu_request_of(_template({"limits": {gpu["name"]: gpu["quantity"]}})) or gpu_request_of(
-            dig(spec, role, "template")
-        )
+        from_fields = read(role, count, _template({"limits": {gpu["name"]: gpu["quantity"]}}))
+        pods = from_fields if from_fields.gpu_request else read(role, count, dig(spec, role, "template"))
+        # Spark sets a pod's CPU and memory from its own fields, whatever the template says.
+        return replace(pods, demand=pods.demand.as_incomplete())
 
     executors = dig(spec, "executor", "instances", default=settings.get("spark.executor.instances"))
     if dig(spec, "dynamicAllocation", "enabled") or settings.get("spark.dynamicAllocation.enabled") == "true":
@@ -217,15 +208,20 @@ def spark_application(job: Unstructured, gpu_request_of: GpuRequestFn) -> list[P
         live = sum(state in ("PENDING", "RUNNING") for state in states)
         executors = live if states else max(minimum, int(executors or 0))
     count = 1 if executors is None else int(executors)
-    return [PodSet("driver", 1, gpu_request("driver")), PodSet("executor", count, gpu_request("executor"))]
+    return [pod_set("driver", 1), pod_set("executor", count)]
 
 
-def declared_pod_sets(component: Json, gpu_request_of: GpuRequestFn) -> list[PodSet]:
+def declared_pod_sets(component: Json, read: ReadPodSet) -> list[PodSet]:
     """Read an AppWrapper component of a kind that we do not know, by the paths that it declares."""
     pod_sets = []
     for declaration in component.get("podSets") or ():
         template: Any = component
         for key in re.findall(r"[^.\[\]]+", declaration["path"]):
             template = template[int(key) if isinstance(template, list) else key]
-        pod_sets.append(PodSet("", _count(declaration, "replicas", 1), gpu_request_of(template)))
+        pod_sets.append(read("", _count(declaration, "replicas", 1), template))
     return pod_sets
+
+
+def concurrent(pod_sets: Iterable[PodSet]) -> list[PodSet]:
+    """Return the pod sets that must run together for a job's largest stage."""
+    return [pod_set for pod_set in pod_sets if pod_set.count and (pod_set.counted or not pod_set.gpu_request)]

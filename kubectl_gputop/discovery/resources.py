@@ -10,7 +10,7 @@ from kubectl_gputop.discovery.api_types import Annotations, Container, Json, Pod
 from kubectl_gputop.discovery.card_register import allocated_cards
 from kubectl_gputop.model import resource_names
 from kubectl_gputop.model.amounts import Amounts, count_gpus
-from kubectl_gputop.model.pods import ClaimRef, GpuCount, GpuRequest
+from kubectl_gputop.model.pods import ClaimRef, GpuCount, GpuRequest, PodSet
 from kubectl_gputop.model.resource_names import ResourceType
 
 _SUFFIXES = {
@@ -27,6 +27,10 @@ def parse_quantity(text: str | float) -> float:
     if not match or match[2] not in _SUFFIXES:
         raise ValueError(f"{text!r} is not a quantity")
     return round(float(match[1]) * _SUFFIXES[match[2]], 9)
+
+
+def parse_amounts(quantities: Quantities | None) -> Amounts:
+    return {name: parse_quantity(text) for name, text in (quantities or {}).items()}
 
 
 class GpuResources:
@@ -58,11 +62,11 @@ class GpuResources:
             if "/" in name and resource_names.resembles_gpu(name) and not self.resource_type(name) and str(text) != "0"
         ]
 
-    def request_of_template(self, template: Json | None) -> GpuRequest:
+    def pod_set(self, role: str, count: int, template: Json | None) -> PodSet:
+        """Read only the GPUs of a pod template."""
         spec = msgspec.convert(dig(template, "spec", default={}), PodSpec)
-        return self.request_of_spec(
-            spec, msgspec.convert(dig(template, "metadata", "annotations", default={}), Annotations)
-        )
+        annotations = msgspec.convert(dig(template, "metadata", "annotations", default={}), Annotations)
+        return PodSet(role, count, self.request_of_spec(spec, annotations))
 
     def request_of_spec(self, spec: PodSpec, annotations: Annotations) -> GpuRequest:
         """Count the GPUs, shares and claims that one pod asks for."""

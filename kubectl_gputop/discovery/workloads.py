@@ -3,16 +3,14 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kubectl_gputop.discovery.api_types import Json, PartialObjectMetadata, Unstructured, dig, seconds
+from kubectl_gputop.discovery.api_types import UNREADABLE, Json, PartialObjectMetadata, Unstructured, dig, seconds
 from kubectl_gputop.discovery.kinds import WorkloadAdapter
-from kubectl_gputop.discovery.pod_sets import PodSet
-from kubectl_gputop.discovery.resources import GpuResources
+from kubectl_gputop.discovery.pod_sets import ReadPodSet
 from kubectl_gputop.discovery.states import State
 from kubectl_gputop.model.jobs import GroupKind
-from kubectl_gputop.model.pods import OwnerRef
+from kubectl_gputop.model.pods import OwnerRef, PodSet
 
-UNREADABLE = (AttributeError, IndexError, KeyError, TypeError, ValueError, ArithmeticError)
-"""What reading a spec of the wrong shape raises. CRDs without a schema accept anything."""
+TRAINER = "trainer.kubeflow.org"
 
 
 class RuntimeRef(Struct, frozen=True):
@@ -86,10 +84,10 @@ def _runtime_ref(reference: object) -> RuntimeRef:
     return RuntimeRef(str(dig(reference, "name", default="")), dig(reference, "kind") == "TrainingRuntime")
 
 
-def read_workload(resources: GpuResources, adapter: WorkloadAdapter, kind: GroupKind, job: Unstructured) -> Workload:
+def read_workload(read: ReadPodSet, adapter: WorkloadAdapter, kind: GroupKind, job: Unstructured) -> Workload:
     workload, spec = read_owner(kind, job), job.spec
     try:
-        pod_sets = adapter.pod_sets(job, resources.request_of_template) if adapter.pod_sets else None
+        pod_sets = adapter.pod_sets(job, read) if adapter.pod_sets else None
         processes = (str(dig(spec, *path.split("."))) for path in adapter.processes)
         coordinator = spec.get("coordinator")
         runtime_ref = _runtime_ref(spec["runtimeRef"]) if "runtimeRef" in spec else None

@@ -1,10 +1,9 @@
 """Explains pods that have a node, and whose containers have not started."""
 
-import shlex
 from collections.abc import Sequence
 
 from kubectl_gputop.model.events import Event
-from kubectl_gputop.model.explanations import Cause, Evidence, Explanation
+from kubectl_gputop.model.explanations import Cause, Evidence, Explanation, kubectl
 from kubectl_gputop.model.jobs import Instance, Job, Status
 from kubectl_gputop.model.pods import START_PROBLEMS, Pod
 from kubectl_gputop.model.units import pluralize
@@ -91,5 +90,5 @@ def explain_startup(job: Job, events: Sequence[Event] | None) -> Explanation | N
         node=pod.node,
         rank=instance.rank,
         evidence=tuple(evidence),
-        next_steps=(shlex.join(["kubectl", "describe", "pod", "-n", job.namespace, pod.name]),),
+        next_steps=(kubectl("describe", "pod", "-n", job.namespace, pod.name),),
     )

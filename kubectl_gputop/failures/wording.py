@@ -1,13 +1,12 @@
 """Puts the diagnosis of a failure into words."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator
 
 from kubectl_gputop.failures.attempts import last_attempt
 from kubectl_gputop.failures.clues import Attempt, Participant, Symptom
 from kubectl_gputop.failures.diagnosis import Diagnosis, diagnose
-from kubectl_gputop.model.explanations import Cause, Evidence, Explanation
+from kubectl_gputop.model.explanations import Cause, Evidence, Explanation, kubectl
 from kubectl_gputop.model.jobs import Instance, Job
 from kubectl_gputop.model.units import duration, pluralize
 
@@ -60,7 +59,7 @@ def describe(job: Job, attempt: Attempt, now: float) -> Explanation:
         rank=rank,
         victims=diagnosis.victims,
         evidence=_evidence(attempt, diagnosis),
-        next_steps=tuple(map(shlex.join, _next_steps(job, attempt, diagnosis, culprit))),
+        next_steps=tuple(_next_steps(job, attempt, diagnosis, culprit)),
     )
 
 
@@ -108,14 +107,14 @@ def _evidence(attempt: Attempt, diagnosis: Diagnosis) -> tuple[Evidence, ...]:
     return tuple(shown.values())[:_MAX_EVIDENCE]
 
 
-def _next_steps(job: Job, attempt: Attempt, diagnosis: Diagnosis, culprit: Participant | None) -> Iterator[list[str]]:
+def _next_steps(job: Job, attempt: Attempt, diagnosis: Diagnosis, culprit: Participant | None) -> Iterator[str]:
     if culprit and culprit.instance.pod.node and diagnosis.cause in (Cause.HARDWARE, Cause.EVICTED):
-        yield ["kubectl", "describe", "node", culprit.instance.pod.node]
+        yield kubectl("describe", "node", culprit.instance.pod.node)
     example = culprit or next((participant for participant in attempt.participants if participant.termination), None)
     if example is None:
-        yield ["kubectl", "describe", "-n", job.namespace, job.full_name]
+        yield kubectl("describe", "-n", job.namespace, job.full_name)
         return
-    command = ["kubectl", "logs", "-n", job.namespace, example.name]
+    command = ["logs", "-n", job.namespace, example.name]
     if termination := example.termination:
         command += ["-c", termination.container, *(["--previous"] if termination.previous else [])]
-    yield [*command, "--tail", "100"]
+    yield kubectl(*command, "--tail", "100")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from kubectl_gputop.model.resource_names import ResourceType
+from kubectl_gputop.model.units import gibibytes, number
 
 Amounts = dict[str, float]
 """Cores, bytes or devices, by resource name."""
@@ -74,3 +75,16 @@ def _units(amounts: Mapping[str, float], type_of: ResourceTypeFn) -> dict[tuple[
             case ResourceType.PERCENT:
                 units["shares", name] = amount / 100
     return {("shares", "implied"): 1} if is_sized and not units else units
+
+
+def is_bytes(resource: str) -> bool:
+    """Tell whether a resource is counted in bytes. A quota's `requests.` or `limits.` may stand before its name."""
+    return (
+        resource.removeprefix("requests.")
+        .removeprefix("limits.")
+        .startswith(("memory", "ephemeral-storage", "hugepages-"))
+    )
+
+
+def amount_text(resource: str, amount: float) -> str:
+    return gibibytes(int(amount)) if is_bytes(resource) else number(amount)

@@ -1,5 +1,6 @@
 """What `why` and `fit` answer with."""
 
+import shlex
 from enum import StrEnum
 
 from msgspec import Struct
@@ -52,6 +53,11 @@ class Blocker(Struct, frozen=True, kw_only=True):
     node: str
     gpus: int
     idle_seconds: float
+
+
+def kubectl(*arguments: str) -> str:
+    """Return a command for `next_steps`."""
+    return shlex.join(["kubectl", *arguments])
 
 
 class Explanation(Struct, frozen=True, kw_only=True):

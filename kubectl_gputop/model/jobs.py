@@ -8,7 +8,7 @@ from msgspec import Struct
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.ledger import Hours
-from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod, StopReason
+from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod, PodSet, StopReason
 
 
 class Status(StrEnum):
@@ -40,7 +40,7 @@ class GroupKind(Struct, frozen=True, gc=False):
         return f"{self.kind.lower()}.{self.group}".rstrip(".")
 
     def matches(self, spelling: str) -> bool:
-        """Whether kubectl would take `jobs`, `job.batch` or `jobs.v1.batch` for this kind."""
+        """Tell whether kubectl would take `jobs`, `job.batch` or `jobs.v1.batch` for this kind."""
         name, _, qualifier = spelling.lower().partition(".")
         if name not in (self.kind.lower(), self.plural or f"{self.kind.lower()}s", *self.short):
             return False
@@ -68,7 +68,7 @@ class Usage(Struct, frozen=True, gc=False):
 
 
 class Period(Struct, frozen=True, kw_only=True):
-    """What an instance or a job did over a stretch of time."""
+    """What an instance or a job did over a period."""
 
     seconds: float
     start: float = 0
@@ -143,6 +143,8 @@ class Job(Struct, frozen=True, kw_only=True):
     training: bool = False
     requested: GpuCount = NOTHING
     allocated: GpuCount = NOTHING
+    pod_sets: tuple[PodSet, ...] | None = None
+    """The pods that its spec asks for, or None if the spec does not tell."""
     chief: Pod | None = None
     instances: tuple[Instance, ...] = ()
     usage: Usage = Usage()
@@ -168,6 +170,17 @@ class Job(Struct, frozen=True, kw_only=True):
 
     def allocated_pods(self) -> Iterator[Pod]:
         return (instance.pod for instance in self.instances if instance.allocated)
+
+    def unscheduled_pods(self) -> list[Pod]:
+        pods = (instance.pod for instance in self.instances)
+        return [pod for pod in pods if pod.node is None and not pod.finished and not pod.terminating]
+
+    @property
+    def awaits_nodes(self) -> bool:
+        """Whether it lacks nodes for some pods, and no queue, gate or suspension is known to hold those back."""
+        if self.finished or self.queued or self.status is Status.SUSPENDED:
+            return False
+        return self.status is not Status.RUNNING or bool(self.unscheduled_pods())
 
     def devices(self) -> Iterator[Device]:
         return (device for instance in self.instances for device in instance.devices)

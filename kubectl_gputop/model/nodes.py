@@ -1,7 +1,10 @@
 """Nodes that have, or should have, GPUs."""
 
+from enum import StrEnum
+
 from msgspec import Struct
 
+from kubectl_gputop.model.amounts import Amounts
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.jobs import Usage
@@ -10,6 +13,26 @@ from kubectl_gputop.model.pods import NOTHING, GpuCount
 MAX_CARDS_IN_A_NODE = 16
 # Nearly every GPU node has a taint that only keeps pods without GPUs off it. Kubernetes's own show in the status.
 _USUAL_TAINTS = ("nvidia.com/gpu:", "amd.com/gpu:", "node.kubernetes.io/")
+
+
+class Mode(StrEnum):
+    """A way to offer GPUs other than one card for each unit of a device plugin's resource. The values are public."""
+
+    DRA = "dra"
+    MIG = "mig"
+    SHARED = "shared"
+    VM = "vm"
+
+
+class Taint(Struct, frozen=True):
+    """An entry of a node's `spec.taints`."""
+
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
 
 
 class RegisteredCard(Struct, frozen=True, kw_only=True):
@@ -31,17 +54,23 @@ class Node(Struct, frozen=True, kw_only=True):
     status: str = "Ready"
     status_since: float | None = None
     schedulable: bool = True
-    taints: tuple[str, ...] = ()
+    taints: tuple[Taint, ...] = ()
     leaving: bool = False
     joined_at: float | None = None
     aliases: tuple[str, ...] = ()
     """Host names and addresses by which an exporter may know it."""
+    allocatable: Amounts = {}
+    gpu_resources: tuple[str, ...] = ()
+    """The allocatable resources that are GPUs or shares of them."""
+    free: Amounts = {}
+    """What its pods have left of `allocatable`. Only a snapshot `with_scheduling` has it."""
     model: str | None = None
     total_gpus: int = 0
     allocatable_gpus: int = 0
     total_shares: float | None = 0
-    modes: frozenset[str] = frozenset()
-    """Any of `shared`, `mig`, `dra` and `vm`: on such a node a GPU resource is not simply a card with samples."""
+    modes: frozenset[Mode] = frozenset()
+    advertised_cards: int | None = None
+    """How many cards are behind its GPU resources. None where slices or shares hide that."""
     gpu_label: str | None = None
     """A label that says that the node has GPUs, as `key=value`."""
     labelled_gpus: int | None = None
@@ -74,21 +103,33 @@ class Node(Struct, frozen=True, kw_only=True):
 
     @property
     def expects_samples(self) -> bool:
-        """An exporter cannot read a card that a virtual machine has, and need not run beside no device plugin."""
-        return self.has_gpus and "vm" not in self.modes and (self.advertises_gpus or not self.device_plugin_off)
+        """Whether an exporter should read it. None can read a virtual machine's cards, or need run without a plugin."""
+        return self.has_gpus and Mode.VM not in self.modes and (self.advertises_gpus or not self.device_plugin_off)
 
     @property
     def sampled_cards(self) -> int:
         return len({device.card for device in self.devices if device.sampled_at})
 
     @property
+    def is_shared(self) -> bool:
+        return Mode.SHARED in self.modes
+
+    @property
+    def splits_cards(self) -> bool:
+        """Whether one unit of its GPU resources may be only a slice or a slot of a card."""
+        return self.is_shared or Mode.MIG in self.modes
+
+    @property
+    def offers_plain_cards(self) -> bool:
+        """Whether a device plugin gives each pod whole cards. No node has as many cards as some have slots."""
+        return not (self.modes or self.slots) and self.total_gpus <= MAX_CARDS_IN_A_NODE
+
+    @property
     def physical_gpus(self) -> int | None:
         """The number of cards, however they are advertised."""
         declared = len(self.cards) or self.labelled_gpus
-        if not declared and self.slots_per_card > 1 and "mig" not in self.modes:
-            declared = self.total_gpus // self.slots_per_card
-        if not declared and not self.modes & {"shared", "mig"} and self.total_gpus <= MAX_CARDS_IN_A_NODE:
-            declared = self.total_gpus
+        if not declared and (self.slots_per_card > 1 or not (self.is_shared or self.total_gpus > MAX_CARDS_IN_A_NODE)):
+            declared = self.advertised_cards
         return max(declared or 0, self.sampled_cards) or (None if self.has_gpus else 0)
 
     @property
@@ -128,11 +169,11 @@ class Node(Struct, frozen=True, kw_only=True):
     @property
     def taint_names(self) -> list[str]:
         """Its taints as `key:effect`."""
-        return list(self.taints)
+        return [f"{taint.key}:{taint.effect}" for taint in self.taints]
 
     @property
     def unusual_taints(self) -> list[str]:
-        return [taint for taint in self.taints if not taint.startswith(_USUAL_TAINTS)]
+        return [taint for taint in self.taint_names if not taint.startswith(_USUAL_TAINTS)]
 
     @property
     def restricted(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from kubectl_gputop.model.demands import UNREAD, Demand
 from kubectl_gputop.model.devices import PodKey
 
 RESERVATION_NAMESPACES = frozenset({"kai-resource-reservation", "runai-reservation"})
@@ -40,7 +41,7 @@ UNKNOWN = GpuCount(known=False)
 
 
 def total(amounts: Iterable[GpuCount]) -> GpuCount:
-    """The sum, with each DRA claim counted once."""
+    """Return the sum, with each DRA claim counted once."""
     gpus, shares, known = 0, 0.0, True
     claims: dict[str, tuple[str, int, float]] = {}
     for amount in amounts:
@@ -78,6 +79,18 @@ class GpuRequest(Struct, frozen=True, gc=False):
     def __bool__(self) -> bool:
         amount = self.amount  # This runs for every pod in every frame, so it spares a call.
         return bool(amount.gpus or amount.shares or not amount.known or self.claims)
+
+
+class PodSet(Struct, frozen=True, gc=False):
+    """Some equal pods, such as those in one role of a job. The term is Kueue's."""
+
+    role: str
+    count: int
+    gpu_request: GpuRequest
+    demand: Demand = UNREAD
+    counted: bool = True
+    """False for a stage that never runs together with a larger one."""
+    replica_size: int = 1
 
 
 class OwnerRef(Struct, frozen=True, gc=False):
@@ -129,6 +142,7 @@ class Pod(Struct, frozen=True, gc=False):
     """Finding ids named by its `gputop/ignore` annotation."""
     owner: OwnerRef | None = None
     gpu_request: GpuRequest = GpuRequest()
+    demand: Demand = UNREAD
     node: str | None = None
     node_ip: str | None = None
     phase: str = "Pending"

@@ -1,28 +1,11 @@
-"""What a job asks of the cluster, and what stands between it and a node."""
+"""What quotas, queues and nodes say to a gang."""
 
-from typing import Any
+from collections.abc import Iterable
 
 from msgspec import Struct
 
+from kubectl_gputop.model.amounts import amount_text
 from kubectl_gputop.model.explanations import Explanation
-
-Requests = dict[str, float]
-"""Amounts by resource name: cores, bytes or devices."""
-
-
-class Demand(Struct, frozen=True, kw_only=True):
-    """Some equal pods that need nodes."""
-
-    count: int
-    requests: Requests
-    """Of one pod, as the scheduler counts them."""
-    spec: dict[str, Any]
-    """The pod spec, as in a manifest."""
-    metadata: dict[str, Any] = {}
-    is_template: bool = True
-    """A template lacks what admission adds to a pod, and a quota has not been charged for it yet."""
-    is_complete: bool = True
-    """False if the kind's operator builds the pod, so that only its GPUs are known."""
 
 
 class Quota(Struct, frozen=True, kw_only=True):
@@ -34,6 +17,15 @@ class Quota(Struct, frozen=True, kw_only=True):
     used: float
     limit: float
 
+    def is_exceeded_by(self, needed: float) -> bool:
+        # Rounding keeps a sum of millicores from passing a limit that it only reaches.
+        return needed > 0 and round(self.used + needed - self.limit, 6) > 0
+
+    def shortfall(self, needed: float) -> str:
+        """Return a clause such as `56 of 60 used, 8 more needed (requests.nvidia.com/gpu)`."""
+        used, limit, more = (amount_text(self.resource, amount) for amount in (self.used, self.limit, needed))
+        return f"{used} of {limit} used, {more} more needed ({self.resource})"
+
 
 class Admission(Struct, frozen=True, kw_only=True):
     """What a namespace's quotas and queues say to new pods."""
@@ -42,6 +34,16 @@ class Admission(Struct, frozen=True, kw_only=True):
     obstacle: Explanation | None = None
     unchecked: tuple[str, ...] = ()
     """What could not be checked, as clauses. With any, the absence of an obstacle proves nothing."""
+
+
+def combine(admissions: Iterable[Admission]) -> Admission:
+    """Return the verdict of several checks that are made in turn, so that the first obstacle counts."""
+    parts = list(admissions)
+    return Admission(
+        quotas=tuple(dict.fromkeys(quota for part in parts for quota in part.quotas)),
+        obstacle=next((part.obstacle for part in parts if part.obstacle), None),
+        unchecked=tuple(dict.fromkeys(clause for part in parts for clause in part.unchecked)),
+    )
 
 
 class NodeFit(Struct, frozen=True, kw_only=True):

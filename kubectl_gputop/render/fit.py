@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kubectl_gputop.commands.fit import FitReport
+from kubectl_gputop.model.amounts import amount_text
 from kubectl_gputop.model.scheduling import NodeFit, Quota
-from kubectl_gputop.model.units import gibibytes, number
 from kubectl_gputop.render import text
 from kubectl_gputop.render.documents import Document, build_document
 from kubectl_gputop.render.explanations import blocker_item, explanation_blocks
@@ -88,7 +88,7 @@ def _node_table(nodes: Sequence[NodeFit]) -> Table[NodeFit]:
 
 def _quota_table(quotas: Sequence[Quota]) -> Table[Quota]:
     def amount(quota: Quota, value: float) -> Cell:
-        return Cell(gibibytes(int(value)) if quota.resource.endswith(("memory", "storage")) else number(value))
+        return Cell(amount_text(quota.resource, value))
 
     columns: list[Column[Quota]] = [
         Column(id="kind", header="KIND", cell=lambda row: Cell(row.kind)),

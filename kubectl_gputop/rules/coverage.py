@@ -111,6 +111,7 @@ def _job_findings(ctx: RuleContext, job: Job, nodes: dict[str, Node], unscraped:
             culprit=unsampled[0],
             severity=Severity.UNKNOWN,
             concerned=unsampled,
+            about_job=False,
         )
     for instance in (instance for instance in job.instances if is_partly_sampled(ctx, instance)):
         pod, node = instance.pod, nodes.get(instance.pod.node or "")
@@ -118,7 +119,13 @@ def _job_findings(ctx: RuleContext, job: Job, nodes: dict[str, Node], unscraped:
         if node.usage.reporting >= node.total_gpus if node else pod.node not in ctx.snapshot.nodes:
             message = f"has samples for only {instance.usage.reporting} of the GPUs of {pod.name} on {pod.node}."
             yield job_finding(
-                METRICS_MISSING.id, job, "samples missing", message, culprit=instance, severity=Severity.UNKNOWN
+                METRICS_MISSING.id,
+                job,
+                "samples missing",
+                message,
+                culprit=instance,
+                severity=Severity.UNKNOWN,
+                about_job=False,
             )
 
 

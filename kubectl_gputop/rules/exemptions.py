@@ -27,14 +27,14 @@ def apply_exemptions(findings: Iterable[Finding], ctx: RuleContext) -> list[Find
         node = nodes.get(finding.node or "")
         if annotated := _annotated_object(finding, affected, nodes):
             finding = replace(finding, severity=Severity.INFO, exempted_by=annotated)
-        elif node and not finding.id.startswith("job-") and (reason := suppression_reason(node, ctx.now)):
+        elif node and not finding.about_job and (reason := suppression_reason(node, ctx.now)):
             finding = replace(finding, severity=Severity.INFO, message=f"{finding.message} The node {reason}.")
         result.append(finding)
     return result
 
 
 def _annotated_object(finding: Finding, jobs: Sequence[Job], nodes: Mapping[str, Node]) -> str | None:
-    """The job, pod or node whose `gputop/ignore` annotation covers the finding."""
+    """Return the job, pod or node whose `gputop/ignore` annotation covers the finding."""
     if jobs and all(finding.id in job.ignored for job in jobs):
         return f"job {jobs[0].path}"
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.exporter_pods import is_exporter_name
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Instance
-from kubectl_gputop.model.nodes import MAX_CARDS_IN_A_NODE, Node
+from kubectl_gputop.model.nodes import Mode, Node
 from kubectl_gputop.model.units import MIB, duration, pluralize
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.coverage import is_partly_sampled, unscraped_node, unscraped_nodes
@@ -32,9 +33,8 @@ def _nodes_in_view(ctx: RuleContext) -> Sequence[Node]:
 
 
 def _has_plain_cards(node: Node, devices: Sequence[Device]) -> bool:
-    """Whether one unit of the node's GPU resource is one card."""
-    unusual = any(device.shared or device.mig_instance is not None for device in devices)
-    return not (node.modes or node.slots or unusual or node.total_gpus > MAX_CARDS_IN_A_NODE)
+    """Tell whether one unit of the node's GPU resource is one card. Series may show sharing that the node does not."""
+    return node.offers_plain_cards and not any(device.shared or device.mig_instance is not None for device in devices)
 
 
 def _judge_readiness(ctx: RuleContext) -> Iterator[Judgement]:
@@ -73,26 +73,32 @@ def _judge_missing_gpus(ctx: RuleContext) -> Iterator[Judgement]:
         yield judge_min_schedulable_gpus(ctx, GPU_MISSING.id, ctx.options.min_schedulable_gpus, findings)
 
 
-def _missing_gpu(ctx: RuleContext, node: Node, partly_sampled: Instance | None) -> Finding | None:
+def _silent_cards(ctx: RuleContext, node: Node, partly_sampled: Instance | None) -> tuple[list[Device], str | None]:
+    """Return the devices that have samples and, if there should be more, of which GPUs they are a part."""
     devices: Sequence[Device] = ()
-    expected, owner = 0, ""
+    expected, whose = 0, ""
     if ctx.whole_cluster and ctx.metrics.covers_free_gpus:
-        devices, expected, owner = node.devices, node.total_gpus, "its"
+        devices, expected, whose = node.devices, node.total_gpus, "its"
     elif partly_sampled:
         devices, expected = partly_sampled.devices, partly_sampled.allocated.gpus
-        owner = f"pod {partly_sampled.pod.name}'s"
+        whose = f"pod {partly_sampled.pod.name}'s"
     reporting = [device for device in devices if device.sampled_at]
-    has_silent_cards = 0 < len(reporting) < expected and _has_plain_cards(node, reporting)
-    if "shared" in node.modes and ctx.whole_cluster and _shows_whole_cards(ctx, node, reporting):
+    if node.is_shared and ctx.whole_cluster and _shows_whole_cards(ctx, node, reporting):
         expected = node.physical_gpus or 0
-        has_silent_cards = 0 < len(reporting) < expected
+    elif not _has_plain_cards(node, reporting):
+        expected = 0
+    return reporting, f"{whose} {expected} GPUs" if 0 < len(reporting) < expected else None
+
+
+def _missing_gpu(ctx: RuleContext, node: Node, partly_sampled: Instance | None) -> Finding | None:
+    reporting, all_cards = _silent_cards(ctx, node, partly_sampled)
     note = "GPU missing"
     if node.unhealthy_gpus:
         problem = f"has {pluralize(node.total_gpus, 'GPU')}, of which only {node.allocatable_gpus} can be allocated"
         problem += f". {_REBOOT if node.allocatable_gpus else _CHECK_PLUGIN}"
-    elif has_silent_cards:
+    elif all_cards:
         labels = ", ".join(device.label for device in reporting)
-        problem = f"has samples for only {len(reporting)} of {owner} {expected} GPUs (those are {labels}). {_REBOOT}"
+        problem = f"has samples for only {len(reporting)} of {all_cards} (those are {labels}). {_REBOOT}"
     elif disagreement := _disagreement(node):
         problem = f"{disagreement}. {_CHECK_PLUGIN}"
         note = note if node.advertises_gpus else "GPUs not advertised"
@@ -110,13 +116,13 @@ def _missing_gpu(ctx: RuleContext, node: Node, partly_sampled: Instance | None) 
         reporting=len(reporting) or None,
         labelled=node.labelled_gpus,
     )
-    return replace(finding, breaks_card=has_silent_cards)
+    return replace(finding, breaks_card=bool(all_cards))
 
 
 def _shows_whole_cards(ctx: RuleContext, node: Node, devices: Sequence[Device]) -> bool:
-    """Whether the node's exporter reads cards. One that reads containers is silent about a card without a pod."""
+    """Tell whether the node's exporter reads cards. One that reads containers is silent about an unused card."""
     by_card = ctx.snapshot.samples.by_card
-    return "mig" not in node.modes and all(
+    return Mode.MIG not in node.modes and all(
         device.mig_instance is None and any(not sample.device.per_pod for sample in by_card[device.card])
         for device in devices
     )
@@ -125,19 +131,12 @@ def _shows_whole_cards(ctx: RuleContext, node: Node, devices: Sequence[Device]) 
 def _disagreement(node: Node) -> str | None:
     """Say how the node's labels, series or pods contradict its resources, if they do."""
     # Resources that we cannot count, DRA and virtual machines may each account for the other cards.
-    if node.uncounted_resources and not node.advertises_gpus:
-        return None
-    if node.may_have_dra_devices or node.device_plugin_off or node.modes & {"dra", "vm"}:
+    if node.may_have_dra_devices or node.device_plugin_off or node.modes & {Mode.DRA, Mode.VM}:
         return None
     if not node.advertises_gpus:
-        evidence = [
-            f"it has the label {node.gpu_label}" if node.gpu_label else "",
-            f"there are samples of {pluralize(node.sampled_cards, 'GPU')}" if node.sampled_cards else "",
-            f"its pods hold {pluralize(node.allocated.gpus, 'GPU')}" if node.allocated.gpus else "",
-        ]
-        # A pod alone proves little: it may have been bound to the node without the scheduler.
-        return f"advertises no GPUs, though {' and '.join(filter(None, evidence))}" if any(evidence[:2]) else None
-    if (cards := _advertised_cards(node)) is None:
+        return None if node.uncounted_resources else _unadvertised(node)
+    may_be_split = node.uncounted_resources or any(device.mig_instance is not None for device in node.devices)
+    if (cards := node.advertised_cards) is None or (may_be_split and not node.cards):
         return None
     labelled = node.labelled_gpus or cards
     # A multiple of the label's count is what a plugin that shares cards without saying so would advertise.
@@ -148,21 +147,19 @@ def _disagreement(node: Node) -> str | None:
     return None
 
 
-def _advertised_cards(node: Node) -> int | None:
-    """How many cards are behind the node's GPU resources. It is None where slices or shares hide that."""
-    if node.cards:
-        return len(node.cards)
-    is_sliced = "mig" in node.modes or any(device.mig_instance is not None for device in node.devices)
-    if is_sliced or node.total_shares != 0 or node.uncounted_resources:
-        return None
-    if node.slots_per_card > 1 and node.total_gpus != node.labelled_gpus:
-        return None if node.total_gpus % node.slots_per_card else node.total_gpus // node.slots_per_card
-    return node.total_gpus
+def _unadvertised(node: Node) -> str | None:
+    evidence = [
+        f"it has the label {node.gpu_label}" if node.gpu_label else "",
+        f"there are samples of {pluralize(node.sampled_cards, 'GPU')}" if node.sampled_cards else "",
+        f"its pods hold {pluralize(node.allocated.gpus, 'GPU')}" if node.allocated.gpus else "",
+    ]
+    # A pod alone proves little: it may have been bound to the node without the scheduler.
+    return f"advertises no GPUs, though {' and '.join(filter(None, evidence))}" if any(evidence[:2]) else None
 
 
 def _judge_unclaimed_gpus(ctx: RuleContext) -> Iterator[Judgement]:
     if not ctx.whole_cluster:
-        raise NotApplicableError("it needs the whole cluster, with -A")
+        raise NotApplicableError(f"it needs the whole cluster, {_how_to_widen(ctx.view.selection)}")
     holders = [instance for job in ctx.jobs for instance in job.instances if instance.allocated]
     if holders and not any(instance.devices for instance in holders):
         raise NotApplicableError("the series name no pods")
@@ -177,6 +174,15 @@ def _judge_unclaimed_gpus(ctx: RuleContext) -> Iterator[Judgement]:
             yield unscraped_node(ctx, node)
         else:
             yield from (_judge_device(ctx, node, device) for device in node.devices)
+
+
+def _how_to_widen(selection: Selection) -> str:
+    changes = {
+        "with -A": selection.namespace,
+        "without a job's name": selection.job_name,
+        "without the selector of -l": selection.job_selector.terms,
+    }
+    return " and ".join(change for change, applies in changes.items() if applies) or "with -A"
 
 
 def _judge_device(ctx: RuleContext, node: Node, device: Device) -> Judgement:

@@ -5,14 +5,15 @@ import json
 import random
 from collections import Counter
 
-from kubectl_gputop.collect.capacity import CapacityReader
+from kubectl_gputop.analysis.snapshot import capacity_request
+from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.informer_factory import InformerFactory
-from kubectl_gputop.collect.lookups import Lookups
-from kubectl_gputop.commands.placement import place_on
-from kubectl_gputop.discovery.demands import demand_of
+from kubectl_gputop.discovery.demands import DemandReader
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.kube.client import connect
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags
+from kubectl_gputop.metrics.source import NoSource
+from kubectl_gputop.scheduling.placement import place_gang
 from lab.control_plane import ControlPlane
 from lab.processes import Server, wait_for
 from lab.tools import program
@@ -43,7 +44,7 @@ def random_node(rng, name, cluster):
     return {
         "metadata": {"name": name, "labels": {"cluster": cluster} | rng.choice([{}, *({"zone": z} for z in "123")])},
         "spec": {"unschedulable": rng.random() < 0.1, "taints": taints},
-        "status": {"capacity": amounts, "allocatable": amounts},
+        "status": {"capacity": amounts, "allocatable": amounts, "conditions": [{"type": "Ready", "status": "True"}]},
     }
 
 
@@ -64,7 +65,7 @@ def random_spec(rng):
 
 
 def random_cluster(api, cluster):
-    """Creates some nodes and their pods, and returns a demand for them."""
+    """Creates some nodes and their pods, and returns the count and the spec of new pods for them."""
     rng = random.Random(cluster)
     for index in range(rng.randint(1, 4)):
         name = f"{cluster}-{index}"
@@ -79,7 +80,7 @@ def random_cluster(api, cluster):
         terms = [{"matchExpressions": rng.sample(EXPRESSIONS, rng.randint(1, 2))} for _ in range(rng.randint(1, 2))]
         required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
         spec["affinity"] = {"nodeAffinity": required}
-    return demand_of({"spec": spec}, rng.randint(1, 6))
+    return rng.randint(1, 6), spec
 
 
 def test_pods_placed_equals_what_the_scheduler_binds_on_random_clusters(tmp_path):
@@ -87,14 +88,15 @@ def test_pods_placed_equals_what_the_scheduler_binds_on_random_clusters(tmp_path
         plane = ControlPlane(tmp_path / "plane", stack, audit=False)
         demands = {f"c{seed}": random_cluster(plane.api, f"c{seed}") for seed in range(100)}
         client = connect(ConnectionFlags(kubeconfig=str(plane.kubeconfig)), 60)
-        lookups = Lookups(InformerFactory(client), GpuResources())
-        capacity = CapacityReader(lookups).read()
-        placements = {cluster: place_on(lookups, capacity, [demand]) for cluster, demand in demands.items()}
-
-        for cluster, demand in demands.items():
-            for index in range(demand.count):
+        with Collector(InformerFactory(client), NoSource(), capacity_request(), GpuResources()) as collector:
+            capacity, placements = collector.snapshot().cluster.capacity, {}
+        for cluster, (count, spec) in demands.items():
+            placements[cluster] = place_gang(
+                [DemandReader(GpuResources()).pod_set("", count, {"spec": spec})], capacity
+            )
+            for index in range(count):
                 metadata = {"name": f"{cluster}-new-{index}", "labels": {"cluster": cluster}}
-                plane.api.call("POST", PODS, {"metadata": metadata, "spec": demand.spec})
+                plane.api.call("POST", PODS, {"metadata": metadata, "spec": spec})
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
@@ -113,5 +115,5 @@ def test_pods_placed_equals_what_the_scheduler_binds_on_random_clusters(tmp_path
     bound = Counter(pod["metadata"]["labels"]["cluster"] for pod in pods if pod["spec"].get("nodeName"))
     for cluster, placement in placements.items():
         assert placement.pods_placed == bound[cluster], cluster
-        assert (placement.obstacle is None) == (bound[cluster] == demands[cluster].count), cluster
+        assert (placement.obstacle is None) == (bound[cluster] == demands[cluster][0]), cluster
     assert len({placement.obstacle and placement.obstacle.cause for placement in placements.values()}) >= 5

@@ -1,13 +1,14 @@
 import pytest
 
 from kubectl_gputop.collect.informer_factory import InformerFactory
-from kubectl_gputop.collect.lookups import Lookups
-from kubectl_gputop.commands.admission import admit
+from kubectl_gputop.collect.lookups import ClusterLookups
 from kubectl_gputop.demo.cluster import SimulatedApi
 from kubectl_gputop.demo.objects import GPU, make, template
-from kubectl_gputop.discovery.demands import demand_of
+from kubectl_gputop.discovery.demands import DemandReader
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.kube.client import KubeClient
+from kubectl_gputop.metrics.source import NoSource
+from kubectl_gputop.scheduling.admission import admit
 
 KUEUE = "kueue.x-k8s.io/v1beta2"
 LOCAL_QUEUE = make(KUEUE, "LocalQueue", "a/main", 0, spec={"clusterQueue": "ours"})
@@ -16,7 +17,8 @@ LOCAL_QUEUE = make(KUEUE, "LocalQueue", "a/main", 0, spec={"clusterQueue": "ours
 def ask(objects, *templates, queue=None):
     factory = InformerFactory(KubeClient(SimulatedApi(lambda: objects), "test", "a"))
     factory.start()
-    return admit(Lookups(factory, GpuResources()), "a", [demand_of(entry, 1) for entry in templates], queue)
+    gang = [DemandReader(GpuResources()).pod_set("", 1, entry) for entry in templates]
+    return admit(ClusterLookups(factory, NoSource()), "a", gang, queue)
 
 
 def verdict(admission):

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from kubectl_gputop.cli.session import Session
-from kubectl_gputop.collect.pod_logs import MAX_PODS
 from kubectl_gputop.demo.cluster import SimulatedApi
 from kubectl_gputop.demo.objects import condition, finish, make, stamp
+from kubectl_gputop.failures.investigation import MAX_LOGS
 from kubectl_gputop.kube.client import KubeClient
 from kubectl_gputop.model.errors import HttpError
 from tests.support import ago, pick, pytorch
@@ -165,7 +165,7 @@ def test_a_recent_restart_is_explained_from_the_previous_log(why, seconds_ago, i
 
 
 def test_the_limits_leave_warnings_and_keep_the_end_of_a_log(why):
-    result = why(failed_job(MAX_PODS + 1), {MASTER: log(9, *["x" * 1000] * 1000, OOM)})
+    result = why(failed_job(MAX_LOGS + 1), {MASTER: log(9, *["x" * 1000] * 1000, OOM)})
     assert verdict(result) == ("gpu-oom", MASTER, "n0")
     assert result.warnings.count("logs-partial") == 2
 

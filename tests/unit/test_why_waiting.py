@@ -1,9 +1,9 @@
 import pytest
 
-from kubectl_gputop.commands import waiting
 from kubectl_gputop.demo.objects import GPU, batch_job, condition, finish, make, pod, stamp
 from kubectl_gputop.model.explanations import Explanation
 from kubectl_gputop.model.scheduling import Placement
+from kubectl_gputop.scheduling import waiting
 
 T = 1_700_000_000
 JOB = batch_job("a/train", 8, T)
@@ -13,7 +13,7 @@ JOB = batch_job("a/train", 8, T)
 def why(over, monkeypatch):
     def invoke(*objects, nodes=None):
         placement = Placement(obstacle=nodes, unchecked=("the nodes could not be read",))
-        monkeypatch.setattr(waiting, "place", lambda *_: placement)
+        monkeypatch.setattr(waiting, "place_gang", lambda *_: placement)
         return over(objects, "why train -n a -o json", code=None).items[0]
 
     return invoke

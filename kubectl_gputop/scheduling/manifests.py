@@ -20,7 +20,7 @@ class ManifestError(Exception):
 
 
 def read_manifests(stream: IO[bytes]) -> list[Json]:
-    """Returns the file's objects, with those of each `List` in its place."""
+    """Return the file's objects, with those of each `List` in its place."""
     content = stream.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
         raise ManifestError("it is over 16 MiB, which is the limit")
@@ -48,7 +48,7 @@ def _documents(text: str) -> list[Any]:
 
 
 def _check_size(events: Iterable[Any]) -> None:
-    """Counts the values as if every alias were written out, before any of them is built."""
+    """Count the values as if every alias were written out, before any of them is built."""
     values = 0
     anchor_sizes: dict[str | None, int] = {}
     open_collections: list[tuple[str | None, int]] = []

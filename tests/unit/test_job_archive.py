@@ -63,14 +63,14 @@ def listed(state, selection):
 
 
 @pytest.mark.parametrize("change", [restart_job, delete_job, delete_pod, add_running_pod, name_namespace_owner])
-def test_a_change_to_a_settled_job_shows_in_the_next_frame(change):
+def test_a_change_to_an_archived_job_shows_in_the_next_frame(change):
     cluster = [node(), custom("v1", "Namespace", "ml"), *pytorch("ml/train", 1, ["n1"])]
     cluster += [*finished_job("done"), *finished_job("other")]
     factory = InformerFactory(KubeClient(SimulatedApi(lambda: cluster), "", ""))
     inventory, cache = Inventory(factory, SnapshotRequest(with_namespaces=True), GpuResources()), JobCache()
     inventory.start()
     before = inventory.state(cache)
-    assert [job.name for job in before.unsettled_jobs] == ["train"]
+    assert [job.name for job in before.current_jobs] == ["train"]
 
     change(inventory)
 

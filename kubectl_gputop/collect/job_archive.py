@@ -12,60 +12,58 @@ from kubectl_gputop.model.pods import Pod
 M = TypeVar("M", Pod, Workload)
 
 
-class SettledJobs:
+class JobArchive:
     """Finished jobs that hold nothing. Each stays until one of its objects changes, is deleted or gains a child.
 
-    An informer replaces an object when it changes, so an object's identity stands for its version.
+    An informer replaces an object when it changes, so the same object is the same version.
     """
 
     def __init__(self) -> None:
         self.jobs: dict[str, Job] = {}
         """By the UID of the top controller."""
-        self._members: dict[str, Sequence[Member]] = {}
-        self._top_by_identity: dict[int, str] = {}
-        self._top_by_uid: dict[str, str] = {}
+        self._trees: dict[str, Sequence[Member]] = {}
+        self._members: dict[str, Member] = {}
+        self._top_uids: dict[str, str] = {}
 
     def add(self, job: Job, members: Sequence[Member]) -> bool:
-        """Sets the job aside if it has settled, and returns whether it did. The top controller is the first member."""
+        """Keep the job if it has finished for good, and tell whether it has. The top controller is the first member."""
         if not job.finished or job.allocated or members[0].owner or not all(map(_is_linked_by_uid, members)):
             return False
         if not job.requested.known:  # Its claim or runtime may be of a kind that is yet to be installed.
             return False
         top = members[0].uid
-        self.jobs[top], self._members[top] = job, members
+        self.jobs[top], self._trees[top] = job, members
         for member in members:
-            self._top_by_identity[id(member)] = self._top_by_uid[member.uid] = top
+            self._members[member.uid], self._top_uids[member.uid] = member, top
         return True
 
     def exclude_from(self, pods: list[Pod], workloads: list[Workload]) -> tuple[list[Pod], list[Workload]]:
-        """Releases the jobs that a change has touched, and returns the objects that belong to no settled job."""
+        """Release the jobs that a change has touched, and return the objects that belong to no archived job."""
         while self.jobs:
             other_pods, other_workloads = self._others(pods), self._others(workloads)
             others: list[Member] = [*other_pods, *other_workloads]
-            owner_uids = {member.owner.uid for member in others if member.owner}
-            touched = {self._top_by_uid[uid] for uid in owner_uids if uid in self._top_by_uid}
-            if len(pods) + len(workloads) - len(others) != len(self._top_by_identity):
-                gone = set(self._top_by_identity).difference(map(id, pods), map(id, workloads))
-                touched.update(self._top_by_identity[identity] for identity in gone)
-            if not touched:
+            touched = {member.uid for member in others} | {member.owner.uid for member in others if member.owner}
+            if len(pods) + len(workloads) - len(others) != len(self._members):
+                touched |= self._members.keys() - {pod.uid for pod in pods} - {workload.uid for workload in workloads}
+            if not (tops := {self._top_uids[uid] for uid in touched if uid in self._top_uids}):
                 return other_pods, other_workloads
-            for top in touched:
+            for top in tops:
                 self._release(top)
         return pods, workloads
 
     def _others(self, members: list[M]) -> list[M]:
-        settled = self._top_by_identity
-        return [member for member in members if id(member) not in settled]
+        archived = self._members.get
+        return [member for member in members if archived(member.uid) is not member]
 
     def _release(self, top: str) -> None:
         del self.jobs[top]
-        for member in self._members.pop(top):
-            self._top_by_identity.pop(id(member), None)
-            self._top_by_uid.pop(member.uid, None)
+        for member in self._trees.pop(top):
+            self._members.pop(member.uid, None)
+            self._top_uids.pop(member.uid, None)
 
 
 def _is_linked_by_uid(member: Member) -> bool:
-    """Whether the member is a listed object of a namespace, and gains children only through their owner references."""
+    """Tell whether the member is a listed object of a namespace that gains children only by owner references."""
     if isinstance(member, Pod):
         return True
     is_listed = member.created_at is not None and member.adapter is not POD_GROUP

@@ -1,0 +1,114 @@
+"""Turns the objects of a manifest into the pods that they would create."""
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kubectl_gputop.discovery.api_types import UNREADABLE, Json, Unstructured, dig, kind_of
+from kubectl_gputop.discovery.demands import DemandReader
+from kubectl_gputop.discovery.kinds import KINDS
+from kubectl_gputop.discovery.pod_sets import concurrent, train_job
+from kubectl_gputop.discovery.workloads import TRAINER
+from kubectl_gputop.model.lookups import Lookups
+from kubectl_gputop.model.pods import PodSet
+from kubectl_gputop.model.queues import KUEUE_LABEL
+from kubectl_gputop.model.units import join_truncated
+from kubectl_gputop.scheduling.manifests import ManifestError
+
+_TRAIN_JOB = (TRAINER, "TrainJob")
+_TRAIN_JOB_OVERRIDES = ("podSpecOverrides", "podTemplateOverrides", "runtimePatches")
+
+
+class Submission(Struct, frozen=True, kw_only=True):
+    """One workload that the user thinks of submitting."""
+
+    name: str
+    namespace: str | None = None
+    queue: str | None = None
+    """Its Kueue LocalQueue."""
+    suspended: bool = False
+    gang: tuple[PodSet, ...] | None = None
+    """None if its pods cannot be told from its spec."""
+    manifest: Json = {}
+
+
+def _as_submitted(manifest: Json) -> Json:
+    """Return the Job that a CronJob starts, a ReplicaSet as a Deployment, and any object without its status."""
+    if kind_of(manifest) == ("batch", "CronJob"):
+        template = dig(manifest, "spec", "jobTemplate", default={})
+        metadata = manifest.get("metadata", {}) | {"labels": dig(template, "metadata", "labels", default={})}
+        return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": template.get("spec")}
+    return manifest | {"status": None} | ({"kind": "Deployment"} if kind_of(manifest) == ("apps", "ReplicaSet") else {})
+
+
+def _has_containers(value: object) -> bool:
+    if isinstance(value, dict):
+        return isinstance(value.get("containers"), list) or any(map(_has_containers, value.values()))
+    return isinstance(value, list) and any(map(_has_containers, value))
+
+
+def read_submissions(manifests: list[Json], reader: DemandReader) -> list[Submission]:
+    """Return the workloads, without asking a cluster. Raise ManifestError if there is none, or a malformed one."""
+    submissions = []
+    for original in manifests:
+        name = f"{original.get('kind')} {dig(original, 'metadata', 'name', default='')}".strip()[:300]
+        try:
+            manifest = _as_submitted(original)
+            kind = kind_of(manifest)
+            is_runtime = kind[0] == TRAINER and kind != _TRAIN_JOB
+            if kind in KINDS or kind == ("", "Pod") or (_has_containers(manifest.get("spec")) and not is_runtime):
+                submissions.append(_submission(name, manifest, reader))
+        except (*UNREADABLE, RecursionError) as error:
+            raise ManifestError(f"{name} is malformed: {str(error)[:200]}") from None
+    if not submissions:
+        kinds = join_truncated(
+            dict.fromkeys(str(manifest["kind"])[:60] for manifest in manifests if "kind" in manifest)
+        )
+        raise ManifestError(f"it has no workload, only {kinds}" if kinds else "it has no workload")
+    return submissions
+
+
+def _submission(name: str, manifest: Json, reader: DemandReader) -> Submission:
+    if not isinstance(manifest.get("spec"), dict):
+        raise ValueError("it has no spec")
+    gang = _gang(manifest, reader)
+    if kind_of(manifest)[0] in ("", "apps", "batch") and not all(pods.demand.is_complete for pods in gang or ()):
+        raise ValueError("its pod has no containers")
+    return Submission(
+        name=name,
+        namespace=msgspec.convert(dig(manifest, "metadata", "namespace", default=""), str) or None,
+        queue=msgspec.convert(dig(manifest, "metadata", "labels", KUEUE_LABEL, default=""), str) or None,
+        suspended=True in (dig(manifest, "spec", "suspend"), dig(manifest, "spec", "runPolicy", "suspend")),
+        gang=None if kind_of(manifest) == _TRAIN_JOB else gang,
+        manifest=manifest,
+    )
+
+
+def _gang(manifest: Json, reader: DemandReader) -> tuple[PodSet, ...] | None:
+    if kind_of(manifest) == ("", "Pod"):
+        return (reader.pod_set("", 1, manifest),)
+    adapter = KINDS.get(kind_of(manifest))
+    pod_sets = adapter.pod_sets(_unstructured(manifest), reader.pod_set) if adapter and adapter.pod_sets else None
+    return None if pod_sets is None else tuple(concurrent(pod_sets))
+
+
+def _unstructured(manifest: Json) -> Unstructured:
+    return msgspec.convert({key: manifest.get(key) or {} for key in ("metadata", "spec")}, Unstructured)
+
+
+def with_runtime(submission: Submission, manifests: list[Json], lookups: Lookups, reader: DemandReader) -> Submission:
+    """Give a TrainJob the pods of its runtime, which is in the same file or in the cluster."""
+    manifest = submission.manifest
+    if kind_of(manifest) != _TRAIN_JOB or any(dig(manifest, "spec", key) for key in _TRAIN_JOB_OVERRIDES):
+        return submission
+    name = dig(manifest, "spec", "runtimeRef", "name")
+    kind = str(dig(manifest, "spec", "runtimeRef", "kind", default="ClusterTrainingRuntime"))
+    in_file = (
+        other for other in manifests if kind_of(other) == (TRAINER, kind) and dig(other, "metadata", "name") == name
+    )
+    runtime = next(in_file, {}).get("spec") or lookups.training_runtime(kind, submission.namespace, name)
+    try:
+        gang = concurrent(train_job(_unstructured(manifest), reader.pod_set, runtime)) if runtime else []
+    except UNREADABLE:
+        return submission
+    return replace(submission, gang=tuple(gang) or None)
