@@ -26,11 +26,9 @@ class Load(Struct, frozen=True):
 
 
 def noise(seed: str, time: float) -> float:
-    """Between -1 and 1, and the same whenever it is asked for."""
-    return (
-        zlib.crc32(f"{int(time // COLLECTION_SECONDS)}{seed}{time // COLLECTION_SECONDS * 7}".encode()) % 2001 / 1000
-        - 1
-    )
+    """Return a number between -1 and 1, which is the same whenever it is asked for."""
+    collection = time // COLLECTION_SECONDS
+    return zlib.crc32(f"{int(collection)}{seed}{collection * 7}".encode()) % 2001 / 1000 - 1
 
 
 def busy(seed: str, level: float, memory_percent: float, swing: float = 3) -> Load:

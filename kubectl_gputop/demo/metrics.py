@@ -59,14 +59,14 @@ def _latest_series() -> list[Series]:
 
 
 def _reduced(gpu: Gpu, query: HistoryQuery, end: float) -> float:
-    """The step's last sample stands for it, or the highest of a few."""
+    """Return the step's last sample, or the highest of a few. Simulating all of them would be slow."""
     if query.aggregation is Aggregation.MAX and query.step_seconds > 60:
         return max(gpu.value(query.metric, end - query.step_seconds * part / 4) for part in range(4))
     return gpu.value(query.metric, end)
 
 
 def demo_host(name: str | None) -> list[Device]:
-    """The GPUs of one of the demo's nodes, as if it were a machine by itself."""
+    """Return the GPUs of one of the demo's nodes, as if it were a machine by itself."""
     devices = [sample.device for sample in to_samples(_latest_series())[0]]
     node = name if any(device.node == name for device in devices) else "gpu-10"
     return [replace(device, node=name or node) for device in devices if device.node == node]

@@ -72,7 +72,7 @@ def _amd(prefix: str) -> ExporterSchema:
 
 
 def _in_lower_case(schemas: Iterable[ExporterSchema]) -> Iterator[ExporterSchema]:
-    """Some pipelines, such as Azure's, store every name in lower case."""
+    """Yield the exporters with their metrics in lower case, as some pipelines, such as Azure's, store them."""
     for schema in schemas:
         metrics = {metric: name.lower() for metric, name in schema.metrics.items()}
         if metrics != schema.metrics:
@@ -227,7 +227,7 @@ CLUSTER_LABELS = (
 )
 PROFILE_LABELS = ("GPU_I_PROFILE", "gpu_i_profile")
 DETAIL_LABELS = (*MODEL_LABELS, "pci_bus_id", *PROFILE_LABELS, "gpu_compute_partition_type")
-SHARING_LABELS = ("pod_uid", "vgpu", "allocate_mode")
+_SHARING_LABELS = ("pod_uid", "vgpu", "allocate_mode")
 # Copies from HA pairs and double scraping stay apart, so that the newest can be chosen.
 COPY_LABELS = ("job", "instance", "prometheus_replica", "replica", "prometheus")
 TARGET_LABELS = (*NODE_LABELS, *CLUSTER_LABELS, *COPY_LABELS)
@@ -253,26 +253,26 @@ _SENTINELS = frozenset(float(base + offset) for base in (2147483632, 14073748835
 
 @cache
 def identifying_labels(schema: ExporterSchema) -> tuple[str, ...]:
-    """The labels that tell this exporter's series apart. Any others would only be bulk."""
+    """Return the labels that tell this exporter's series apart. Any others would only be bulk."""
     pods = [label for pair in schema.pod_labels for name in pair for label in (name, f"exported_{name}")]
-    common = ("pod", *NODE_LABELS, *INDEX_LABELS, *CLUSTER_LABELS, *SHARING_LABELS, *COPY_LABELS)
+    common = ("pod", *NODE_LABELS, *INDEX_LABELS, *CLUSTER_LABELS, *_SHARING_LABELS, *COPY_LABELS)
     return tuple(dict.fromkeys((*schema.uuid_labels, *schema.slice_labels, *pods, *common)))
 
 
 def pod_name_labels(schema: ExporterSchema) -> list[str]:
-    """The labels that may hold the name of the workload's pod."""
+    """Return the labels that may hold the name of the workload's pod."""
     return [prefix + label for _, label in schema.pod_labels for prefix in ("", "exported_")]
 
 
 def raw_limit(schema: ExporterSchema, metric: Metric) -> float:
-    """The largest sample that may be real, in the exporter's unit."""
+    """Return the largest sample that may be real, in the exporter's unit."""
     if metric in _RATIOS and metric in schema.scales:
         return 1.5  # Profiling ratios overshoot a little.
     return _LIMITS[metric] / (1 if metric in _UTILIZATIONS else schema.scales.get(metric, 1))
 
 
 def scale_of(schema: ExporterSchema, metric: Metric, samples: Iterable[float]) -> float:
-    """The factor for one exporter's samples. Some DCGM versions store percent under the name of the ratio."""
+    """Return the factor for one exporter's samples. Some DCGM versions store percent under the name of the ratio."""
     scale = schema.scales.get(metric, 1)
     if metric in _UTILIZATIONS and scale == 100:
         samples = list(samples)
@@ -282,8 +282,10 @@ def scale_of(schema: ExporterSchema, metric: Metric, samples: Iterable[float]) -
 
 
 def clean(metric: Metric, raw: float, scale: float) -> float | None:
-    """None for NaN, DCGM's blank markers and anything else out of range."""
+    """Convert a sample to our unit. Return None for NaN, DCGM's blank markers and anything else out of range."""
     value = raw * scale
-    if 0 <= value <= _LIMITS[metric]:
-        return None if raw in _SENTINELS else value if scale == 1 else round(value, 4)
-    return 100.0 if metric in _RATIOS and 1 < raw <= 1.5 else None
+    if not 0 <= value <= _LIMITS[metric]:
+        return 100.0 if metric in _RATIOS and 1 < raw <= 1.5 else None
+    if raw in _SENTINELS:
+        return None
+    return round(value, 4) if scale != 1 and value % 1 else value

@@ -28,14 +28,14 @@ def first_label(labels: Labels, names: Iterable[str]) -> str | None:
 
 
 def _uuid_key(text: str) -> str | None:
-    """Returns the same key for every spelling of a UUID or serial number, and None for a placeholder."""
+    """Return the same key for every spelling of a UUID or serial number, and None for a placeholder."""
     if len(text) == 40 and text[:4] == "GPU-" and text[4:].islower() and text[4:12] != "ffffffff":
         return text  # This is nearly every card, and a large cluster has ten thousand.
     return None if _PLACEHOLDER.fullmatch(text) else gpu_uuid(text.lower())
 
 
 def uuid_of(schema: ExporterSchema, labels: Labels) -> tuple[str, str] | tuple[None, None]:
-    """Returns the key of a series' UUID, and the UUID as the series spells it."""
+    """Return the key of a series' UUID, and the UUID as the series spells it."""
     for name in schema.uuid_labels:
         if (text := labels.get(name)) and (key := _uuid_key(text)):
             return key, text
@@ -43,7 +43,7 @@ def uuid_of(schema: ExporterSchema, labels: Labels) -> tuple[str, str] | tuple[N
 
 
 def _node_of(labels: Labels) -> str | None:
-    """Returns the node's name, unless the series has only a name that changes when the exporter restarts."""
+    """Return the node's name, unless the series has only a name that changes when the exporter restarts."""
     names = (labels[label].lower() for label in exporters.NODE_LABELS if labels.get(label))
     return next((name for name in names if not (is_exporter_name(name) or name.startswith("localhost"))), None)
 
@@ -58,7 +58,7 @@ def _position(schema: ExporterSchema, labels: Labels) -> _Position:
 
 
 def _are_several_cards(all_series: Sequence[tuple[ExporterSchema, Labels]]) -> bool:
-    """Whether one exporter has these series in several places. Two exporters may name one place differently."""
+    """Tell whether one exporter has these series in several places. Two exporters may name one place differently."""
     places: dict[object, set[str | None]] = defaultdict(set)
     for schema, labels in all_series:
         job, node = labels.get("job", "").lower(), _node_of(labels)
@@ -85,14 +85,18 @@ class CardIdentities:
         self.unusable_ids = {
             labels[name] for schema, labels in unidentified for name in schema.uuid_labels if labels.get(name)
         }
-        self._uuids_at: dict[_Position, set[str]] = defaultdict(set)
-        for uuid, group in self._by_uuid.items() if without_uuid else ():
-            for series in group:
-                if uuid and uuid not in self.repeated:
-                    self._uuids_at[_position(*series)].add(uuid)
+        self._uuids_at = self._uuids_by_position() if without_uuid else {}
+
+    def _uuids_by_position(self) -> dict[_Position, set[str]]:
+        uuids: dict[_Position, set[str]] = defaultdict(set)
+        for uuid, group in self._by_uuid.items():
+            if uuid and uuid not in self.repeated:
+                for series in group:
+                    uuids[_position(*series)].add(uuid)
+        return uuids
 
     def card_of(self, schema: ExporterSchema, labels: Labels) -> str | None:
-        """Returns None for a series that names no card: `memory_used` is not GKE's alone."""
+        """Return the key of a series' card, or None if it names none: `memory_used` is not GKE's alone."""
         uuid = labels.get(schema.uuid_labels[0])
         if uuid not in self._by_uuid:
             uuid = uuid_of(schema, labels)[0]
@@ -106,7 +110,7 @@ class CardIdentities:
         return next(iter(uuids)) if len(uuids) == 1 and not uuid else f"{host}/{index}"
 
     def is_elsewhere(self, schema: ExporterSchema, labels: Labels) -> bool:
-        """Whether a series has the UUID of a known card, but another host or index."""
+        """Tell whether a series has the UUID of a known card, but another host or index."""
         group = self._by_uuid.get(uuid_of(schema, labels)[0], ())
         positions = {_position(*series) for series in group if series[0] is schema}
         return bool(positions) and _position(schema, labels) not in positions

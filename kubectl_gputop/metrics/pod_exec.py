@@ -82,7 +82,7 @@ class ExecSource(WithoutLedger):
 
 
 def _card_values(devices: Iterable[Device]) -> CardValues:
-    """Answers all card queries, asked or not, with the latest values."""
+    """Answer all card queries, asked or not, with the latest values."""
     answers: CardValues = {}
     for device in devices:
         sensors = {
@@ -98,7 +98,7 @@ def _card_values(devices: Iterable[Device]) -> CardValues:
 
 
 def _slices_or_cards(capture: list[Device]) -> list[Device]:
-    """MIG slices stand for their card, and get its power, temperature and other readings."""
+    """Return the MIG slices, each with its card's power, temperature and other readings, or else the cards."""
     cards = {device.card: device for device in capture if device.mig_instance is None and device.uuid}
     slices = [
         replace(

@@ -80,7 +80,7 @@ def _read_page(transport: Transport, pod: Pod) -> _Page:
 
 
 def _metrics_by_name(names: set[str]) -> _MetricsByName:
-    """Says what the names on one page mean. A name that several exporters use belongs to those whose page it is."""
+    """Say what the names on one page mean. A name that several exporters use belongs to those whose page it is."""
     meanings: _MetricsByName = {}
     for schema in EXPORTERS:
         for metric, name in schema.metrics.items():
@@ -96,20 +96,16 @@ def _metrics_by_name(names: set[str]) -> _MetricsByName:
 def _parse_line(
     line: str, metrics_by_name: _MetricsByName
 ) -> Iterator[tuple[ExporterSchema, Metric, dict[str, str], float]]:
-    """A page is parsed line by line, so that a bad line costs no other."""
+    """Yield the values in one line of a page. Lines are parsed apart, so that a bad one costs no other."""
     name = _METRIC_NAME.match(line)
     if name and name[0] in metrics_by_name:
         from prometheus_client.parser import text_string_to_metric_families
 
         for family in text_string_to_metric_families(line):
             for sample in family.samples:
+                labels = {label.lower(): text for label, text in sample.labels.items() if text}
                 for schema, metric in metrics_by_name[name[0]]:
-                    yield (
-                        schema,
-                        metric,
-                        {label.lower(): text for label, text in sample.labels.items() if text},
-                        float(sample.value),
-                    )
+                    yield schema, metric, labels, float(sample.value)
 
 
 def _explain(pod: Pod, error: GputopError) -> str:

@@ -7,16 +7,14 @@ from msgspec.structs import replace
 
 from kubectl_gputop.metrics import exporters
 from kubectl_gputop.metrics.exporters import FALSE_ON_MIG, STAND_INS, ExporterSchema, clean, scale_of
-from kubectl_gputop.metrics.identity import CardIdentities, host_of, uuid_of
-from kubectl_gputop.metrics.identity import Labels as Labels
-from kubectl_gputop.metrics.identity import first_label as first_label
+from kubectl_gputop.metrics.identity import CardIdentities, Labels, first_label, host_of, uuid_of
 from kubectl_gputop.model.devices import Device, Metric, PodKey, gpu_uuid, pci_bus_id
 from kubectl_gputop.model.samples import FRESH_SECONDS, CardQuery, DeviceSample, Metrics
 
 PodLabelIndex = dict[tuple[ExporterSchema, str | None], set[PodKey | None]]
 """For each exporter and pod label, the pods that it names with that label."""
 CardValues = dict[Metric, dict[str, float]]
-_OWN_MEMORY = frozenset({Metric.MEMORY_USED})
+_PER_POD_MEMORY = frozenset({Metric.MEMORY_USED})
 _PARTITIONED_MODES = frozenset({"dpx", "tpx", "qpx", "cpx"})
 
 
@@ -30,7 +28,7 @@ class Series:
         self.labels = labels
         self.sampled_at = sampled_at
         self.fresh_seconds: float = FRESH_SECONDS
-        self.per_pod = _OWN_MEMORY if labels.get("allocate_mode") == "share" else schema.per_pod
+        self.per_pod = _PER_POD_MEMORY if labels.get("allocate_mode") == "share" else schema.per_pod
         self.values: dict[Metric, float] = {}
         self.recent: dict[Metric, float] = {}
 
@@ -54,15 +52,25 @@ class Layout:
         for series in partitions:
             by_card[self.identities.card_of(series.schema, series.labels)].append(series)
         for card, group in by_card.items():
-            modes = {series.labels.get("gpu_compute_partition_type", "").lower() for series in group} - {""}
-            # Without a serial number, nothing but the host ties partition 0 to the others.
-            by_host = not modes and "/" in (card or "") and host_of(group[0].labels) in split_hosts
-            later = [series for series in group if _partition(series.labels)]
-            if later or modes & _PARTITIONED_MODES or by_host:
+            if _is_partitioned(card or "", group, split_hosts):
                 self.partitioned.add(card)
-                has_engine = any(Metric.ENGINE in series.values for series in group)
-                if has_engine or not any(series.values.get(Metric.DUTY) for series in later):
+                if not _has_duty_of_partitions(group):
                     self.engine_only.add(card)
+
+
+def _is_partitioned(card: str, group: list[Series], split_hosts: set[str | None]) -> bool:
+    modes = {series.labels.get("gpu_compute_partition_type", "").lower() for series in group} - {""}
+    if modes & _PARTITIONED_MODES or any(_partition(series.labels) for series in group):
+        return True
+    # Without a serial number, nothing but the host ties partition 0 to the others.
+    return not modes and "/" in card and host_of(group[0].labels) in split_hosts
+
+
+def _has_duty_of_partitions(group: list[Series]) -> bool:
+    """Tell whether a card has no engine activity, but a utilisation for a partition beyond the first."""
+    if any(Metric.ENGINE in series.values for series in group):
+        return False
+    return any(series.values.get(Metric.DUTY) for series in group if _partition(series.labels))
 
 
 def _partition(labels: Labels) -> int | None:
@@ -74,7 +82,7 @@ def _integer(text: str | None) -> int | None:
 
 
 def pod_of(schema: ExporterSchema, labels: Labels) -> tuple[PodKey | None, str | None]:
-    """Returns the pod that a series names, and the label that names it.
+    """Return the pod that a series names, and the label that names it.
 
     Prometheus renames an exporter's label only where the target has the same one, so each is resolved alone.
     """
@@ -87,7 +95,7 @@ def pod_of(schema: ExporterSchema, labels: Labels) -> tuple[PodKey | None, str |
 
 
 def identify(schema: ExporterSchema, labels: Labels, layout: Layout | None = None) -> Device | None:
-    """Returns None for a series that names no device."""
+    """Return the device that a series names, without any values, or None if it names none."""
     layout = layout or Layout()
     if (card := layout.identities.card_of(schema, labels)) is None:
         return None
@@ -114,7 +122,7 @@ def identify(schema: ExporterSchema, labels: Labels, layout: Layout | None = Non
 def to_samples(
     all_series: Collection[Series], layout: Layout | None = None
 ) -> tuple[list[DeviceSample], PodLabelIndex]:
-    """Returns one sample for each series, and the exporters and pod labels that they came in."""
+    """Return one sample for each series, and the exporters and pod labels that they came in."""
     layout = layout or Layout(all_series)
     by_target: dict[tuple[ExporterSchema, str | None], list[Series]] = defaultdict(list)
     for series in _read_once(all_series):
@@ -136,7 +144,7 @@ def to_samples(
 
 
 def _read_once(all_series: Collection[Series]) -> Iterable[Series]:
-    """dcgm-exporter 1.x shares its engine metric with later versions in lower case. The fuller reading counts."""
+    """Keep the fuller of two readings: dcgm-exporter 1.x shares its engine metric with later ones in lower case."""
     names = [schema.metrics.get(Metric.ENGINE) for schema in {series.schema for series in all_series}]
     if not any(name and names.count(name) > 1 for name in names):
         return all_series
@@ -148,7 +156,7 @@ def _read_once(all_series: Collection[Series]) -> Iterable[Series]:
 
 
 def _mark_per_pod_series(schema: ExporterSchema, scraped: list[Series], identities: CardIdentities) -> None:
-    """dcgm-exporter may report each pod's part of a shared device, and the whole device beside them."""
+    """Mark the series in which dcgm-exporter reports each pod's part of a device, beside the whole device's."""
     by_device: dict[object, list[Series]] = defaultdict(list)
     for series in scraped:
         device = identities.card_of(schema, series.labels), first_label(series.labels, schema.slice_labels)
@@ -157,27 +165,34 @@ def _mark_per_pod_series(schema: ExporterSchema, scraped: list[Series], identiti
         measured = [series for series in group if Metric.DUTY in series.values or Metric.MEMORY_USED in series.values]
         parts = [series for series in measured if "pod_uid" in series.labels]
         whole = next((series for series in measured if not series.labels.keys() & {"pod_uid", "vgpu"}), None)
-        if not (parts and whole):
-            continue
-        # The setting is for a whole DaemonSet, so a device with one owner has a part too, without a `vgpu` slot.
-        owners = {part.labels["pod_uid"] for part in parts}
-        exclusive = len(owners) == 1 and not any("vgpu" in part.labels for part in parts)
-        for part in parts:
-            if exclusive:
-                part.values |= whole.values
-                part.recent |= whole.recent
-            else:
-                part.per_pod = frozenset({Metric.DUTY, Metric.MEMORY_USED})
-        # Free memory stays the device's, so a part's used plus free would be a false total.
-        unused = {
-            metric: series.values.pop(metric)
-            for series in group
-            for metric in (Metric.MEMORY_FREE, Metric.MEMORY_RESERVED)
-            if metric in series.values
-        }
-        if Metric.MEMORY_FREE in unused and Metric.MEMORY_USED in whole.values:
-            for series in group:
-                series.values.setdefault(Metric.MEMORY_TOTAL, whole.values[Metric.MEMORY_USED] + sum(unused.values()))
+        if parts and whole:
+            _mark_parts(parts, whole)
+            _replace_free_by_total_memory(group, whole)
+
+
+def _mark_parts(parts: list[Series], whole: Series) -> None:
+    # The setting is for a whole DaemonSet, so a device with one holder has a part too, without a `vgpu` slot.
+    holders = {part.labels["pod_uid"] for part in parts}
+    is_exclusive = len(holders) == 1 and not any("vgpu" in part.labels for part in parts)
+    for part in parts:
+        if is_exclusive:
+            part.values |= whole.values
+            part.recent |= whole.recent
+        else:
+            part.per_pod = frozenset({Metric.DUTY, Metric.MEMORY_USED})
+
+
+def _replace_free_by_total_memory(group: list[Series], whole: Series) -> None:
+    """Give each series the device's total. Free memory is the device's, so a part's used plus free would be false."""
+    unused = {
+        metric: series.values.pop(metric)
+        for series in group
+        for metric in (Metric.MEMORY_FREE, Metric.MEMORY_RESERVED)
+        if metric in series.values
+    }
+    if Metric.MEMORY_FREE in unused and Metric.MEMORY_USED in whole.values:
+        for series in group:
+            series.values.setdefault(Metric.MEMORY_TOTAL, whole.values[Metric.MEMORY_USED] + sum(unused.values()))
 
 
 def _sample(
@@ -209,12 +224,12 @@ def _sample(
 
 
 def card_value(schema: ExporterSchema, metric: Metric, raw: float) -> float | None:
-    """Converts one card's value to our unit. Returns None for garbage."""
+    """Convert one card's value to our unit. Return None for garbage."""
     return clean(metric, raw, scale_of(schema, metric, (raw,)))
 
 
 def card_values_of(all_series: Collection[Series], queries: Iterable[CardQuery]) -> CardValues:
-    """Answers card queries from whole pages of series, with the highest of each card's latest values."""
+    """Answer card queries from whole pages of series, with the highest of each card's latest values."""
     answers: CardValues = {}
     identities = CardIdentities((series.schema, series.labels) for series in all_series)
     for metric in {query.metric for query in queries}:
@@ -227,7 +242,7 @@ def card_values_of(all_series: Collection[Series], queries: Iterable[CardQuery])
 def _highest_by_card(
     all_series: Iterable[Series], metric: Metric, identities: CardIdentities
 ) -> dict[str, float] | None:
-    """Returns None if no series has the metric."""
+    """Return each card's highest value, or None if no series has the metric."""
     measured = [
         series for series in all_series if metric in series.values and not (series.is_mig and metric in FALSE_ON_MIG)
     ]

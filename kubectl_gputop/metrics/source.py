@@ -24,7 +24,7 @@ class MetricsSource(History, LedgerSource, Protocol):
         """How soon a new read can bring anything new."""
 
     def read(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
-        """The targets arrive once Kubernetes has answered, so a source waits for them only if it must."""
+        """Return the latest samples. The targets arrive once Kubernetes has answered, so wait only if necessary."""
 
 
 class WithoutLedger:
@@ -35,7 +35,7 @@ class WithoutLedger:
 
 
 class NoSource(WithoutLedger):
-    """`--source none`."""
+    """The source of `--source none`, which has no samples."""
 
     refresh_seconds = float("inf")
 
@@ -68,12 +68,12 @@ def problem_of(error: GputopError | None) -> SourceProblem:
 
 
 def refresh_seconds_for(targets: int) -> float:
-    """Each target costs the API server a request, so many of them are visited less often."""
+    """Return the pause between reads. It is longer for many targets, since each costs the API server a request."""
     return 5 if targets <= 16 else 15
 
 
 def read_each(read: Callable[[T], R], targets: Sequence[T]) -> tuple[list[R], list[tuple[T, GputopError]]]:
-    """Reads the targets in parallel. Returns the answers, and the errors of the targets that gave none."""
+    """Read the targets in parallel. Return the answers, and the errors of the targets that gave none."""
 
     def attempt(target: T) -> R | GputopError:
         try:

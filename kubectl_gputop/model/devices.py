@@ -131,7 +131,7 @@ class Device(Struct, frozen=True, gc=False):
 
 @lru_cache(maxsize=1024)
 def pci_bus_id(text: str | None) -> str | None:
-    """Any tool's spelling as `0000:3B:00.0`."""
+    """Return any tool's spelling of a bus id as `0000:3B:00.0`."""
     found = re.fullmatch(r"(?:([0-9a-f]{1,8}):)?([0-9a-f]{1,2}):([0-9a-f]{1,2})\.([0-7])", (text or "").lower())
     if not found:
         return None
@@ -140,7 +140,7 @@ def pci_bus_id(text: str | None) -> str | None:
 
 
 def gpu_uuid(text: str) -> str:
-    """Some tools drop the `GPU-` of a UUID, and some pipelines change its letter case."""
+    """Return a UUID as nvidia-smi spells it. Some tools drop its `GPU-`, and some change its letter case."""
     if text[:4].upper() in ("GPU-", "MIG-"):
         return text[:4].upper() + (text[4:].lower() if len(text) == 40 else text[4:])
     return f"GPU-{text.lower()}" if len(text) == 36 and text[8] == "-" else text

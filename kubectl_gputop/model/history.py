@@ -48,4 +48,4 @@ class History(Protocol):
     """The only I/O that a rule may do. It is costly, so ask only for devices that the latest samples make suspect."""
 
     def history(self, query: HistoryQuery) -> list[TimeSeries]:
-        """Raises GputopError if the answer could not be had in full."""
+        """Return a series for each device, or raise GputopError if the answer could not be had in full."""

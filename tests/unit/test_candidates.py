@@ -69,4 +69,6 @@ def test_a_selector_is_matchers_and_nothing_else():
 
 
 def test_the_query_that_looks_for_every_dialect_fits_a_url():
-    assert len(promql.presence(EXPORTERS, ('cluster="production-east"',))) < promql.MAX_QUERY_LENGTH
+    queries = promql.presence_queries(EXPORTERS, ('cluster="production-east"',))
+    assert sum(map(len, queries)) < promql.MAX_QUERY_LENGTH
+    assert max(map(promql.url_length, queries)) <= promql.MAX_QUERY_LENGTH

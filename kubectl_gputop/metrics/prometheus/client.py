@@ -1,22 +1,21 @@
 """Runs PromQL queries with prometheus-api-client.
 
-The library builds and sends each request. A `requests` adapter carries it over our transport, which has
-the credentials, deadlines and size limits, and which can go through the API server's service proxy.
+The library gives each query its path and parameters, and takes the result out of the reply. It opens no connection: in
+place of a `requests` session it gets one that uses our transport, which has the credentials, deadlines and size limits,
+and which can go through the API server's service proxy.
 """
 
+import contextlib
 import logging
+import re
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from datetime import UTC, datetime
-from typing import Any, TypeVar
-from urllib.parse import parse_qsl
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
-import requests
-from msgspec import Raw, Struct
-from prometheus_api_client.prometheus_connect import PrometheusConnect
-from requests.adapters import BaseAdapter
+from msgspec import Raw, Struct, field
 
 from kubectl_gputop.http.transport import DECODE_ERRORS, RequestTooLongError, Transport, encode_params, unexpected_reply
 from kubectl_gputop.model.errors import GputopError, HttpError, has_status, is_forbidden
@@ -25,11 +24,15 @@ from kubectl_gputop.threads import spawn
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-# `requests` picks an adapter by URL. The real address is the transport's, so this one is never resolved.
-_BASE_URL = "http://prometheus.invalid"
+ValuesByLabels = dict[bytes, float]
+"""An instant reply whose labels are still JSON. The replies of one read repeat them, and need them decoded once."""
+MALFORMED_SERIES = "a malformed series was left out"
+
 # Without this, VictoriaMetrics answers for 30 s ago, and moves a range's steps to suit its cache.
 # Google's Prometheus refuses a parameter that it does not know, so no other store gets it.
 _NO_CACHE = {"nocache": "1"}
+# Of the numbers that Prometheus writes, this is the only one that msgspec does not read.
+_PLUS_INFINITY = re.compile(rb'"\+Inf"(?=\s*\])')
 
 
 class InstantSample(Struct, gc=False):
@@ -42,12 +45,22 @@ class InstantSample(Struct, gc=False):
 class RangeSeries(Struct, gc=False):
     """The points of one series, each a Unix time and a value."""
 
-    labels: dict[str, str]
-    points: list[tuple[float, float]]
+    labels: dict[str, str] = field(name="metric")
+    points: list[tuple[float, float]] = field(name="values")
+
+
+class _Vector(Struct, gc=False):
+    metric: dict[str, str]
+    value: tuple[float, float]
+
+
+class _UndecodedVector(Struct, gc=False):
+    metric: Raw
+    value: tuple[float, float]
 
 
 class _Data(Struct):
-    result: list[Raw] | None
+    result: Raw
 
 
 class _Envelope(Struct, rename="camel"):
@@ -60,56 +73,38 @@ class _Envelope(Struct, rename="camel"):
     is_partial: bool = False
 
 
-class _Vector(Struct, gc=False):
-    metric: dict[str, str]
-    value: tuple[float, str | float]
+class _Response(NamedTuple):
+    """What the library reads of a response. The series stay undecoded, since each caller has its own type for them."""
+
+    result: Raw
+    status_code: int = 200  # The transport raises our own errors for any other.
+
+    def json(self) -> object:
+        return {"data": {"result": self.result}}
 
 
-class _Matrix(Struct, gc=False):
-    metric: dict[str, str]
-    values: list[tuple[float, str | float]]
+class _TransportSession:
+    """What the library uses of a `requests.Session`, over a `Transport`."""
 
+    verify = cert = None
 
-_decode_vector = msgspec.json.Decoder(_Vector, strict=False).decode
-_decode_matrix = msgspec.json.Decoder(_Matrix, strict=False).decode
+    def __init__(self, transport: Transport, timeout: float | None, warn: Callable[[Iterable[str]], None]) -> None:
+        self._transport, self._timeout, self._warn = transport, timeout, warn
 
+    def mount(self, prefix: str, adapter: object) -> None:
+        """Ignore the library's adapter, which has sockets and retries of its own."""
 
-class _Response(requests.Response):
-    """A reply whose series stay undecoded. Decoding each straight into its type takes half the time."""
-
-    def __init__(self, request: requests.PreparedRequest, data: _Data) -> None:
-        super().__init__()
-        self.request, self.status_code, self._data = request, 200, data
-
-    def json(self, **kwargs: Any) -> Any:
-        return {"data": {"result": self._data.result}}
-
-
-class _TransportAdapter(BaseAdapter):
-    """Sends a session's requests over a `Transport`, which raises our errors for every status but 2xx."""
-
-    def __init__(
-        self, transport: Transport, prefix: str, timeout: float | None, warn: Callable[[Iterable[str]], None]
-    ) -> None:
-        super().__init__()
-        self._transport = transport
-        self._prefix = prefix
-        self._timeout = timeout
-        self._warn = warn
-
-    def send(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> requests.Response:
-        path, _, query_string = request.path_url.partition("?")
-        params = dict(parse_qsl(query_string, keep_blank_values=True))
-        headers = {name: str(value) for name, value in request.headers.items()}
-        log.debug("query: %s", params["query"])
+    def request(self, url: str, params: Mapping[str, object], headers: dict[str, str], **unused: Any) -> _Response:
+        texts = {name: str(value) for name, value in params.items()}
+        log.debug("query: %s", texts["query"])
         try:
-            content = self._transport.request(self._prefix + path, params, headers, timeout=self._timeout)
+            content = self._transport.request(url, texts, headers, timeout=self._timeout)
         except RequestTooLongError:
-            content = self._post(self._prefix + path, params, headers)
-        return _Response(request, self._open_envelope(content))
+            content = self._post(url, texts, headers)
+        return _Response(self._open_envelope(content))
 
     def _post(self, path: str, params: dict[str, str], headers: dict[str, str]) -> bytes:
-        """Sends a query whose matchers are so long that no batching can fit it into a URL."""
+        """Send a query whose matchers are so long that no batching can fit it into a URL."""
         headers = {**headers, "Content-Type": "application/x-www-form-urlencoded"}
         try:
             return self._transport.request(
@@ -123,18 +118,17 @@ class _TransportAdapter(BaseAdapter):
                 "Shorten --prometheus-selector, or use --prometheus-url."
             ) from error
 
-    def _open_envelope(self, content: bytes) -> _Data:
+    def _open_envelope(self, content: bytes) -> Raw:
         try:
             envelope = msgspec.json.decode(content, type=_Envelope)
         except DECODE_ERRORS:
             raise unexpected_reply(self._transport.address, content, "a Prometheus reply") from None
         if envelope.status != "success" or envelope.data is None:
             raise GputopError(f"Prometheus refused a query: {envelope.error or envelope.status}")
+        if not re.match(rb"\[|null", envelope.data.result):
+            raise unexpected_reply(self._transport.address, content, "a Prometheus reply")
         self._warn(envelope.warnings or (["a storage node did not answer"] if envelope.is_partial else ()))
-        return envelope.data
-
-    def close(self) -> None:
-        """The connections belong to the transport, so there is nothing to close."""
+        return envelope.data.result
 
 
 class PrometheusClient:
@@ -152,38 +146,39 @@ class PrometheusClient:
         headers: dict[str, str],
         timeout: float | None = None,
     ) -> None:
+        # It imports `requests`, which a command that reads no Prometheus need not wait for.
+        from prometheus_api_client.prometheus_connect import PrometheusConnect
+
         self.name = name
         self._warnings: set[str] = set()
         self._warnings_lock = threading.Lock()
         self._store_params: Future[dict[str, str]] | None = None
         self._store_params_lock = threading.Lock()
-        session = requests.Session()
-        session.trust_env = False  # Otherwise it adds credentials from ~/.netrc.
-        session.headers.clear()
-        self._connection = PrometheusConnect(_BASE_URL, headers=headers, session=session)
-        # The constructor has mounted an adapter with its own sockets and retries.
-        session.adapters.clear()
-        session.mount(_BASE_URL, _TransportAdapter(transport, prefix, timeout, self._warn))
+        session: Any = _TransportSession(transport, timeout, self._warn)
+        self._connection = PrometheusConnect(prefix, headers=headers, session=session)
 
     def instant(self, query: str, at: float | None = None) -> list[InstantSample]:
-        """Without a time, the server evaluates the query at the present by its own clock."""
-        return self._read_series(self._query(query, at), _instant_sample)
+        """Evaluate a query at a time, or else at the present by the server's clock."""
+        return [InstantSample(row.metric, row.value[1]) for row in self._decode(self._query(query, at), _Vector)]
+
+    def values_by_labels(self, query: str, at: float) -> ValuesByLabels:
+        return {bytes(row.metric): row.value[1] for row in self._decode(self._query(query, at), _UndecodedVector)}
 
     def raw_samples(self, selector: str, seconds: float, at: float) -> list[RangeSeries]:
         """Return the samples as they were scraped, each with its own time."""
-        return self._read_series(self._query(f"{selector}[{seconds:.0f}s]", at), _range_series)
+        return self._decode(self._query(f"{selector}[{seconds:.0f}s]", at), RangeSeries)
 
-    def _query(self, query: str, at: float | None) -> list[Raw] | None:
+    def _query(self, query: str, at: float | None) -> Raw:
         time = {} if at is None else {"time": f"{at:.3f}"}
         return self._run(lambda params: self._connection.custom_query(query, {**time, **params}))
 
     def range(self, query: str, start: float, end: float, step: float) -> list[RangeSeries]:
         period = datetime.fromtimestamp(start, UTC), datetime.fromtimestamp(end, UTC)
         result = self._run(lambda params: self._connection.custom_query_range(query, *period, f"{step:g}", params))
-        return self._read_series(result, _range_series)
+        return self._decode(result, RangeSeries)
 
-    def _run(self, send: Callable[[dict[str, str]], list[Raw] | None]) -> list[Raw] | None:
-        """Sends a query with the parameters that this store needs.
+    def _run(self, send: Callable[[dict[str, str]], Raw]) -> Raw:
+        """Send a query with the parameters that this store needs.
 
         The first queries do not wait to learn those, since most stores need none. For the others they are repeated.
         """
@@ -197,10 +192,9 @@ class PrometheusClient:
         return send(params) if (params := store_params.result()) else result
 
     def _detect_store_params(self) -> dict[str, str]:
-        """VictoriaMetrics has no scalar type, so it alone answers a number with a series. Gateways cannot hide that."""
+        """Recognise VictoriaMetrics, which alone answers a number with a series. Gateways cannot hide that."""
         try:
-            result = self._connection.custom_query("1")
-            if not (result and bytes(result[0]).startswith(b"{")):
+            if b"{" not in bytes(self._connection.custom_query("1")):
                 return {}
             self._connection.custom_query("1", _NO_CACHE)  # A gateway in front of it may refuse the parameter.
         except HttpError as error:
@@ -219,21 +213,14 @@ class PrometheusClient:
         with self._warnings_lock:
             self._warnings.update(warnings)
 
-    def _read_series(self, result: list[Raw] | None, read: Callable[[Raw], T]) -> list[T]:
-        series = []
-        for item in result or ():
+    def _decode(self, result: Raw, series_type: type[T]) -> list[T]:
+        """Decode all series at once, and only if that fails one by one, so that a bad one costs no other."""
+        with contextlib.suppress(*DECODE_ERRORS):
+            return msgspec.json.decode(result, type=list[series_type], strict=False)  # type: ignore[valid-type]
+        all_series = []
+        for item in msgspec.json.decode(_PLUS_INFINITY.sub(b'"Inf"', result), type=list[Raw] | None) or ():
             try:
-                series.append(read(item))
+                all_series.append(msgspec.json.decode(item, type=series_type, strict=False))
             except DECODE_ERRORS:
-                self._warn(["a malformed series was left out"])
-        return series
-
-
-def _instant_sample(item: Raw) -> InstantSample:
-    vector = _decode_vector(item)
-    return InstantSample(vector.metric, float(vector.value[1]))
-
-
-def _range_series(item: Raw) -> RangeSeries:
-    matrix = _decode_matrix(item)
-    return RangeSeries(matrix.metric, [(at, float(value)) for at, value in matrix.values])
+                self._warn([MALFORMED_SERIES])
+        return all_series

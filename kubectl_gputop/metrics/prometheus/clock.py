@@ -18,11 +18,11 @@ class PrometheusClock:
         """How far Prometheus is ahead of the API server. It is steady, so that a sample keeps its time."""
 
     def now(self) -> float:
-        """Returns the time by Prometheus's clock."""
+        """Return the time by Prometheus's clock."""
         return time.time() + self._local_skew
 
     def synchronize(self) -> bool:
-        """Asks Prometheus for the time. Returns whether `now` was wrong until then."""
+        """Ask Prometheus for the time, and tell whether `now` was wrong until then."""
         sent = self.now()
         # The Date header would not do, since a gateway in front of Prometheus may set its own.
         answers = [sample.value for sample in self._client.instant("vector(time())") if math.isfinite(sample.value)]
@@ -33,5 +33,5 @@ class PrometheusClock:
         return True
 
     def update_offset(self) -> None:
-        """Call this only after the API server has answered a request, since its clock is unknown before."""
+        """Compare the two clocks. The API server's is unknown until it has answered a request."""
         self.offset_seconds = steady_skew(self.offset_seconds, self.now() - self._api_server_now())

@@ -2,17 +2,23 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+import msgspec
+
+from kubectl_gputop.http.transport import DECODE_ERRORS
 from kubectl_gputop.metrics.exporters import ExporterSchema, identifying_labels
 from kubectl_gputop.metrics.identity import CardIdentities
-from kubectl_gputop.metrics.prometheus.client import InstantSample
+from kubectl_gputop.metrics.prometheus.client import MALFORMED_SERIES, ValuesByLabels
 from kubectl_gputop.metrics.prometheus.promql import TAG
 from kubectl_gputop.metrics.prometheus.queries import CARD_TYPE_LABELS, InstantQuery, Yields
 from kubectl_gputop.metrics.series import CardValues, Layout, PodLabelIndex, Series, card_value, to_samples
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.samples import DeviceSample
+
+_decode_labels = msgspec.json.Decoder(dict[str, str]).decode
+_Reply = tuple[InstantQuery, ValuesByLabels]
 
 
 class KnownSeries(NamedTuple):
@@ -29,48 +35,72 @@ class InstantResults:
     def __init__(self) -> None:
         self.spoiled_windows: set[tuple[ExporterSchema, Metric]] = set()
         """The card values that had garbage in their window, and have yet to be asked for with a filter."""
-        self._card_samples: list[tuple[InstantQuery, InstantSample]] = []
-        self._earlier_card_samples: list[tuple[InstantQuery, InstantSample]] = []
+        self.warnings: set[str] = set()
+        self._card_replies: list[_Reply] = []
+        self._earlier_card_replies: list[_Reply] = []
         self._adopted: list[Series] = []
         self._series: dict[tuple[object, ...], Series] = {}
+        self._series_by_text: dict[ExporterSchema, dict[bytes, Series]] = defaultdict(dict)
         self._reserved_memory: dict[tuple[object, ...], float] = {}
         self._lock = threading.Lock()
 
-    def add(self, query: InstantQuery, samples: list[InstantSample]) -> None:
+    def add(self, query: InstantQuery, reply: ValuesByLabels) -> None:
         if query.parts:
-            by_tag = defaultdict(list)
-            for sample in samples:
-                by_tag[sample.labels.pop(TAG, None)].append(sample)
+            by_tag: dict[str, ValuesByLabels] = defaultdict(dict)
+            for text, labels in self._decoded(reply):
+                tag = labels.pop(TAG, "")
+                by_tag[tag][msgspec.json.encode(labels)] = reply[text]
             for part in query.parts:
                 self.add(part, by_tag[part.tag])
             return
         with self._lock:
-            match query.yields:
-                case Yields.CARD_VALUE:
-                    self._add_card_values(query, samples)
-                case Yields.RESERVED_MEMORY:
-                    self._reserved_memory |= {_card_type(query.schema, s.labels): s.value for s in samples}
-                case _:
-                    self._add_to_series(query, samples)
+            self._add_part(query, reply)
 
-    def _add_to_series(self, query: InstantQuery, samples: list[InstantSample]) -> None:
-        for sample in samples:
-            series = self._series_of(query.schema, sample.labels)
-            if query.yields is Yields.LATEST_VALUE:
-                series.values[query.metric] = sample.value
-            elif query.yields is Yields.RECENT_MEAN:
-                series.recent[query.metric] = sample.value
-            else:
-                series.labels, series.sampled_at = sample.labels, sample.value  # This reply alone has the details.
+    def _add_part(self, query: InstantQuery, reply: ValuesByLabels) -> None:
+        schema, metric = query.schema, query.metric
+        match query.yields:
+            case Yields.LATEST_VALUE:
+                for series, value in self._with_series(schema, reply):
+                    series.values[metric] = value
+            case Yields.RECENT_MEAN:
+                for series, value in self._with_series(schema, reply):
+                    series.recent[metric] = value
+            case Yields.SCRAPE_TIME:
+                self._add_scrape_times(schema, reply)
+            case Yields.RESERVED_MEMORY:
+                self._reserved_memory |= {
+                    _card_type(schema, labels): reply[text] for text, labels in self._decoded(reply)
+                }
+            case Yields.CARD_VALUE:
+                self._add_card_values(query, reply)
 
-    def _add_card_values(self, query: InstantQuery, samples: list[InstantSample]) -> None:
+    def _add_scrape_times(self, schema: ExporterSchema, reply: ValuesByLabels) -> None:
+        for text, labels in self._decoded(reply):
+            series = self._series_of(schema, labels)
+            series.labels, series.sampled_at = labels, reply[text]  # This reply alone has the details.
+
+    def _add_card_values(self, query: InstantQuery, reply: ValuesByLabels) -> None:
         """Keep the values, unless this or another reply shows garbage in their unfiltered window."""
         window = query.schema, query.metric
-        if query.unfiltered and _has_garbage(query, samples):
+        if query.unfiltered and None in _in_our_units(query, reply).values():
             self.spoiled_windows.add(window)
-            self._card_samples = [pair for pair in self._card_samples if (pair[0].schema, pair[0].metric) != window]
+            self._card_replies = [pair for pair in self._card_replies if (pair[0].schema, pair[0].metric) != window]
         elif not (query.unfiltered and window in self.spoiled_windows):
-            self._card_samples += ((query, sample) for sample in samples)
+            self._card_replies.append((query, reply))
+
+    def _decoded(self, texts: Iterable[bytes]) -> Iterator[tuple[bytes, dict[str, str]]]:
+        for text in texts:
+            try:
+                yield text, _decode_labels(text)
+            except DECODE_ERRORS:
+                self.warnings.add(MALFORMED_SERIES)
+
+    def _with_series(self, schema: ExporterSchema, reply: ValuesByLabels) -> list[tuple[Series, float]]:
+        """Pair each value with its series. Only the labels that no earlier reply had are decoded."""
+        known = self._series_by_text[schema]
+        for text, labels in self._decoded([text for text in reply if text not in known]):
+            known[text] = self._series_of(schema, labels)
+        return [(known[text], value) for text, value in reply.items() if text in known]
 
     def _series_of(self, schema: ExporterSchema, labels: dict[str, str]) -> Series:
         key = schema, *map(labels.get, identifying_labels(schema))
@@ -78,11 +108,24 @@ class InstantResults:
 
     def card_values(self, identities: CardIdentities) -> CardValues:
         """Return the values by card. Which card a value belongs to is known only once all series are in."""
-        values = _by_card(self._card_samples, identities)
+        values = self._by_card(self._card_replies, identities)
         adopted_cards = {identities.card_of(series.schema, series.labels) for series in self._adopted}
-        for metric, by_card in _by_card(self._earlier_card_samples, identities).items():
+        for metric, by_card in self._by_card(self._earlier_card_replies, identities).items():
             for card in by_card.keys() & adopted_cards:
                 values.setdefault(metric, {}).setdefault(card, by_card[card])
+        return values
+
+    def _by_card(self, replies: Iterable[_Reply], identities: CardIdentities) -> CardValues:
+        values: CardValues = {}
+        cards: dict[ExporterSchema, dict[bytes, str | None]] = defaultdict(dict)
+        for query, reply in replies:
+            known, converted = cards[query.schema], _in_our_units(query, reply)
+            for text, labels in self._decoded([text for text in reply if text not in known]):
+                known[text] = identities.card_of(query.schema, labels)
+            by_card = values.setdefault(query.metric, {}) if reply else {}
+            for text, raw in reply.items():
+                if (card := known.get(text)) and (value := converted[raw]) is not None:
+                    by_card[card] = max(value, by_card.get(card, 0))  # Two exporters may report the same card.
         return values
 
     def adopt(self, earlier: "InstantResults", is_wanted: Callable[[Series], bool]) -> None:
@@ -91,9 +134,11 @@ class InstantResults:
         for key in adopted.keys() & self._series.keys():  # A mean reaches further back than the lookback.
             adopted[key].recent |= self._series[key].recent
         self._series |= adopted
+        self._series_by_text.clear()
+        self.warnings |= earlier.warnings
         self._reserved_memory = earlier._reserved_memory | self._reserved_memory
         self._adopted += adopted.values()
-        self._earlier_card_samples += earlier._card_samples
+        self._earlier_card_replies += earlier._card_replies
 
     def series(self, schema: ExporterSchema | None = None) -> list[Series]:
         return [series for series in self._series.values() if schema is None or series.schema is schema]
@@ -109,18 +154,9 @@ class InstantResults:
         return samples, KnownSeries(layout, pod_labels, any(Metric.ENGINE in series.values for series in all_series))
 
 
-def _has_garbage(query: InstantQuery, samples: Iterable[InstantSample]) -> bool:
-    return any(card_value(query.schema, query.metric, raw) is None for raw in {sample.value for sample in samples})
-
-
-def _by_card(samples: Iterable[tuple[InstantQuery, InstantSample]], identities: CardIdentities) -> CardValues:
-    values: CardValues = {}
-    for query, sample in samples:
-        by_card = values.setdefault(query.metric, {})
-        card = identities.card_of(query.schema, sample.labels)
-        if card and (value := card_value(query.schema, query.metric, sample.value)) is not None:
-            by_card[card] = max(value, by_card.get(card, 0))  # Two exporters may report the same card.
-    return values
+def _in_our_units(query: InstantQuery, reply: ValuesByLabels) -> dict[float, float | None]:
+    """Convert each distinct value of a reply about cards. Garbage becomes None."""
+    return {raw: card_value(query.schema, query.metric, raw) for raw in set(reply.values())}
 
 
 def _card_type(schema: ExporterSchema, labels: dict[str, str]) -> tuple[object, ...]:

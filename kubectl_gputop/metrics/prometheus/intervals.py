@@ -12,14 +12,14 @@ from typing import NamedTuple
 from kubectl_gputop.metrics.exporters import NODE_LABELS, TARGET_LABELS, ExporterSchema
 from kubectl_gputop.metrics.identity import Labels, first_label
 from kubectl_gputop.metrics.prometheus import promql
-from kubectl_gputop.metrics.prometheus.client import PrometheusClient
+from kubectl_gputop.metrics.prometheus.client import PrometheusClient, RangeSeries
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.samples import FRESH_SECONDS, MAX_SCRAPE_SECONDS, DeviceSample, Targets
 from kubectl_gputop.threads import gather
 
 # A live view shows a read for up to 30 s, so the interval is asked for a little before it matters.
-_DOUBT_SECONDS = FRESH_SECONDS - 35
+_LATE_SECONDS = FRESH_SECONDS - 35
 # With one sample in this time, a target is either scraped fast, or has just brought all that it has.
 _QUIET_SECONDS = FRESH_SECONDS // 2
 _OBSERVED_SECONDS = 6 * MAX_SCRAPE_SECONDS
@@ -47,7 +47,7 @@ class Scrapes(NamedTuple):
 
 
 def fresh_seconds_of(sample_times: Iterable[Sequence[float]]) -> float:
-    """Returns twice the usual spacing of the samples of one target's series, within the limits of freshness."""
+    """Return twice the usual spacing of the samples of one target's series, within the limits of freshness."""
     spacings = [
         later - earlier for times in sample_times for earlier, later in pairwise(times[-_SPACINGS_PER_SERIES - 1 :])
     ]
@@ -56,34 +56,35 @@ def fresh_seconds_of(sample_times: Iterable[Sequence[float]]) -> float:
 
 
 def waiting_pods(samples: Iterable[DeviceSample], targets: Targets, now: float) -> list[Pod]:
-    """Returns the new pods without a sample that only a slow scrape would excuse. `now` is the API server's."""
+    """Return the new pods without a sample that only a slow scrape would excuse. `now` is the API server's."""
     new_pods = [
         pod
         for pod in targets.gpu_pods
-        if pod.running_since is not None and _DOUBT_SECONDS <= now - pod.running_since < promql.MAX_FRESH_SECONDS
+        if pod.running_since is not None and _LATE_SECONDS <= now - pod.running_since < promql.MAX_FRESH_SECONDS
     ]
     sampled = {sample.pod for sample in samples} if new_pods else set()
     return [pod for pod in new_pods if pod.key not in sampled]
 
 
 def has_late_samples(samples: Collection[DeviceSample], targets: Targets, time: float, offset: float) -> bool:
-    """Whether a sample is old, or a whole node has none. `time` is Prometheus's, which is `offset` seconds ahead."""
-    if any(time - (sample.device.sampled_at or 0) > _DOUBT_SECONDS for sample in samples):
+    """Tell whether a sample is old, or a whole node has none. `time` is Prometheus's, `offset` seconds ahead."""
+    if any(time - (sample.device.sampled_at or 0) > _LATE_SECONDS for sample in samples):
         return True
-    if not (silent_nodes := targets.nodes - {sample.device.node for sample in samples}):
+    silent_nodes = targets.nodes - {sample.device.node for sample in samples}
+    if not silent_nodes:
         return False
-    # An exporter may have another name for its node, and a pod that has only just started is in no series yet.
-    sampled, settled_at = {sample.pod for sample in samples}, time - offset - _DOUBT_SECONDS
     pods = [pod for pod in targets.gpu_pods if pod.node in silent_nodes]
-    expected = {pod.node for pod in pods if pod.running_since is not None and pod.running_since <= settled_at}
-    without_pods = silent_nodes - {pod.node for pod in pods}
-    return bool(without_pods or expected - {pod.node for pod in pods if pod.key in sampled})
+    # An exporter may have another name for its node, and a pod that has only just started is in no series yet.
+    sampled_pods, due_at = {sample.pod for sample in samples}, time - offset - _LATE_SECONDS
+    renamed = {pod.node for pod in pods if pod.key in sampled_pods}
+    overdue = {pod.node for pod in pods if pod.running_since is not None and pod.running_since <= due_at}
+    return bool(silent_nodes - {pod.node for pod in pods} or overdue - renamed)
 
 
 def first_sample_seconds(
     slow_targets: Mapping[ScrapeTarget, Scrapes], waiting: Iterable[Pod], targets: Targets
 ) -> float:
-    """Returns how long the waiting pods may wait. A target on a node where none waits says nothing about that."""
+    """Return how long the waiting pods may wait. A target on a node where none waits says nothing about that."""
     waiting_nodes = {pod.node for pod in waiting}
     other_nodes = targets.nodes - waiting_nodes if waiting_nodes else frozenset()
     return max(
@@ -99,7 +100,7 @@ def first_sample_seconds(
 def find_slow_targets(
     client: PrometheusClient, schemas: Iterable[ExporterSchema], matchers: Sequence[str], time: float
 ) -> dict[ScrapeTarget, Scrapes]:
-    """Returns the targets that are quiet now, and whose samples count for longer than usual.
+    """Return the targets that are quiet now, and whose samples count for longer than usual.
 
     It sends at most three requests for each exporter, however many targets there are.
     """
@@ -125,19 +126,26 @@ def _observe(
             break
         cards = _cards_matcher(schema, unobserved.values())
         selector = promql.selector(schema.metrics[metric], cards, schema.required, *matchers)
-        sample_times = defaultdict(list)
-        for series in client.raw_samples(selector, _OBSERVED_SECONDS, time):
-            if series.points:
-                sample_times[ScrapeTarget.of(schema, series.labels)].append([at for at, _ in series.points])
-        for target in sample_times.keys() & unobserved.keys():
+        scrapes = scrapes_of(schema, client.raw_samples(selector, _OBSERVED_SECONDS, time))
+        for target in scrapes.keys() & unobserved.keys():
             del unobserved[target]
-            last_at = max(times[-1] for times in sample_times[target])
-            observed[target] = Scrapes(last_at, fresh_seconds_of(sample_times[target]))
+            observed[target] = scrapes[target]
     return observed
 
 
+def scrapes_of(schema: ExporterSchema, raw_samples: Iterable[RangeSeries]) -> dict[ScrapeTarget, Scrapes]:
+    sample_times = defaultdict(list)
+    for series in raw_samples:
+        if series.points:
+            sample_times[ScrapeTarget.of(schema, series.labels)].append([at for at, _ in series.points])
+    return {
+        target: Scrapes(max(times[-1] for times in all_times), fresh_seconds_of(all_times))
+        for target, all_times in sample_times.items()
+    }
+
+
 def _quiet_cards_query(schema: ExporterSchema, metrics: Sequence[Metric], matchers: Sequence[str]) -> str:
-    """A query for one card of each target that has no recent sample. It has no result on a fast, healthy cluster."""
+    """Ask for one card of each target that has no recent sample. It has no result on a fast, healthy cluster."""
 
     def sampled_within(seconds: float) -> str:
         return " or ".join(promql.sample_counts(schema, metric, matchers, seconds) for metric in metrics)
@@ -148,7 +156,7 @@ def _quiet_cards_query(schema: ExporterSchema, metrics: Sequence[Metric], matche
 
 
 def _cards_matcher(schema: ExporterSchema, cards: Collection[Labels]) -> str:
-    """Names a few cards. For many, the first GPU of every node is read."""
+    """Name a few cards. For many, the first GPU of every node is read."""
     if len(cards) <= _MAX_NAMED_CARDS:
         for label in schema.uuid_labels:
             if all(label in card for card in cards):

@@ -23,12 +23,14 @@ _MIN_BATCH_LENGTH = 300
 LOOKBACK_SECONDS = 300
 """By default, an instant query does not see a sample that is older than this."""
 MAX_FRESH_SECONDS = 2 * MAX_SCRAPE_SECONDS
+PRESENCE_METRICS = (Metric.DUTY, Metric.ENGINE, Metric.MEMORY_USED)
+"""Every exporter has series of at least one of these."""
 
 _MATCHER = re.compile(r"""\s*([A-Za-z_]\w*)\s*(=~|!~|!=|=)\s*("(?:[^"\\\n]|\\.)*"|'[^'\\\n]*'|[\w.:/-]+)\s*(?:,|$)""")
 
 
 def parse_matchers(text: str) -> tuple[str, ...]:
-    """The user's `cluster="a",region=~"eu.*"`, checked so that it cannot be anything but matchers."""
+    """Split the user's `cluster="a",region=~"eu.*"`, and check that it cannot be anything but matchers."""
     inner = text.strip().removeprefix("{").removesuffix("}")
     matchers, position = [], 0
     while inner[position:].strip():
@@ -59,23 +61,23 @@ def selector(metric: str, *matchers: str) -> str:
 
 
 def tagged(expression: str, tag: object) -> str:
-    """Marks results with their origin, as functions and aggregations drop the metric's name."""
+    """Mark results with their origin, as functions and aggregations drop the metric's name."""
     return f'label_replace({expression},"{TAG}","{tag}","","")'
 
 
 def present_schemas(results: Iterable[dict[str, str]]) -> set[ExporterSchema]:
-    """The exporters in the answer to a `presence` query, given the labels of each result."""
+    """Return the exporters in the answer to `presence_queries`, given the labels of each result."""
     tags = {labels.get(TAG) for labels in results}
     return {schema for schema in EXPORTERS if str(EXPORTERS.index(schema)) in tags}
 
 
 def in_namespace(schema: ExporterSchema, namespace: str) -> list[str]:
-    """One matcher for each label that may hold the workload's namespace."""
+    """Return one matcher for each label that may hold the workload's namespace."""
     return [f"{prefix}{label}={quote(namespace)}" for label, _ in schema.pod_labels for prefix in ("", "exported_")]
 
 
 def namespace_matcher(schema: ExporterSchema, labels: Mapping[str, str], namespace: str) -> str:
-    """The matcher of `in_namespace` that a series with these labels fits."""
+    """Return the matcher of `in_namespace` that a series with these labels fits."""
     names = (prefix + label for label, _ in reversed(schema.pod_labels) for prefix in ("exported_", ""))
     return next((f"{name}={quote(namespace)}" for name in names if labels.get(name) == namespace), "")
 
@@ -85,45 +87,44 @@ def sample_counts(schema: ExporterSchema, metric: Metric, matchers: Iterable[str
 
 
 def without_uuid(schema: ExporterSchema) -> str:
-    """The matchers for cards that are known only by their host and index, as in some virtual machines."""
+    """Match the cards that are known only by their host and index, as in some virtual machines."""
     return ",".join(f'{label}=""' for label in schema.uuid_labels)
 
 
 def one_of_uuids(label: str, uuids: Iterable[str]) -> str:
-    """Matches these UUIDs in any letter case, with or without their `GPU-`."""
+    """Match these UUIDs in any letter case, with or without their `GPU-`."""
     return one_of(label, (uuid.lower().removeprefix("gpu-") for uuid in uuids), "(?i)(GPU-)?(", ")")
 
 
-def presence(schemas: Iterable[ExporterSchema], matchers: Sequence[str]) -> str:
-    """A query with one tagged result for each of these exporters that has series, however slowly they are scraped."""
-    return " or ".join(
-        tagged(f"count({sample_counts(schema, metric, matchers, MAX_FRESH_SECONDS)})", EXPORTERS.index(schema))
+def presence_queries(
+    schemas: Iterable[ExporterSchema], matchers: Sequence[str], seconds: float = MAX_FRESH_SECONDS
+) -> list[str]:
+    """Ask for one tagged result for each exporter that has samples in the window, in queries that fit into URLs."""
+    terms = (
+        " or ".join(
+            tagged(f"count({sample_counts(schema, metric, matchers, seconds)})", EXPORTERS.index(schema))
+            for metric in PRESENCE_METRICS
+            if metric in schema.metrics
+        )
         for schema in schemas
-        for metric in (Metric.DUTY, Metric.ENGINE, Metric.MEMORY_USED)
-        if metric in schema.metrics
     )
-
-
-def presence_queries(schemas: Iterable[ExporterSchema], matchers: Sequence[str]) -> list[str]:
-    """The `presence` query, in as many parts as it takes to fit into URLs."""
-    terms = (presence([schema], matchers) for schema in schemas)
     return [" or ".join(batch) for batch in batches(terms, MAX_QUERY_LENGTH)]
 
 
 def url_length(*parts: str) -> int:
-    """The length that these parts of a query take in a URL, with a comma between them."""
+    """Return the length that these parts of a query take in a URL, with a comma between them."""
     return len(urllib.parse.quote(",".join(parts), safe="", errors="replace"))
 
 
 def one_of_batches(label: str, values: Iterable[str], matchers: Sequence[str], are_uuids: bool = False) -> list[str]:
-    """Matchers that together cover the values. Each fits into a range query beside `matchers`."""
+    """Return matchers that together cover the values. Each fits into a range query beside `matchers`."""
     room = max(_MIN_BATCH_LENGTH, MAX_QUERY_LENGTH // _RANGE_COPIES - _RANGE_OVERHEAD - url_length(*matchers))
     value_batches = batches(sorted(values), room, lambda value: url_length(quote(_literal(value))[1:-1] + "|"))
     return [one_of_uuids(label, batch) if are_uuids else one_of(label, batch) for batch in value_batches]
 
 
 def one_of_if_short(label: str, values: Iterable[str], matchers: Sequence[str]) -> str:
-    """A matcher that only saves work, or nothing if it would not fit into an instant query beside `matchers`."""
+    """Return a matcher that only saves work, or nothing if it would not fit into an instant query."""
     matcher = one_of(label, values)
     return matcher if fit_one_query([matcher], matchers) else ""
 
@@ -133,7 +134,7 @@ def fit_one_query(scopes: Iterable[str], matchers: Sequence[str]) -> bool:
 
 
 def scope_batches(scopes: Iterable[str], matchers: Sequence[str]) -> list[list[str]]:
-    """Groups alternative matchers, so that each group fits into an instant query beside `matchers`."""
+    """Group alternative matchers, so that each group fits into an instant query beside `matchers`."""
     return list(batches(scopes, MAX_QUERY_LENGTH, lambda scope: _instant_length(scope, matchers)))
 
 
@@ -144,14 +145,15 @@ def _instant_length(scope: str, matchers: Sequence[str]) -> int:
 def batches(
     items: Iterable[str], room: int, length_of: Callable[[str], int] = lambda term: url_length(f"{term} or ")
 ) -> Iterator[list[str]]:
-    """The items in order, in lists that take at most `room` in a URL. An item that is longer stands alone."""
+    """Yield the items in lists that take at most `room` in a URL. An item that is longer stands alone."""
     batch: list[str] = []
     length = 0
     for item in items:
-        if batch and length + length_of(item) > room:
+        item_length = length_of(item)
+        if batch and length + item_length > room:
             yield batch
             batch, length = [], 0
         batch.append(item)
-        length += length_of(item)
+        length += item_length
     if batch:
         yield batch

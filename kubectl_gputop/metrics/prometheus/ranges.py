@@ -179,6 +179,8 @@ def _is_false(metric: Metric, labels: Labels, engine_only: bool) -> bool:
 def _cleaned(schema: ExporterSchema, metric: Metric, points: list[Point], offset: float) -> list[Point]:
     scale = scale_of(schema, metric, (raw for _, raw in points))
     cleaned = {raw: clean(metric, raw, scale) for raw in {raw for _, raw in points}}
+    if not offset and all(raw == value for raw, value in cleaned.items()):
+        return points
     return [(time - offset, value) for time, raw in points if (value := cleaned[raw]) is not None]
 
 

@@ -46,7 +46,7 @@ class InstantRead:
         return Targets() if self._targets.exception() else self._targets.result()
 
     def run(self, queries: Sequence[InstantQuery]) -> None:
-        gather(lambda query: self.results.add(query, self._client.instant(query.text, self.time)), queries)
+        gather(lambda query: self.results.add(query, self._client.values_by_labels(query.text, self.time)), queries)
 
     def read_exporters(self) -> None:
         """Read the known exporters, and then any other that a cheap query has found meanwhile."""

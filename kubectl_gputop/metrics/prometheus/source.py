@@ -78,7 +78,7 @@ class PrometheusSource:
             history_seconds=math.inf,
             fresh_seconds=intervals.first_sample_seconds(slow_targets, waiting, wanted),
             clock_offset_seconds=offset,
-            warnings=self._warnings(has_gpu_series=bool(samples) or only_elsewhere),
+            warnings=self._warnings(read, has_gpu_series=bool(samples) or only_elsewhere),
         )
 
     def _read_exporters(self, request: MetricsRequest, targets: Future[Targets]) -> InstantRead:
@@ -112,10 +112,11 @@ class PrometheusSource:
             samples = [_shifted(sample, -offset) for sample in samples]
         return samples
 
-    def _warnings(self, has_gpu_series: bool) -> tuple[ReportWarning, ...]:
+    def _warnings(self, read: InstantRead, has_gpu_series: bool) -> tuple[ReportWarning, ...]:
+        reasons = sorted({*self.client.take_warnings(), *read.results.warnings})
         warnings = [
-            ReportWarning(WarningCode.METRICS_PARTIAL, f"Prometheus gave a partial answer: {warning}")
-            for warning in self.client.take_warnings()[:3]
+            ReportWarning(WarningCode.METRICS_PARTIAL, f"Prometheus gave a partial answer: {reason}")
+            for reason in reasons[:3]
         ]
         if not has_gpu_series:
             narrowed = f" that match {','.join(self._matchers)}" if self._matchers else ""
