@@ -5,12 +5,15 @@ import pytest
 from kubectl_gputop.accounting.prometheus import chunks
 from kubectl_gputop.accounting.prometheus.chunks import Grid, read_in_chunks
 from kubectl_gputop.accounting.prometheus.devices import Tenancy, TenancyKey
+from kubectl_gputop.accounting.prometheus.duty import DutyReader
 from kubectl_gputop.accounting.prometheus.kube_state import PodLife
 from kubectl_gputop.accounting.prometheus.occupancy import mark_shared_cards
 from kubectl_gputop.accounting.prometheus.records import holdings_of, record_of
 from kubectl_gputop.accounting.prometheus.requests import count_requests
 from kubectl_gputop.accounting.prometheus.spans import Stretch, coalesce, count_once
+from kubectl_gputop.accounting.prometheus.windows import Chunk
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
+from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.errors import HttpError
 from kubectl_gputop.model.ledger import LedgerQuery
 from kubectl_gputop.model.units import DAY, HOUR
@@ -108,3 +111,21 @@ def test_the_exporter_tells_the_time_before_kube_state_metrics_was_installed(req
     [holding] = holdings_of([life], [tenancy(0, 6 * HOUR)], [(0, DAY)], ())
     record = record_of(life.pod, holding, None, WEEK, with_timeline=False)
     assert (record.uid, record.hours.held, record.hours.busy) == ("1", 5, 2.5)
+
+
+def test_a_sidecar_counts_beside_the_init_containers_after_it():
+    init = {"setup": {"nvidia_com_gpu": 4.0}, "proxy": {"nvidia_com_gpu": 1.0}}
+    assert count_requests({"main": {"nvidia_com_gpu": 2.0}}, init, ["proxy"], ())[0] == 5
+
+
+def test_samples_at_or_below_the_threshold_are_idle():
+    reader = DutyReader(Chunk(None, WEEK, WEEK.windows), DCGM_EXPORTER, Metric.DUTY, 5)
+    points, starts, ends = [(0, 5), (60, 6), (120, 89), (180, 100)], [0, 60, 120, 180], [60, 120, 180, 240]
+    assert list(reader._from_samples(points, starts, ends, 1)) == [Stretch(0, 240, 0.5, 0.25)]
+
+
+def test_energy_is_power_times_time():
+    card = tenancy(0, 2 * HOUR)
+    card.stretches = [Stretch(0, 2 * HOUR, 0.5, 0, 600)]
+    [holding] = holdings_of([], [card], [(0, DAY)], ())
+    assert record_of(card.key.pod, holding, None, WEEK, with_timeline=False).hours.energy_kwh == 1.2
