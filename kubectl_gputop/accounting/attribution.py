@@ -1,34 +1,17 @@
 """Ties the pods of the past to their jobs. Many of both have been deleted since."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 
 from msgspec import Struct
 
+from kubectl_gputop.discovery.kinds import NOT_JOBS
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.ledger import PodRecord
+from kubectl_gputop.model.pod_names import deployment_name, guess_jobs, job_set_name, possible_job_names
 
-# Each thing that these start is a job of its own.
-_SCHEDULERS = frozenset({"CronJob", "CronWorkflow", "RayCronJob", "ScheduledSparkApplication", "Node"})
-# Kubernetes makes its random suffixes of these letters, which spell no words.
-_RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"
-_ROLES = "master|worker|chief|ps|evaluator|launcher|server|scheduler|head|driver|exec|node"
-_TEMPLATE_HASH = re.compile(rf"-{_RANDOM}{{5,10}}$")
-_POD_NAMES = tuple(
-    (re.compile(pattern), kind)
-    for pattern, kind in (
-        (rf"(.+)-(?:{_ROLES})-\d+-\d+-{_RANDOM}{{5}}", "JobSet"),
-        (rf"(.+?)-raycluster-{_RANDOM}{{5}}-.+", "RayJob"),
-        (rf"(.+)-(?:{_ROLES})(?:-\d+|\d+|-{_RANDOM}{{5}})?", None),
-        (rf"(.+)-(?![0-9]{{8}}-){_RANDOM}{{8,10}}-{_RANDOM}{{5}}", "Deployment"),
-        (rf"(.+?)(?:-\d{{1,4}})?-{_RANDOM}{{5}}", None),
-        (r"(.+)-\d{1,3}", None),
-    )
-)
-_INDEXED_JOB_POD = re.compile(rf"(.+)-{_RANDOM}{{5}}")
-_JOB_OF_JOBSET = re.compile(r"-[a-z0-9]+-\d+$")
+_NOT_JOBS = {kind for _, kind in NOT_JOBS}
 
 
 class PastJob(Struct, frozen=True, kw_only=True):
@@ -44,8 +27,14 @@ class PastJob(Struct, frozen=True, kw_only=True):
     """Some of its pods are tied to it only by their names."""
     pods: tuple[PodRecord, ...]
 
+    @property
+    def key(self) -> tuple[str, str, str | None]:
+        return self.namespace, self.name, self.kind
+
 
 class _Identity(Struct, frozen=True):
+    """The job that one pod is tied to."""
+
     name: str
     kind: str | None
     job: Job | None = None
@@ -67,15 +56,16 @@ class _PresentJobs:
         job, uid = self._by_pod.get((record.namespace, record.name), (None, None))
         return job if record.uid in (None, uid) else None
 
-    def of_namesake(self, record: PodRecord) -> Job | None:
+    def of_pod_name(self, record: PodRecord) -> Job | None:
         return self._by_pod.get((record.namespace, record.name), (None, None))[0]
 
     def named(self, namespace: str, name: str, kind: str | None = None) -> Job | None:
-        jobs = [job for own_kind, job in self._by_name.get((namespace, name), ()) if kind in (None, own_kind)]
+        jobs = [job for job_kind, job in self._by_name.get((namespace, name), ()) if kind in (None, job_kind)]
         return jobs[0] if len({job.key for job in jobs}) == 1 else None
 
 
 def attribute(records: Iterable[PodRecord], state: ClusterState | None) -> list[PastJob]:
+    """Group the records by job. Jobs of one namespace, kind and name count as one."""
     present = _PresentJobs(state.jobs if state else ())
     grouped: dict[tuple[str, str, str | None], list[tuple[_Identity, PodRecord]]] = defaultdict(list)
     identified = [(_identify(record, present), record) for record in records]
@@ -106,28 +96,26 @@ def _identify(record: PodRecord, present: _PresentJobs) -> _Identity:
         return _of(job)
     if record.owners is None:
         return _by_name(record, present)
-    chain = [(kind, name) for kind, name in record.owners if kind not in _SCHEDULERS] or [("Pod", record.name)]
+    chain = [(kind, name) for kind, name in record.owners if kind not in _NOT_JOBS] or [("Pod", record.name)]
     for kind, name in reversed(chain):
         if job := present.named(record.namespace, name, kind):
             return _of(job)
     kind, name = chain[-1]
     # Without a series for the last link, the name of a ReplicaSet still tells its Deployment.
-    if kind == "ReplicaSet" and (stem := _TEMPLATE_HASH.sub("", name)) != name:
+    if kind == "ReplicaSet" and (stem := deployment_name(name)):
         job = present.named(record.namespace, stem, "Deployment")
         return _of(job, inferred=True) if job else _Identity(stem, "Deployment", inferred=True)
-    if kind == "Job" and (job := present.named(record.namespace, _JOB_OF_JOBSET.sub("", name), "JobSet")):
+    if kind == "Job" and (job := present.named(record.namespace, job_set_name(name), "JobSet")):
         return _of(job, inferred=True)
     return _Identity(name, kind)
 
 
 def _by_name(record: PodRecord, present: _PresentJobs) -> _Identity:
-    """Controllers name a pod after its job, with a role, an index or a random suffix."""
-    if job := present.of_namesake(record):
+    """Guess a pod's job from its name. A job that exists comes before a likelier one that does not."""
+    if job := present.of_pod_name(record):
         return _of(job, inferred=True)
-    guesses = [(match[1], kind) for pattern, kind in _POD_NAMES if (match := pattern.fullmatch(record.name))]
-    unindexed = _INDEXED_JOB_POD.fullmatch(record.name)
-    for name in filter(None, (unindexed and unindexed[1], *(name for name, _ in guesses), record.name)):
+    for name in possible_job_names(record.name):
         if (job := present.named(record.namespace, name)) and (name == record.name) == (job.kind.kind == "Pod"):
             return _of(job, inferred=True)
-    name, kind = guesses[0] if guesses else (record.name, None)
+    name, kind = next(iter(guess_jobs(record.name)), (record.name, None))
     return _Identity(name, kind, inferred=True)

@@ -1,13 +1,13 @@
-"""`--since`: what a job and each of its instances did over a stretch of time."""
+"""What a job and each of its instances did in a period: totals from the ledger, and plots and peaks from ranges."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from kubectl_gputop.accounting.time_intervals import total_seconds, union
 from kubectl_gputop.analysis.history import HistoryReader
 from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.analysis.timeseries import (
@@ -19,172 +19,159 @@ from kubectl_gputop.analysis.timeseries import (
 )
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.errors import GputopError
-from kubectl_gputop.model.history import Aggregation, History, HistoryQuery, Point, TimeSeries
-from kubectl_gputop.model.jobs import Instance, Job, Period
+from kubectl_gputop.model.history import Aggregation, History, Point
+from kubectl_gputop.model.jobs import Instance, Job, Period, Status
+from kubectl_gputop.model.ledger import Hours, PodRecord, total_hours
 from kubectl_gputop.model.units import HOUR
 from kubectl_gputop.model.warnings import ReportWarning
 
 _PLOT_POINTS = 120
+_PLOTTED = {
+    Metric.DUTY: Aggregation.MEAN,
+    Metric.TENSOR: Aggregation.MEAN,
+    Metric.MEMORY_USED: Aggregation.MAX,
+    Metric.POWER: Aggregation.MEAN,
+}
+
+InstanceKey = tuple[str, str]
+"""A pod's name and uid."""
 
 
 class JobPeriods(NamedTuple):
-    """One stretch of time, for a whole job and for each of its pods by name and uid."""
+    """One period, for a whole job and for each of its pods."""
 
     job: Period
-    by_pod: dict[tuple[str, str], Period]
+    by_pod: dict[InstanceKey, Period]
     deleted: tuple[Instance, ...] = ()
-    """The instances to add to a job that has only the pods that exist."""
+    """The instances that only the ledger knows."""
     warnings: tuple[ReportWarning, ...] = ()
 
 
 class _Run(NamedTuple):
-    """The part of the period in which one instance ran. The last four have a list of points for each device."""
+    """The part of the period in which one instance ran."""
 
     instance: Instance
     start: float
     end: float
-    duty: Sequence[list[Point]] = ()
-    tensor: Sequence[list[Point]] = ()
-    memory: Sequence[list[Point]] = ()
-    power: Sequence[list[Point]] = ()
-
-    @property
-    def gpu_hours(self) -> float:
-        if recorded := self.instance.recorded_hours:
-            return recorded.held
-        return self.instance.requested.gpus * (self.end - self.start) / HOUR
-
-    @property
-    def devices(self) -> int:
-        return max(len(self.duty), round(self.gpu_hours * HOUR / (self.end - self.start)), 1)
-
-    @property
-    def has_only_shares(self) -> bool:
-        return not self.gpu_hours and bool((self.instance.recorded_hours or self.instance.requested).shares)
+    points: Mapping[Metric, list[list[Point]]] = {}
+    """For each metric, those of each device."""
+    hours: Hours = Hours()
+    devices: int = 1
 
 
-class _FirstAnswers:
-    """A History that asks once for each metric, so the first query must name every pod."""
-
-    def __init__(self, history: History) -> None:
-        self._history = history
-        self._answers: dict[Metric, list[TimeSeries]] = {}
-
-    def history(self, query: HistoryQuery) -> list[TimeSeries]:
-        if query.metric not in self._answers:
-            self._answers[query.metric] = self._history.history(query)
-        return self._answers[query.metric]
-
-
-def job_periods(snapshot: Snapshot, history: History, job: Job, seconds: float) -> JobPeriods:
-    now, metrics = snapshot.now, snapshot.metrics
-    if not metrics.history_seconds:
-        raise GputopError(f"history needs Prometheus, and the source is {metrics.source}.")
-    runs = [
-        _Run(instance, max(instance.pod.started_at, now - seconds), instance.pod.ended_at or now)
-        for instance in job.instances
-        if instance.requested and instance.pod.started_at
-    ]
-    if not (runs := [run for run in runs if run.start < run.end]):
+def job_periods(
+    snapshot: Snapshot,
+    history: History,
+    job: Job,
+    seconds: float,
+    records: Mapping[InstanceKey, PodRecord] | None = None,
+) -> JobPeriods:
+    """Sum up the job's last `seconds`. Without the ledger's records, the totals are estimated from the plots."""
+    # A source that has a ledger has a past even if no GPU reports now, as when all have been scaled away.
+    reach = snapshot.metrics.history_seconds if records is None else math.inf
+    if not reach:
+        raise GputopError(f"history needs Prometheus, and the source is {snapshot.metrics.source}.")
+    if not (runs := _runs(job, snapshot.now - seconds, snapshot.now)):
         return JobPeriods(Period(seconds=seconds, gpu_hours=0 if job.instances else None, coverage_percent=0), {})
     end = max(run.end for run in runs)
     # A source that was not there all along is plotted from its first sample.
-    start = min(end - 1, max(min(run.start for run in runs), now - metrics.history_seconds))
+    start = min(end - 1, max(min(run.start for run in runs), snapshot.now - reach))
     finest = FINE_STEP_SECONDS if end - start > 1200 else 5
     step = max(finest, (end - start) // (_PLOT_POINTS * (2 if len(runs) <= 8 else 1)))
-    try:
-        runs = _with_points(runs, HistoryReader(_FirstAnswers(history), snapshot), start, end, step)
-    except GputopError as error:
-        raise GputopError(f"the history is unknown: {error}") from error
-    by_pod = {_key(run.instance): _summarize([run], seconds, start, end, step) for run in runs}
+    runs = _with_points(runs, HistoryReader(history, snapshot), start, end, step)
+    runs = [_with_hours(run, (records or {}).get(instance_key(run.instance)), step) for run in runs]
+    by_pod = {instance_key(run.instance): _summarize([run], seconds, start, end, step) for run in runs}
     return JobPeriods(_summarize(runs, seconds, start, end, step), by_pod)
 
 
 def with_periods(job: Job, periods: JobPeriods) -> Job:
+    existing = [instance for instance in job.instances if not is_deleted(instance)]
     instances = tuple(
-        replace(instance, history=periods.by_pod.get(_key(instance))) for instance in (*job.instances, *periods.deleted)
+        replace(instance, history=periods.by_pod.get(instance_key(instance)))
+        for instance in (*existing, *periods.deleted)
     )
     return replace(job, history=periods.job, instances=instances)
 
 
-def _key(instance: Instance) -> tuple[str, str]:
+def instance_key(instance: Instance) -> InstanceKey:
     return instance.pod.name, instance.pod.uid
 
 
-def _generations(runs: Iterable[_Run]) -> Iterable[list[_Run]]:
-    """Splits the runs into groups in which no pod name repeats. The first group has every name."""
-    generations: dict[int, list[_Run]] = defaultdict(list)
-    namesakes: Counter[str] = Counter()
-    for run in runs:
-        generations[namesakes[run.instance.pod.name]].append(run)
-        namesakes[run.instance.pod.name] += 1
-    return generations.values()
+def is_deleted(instance: Instance) -> bool:
+    return instance.pod.status == Status.DELETED
+
+
+def _runs(job: Job, start: float, now: float) -> list[_Run]:
+    runs = (
+        _Run(instance, max(instance.pod.started_at, start), instance.pod.ended_at or now)
+        for instance in job.instances
+        if instance.requested and instance.pod.started_at
+    )
+    return [run for run in runs if run.start < run.end]
 
 
 def _with_points(runs: list[_Run], reader: HistoryReader, start: float, end: float, step: float) -> list[_Run]:
-    length = math.ceil((end - start) / step) * step
-
-    def fetch(group: list[_Run], metric: Metric, aggregation: Aggregation) -> list[list[list[Point]]]:
-        by_pod = reader.of_pods((run.instance.pod for run in group), metric, length, step, aggregation, end)
-        return [list(by_pod[run.instance.pod.key].values()) for run in group]
-
+    pods, length = [run.instance.pod for run in runs], math.ceil((end - start) / step) * step
+    try:
+        answers = {metric: reader.of_each_pod(pods, metric, length, step, _PLOTTED[metric], end) for metric in _PLOTTED}
+    except GputopError as error:
+        raise GputopError(f"the history is unknown: {error}") from error
     return [
-        run._replace(duty=duty, tensor=tensor, memory=memory, power=power)
-        for group in _generations(runs)
-        for run, duty, tensor, memory, power in zip(
-            group,
-            fetch(group, Metric.DUTY, Aggregation.MEAN),
-            fetch(group, Metric.TENSOR, Aggregation.MEAN),
-            fetch(group, Metric.MEMORY_USED, Aggregation.MAX),
-            fetch(group, Metric.POWER, Aggregation.MEAN),
-            strict=True,
-        )
+        run._replace(points={metric: list(answers[metric][position].values()) for metric in _PLOTTED})
+        for position, run in enumerate(runs)
     ]
 
 
+def _with_hours(run: _Run, record: PodRecord | None, step: float) -> _Run:
+    """Take a run's totals from its record. The ledger has no duty for shares, so theirs comes from the points."""
+    requested, length, duty = run.instance.requested, run.end - run.start, run.points[Metric.DUTY]
+    # The ledger knows series by a pod's name alone. The plots leave out those that are of another cluster's pod.
+    if record and (duty or length < 2 * step or is_deleted(run.instance)):
+        hours, devices = record.hours, record.gpus
+    else:
+        hours = Hours(held=requested.gpus * length / HOUR, shares=requested.shares * length / HOUR)
+        devices = requested.gpus
+    if duty and (hours.shares or not hours.sampled):
+        sampled, duty_hours = _integrate(duty, run, step)
+        hours, devices = replace(hours, sampled=sampled, busy=duty_hours / 100), max(devices, len(duty))
+    # A shared card's power is that of everyone on it.
+    if hours.energy_kwh is None and run.points[Metric.POWER] and (hours.held or not hours.shares):
+        hours = replace(hours, energy_kwh=_integrate(run.points[Metric.POWER], run, step)[1] / 1000)
+    return run._replace(hours=hours, devices=max(devices, 1))
+
+
+def _integrate(devices: Sequence[list[Point]], run: _Run, step: float) -> tuple[float, float]:
+    """Return the device-hours that the points cover, and those hours weighted by the points' values."""
+    hours = [covered_seconds(points, step, run.start, run.end) / HOUR for points in devices]
+    means = [fmean(value for _, value in points) for points in devices]
+    return sum(hours), sum(length * mean for length, mean in zip(hours, means, strict=True))
+
+
 def _usual_devices(runs: Sequence[_Run]) -> float:
-    """How many devices the job has at a time. A pod and its replacement count as one."""
-    running, reached = 0.0, 0.0
-    for run in sorted(runs, key=lambda run: run.start):
-        running += max(0, run.end - max(run.start, reached))
-        reached = max(reached, run.end)
-    mean = sum(run.devices * (run.end - run.start) for run in runs) / running
-    return max(mean, sum(run.devices for run in runs if not run.instance.recorded_hours))
+    """Return how many devices the job has at a time. A pod and its replacement count as one."""
+    running_seconds = total_seconds(union((run.start, run.end) for run in runs))
+    mean = sum(run.devices * (run.end - run.start) for run in runs) / running_seconds
+    return max(mean, sum(run.devices for run in runs if not is_deleted(run.instance)))
 
 
-def _energy_kwh(runs: Sequence[_Run], step: float) -> float | None:
-    """Shares are left out, since a card's power is that of everyone on it."""
-    energies = []
-    for run in runs:
-        if (recorded := run.instance.recorded_hours) and recorded.energy_kwh is not None:
-            energies.append(recorded.energy_kwh)
-        elif not run.has_only_shares:
-            energies += [
-                fmean(watts for _, watts in points) * covered_seconds(points, step, run.start, run.end) / HOUR / 1000
-                for points in run.power
-            ]
-    return sum(energies) if energies else None
+def _all_points(runs: Iterable[_Run], metric: Metric) -> list[Point]:
+    return [point for run in runs for points in run.points[metric] for point in points]
+
+
+def _mean(points: Sequence[Point]) -> float | None:
+    return fmean(value for _, value in points) if points else None
 
 
 def _summarize(runs: Sequence[_Run], seconds: float, start: float, end: float, step: float) -> Period:
     buckets = max(1, min(_PLOT_POINTS, int((end - start) // step)))
-
-    silence = max((longest_silence(points, step) for run in runs for points in run.duty[:1]), default=0)
+    silence = max((longest_silence(points, step) for run in runs for points in run.points[Metric.DUTY][:1]), default=0)
 
     def plot(points: Iterable[Point]) -> tuple[float | None, ...]:
         return bridge_gaps(bucket_means(points, start, end, buckets), int((silence - 2) * buckets / (end - start)))
 
-    duty = [point for run in runs for points in run.duty for point in points]
-    tensor = [value for run in runs for points in run.tensor for _, value in points]
-    memory = [point for run in runs for points in run.memory for point in points]
+    duty, tensor, memory, power = (_all_points(runs, metric) for metric in _PLOTTED)
     size = max((device.memory_total_bytes or 0 for run in runs for device in run.instance.devices), default=0)
-    covered = sum(covered_seconds(points, step, run.start, run.end) for run in runs for points in run.duty)
-    power = [point for run in runs for points in run.power for point in points]
-    # A deleted pod that lived for less than a step has no point, but the ledger knows its duty.
-    brief = [hours for run in runs if not run.duty and (hours := run.instance.recorded_hours)]
-    brief_seconds = HOUR * sum(hours.sampled for hours in brief)
-    duty_seconds = step * len(duty) + brief_seconds
-    duty_sum = step * sum(value for _, value in duty) + 100 * HOUR * sum(hours.busy for hours in brief)
+    hours = total_hours(run.hours for run in runs)
     return Period(
         seconds=seconds,
         start=start,
@@ -192,12 +179,12 @@ def _summarize(runs: Sequence[_Run], seconds: float, start: float, end: float, s
         duty_percent=plot(duty),
         memory_percent=plot((time, 100 * used / size) for time, used in memory) if size else (),
         power_watts=plot(power) if power else (),
-        mean_duty_percent=duty_sum / duty_seconds if duty_seconds else None,
-        mean_tensor_percent=fmean(tensor) if tensor else None,
+        mean_duty_percent=hours.mean_duty_percent,
+        mean_tensor_percent=_mean(tensor),
         peak_memory_used_bytes=int(max(used for _, used in memory)) if memory else None,
-        gpu_hours=sum(run.gpu_hours for run in runs),
+        gpu_hours=hours.held,
         held_seconds=max(run.end for run in runs) - min(run.start for run in runs),
-        coverage_percent=min(100.0, 100 * (covered + brief_seconds) / seconds / _usual_devices(runs)),
-        mean_power_watts=fmean(watts for _, watts in power) if power else None,
-        energy_kwh=_energy_kwh(runs, step),
+        coverage_percent=min(100.0, 100 * hours.sampled * HOUR / seconds / _usual_devices(runs)),
+        mean_power_watts=_mean(power),
+        energy_kwh=hours.energy_kwh,
     )

@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 
 import click
 
+from kubectl_gputop.accounting.prices import parse_prices
 from kubectl_gputop.cli import flags
 from kubectl_gputop.cli.options import ClusterOptions, pass_options
+from kubectl_gputop.model.devices import IDLE_PERCENT
 from kubectl_gputop.model.errors import UsageError
-from kubectl_gputop.model.grouping import parse_grouping
-from kubectl_gputop.model.prices import parse_prices
+from kubectl_gputop.model.grouping import Grouping, parse_grouping
 from kubectl_gputop.model.units import DAY, MINUTE
 
 _DEFAULT_SECONDS = 7 * DAY
@@ -68,7 +69,12 @@ def _parse_time(flag: str, text: str) -> float:
 @click.option("--by", metavar="FIELD", help="job, namespace, owner, model or label=KEY (namespace with -A, else job).")
 @flags.owner
 @click.option("--price", metavar="[MODEL=]PRICE", multiple=True, help="The price of a GPU-hour; repeatable.")
-@click.option("--below", type=flags.Percent(), default="5", help="Idle means at or below this duty cycle (5).")
+@click.option(
+    "--below",
+    type=flags.Percent(),
+    default=str(IDLE_PERCENT),
+    help=f"Idle means at or below this duty cycle ({IDLE_PERCENT}).",
+)
 @flags.output(*flags.FORMATS, "markdown", "html")
 @flags.cluster
 @pass_options(UsageOptions)
@@ -95,8 +101,9 @@ def usage(options: UsageOptions) -> int:
     query = UsageQuery(
         start=start,
         end=end,
+        context=session.client.context,
         namespace=session.namespace,
-        grouping=grouping or parse_grouping("job" if session.namespace else "namespace", ("job", "namespace")),
+        grouping=grouping or Grouping("job" if session.namespace else "namespace"),
         owner=options.owner,
         owner_key=options.owner_key,
         prices=prices,
@@ -106,6 +113,6 @@ def usage(options: UsageOptions) -> int:
     )
     request = SnapshotRequest(selection=Selection(namespace=session.namespace), with_namespaces=True)
     with session.collector(request) as collector, progress_bar("Reading the period") as progress:
-        report = read_usage(collector, query, progress)
+        report = read_usage(collector.source, collector.inventory.state, collector.now, query, progress)
     printer.show(report)
     return 0

@@ -18,7 +18,7 @@ from kubectl_gputop.model.units import DAY
 TEAMS = {"nlp": "nlp", "vision": "perception", "speech": "perception", "serving": "platform", "bio": "science"}
 
 
-class Holding(Struct, frozen=True, kw_only=True):
+class DemoPod(Struct, frozen=True, kw_only=True):
     """A pod and its GPUs, from the time when it got them until it gave them back."""
 
     pod: Json
@@ -27,38 +27,37 @@ class Holding(Struct, frozen=True, kw_only=True):
     start: float
     end: float
 
+    @property
+    def key(self) -> PodKey:
+        return self.pod["metadata"]["namespace"], self.pod["metadata"]["name"]
 
-def holdings(scenario: Scenario, now: float) -> list[Holding]:
+
+def demo_pods(scenario: Scenario, now: float) -> list[DemoPod]:
     return [*_existing(scenario, now), *_deleted(scenario.start)]
 
 
 @cache
 def deleted_gpus(start: float) -> list[tuple[Gpu, float]]:
-    """The GPUs as the deleted pods held them, each with the time when its pod ended."""
-    return [
-        (replace(gpu, pod=(metadata["namespace"], metadata["name"]), since=holding.start), holding.end)
-        for holding in _deleted(start)
-        for metadata in [holding.pod["metadata"]]
-        for gpu in holding.gpus
-    ]
+    """Return the GPUs as the deleted pods held them, each with the time when its pod ended."""
+    return [(replace(gpu, pod=past.key, since=past.start), past.end) for past in _deleted(start) for gpu in past.gpus]
 
 
-def _existing(scenario: Scenario, now: float) -> Iterator[Holding]:
+def _existing(scenario: Scenario, now: float) -> Iterator[DemoPod]:
     gpus_by_pod: dict[PodKey | None, list[Gpu]] = defaultdict(list)
     for gpu in scenario.gpus:
         gpus_by_pod[gpu.pod].append(gpu)
     for pod in _scheduled_pods(scenario.objects):
         if gpus := gpus_by_pod.get((pod["metadata"]["namespace"], pod["metadata"]["name"])):
-            yield Holding(pod=pod, owners=_owners(pod, scenario.objects), gpus=gpus, start=gpus[0].since, end=now)
+            yield DemoPod(pod=pod, owners=_owners(pod, scenario.objects), gpus=gpus, start=gpus[0].since, end=now)
         else:
             finished_at = pod["status"]["containerStatuses"][0]["state"]["terminated"]["finishedAt"]
             yield _ended(pod, scenario.objects, _seconds(finished_at), busy(pod["metadata"]["name"], 90, 88))
 
 
-def _deleted(start: float) -> Iterator[Holding]:
+def _deleted(start: float) -> Iterator[DemoPod]:
     def training(
         path: str, owner: str | None, nodes: range, days_ago: tuple[float, float], load: Load
-    ) -> list[Holding]:
+    ) -> list[DemoPod]:
         started, ended = (start - days * DAY for days in days_ago)
         resources = objects.pytorch_job(path, 8, [f"gpu-{number:02}" for number in nodes], started)
         pods = _scheduled_pods(resources)
@@ -85,9 +84,9 @@ def _scheduled_pods(resources: list[Json]) -> list[Json]:
     return [resource for resource in resources if resource["kind"] == "Pod" and "nodeName" in resource["spec"]]
 
 
-def _ended(pod: Json, resources: list[Json], end: float, load: Load) -> Holding:
+def _ended(pod: Json, resources: list[Json], end: float, load: Load) -> DemoPod:
     node, count = pod["spec"]["nodeName"], int(pod["spec"]["containers"][0]["resources"]["limits"][objects.GPU])
-    return Holding(
+    return DemoPod(
         pod=pod,
         owners=_owners(pod, resources),
         gpus=[Gpu(node, index, load=load) for index in range(count)],

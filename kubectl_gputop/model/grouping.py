@@ -1,10 +1,12 @@
-"""The value of `--by`."""
+"""The value of `--by`, and the rows that `job` and `usage` add up by it."""
 
 from collections.abc import Collection
 
 from msgspec import Struct
 
 from kubectl_gputop.model.errors import UsageError
+from kubectl_gputop.model.ledger import Bucket, Hours
+from kubectl_gputop.model.pods import GpuCount
 
 
 class Grouping(Struct, frozen=True):
@@ -16,6 +18,45 @@ class Grouping(Struct, frozen=True):
     @property
     def title(self) -> str:
         return (self.label or self.field).upper()
+
+
+class Group(Struct, frozen=True, kw_only=True):
+    """Some jobs, added up."""
+
+    name: str | None
+    """None for those that have no such owner, model or label."""
+    jobs: int
+    allocated: GpuCount
+    requested: GpuCount
+    idle_gpus: int | None
+    """None if none is known to be idle, and some could not be judged."""
+
+
+class Waster(Struct, frozen=True, kw_only=True):
+    """A job with idle GPU-hours."""
+
+    namespace: str
+    name: str
+    owner: str | None
+    deleted: bool | None
+    hours: Hours
+
+
+class UsageRow(Struct, frozen=True, kw_only=True):
+    """One job or one group. What only a job has is None for a group."""
+
+    name: str | None
+    """None for what has no such owner, model or label."""
+    namespace: str | None = None
+    kind: str | None = None
+    owner: str | None = None
+    deleted: bool | None = None
+    inferred: bool = False
+    hours: Hours = Hours()
+    cost: float | None = None
+    top_waster: Waster | None = None
+    buckets: tuple[Bucket, ...] = ()
+    """In order of time, and only where it held something."""
 
 
 def parse_grouping(text: str, fields: Collection[str]) -> Grouping:

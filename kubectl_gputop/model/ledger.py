@@ -7,11 +7,20 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from kubectl_gputop.model.devices import IDLE_PERCENT, PodKey
+from kubectl_gputop.model.history import History
+from kubectl_gputop.model.units import MINUTE
 from kubectl_gputop.model.warnings import ReportWarning
+
+COVERAGE_SLACK_SECONDS = 10 * MINUTE
+"""A store's first sample may come this long after the start of a period that it covers."""
+
+Interval = tuple[float, float]
+"""A start and an end."""
 
 
 class Basis(StrEnum):
-    """Where the holdings come from."""
+    """What tells which pod held which GPUs."""
 
     KUBE_STATE_METRICS = "kube-state-metrics"
     EXPORTER = "exporter"
@@ -49,7 +58,7 @@ def total_hours(parts: Iterable[Hours]) -> Hours:
 
 
 class Bucket(Struct, frozen=True, gc=False):
-    """GPU-hours within one stretch of the period, for a chart."""
+    """GPU-hours within one interval of the period, for a chart."""
 
     start: float
     end: float
@@ -74,17 +83,39 @@ class PodRecord(Struct, frozen=True, kw_only=True, gc=False):
     first_at: float
     last_at: float
     """Between these it held GPUs, to within one of the ledger's buckets."""
+    gpus: int = 0
+    shares: float = 0
+    """These two are what it usually held at one time."""
+    outcome: str | None = None
+    """`Succeeded` or `Failed`, if kube-state-metrics saw it end before the period did."""
     hours: Hours
     buckets: tuple[Bucket, ...] = ()
 
 
+class ExistingPod(Struct, frozen=True, kw_only=True):
+    """What Kubernetes says of a pod that exists. It is exact, so it counts before anything that the series say."""
+
+    uid: str
+    node: str | None
+    start: float
+    end: float
+    """These two are infinite until they have happened."""
+    gpus: int
+    shares: float
+    has_controller: bool
+
+
 class LedgerQuery(Struct, frozen=True, kw_only=True):
+    """The period and the pods that a ledger is asked for."""
+
     start: float
     end: float
     namespace: str | None = None
     pod_prefixes: tuple[str, ...] = ()
     """If any are given, a source may leave out the pods whose names begin with none of them."""
-    idle_below_percent: float = 5
+    existing_pods: dict[PodKey, ExistingPod] = {}
+    """Each gets a record apart from earlier pods of its name, even where the series have no uid."""
+    idle_below_percent: float = IDLE_PERCENT
     keys: tuple[str, ...] = ()
     """The labels and annotations to look up, on pods and namespaces."""
     gpu_resources: tuple[str, ...] = ()
@@ -92,17 +123,21 @@ class LedgerQuery(Struct, frozen=True, kw_only=True):
     with_timeline: bool = False
     """A chart will be drawn, so the buckets should be short enough for one."""
 
+    def covers(self, pod: PodKey) -> bool:
+        return self.namespace in (None, pod[0]) and pod[1].startswith(self.pod_prefixes or "")
+
 
 class Ledger(Struct, frozen=True, kw_only=True):
     """Every pod that held GPUs in a period."""
 
+    source: str = "prometheus"
     basis: Basis
     covered_from: float | None
     """When the store's samples begin, or the period's start if that is later. None if it has none in the period."""
     pods: tuple[PodRecord, ...] = ()
     namespace_labels: dict[str, dict[str, str]] = {}
-    missing: tuple[tuple[float, float], ...] = ()
-    """The stretches for which the store gave no answer."""
+    missing: tuple[Interval, ...] = ()
+    """The intervals for which the store gave no answer."""
     warnings: tuple[ReportWarning, ...] = ()
 
 
@@ -111,5 +146,11 @@ Progress = Callable[[float], None]
 
 
 class LedgerSource(Protocol):
+    """A source that may remember the past."""
+
     def ledger(self, query: LedgerQuery, progress: Progress) -> Ledger:
-        """Raises GputopError if the source keeps no history, or if no part of the period can be read."""
+        """Raise GputopError if the source keeps no history, or if no part of the period can be read."""
+
+
+class PastSource(History, LedgerSource, Protocol):
+    """A source of both past samples and the ledger."""

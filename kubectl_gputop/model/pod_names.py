@@ -16,7 +16,6 @@ _SUFFIXES = (
     (rf"-(?!\d{{8}}-){RANDOM_LETTER}{{8,10}}-{RANDOM_SUFFIX}", "Deployment"),
     (rf"(?:-\d{{1,4}})?-{RANDOM_SUFFIX}", None),
     (r"-\d{1,3}", None),
-    (rf"-{RANDOM_SUFFIX}", None),
 )
 # These fit too many names to guess a job from, but they can confirm one.
 _LOOSE_SUFFIX = rf"(?:-{_ROLE})?(?:-\d{{1,6}}){{0,2}}(?:-{RANDOM_SUFFIX})?"
@@ -34,6 +33,12 @@ def guess_jobs(pod_name: str) -> list[JobName]:
     """Return the jobs that a pod of this name may belong to, the likeliest first."""
     matches = ((re.fullmatch(f"(.+?){suffix}", pod_name), kind) for suffix, kind in _SUFFIXES)
     return [JobName(match[1], kind) for match, kind in matches if match]
+
+
+def possible_job_names(pod_name: str) -> list[str]:
+    """Return the names to look for among the jobs that exist. A job's own name may end in an index or a role."""
+    plain = re.fullmatch(f"(.+)-{RANDOM_SUFFIX}", pod_name)
+    return [*(plain.groups() if plain else ()), *(guess.name for guess in guess_jobs(pod_name)), pod_name]
 
 
 def is_named_after(pod_name: str, job_name: str) -> bool:

@@ -1,6 +1,7 @@
-"""This module defines what `usage` prints in a terminal and for scripts."""
+"""What `usage` prints in a terminal and for scripts."""
 
-from kubectl_gputop.commands.usage import UsageReport, UsageRow
+from kubectl_gputop.commands.usage import UsageReport
+from kubectl_gputop.model.grouping import UsageRow
 from kubectl_gputop.render.documents import Document, build_document
 from kubectl_gputop.render.items import Item, rounded, timestamp
 from kubectl_gputop.render.markdown import to_markdown
@@ -14,7 +15,7 @@ BAR_LEGEND = "Bars: █ busy, ░ held but not busy, · no samples."
 
 
 class UsageItem(Item, kw_only=True):
-    """This item is the use of one job or group, or of all of them."""
+    """The use of one job or group, or of all of them."""
 
     name: str | None
     namespace: str | None
@@ -82,7 +83,7 @@ def _blocks(report: UsageReport, wide: bool) -> list[Block]:
 
 
 def _markdown(report: UsageReport, streaming: bool) -> str:
-    """What is pasted elsewhere leaves stderr behind, so the warnings are part of it."""
+    """Return the report with its warnings, since what is pasted elsewhere leaves stderr behind."""
     notes = [f"Warning: {warning.message}" for warning in report.header.warnings]
     if report.header.source == "demo":
         notes.append("This is a simulated cluster: no number here was measured.")

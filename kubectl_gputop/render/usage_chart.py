@@ -1,4 +1,4 @@
-"""This module lays out the charts of `usage -o html`: GPUs held and busy over time, stacked by group."""
+"""Lays out the charts of `usage -o html`: GPUs held and busy over time, stacked by group."""
 
 import math
 import time
@@ -8,7 +8,8 @@ from itertools import pairwise
 
 from msgspec import Struct
 
-from kubectl_gputop.commands.usage import UsageReport, UsageRow
+from kubectl_gputop.commands.usage import UsageReport
+from kubectl_gputop.model.grouping import UsageRow
 from kubectl_gputop.model.ledger import Bucket
 from kubectl_gputop.model.units import DAY, HOUR, MINUTE
 
@@ -25,7 +26,7 @@ _TIME_STEPS = (
 
 
 class Layer(Struct, frozen=True, kw_only=True):
-    """A layer is one group's area in each of the two charts, as SVG paths."""
+    """One group's area in each of the two charts, as SVG paths."""
 
     name: str
     color: str
@@ -34,20 +35,20 @@ class Layer(Struct, frozen=True, kw_only=True):
 
 
 class Chart(Struct, frozen=True, kw_only=True):
-    """A chart holds what the template draws. The origin is the plot's top left corner."""
+    """What the template draws. The origin is the plot's top left corner."""
 
     layers: list[Layer]
     held_outline: str
     unsampled: str | None
-    """This area lies on top of the busy GPUs, since any part of it may have been busy."""
-    unknown_spans: list[tuple[float, float]]
-    """These are the left edge and the width of each stretch about which nothing is known."""
+    """It lies on top of the busy GPUs, since any part of it may have been busy."""
+    unknown_areas: list[tuple[float, float]]
+    """The left edge and the width of each interval about which nothing is known."""
     time_ticks: list[tuple[float, str]]
     gpu_ticks: list[tuple[float, str]]
 
 
 def build_chart(report: UsageReport, name_of: Callable[[UsageRow], str]) -> Chart | None:
-    """Return None if no whole GPU was held."""
+    """Lay out the charts, or return None if no whole GPU was held."""
     rows = [row for row in report.rows if row.hours.held and row.buckets]
     if not rows:
         return None
@@ -66,8 +67,8 @@ def build_chart(report: UsageReport, name_of: Callable[[UsageRow], str]) -> Char
         return round(HEIGHT * (1 - gpus / gpu_ticks[-1]), 1)
 
     def steps(levels: Sequence[float]) -> list[str]:
-        spans = zip(pairwise(edges), levels, strict=True)
-        return [f"{x(edge)},{y(level)}" for span, level in spans for edge in span]
+        intervals = zip(pairwise(edges), levels, strict=True)
+        return [f"{x(edge)},{y(level)}" for interval, level in intervals for edge in interval]
 
     def stack(base: list[float], buckets: list[Bucket], hours: Callable[[Bucket], float]) -> tuple[list[float], str]:
         top = [below + gpus for below, gpus in zip(base, _mean_gpus(edges, buckets, hours), strict=True)]
@@ -85,7 +86,7 @@ def build_chart(report: UsageReport, name_of: Callable[[UsageRow], str]) -> Char
         layers=layers,
         held_outline=f"M{' '.join(steps(total))}",
         unsampled=unsampled_area if steps(with_unsampled) != steps(busy) else None,
-        unknown_spans=[(x(start), round(x(end) - x(start), 1)) for start, end in unknown if x(end) > x(start)],
+        unknown_areas=[(x(start), round(x(end) - x(start), 1)) for start, end in unknown if x(end) > x(start)],
         time_ticks=[(x(moment), label) for moment, label in _time_ticks(report.start, report.end)],
         gpu_ticks=[(y(gpus), f"{gpus:,}") for gpus in gpu_ticks],
     )

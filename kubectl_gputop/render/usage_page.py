@@ -1,8 +1,9 @@
-"""This module prints `usage` as one HTML page that needs no other file, script or network."""
+"""Prints `usage` as one HTML page that needs no other file, script or network."""
 
 import jinja2
 
-from kubectl_gputop.commands.usage import UsageReport, UsageRow, utc_minute
+from kubectl_gputop.commands.usage import UsageReport, utc_minute
+from kubectl_gputop.model.grouping import UsageRow
 from kubectl_gputop.render import text, usage_chart
 from kubectl_gputop.render.markdown import is_numeric
 from kubectl_gputop.render.usage_text import amount, if_sampled, money, period_sentence, row_name, title, usage_table

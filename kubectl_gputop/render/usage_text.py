@@ -1,26 +1,27 @@
-"""This module has the table and the sentences that `usage` prints in a terminal, in Markdown and in HTML."""
+"""The table and the sentences that `usage` prints in a terminal, in Markdown and in HTML."""
 
 from collections.abc import Callable
 
-from kubectl_gputop.commands.usage import UsageReport, UsageRow, Waster, utc_minute
-from kubectl_gputop.model.ledger import Basis, Hours
-from kubectl_gputop.model.units import MINUTE, duration
+from kubectl_gputop.commands.usage import UsageReport, utc_minute
+from kubectl_gputop.model.grouping import UsageRow, Waster
+from kubectl_gputop.model.ledger import COVERAGE_SLACK_SECONDS, Basis, Hours
+from kubectl_gputop.model.units import duration
 from kubectl_gputop.render import text
 from kubectl_gputop.render.tables import Column, Table
 from kubectl_gputop.render.text import Cell, Color
 
 _BAR_WIDTH = 16
-# A store's first sample may come a little after the start of a period that it covers.
-_COVERAGE_SLACK_SECONDS = 10 * MINUTE
 
 
 def if_sampled(hours: Hours, value: float) -> float | None:
-    """Hours without a single sample are neither busy nor idle."""
+    """Return None for hours without a single sample, which are neither busy nor idle."""
     return value if hours.sampled or not hours.held else None
 
 
 def amount(value: float | None) -> str:
-    return text.NA if value is None else f"{value:,.1f}" if value < 100 else f"{value:,.0f}"
+    if value is None:
+        return text.NA
+    return f"{value:,.1f}" if value < 100 else f"{value:,.0f}"
 
 
 def money(value: float | None) -> str:
@@ -109,7 +110,7 @@ def totals_sentence(report: UsageReport) -> str:
 
 def period_sentence(report: UsageReport) -> str:
     start = max(report.start, report.covered_from or 0)
-    if start - report.start <= _COVERAGE_SLACK_SECONDS:
+    if start - report.start <= COVERAGE_SLACK_SECONDS:
         start = report.start
     sentence = f"Covers {utc_minute(start)} to {utc_minute(report.end)} UTC ({duration(report.end - start)})"
     shortfall = f", not the {duration(report.end - report.start)} asked for: the samples begin there"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kubectl_gputop.model.pod_names import deployment_name, guess_jobs, is_named_after, pod_prefix
+from kubectl_gputop.model.pod_names import deployment_name, guess_jobs, is_named_after, pod_prefix, possible_job_names
 
 
 @pytest.mark.parametrize(
@@ -29,12 +29,16 @@ def test_the_pod_of_another_job_is_not(pod):
     [
         ("web-7d9c5b8f6d-x2v4k", [("web", "Deployment"), ("web-7d9c5b8f6d", None)]),
         ("nightly-29456789-x2v4k", [("nightly-29456789", None)]),
-        ("fold-7-q7x2m", [("fold", None), ("fold-7", None)]),
+        ("fold-7-q7x2m", [("fold", None)]),
         ("my-training", []),
     ],
 )
 def test_the_likeliest_job_comes_first(pod, jobs):
-    assert list(dict.fromkeys(guess_jobs(pod))) == jobs
+    assert guess_jobs(pod) == jobs
+
+
+def test_a_job_that_exists_may_have_an_index_in_its_name():
+    assert possible_job_names("fold-7-q7x2m") == ["fold-7", "fold", "fold-7-q7x2m"]
 
 
 def test_only_a_hash_shows_a_deployment():

@@ -1,22 +1,25 @@
 """From a ledger to the rows of `usage`: jobs, groups, prices and the period."""
 
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from kubectl_gputop.accounting.attribution import attribute
-from kubectl_gputop.commands.usage import UsageQuery, report_usage
+from kubectl_gputop.accounting.prices import parse_prices
+from kubectl_gputop.commands.usage import UsageQuery, read_usage, report_usage
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.grouping import Grouping
 from kubectl_gputop.model.jobs import GroupKind, Instance, Job
 from kubectl_gputop.model.ledger import Basis, Hours, Ledger, PodRecord
+from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod
-from kubectl_gputop.model.prices import parse_prices
 from kubectl_gputop.model.results import Header
 from kubectl_gputop.render.usage import USAGE
 from tests.support import pick
 
-NOTHING_EXISTS = ClusterState(context="", jobs=(), pods=(), nodes=())
+NOTHING_EXISTS = ClusterState(context="", current_jobs=(), pods=(), nodes=())
 
 
 def record(name, held=10, sampled=None, idle=0, namespace="a", **more):
@@ -28,7 +31,7 @@ def record(name, held=10, sampled=None, idle=0, namespace="a", **more):
 def existing(name, kind, *pods):
     instances = tuple(Instance(pod) for pod in pods)
     job = Job(namespace="a", name=name, kind=GroupKind("", kind), instances=instances)
-    return ClusterState(context="", jobs=[job], pods=pods, nodes=())
+    return ClusterState(context="", current_jobs=[job], pods=pods, nodes=())
 
 
 def document(records, by="job", prices=(), state=NOTHING_EXISTS, **ledger):
@@ -123,7 +126,34 @@ def test_a_price_names_whole_words_and_a_missing_one_is_no_zero():
     assert document(pods, prices=["a10=1.5", "3"])["totals"]["cost"] == 75
 
 
-def test_a_stretch_that_could_not_be_read_makes_the_answer_partial():
+def test_models_have_the_names_that_job_gives_them():
+    exported = "NVIDIA H100 80GB HBM3"
+    nodes = [Node(name="labelled", model="nvidia-h100-mega"), Node(name="bare"), Node(name="silent", model="nvidia-l4")]
+    pods = [
+        record("x", 1, node="labelled", model=exported),
+        record("x-unsampled", 2, node="labelled"),
+        record("y", 4, node="deleted", model=exported),
+        record("z", 8, node="bare", model=exported),
+        record("v", 16, node="silent"),
+    ]
+    state = ClusterState(context="", current_jobs=(), pods=(), nodes=nodes)
+    rows = document(pods, "model", ["80GB HBM3=2", "nvidia-l4=1"], state)["items"]
+    assert [pick(row, "name", "gpuHours", "cost") for row in rows] == [
+        ("nvidia-l4", 16, 16),
+        ("NVIDIA-H100-80GB-HBM3", 8, 16),
+        ("nvidia-h100-mega", 7, 14),
+    ]
+    assert document(pods, "model", ["mega=3"], state)["items"][-1]["cost"] == 21
+
+
+def test_only_the_source_says_whether_the_numbers_are_simulated(cli):
+    source = SimpleNamespace(ledger=lambda *_: Ledger(basis=Basis.EXPORTER, covered_from=0))
+    report = read_usage(source, lambda: NOTHING_EXISTS, lambda: 1, UsageQuery(start=0, end=1, context="demo"), print)
+    assert report.header.source == "prometheus"
+    assert "simulated" in cli("usage --demo --since 1h -o markdown").out
+
+
+def test_an_interval_that_could_not_be_read_makes_the_answer_partial():
     report = document([record("x")], missing=((0, 3600),))
     assert not report["complete"]
     assert "1970-01-01 00:00 to 1970-01-01 01:00" in report["warnings"][0]["message"]

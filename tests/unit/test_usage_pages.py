@@ -120,13 +120,15 @@ def test_the_smallest_groups_are_drawn_as_one(count, last):
 def test_the_chart_marks_unsampled_and_missing_time():
     whole = chart(pod("llama"))
     partial = chart(pod("llama", sampled=0), covered_from=START + HOUR, missing=((END - 2 * HOUR, END),))
-    assert (whole.unsampled, whole.unknown_spans) == (None, [])
-    assert (partial.unsampled, partial.unknown_spans) == (partial.layers[0].held, [(0, 90), (720, 180)])
+    assert (whole.unsampled, whole.unknown_areas) == (None, [])
+    assert (partial.unsampled, partial.unknown_areas) == (partial.layers[0].held, [(0, 90), (720, 180)])
 
 
 def demo_hours(namespace, days, **query):
     now = time.time()
-    ledger = demo_ledger(LedgerQuery(start=now - days * DAY, end=now, namespace=namespace, **query), now)
+    ledger = demo_ledger(
+        LedgerQuery(start=now - days * DAY, end=now, namespace=namespace, with_timeline=True, **query), now
+    )
     return total_hours(record.hours for record in ledger.pods)
 
 

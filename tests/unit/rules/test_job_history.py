@@ -1,21 +1,28 @@
 """`job NAME --since`, with replaced pods, deleted jobs, power and several names."""
 
 import pytest
+from msgspec.structs import replace
 
+from kubectl_gputop.accounting.allocations import Allocation
+from kubectl_gputop.accounting.pod_records import build_records
+from kubectl_gputop.accounting.time_intervals import Measurement
 from kubectl_gputop.demo import objects
+from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
+from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.ledger import Basis, Hours, Ledger, PodRecord
-from tests.support import DAY, HOUR, MINUTE, gpus, pick, pod, until
-from tests.unit.rules.kit import NOW, between
+from kubectl_gputop.model.warnings import ReportWarning, WarningCode
+from tests.support import DAY, HOUR, MINUTE, gpus, node, pick, pod, until
+from tests.unit.rules.kit import NOW, MemorySource, between
 
 JOB = objects.batch_job("a/train", 2, 0)
 
 
-def record(name, older, newer, held=None, **more):
+def record(name, older, newer, **more):
     """A pod with two GPUs. The bounds are hours ago."""
-    hours = Hours(held=held or 2 * (older - newer))
+    hours = Hours(held=2 * (older - newer))
     times = {"first_at": NOW - older * HOUR, "last_at": NOW - newer * HOUR}
-    return PodRecord(namespace="a", name=name, node="n1", hours=hours, **times, **more)
+    return PodRecord(namespace="a", name=name, node="n1", gpus=2, hours=hours, **times, **more)
 
 
 def ledger(*records, covered_from=NOW - 3 * HOUR, **more):
@@ -40,28 +47,82 @@ def test_a_rollout_is_one_job_with_all_of_its_hours(check):
     assert summary == pytest.approx((6, 50, 100), abs=1)
 
 
-@pytest.mark.parametrize(
-    "records",
-    [[record("train", 3, 1, uid="old")], [record("train", 3, 1), record("train", 1, 0)], [record("train", 3, 0)]],
-    ids=["by uid", "two records", "one record"],
-)
-def test_an_earlier_pod_of_the_same_name_has_its_own_samples(check, records):
-    lines = gpus("a/train", 2, duty=until(HOUR, 30, 90))
-    job = check(
-        [JOB, pod("a/train", 2, age=HOUR, owner=JOB)], lines, "job train -n a --since 3h", ledger=ledger(*records)
-    ).items[0]
+@pytest.fixture
+def plant(monkeypatch):
+    """Lets the real arithmetic make the ledger, from two cards that `a/train` was on. The bounds are hours ago."""
+
+    def plant(*runs, is_share=False, **more):
+        def allocation(card, older, newer, duty, uid=None):
+            measurements = [Measurement(NOW - older * HOUR, NOW - newer * HOUR, duty / 100, 0, 250)]
+            fields = {"schema": DCGM_EXPORTER, "labels": {}, "node": "n1", "is_share": is_share}
+            return Allocation(pod=("a", "train"), uid=uid, device=(card, None), measurements=measurements, **fields)
+
+        def read(source, query, progress):
+            allocations = [allocation(card, *run) for card in "ab" for run in runs]
+            return ledger(*build_records([], allocations, query, ()), **more)
+
+        monkeypatch.setattr(MemorySource, "ledger", read)
+
+    return plant
+
+
+def train_since(check, lines):
+    return check([JOB, pod("a/train", 2, age=HOUR, owner=JOB)], lines, "job train -n a --since 3h").items[0]
+
+
+@pytest.mark.parametrize("uid", ["old", None])
+def test_an_earlier_pod_of_the_same_name_has_its_own_samples(check, plant, history_queries, uid):
+    plant((3, 1, 30, uid), (1, 0, 90))
+    job = train_since(check, gpus("a/train", 2, duty=until(HOUR, 30, 90), power=until(HOUR, 100, 400)))
     assert instances(job) == [("Running", 2), ("Deleted", 4)]
-    duties = [instance["history"]["meanDutyCyclePercent"] for instance in job["instances"]]
-    assert duties == pytest.approx([90, 30], abs=1)
+    means = [pick(instance["history"], "meanDutyCyclePercent", "meanPowerWatts") for instance in job["instances"]]
+    assert means == [pytest.approx((90, 400), rel=0.02), pytest.approx((30, 100), rel=0.02)]
+    assert sum(query.metric is Metric.TENSOR for query in history_queries) == 1
 
 
 @pytest.mark.parametrize(("minutes", "count"), [(9, 1), (11, 2)])
-def test_a_record_that_is_barely_longer_than_its_pod_is_no_second_pod(check, minutes, count):
-    past = ledger(record("train", 2, 0, held=2 * (1 + minutes * MINUTE / HOUR)))
-    job = check(
-        [JOB, pod("a/train", 2, age=HOUR, owner=JOB)], gpus("a/train", 2), "job train -n a --since 3h", ledger=past
-    ).items[0]
-    assert len(job["instances"]) == count
+def test_a_record_that_is_barely_longer_than_its_pod_is_no_second_pod(check, plant, minutes, count):
+    plant((1 + minutes * MINUTE / HOUR, 0, 90))
+    assert len(train_since(check, gpus("a/train", 2))["instances"]) == count
+
+
+TOTALS = ("gpuHours", "meanDutyCyclePercent", "energyKwh", "coveragePercent")
+
+
+def test_the_totals_are_the_ledgers(check, plant):
+    plant((0.5, 0, 40))
+    job = train_since(check, gpus("a/train", 2, duty=90, power=500))
+    assert pick(job["history"], *TOTALS, "meanPowerWatts") == (2, 40, 0.25, 16.7, 500)
+
+
+@pytest.mark.parametrize(
+    "flaw",
+    [
+        {"is_share": True},
+        {"missing": ((NOW - HOUR, NOW - HOUR / 2),)},
+        {"warnings": (ReportWarning(WarningCode.SEVERAL_CLUSTERS, "two."),)},
+    ],
+    ids=lambda flaw: next(iter(flaw)),
+)
+def test_where_the_ledger_cannot_tell_the_totals_come_from_the_plots(check, plant, flaw):
+    plant((0.5, 0, 40), **flaw)
+    job = train_since(check, gpus("a/train", 2, duty=90, power=500))
+    assert pick(job["history"], *TOTALS) == (2, 90, 1, 33.3)
+
+
+def test_the_series_of_a_pod_on_another_node_are_not_the_jobs(check, plant):
+    plant((1, 0, 40))
+    objects = [JOB, pod("a/train", 2, age=HOUR, owner=JOB), node("n1"), node("n2")]
+    job = check(objects, gpus("a/train", 2, "n2"), "job train -n a --since 3h").items[0]
+    assert pick(job["history"], *TOTALS) == (2, None, None, 0)
+
+
+def test_the_ledger_is_asked_by_the_sources_clock(check, plant, monkeypatch):
+    read = MemorySource.read
+    monkeypatch.setattr(MemorySource, "read", lambda *given: replace(read(*given), clock_offset_seconds=-HOUR / 2))
+    plant((1.5, 0.5, 40))
+    job = train_since(check, gpus("a/train", 2))
+    assert pick(job["history"], *TOTALS) == (2, 40, 0.5, 33.3)
 
 
 def test_a_deleted_job_has_its_hours_and_power(check):

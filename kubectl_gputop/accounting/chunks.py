@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from kubectl_gputop.accounting.prometheus.spans import Span, intersect, union
+from kubectl_gputop.accounting.time_intervals import intersect, union
 from kubectl_gputop.model.errors import GputopError, HttpError, TimedOutError, has_status
-from kubectl_gputop.model.ledger import LedgerQuery, Progress
+from kubectl_gputop.model.ledger import Interval, LedgerQuery, Progress
 from kubectl_gputop.model.units import DAY, HOUR
 
 CHUNK_SECONDS = DAY
@@ -47,26 +47,25 @@ class Grid(Struct, frozen=True, kw_only=True):
         first = (int(self.start // self.window_seconds) + 1) * self.window_seconds
         return range(first, self.window_of(self.end) + 1, self.window_seconds)
 
-    def span_of(self, windows: range) -> list[Span]:
+    def time_of(self, windows: range) -> list[Interval]:
         return intersect([(windows[0] - self.window_seconds, windows[-1])], [(self.start, self.end)])
 
 
-def read_in_chunks(grid: Grid, read: Callable[[range], None], progress: Progress) -> list[Span]:
-    """Calls `read` with the windows of each chunk, newest first, and returns the time that could not be read.
+def read_in_chunks(grid: Grid, read: Callable[[range], None], progress: Progress) -> list[Interval]:
+    """Call `read` with the windows of each chunk, newest first, and return the time that could not be read.
 
-    Stores word their limits differently, so every refusal halves the chunk. Raises if nothing could be read.
+    Stores word their limits differently, so every refusal halves the chunk. If nothing can be read, that is an error.
     """
     remaining, largest = grid.windows, CHUNK_SECONDS // grid.window_seconds
     size, failures, successes, lost_in_a_row = largest, 0, 0, 0
-    missing: list[Span] = []
+    missing: list[Interval] = []
     has_answer, last_error = False, None
     while remaining and failures < (MAX_FAILURES if has_answer else MAX_FAILURES_WITHOUT_ANSWER):
         chunk = remaining[-size:]
         try:
             read(chunk)
         except GputopError as error:
-            may_be_too_large = isinstance(error, HttpError | TimedOutError) and not has_status(error, 401, 403, 404)
-            if not (has_answer or may_be_too_large or len(chunk) == largest):
+            if not (has_answer or _may_be_too_large(error) or len(chunk) == largest):
                 raise
             failures, successes, last_error = failures + 1, 0, error
             if len(chunk) > 1:
@@ -75,7 +74,7 @@ def read_in_chunks(grid: Grid, read: Callable[[range], None], progress: Progress
             # A long hole is crossed in growing strides, or it would use up the failures.
             lost_in_a_row += 1
             chunk = remaining[-(2 ** max(0, lost_in_a_row - _FAILURES_BEFORE_SKIPPING)) :]
-            missing += grid.span_of(chunk)
+            missing += grid.time_of(chunk)
         else:
             has_answer, successes, lost_in_a_row = True, successes + 1, 0
             if successes >= _SUCCESSES_BEFORE_GROWING and failures < MAX_FAILURES // 4:
@@ -84,4 +83,8 @@ def read_in_chunks(grid: Grid, read: Callable[[range], None], progress: Progress
         progress(1 - len(remaining) / len(grid.windows))
     if last_error and not has_answer:
         raise last_error
-    return union([*missing, *(grid.span_of(remaining) if remaining else ())])
+    return union([*missing, *(grid.time_of(remaining) if remaining else ())])
+
+
+def _may_be_too_large(error: GputopError) -> bool:
+    return isinstance(error, HttpError | TimedOutError) and not has_status(error, 401, 403, 404)

@@ -1,0 +1,106 @@
+"""Turns the summaries and samples of one metric's series into measurements of duty and power."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from kubectl_gputop.accounting.chunks import Grid
+from kubectl_gputop.accounting.time_intervals import Measurement
+from kubectl_gputop.accounting.windows import LabelSet, SampleCounts, SeriesByWindow, WindowValues
+from kubectl_gputop.metrics.exporters import ExporterSchema, clean, scale_of
+from kubectl_gputop.model.devices import Metric
+from kubectl_gputop.model.history import Point
+
+
+class DutyTally:
+    """The duty of one metric's series in one chunk. Add the summaries first: they show what else is needed."""
+
+    def __init__(
+        self, grid: Grid, counts: SampleCounts, schema: ExporterSchema, metric: Metric, idle_below_percent: float
+    ) -> None:
+        self._grid, self._counts, self._schema, self._metric = grid, counts, schema, metric
+        self.idle_below = idle_below_percent
+        self.is_percent = schema.scales.get(metric, 1) == 1
+        self.measurements: dict[LabelSet, list[Measurement]] = defaultdict(list)
+        self.irregular: SeriesByWindow = defaultdict(set)
+        """The windows that wait for `add_samples`."""
+        self.partly_idle: dict[float, dict[LabelSet, list[Point]]] = defaultdict(lambda: defaultdict(list))
+        """By their series' scale, the windows that wait for `add_idle_fractions`, each with how busy it was."""
+        self._scales: dict[str, float] = {}
+
+    def add_summaries(
+        self, keys: Iterable[LabelSet], lows: WindowValues, sums: WindowValues, highs: WindowValues
+    ) -> None:
+        """Add each window's summary. A low may be absent if it is not idle, and a high if it is a valid percentage."""
+        jobs = self._counts.scrape_jobs
+        peaks: dict[str, list[float]] = defaultdict(list)
+        for key in highs.keys() & jobs.keys():
+            peaks[jobs[key]] += highs[key].values()
+        self._scales = {job: scale_of(self._schema, self._metric, peaks[job]) for job in set(jobs.values())}
+        for key in keys:
+            self._add_summary(key, lows.get(key, {}), sums.get(key, {}), highs.get(key, {}))
+
+    def _add_summary(
+        self, key: LabelSet, lows: dict[float, float], sums: dict[float, float], highs: dict[float, float]
+    ) -> None:
+        grid, width = self._grid, self._counts.windows.step
+        scale, counts = self._scales[self._counts.scrape_jobs[key]], self._counts.counts[key]
+        for window in counts.keys() & self._counts.windows:
+            total, low = sums.get(window, math.nan), lows.get(window, math.inf)
+            high = highs.get(window, min(total, 100) if self.is_percent else math.nan) * scale
+            busy = total * scale / counts[window] / 100
+            is_valid = total >= 0 and low >= 0 and high <= 100
+            is_in_one_bucket = grid.start <= window - width and grid.bucket_seconds >= width
+            if not (is_valid and is_in_one_bucket and self._counts.fills(key, window)):
+                self.irregular[window].add(key)
+            elif round(high, 4) <= self.idle_below:
+                self.measurements[key].append(Measurement(window - width, window, busy, idle=1))
+            elif round(low * scale, 4) <= self.idle_below:
+                self.partly_idle[scale][key].append((window, busy))
+            else:
+                self.measurements[key].append(Measurement(window - width, window, busy, idle=0))
+
+    def add_idle_fractions(self, scale: float, fractions: WindowValues) -> None:
+        width = self._counts.windows.step
+        for key, windows in self.partly_idle[scale].items():
+            idle = fractions.get(key, {})
+            self.measurements[key] += [Measurement(end - width, end, busy, idle.get(end, 0)) for end, busy in windows]
+
+    def add_samples(self, key: LabelSet, window: float, points: Sequence[Point]) -> None:
+        """Add a measurement for each run of samples. A run ends at a gap, at garbage and at the edge of a bucket."""
+        grid, scale = self._grid, self._scales[self._counts.scrape_jobs[key]]
+        duties = {raw: clean(self._metric, raw, scale) for raw in {raw for _, raw in points}}
+        run_start = run_end = bucket_end = busy = idle = 0.0
+        is_valid = False
+
+        def end_run() -> None:
+            if length := run_end - run_start:
+                mean = busy / length / 100 if is_valid else None
+                self.measurements[key].append(Measurement(run_start, run_end, mean, idle / length))
+
+        for (_, raw), start, end in zip(points, *self._counts.edges(key, window, points), strict=True):
+            if end <= grid.start:
+                continue
+            duty = duties[raw]
+            if start != run_end or start >= bucket_end or is_valid != (duty is not None):
+                end_run()
+                run_start, busy, idle, is_valid = start, 0, 0, duty is not None
+                bucket_end = (start // grid.bucket_seconds + 1) * grid.bucket_seconds
+            run_end = end
+            if duty is not None:
+                busy += duty * (end - start)
+                if duty <= self.idle_below:
+                    idle += end - start
+        end_run()
+
+
+def with_watts(measurements: list[Measurement], watts: dict[float, float], window_seconds: int) -> list[Measurement]:
+    """Give each measurement the mean power of its window, or else that of the other windows."""
+    if not watts:
+        return measurements
+    usual = fmean(watts.values())
+    return [
+        Measurement(start, end, busy, idle, watts.get((start // window_seconds + 1) * window_seconds, usual))
+        for start, end, busy, idle, _ in measurements
+    ]

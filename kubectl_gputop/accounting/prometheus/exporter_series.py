@@ -1,0 +1,181 @@
+"""Reads from the exporters' series which pod was on which device, and what it did there."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from kubectl_gputop.accounting.allocations import (
+    Allocation,
+    AllocationGaps,
+    AllocationKey,
+    Silence,
+    find_allocations,
+    mark_outages,
+)
+from kubectl_gputop.accounting.duty import DutyTally, with_watts
+from kubectl_gputop.accounting.prometheus.chunk_queries import PARALLEL_QUERIES, Chunk, SeriesSelector, pod_scopes
+from kubectl_gputop.accounting.time_intervals import Measurement, coalesce, count_once
+from kubectl_gputop.accounting.windows import LabelSet, PodLabel, SampleCounts, WindowValues
+from kubectl_gputop.metrics import exporters
+from kubectl_gputop.metrics.exporters import ExporterSchema
+from kubectl_gputop.metrics.prometheus import promql
+from kubectl_gputop.metrics.prometheus.client import PrometheusClient
+from kubectl_gputop.model.devices import Metric
+from kubectl_gputop.model.ledger import LedgerQuery
+from kubectl_gputop.model.units import DAY
+from kubectl_gputop.threads import gather, spawn
+
+_WATTS_LIMIT = exporters.raw_limit(exporters.DCGM_EXPORTER, Metric.POWER)
+# A subquery costs the store several times what a plain window does, so its step grows with the number of series.
+_IDLE_POINTS_A_DAY = 300_000
+_IDLE_STEPS = (15, 30, 60, 100, 150, 300)
+
+
+class _CountedMetric(NamedTuple):
+    schema: ExporterSchema
+    metric: Metric
+    selector: SeriesSelector
+    counts: SampleCounts
+
+
+def presence_selectors(schema: ExporterSchema, matchers: tuple[str, ...]) -> list[SeriesSelector]:
+    """Return selectors of which at least one has series for each card that an exporter reports."""
+    metrics = [metric for metric in promql.PRESENCE_METRICS if metric in schema.metrics]
+    return [SeriesSelector(schema.metrics[metric], (schema.required, *matchers)) for metric in metrics]
+
+
+def read_allocations(
+    chunk: Chunk, schemas: Iterable[ExporterSchema], query: LedgerQuery, matchers: tuple[str, ...]
+) -> list[Allocation]:
+    all_counted = [counted for schema in schemas for counted in _count_samples(chunk, schema, query, matchers)]
+    by_series = find_allocations(
+        [(counted.schema, key) for counted in all_counted for key in counted.counts.counts], query
+    )
+    # The other metrics stand in only for the allocations that the duty metric says nothing about.
+    has_duty: set[AllocationKey] = set()
+    for counted in sorted(all_counted, key=lambda counted: counted.metric is not Metric.DUTY):
+        is_duty = counted.metric is Metric.DUTY
+        named = {key: pair for key in counted.counts.counts if (pair := by_series.get((counted.schema, key)))}
+        wanted = {key: pair for key, pair in named.items() if is_duty or pair[0].key not in has_duty}
+        for key, measurements in _measure(chunk, counted, wanted, query.idle_below_percent).items():
+            allocation = wanted[key][0]
+            allocation.measurements += measurements
+            if is_duty and (allocation.is_share or any(measurement.busy is not None for measurement in measurements)):
+                has_duty.add(allocation.key)
+    return list(_compacted({allocation.key: allocation for allocation, _ in by_series.values()}.values(), chunk))
+
+
+def _compacted(allocations: Iterable[Allocation], chunk: Chunk) -> Iterator[Allocation]:
+    for allocation in allocations:
+        allocation.measurements = count_once(allocation.measurements)
+        if chunk.grid.bucket_seconds > chunk.grid.window_seconds:
+            allocation.measurements = coalesce(allocation.measurements, chunk.grid.bucket_seconds)
+        if allocation.measurements:
+            yield allocation
+
+
+def _count_samples(
+    chunk: Chunk, schema: ExporterSchema, query: LedgerQuery, matchers: tuple[str, ...]
+) -> Iterator[_CountedMetric]:
+    # Without profiling metrics, a MIG slice has only its memory.
+    slice_memory = [(Metric.MEMORY_USED, f'{label}!=""') for label in schema.slice_labels]
+    for metric, matcher in ((Metric.DUTY, ""), (Metric.ENGINE, ""), *slice_memory):
+        if metric not in schema.metrics or not schema.pod_labels:
+            continue
+        for scope in pod_scopes(query, schema.pod_labels):
+            selector = SeriesSelector(schema.metrics[metric], (schema.required, matcher, scope, *matchers))
+            if (counts := chunk.counts(selector)).counts:
+                yield _CountedMetric(schema, metric, selector, counts)
+
+
+def _measure(
+    chunk: Chunk, counted: _CountedMetric, wanted: Mapping[LabelSet, tuple[Allocation, PodLabel]], idle_below: float
+) -> dict[LabelSet, list[Measurement]]:
+    """Return the duty and power of whole cards. Shares have neither in the ledger, so only their time is read."""
+    schema, metric, selector, counts = counted
+    shares = {key: pod for key, (allocation, pod) in wanted.items() if allocation.is_share}
+    cards = {key: pod for key, (allocation, pod) in wanted.items() if not allocation.is_share}
+    presence = chunk.presence(selector, counts, shares)
+    measurements = {key: [Measurement(*interval) for interval in presence[key]] for key in presence}
+    if cards and metric is not Metric.MEMORY_USED:
+        pending_watts = spawn(_read_watts, chunk, schema, selector.matchers)
+        tally = DutyTally(chunk.grid, counts, schema, metric, idle_below)
+        _read_duty(chunk, counted, cards, tally)
+        watts, width = pending_watts.result(), chunk.windows.step
+        measurements |= {key: with_watts(duty, watts.get(key, {}), width) for key, duty in tally.measurements.items()}
+    return measurements
+
+
+def _read_duty(chunk: Chunk, counted: _CountedMetric, pods: Mapping[LabelSet, PodLabel], tally: DutyTally) -> None:
+    selector, series_count = counted.selector, len(counted.counts.counts)
+    summarised = _narrowed_if_short(selector, pods.values()) if 2 * len(pods) < series_count else selector
+    # A low or a high matters only where it may be idle or garbage, and leaving the others out shrinks the reply.
+    summaries = [
+        ("min_over_time", f" <= {max(1, tally.idle_below)!r}"),
+        ("sum_over_time", ""),
+        ("max_over_time", " > 100" if tally.is_percent else ""),
+    ]
+    tally.add_summaries(pods, *gather(lambda summary: chunk.over_time(summary[0], summarised, summary[1]), summaries))
+    pending_fractions = {}
+    for scale, keys in tally.partly_idle.items():
+        part = _narrowed_if_short(selector, [pods[key] for key in keys])
+        part_count = series_count if part is selector else len(keys)
+        pending_fractions[scale] = spawn(_read_idle_fractions, chunk, part, part_count, tally.idle_below / scale)
+    for key, window, points in chunk.samples(selector, tally.irregular, pods):
+        tally.add_samples(key, window, points)
+    for scale, fractions in pending_fractions.items():
+        tally.add_idle_fractions(scale, fractions.result())
+
+
+def _narrowed_if_short(selector: SeriesSelector, pods: Collection[PodLabel]) -> SeriesSelector:
+    """Select only these pods' series, if one matcher can say so. It only saves work."""
+    parts = selector.narrowed(pods)
+    return parts[0] if len(parts) == 1 else selector
+
+
+def _read_idle_fractions(chunk: Chunk, selector: SeriesSelector, series_count: int, threshold: float) -> WindowValues:
+    """Look at evenly spaced moments, since PromQL cannot count a window's samples below a threshold."""
+    step = next((step for step in _IDLE_STEPS if series_count * DAY / step <= _IDLE_POINTS_A_DAY), _IDLE_STEPS[-1])
+    idle, moments = f"({selector} <= {threshold!r})", chunk.windows.step // step
+    return chunk.by_window(lambda duration: f"clamp_max(count_over_time({idle}[{duration}:{step}s])/{moments},1)")
+
+
+def _read_watts(chunk: Chunk, schema: ExporterSchema, matchers: tuple[str, ...]) -> WindowValues:
+    """Return the mean power in each window, from the gauge or else from the counter of millijoules."""
+    watts: WindowValues = {}
+    if Metric.POWER in schema.metrics:
+        watts = _read_power(chunk, SeriesSelector(schema.metrics[Metric.POWER], matchers), schema.uuid_labels[0])
+    if not watts and Metric.ENERGY in schema.metrics:
+        counter = SeriesSelector(schema.metrics[Metric.ENERGY], matchers)
+        # `rate` would spread a short series' energy over the whole window.
+        watts = chunk.by_window(lambda window: f"deriv({counter}[{window}])/1000 unless resets({counter}[{window}])>0")
+    return {key: {end: mean for end, mean in row.items() if 0 <= mean <= _WATTS_LIMIT} for key, row in watts.items()}
+
+
+def _read_power(chunk: Chunk, gauge: SeriesSelector, uuid_label: str) -> WindowValues:
+    """Return a gauge's means. Those that garbage has spoiled are read again without it."""
+
+    def valid_means(part: SeriesSelector) -> WindowValues:
+        return chunk.by_window(lambda duration: f"avg_over_time(({part} >= 0 <= {_WATTS_LIMIT})[{duration}:60s])")
+
+    watts = chunk.over_time("avg_over_time", gauge)
+    spoiled = [key for key, row in watts.items() if not all(0 <= mean <= _WATTS_LIMIT for mean in row.values())]
+    for part in gauge.narrowed((uuid_label, dict(key).get(uuid_label, "")) for key in spoiled):
+        for key, row in valid_means(part).items():
+            means = watts.setdefault(key, {})
+            means |= {window: mean for window, mean in row.items() if not 0 <= means.get(window, 0) <= _WATTS_LIMIT}
+    return watts
+
+
+def read_outages(client: PrometheusClient, silences: dict[Silence, AllocationGaps], matchers: tuple[str, ...]) -> None:
+    """Ask which cards had series during each silence, and mark the outages that this shows."""
+
+    def read(silence: Silence) -> None:
+        schema, start, end = silence
+        selectors, label = presence_selectors(schema, matchers), schema.uuid_labels[0]
+        if schema.covers_free_gpus:
+            uuids = [(label, allocation.labels.get(label, "")) for allocation, _ in silences[silence]]
+            selectors = [part for selector in selectors for part in selector.narrowed(uuids)]
+        replies = [client.instant(f"count_over_time({selector}[{end - start}s])", end) for selector in selectors]
+        mark_outages(schema, silences[silence], (sample.labels for reply in replies for sample in reply))
+
+    gather(read, silences, PARALLEL_QUERIES)
