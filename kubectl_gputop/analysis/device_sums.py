@@ -17,7 +17,7 @@ _FIELDS = {
 
 
 def _add_parts(first: Device, second: Device) -> Device:
-    """Merges one device as two pods see it: their own parts add up, and the rest is common."""
+    """Merge one device as two pods see it: their own parts add up, and the rest is common."""
     sums = {}
     for metric in first.per_pod & second.per_pod:
         values = getattr(first, _FIELDS[metric]), getattr(second, _FIELDS[metric])
@@ -36,7 +36,7 @@ def distinct(devices: Iterable[Device]) -> list[Device]:
 
 
 def summarize(devices: Iterable[Device], unsampled: int = 0) -> Usage:
-    """`unsampled` is how many more devices there should be."""
+    """Add up the devices. `unsampled` is how many more there should be."""
     unique = distinct(devices)
     duties = [device.duty_percent for device in unique if device.duty_percent is not None]
     # One garbage sample spoils a mean, and puts it out of range.

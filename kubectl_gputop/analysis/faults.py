@@ -1,7 +1,7 @@
 """Puts findings on the nodes and devices that they are about, so that a broken card is not shown as free."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -20,31 +20,35 @@ def with_findings(nodes: Iterable[Node], findings: Iterable[Finding]) -> list[No
 
 
 def _node_with_findings(node: Node, findings: Sequence[Finding]) -> Node:
+    has_silent_cards = any(finding.breaks_card and not finding.card for finding in findings)
+    devices, broken_cards = [], set()
+    for device, faults in _faults_by_device(node, findings):
+        is_broken = any(finding.breaks_card for finding in faults) or (has_silent_cards and not device.sampled_at)
+        if is_broken:
+            broken_cards.add(device.card)
+        error = ", ".join(finding.short_note for finding in faults) or device.error
+        devices.append(replace(device, error=error, free=False if is_broken else device.free))
+    node = replace(node, findings=tuple(findings), broken_cards=frozenset(broken_cards))
+    return replace(node, devices=tuple(_without_withdrawn(node, devices)))
+
+
+def _faults_by_device(node: Node, findings: Sequence[Finding]) -> Iterator[tuple[Device, list[Finding]]]:
     by_card: dict[str, list[Finding]] = defaultdict(list)
     for finding in findings:
         if finding.card and (finding.breaks_card or finding.severity is not Severity.INFO):
             by_card[finding.card].append(finding)
     # A dead card may have no series left, and then one of the placeholders stands for it.
     cards = {device.card for device in node.devices}
-    lost = [card_findings for card, card_findings in by_card.items() if card not in cards]
-    has_silent_cards = any(finding.breaks_card and not finding.card for finding in findings)
-    devices, broken_cards = [], set()
+    lost = [faults for card, faults in by_card.items() if card not in cards]
     for device in node.devices:
-        own = by_card.get(device.card, [])
-        if not (own or device.sampled_at or device.uuid) and lost:
-            own = lost.pop()
-            device = replace(device, uuid=own[0].uuid)
-        is_broken = any(finding.breaks_card for finding in own) or (has_silent_cards and not device.sampled_at)
-        if is_broken:
-            broken_cards.add(device.card)
-        error = ", ".join(finding.short_note for finding in own) or device.error
-        devices.append(replace(device, error=error, free=False if is_broken else device.free))
-    node = replace(node, findings=tuple(findings), broken_cards=frozenset(broken_cards))
-    return replace(node, devices=tuple(_without_withdrawn(node, devices)))
+        if lost and not (device.card in by_card or device.sampled_at or device.uuid):
+            yield replace(device, uuid=lost[-1][0].uuid), lost.pop()
+        else:
+            yield device, by_card.get(device.card, [])
 
 
 def _without_withdrawn(node: Node, devices: list[Device]) -> list[Device]:
-    """A card that the scheduler cannot hand out is not free. If that is true of only some, we cannot tell of which."""
+    """Mark the cards that the scheduler cannot hand out as not free. If only some are, we cannot tell which."""
     if not node.advertises_gpus and any(finding.id == "gpu-missing" for finding in node.findings):
         return [replace(device, free=False, error=device.error or NOT_ADVERTISED) for device in devices]
     whole_cards = [device for device in devices if device.free and device.mig_instance is None]

@@ -22,18 +22,17 @@ _AllocatedDevices = Mapping[DeviceKey, list[Device]]
 
 
 def attach_devices(snapshot: Snapshot, nodes: Sequence[Node], jobs: Iterable[Job]) -> tuple[list[Node], list[Device]]:
-    """Returns the nodes with their devices, and the devices that name no node of this cluster."""
+    """Return the nodes with their devices, and the devices that name no node of this cluster."""
     allocated: dict[DeviceKey, list[Device]] = defaultdict(list)
     unplaced: dict[str | None, list[Holder]] = defaultdict(list)
     holders_by_uuid: dict[str, list[Holder]] = defaultdict(list)
-    for job in jobs:
-        for instance in job.instances:
-            for uuid in instance.pod.gpu_request.cards if instance.allocated else ():
-                holders_by_uuid[uuid].append(Holder(job.namespace, instance.pod.name, job.name))
-            for device in instance.devices:
-                allocated[device.key].append(device)
-            if unsampled := instance.usage.expected - len(instance.devices):
-                unplaced[instance.pod.node] += [Holder(job.namespace, instance.pod.name, job.name)] * unsampled
+    for name, instance in ((job.name, instance) for job in jobs for instance in job.instances if instance.allocated):
+        holder = Holder(instance.pod.namespace, instance.pod.name, name)
+        for uuid in instance.pod.gpu_request.cards:
+            holders_by_uuid[uuid].append(holder)
+        for device in instance.devices:
+            allocated[device.key].append(device)
+        unplaced[instance.pod.node] += [holder] * (instance.usage.expected - len(instance.devices))
     by_node: dict[str | None, list[Device]] = defaultdict(list)
     unmatched: list[Device] = []
     for node_name, samples in _locate_cards(snapshot, allocated):
@@ -46,7 +45,7 @@ def attach_devices(snapshot: Snapshot, nodes: Sequence[Node], jobs: Iterable[Job
 
 
 def _locate_cards(snapshot: Snapshot, allocated: _AllocatedDevices) -> list[tuple[str | None, list[DeviceSample]]]:
-    """Each card's node and samples. A node name that occurs in several clusters is left out."""
+    """Return each card's node and samples. A node name that occurs in several clusters is left out."""
     holder_nodes = {card: devices[0].node for (card, _), devices in allocated.items()}
     cards = []
     clusters: dict[str | None, set[str | None]] = defaultdict(set)
@@ -66,18 +65,18 @@ def _slices_or_card(index: SampleIndex, samples: list[DeviceSample], allocated: 
         by_slice.pop(None, None)
     devices = []
     for copies in by_slice.values():
-        views = allocated.get(copies[0].key, [])
-        if len(copies) == len(views) == 1 and not views[0].per_pod:
-            devices.append(views[0])
+        as_held = allocated.get(copies[0].key, [])
+        if len(copies) == len(as_held) == 1 and not as_held[0].per_pod:
+            devices.append(as_held[0])
             continue
         if whole := [copy for copy in copies if not copy.per_pod]:
             device = newest(whole)
         else:
-            device = distinct(views or [newest(copies)])[0]
+            device = distinct(as_held or [newest(copies)])[0]
             if Metric.MEMORY_TOTAL in device.per_pod:  # The pods' limits are not the card's size.
                 device = replace(device, memory_total_bytes=None)
-        holders = tuple(sorted((holder for view in views for holder in view.holders), key=str))
-        shared = any(copy.shared for copy in (*copies, *views))
+        holders = tuple(sorted((holder for held in as_held for holder in held.holders), key=str))
+        shared = any(copy.shared for copy in (*copies, *as_held))
         devices.append(replace(index.with_card_values(device), holders=holders, shared=shared, per_pod=frozenset()))
     return devices
 
@@ -85,7 +84,7 @@ def _slices_or_card(index: SampleIndex, samples: list[DeviceSample], allocated: 
 def _with_devices(
     node: Node, sampled: list[Device], unplaced: list[Holder], holders_by_uuid: Mapping[str, list[Holder]]
 ) -> Node:
-    """`unplaced` has an entry for each allocated GPU that no series shows. Any device without a holder could be it."""
+    """Give a node its devices. `unplaced` has a holder for each GPU without series, and any unheld one could be it."""
     free_if_unheld = None if unplaced or node.slots else True
     devices = [
         replace(
@@ -106,7 +105,7 @@ def _with_devices(
 
 
 def _registered_devices(node: Node, sampled: list[Device], holders_by_uuid: Mapping[str, list[Holder]]) -> list[Device]:
-    """The cards of a HAMi or Volcano node, whose annotations give their health and holders even without a series."""
+    """Return the cards of a HAMi or Volcano node, whose annotations give health and holders even without series."""
     devices = []
     for card in node.cards:
         uuid = card.uuid.lower()
@@ -114,7 +113,8 @@ def _registered_devices(node: Node, sampled: list[Device], holders_by_uuid: Mapp
         for device in [device for device in sampled if (device.uuid or "").lower() == uuid] or [placeholder]:
             annotated = holders_by_uuid.get(uuid, ()) if device.mig_instance is None else ()
             holders = tuple(sorted({*device.holders, *annotated}, key=str))
-            free = False if holders or not card.healthy else None if node.held_cards is None else True
+            free_if_unheld = None if node.held_cards is None else True
+            free = free_if_unheld if card.healthy and not holders else False
             if device.mig_instance is not None and free and uuid in holders_by_uuid:
                 free = device.free
             devices.append(
@@ -124,7 +124,7 @@ def _registered_devices(node: Node, sampled: list[Device], holders_by_uuid: Mapp
 
 
 def _unsampled_devices(node: Node, sampled: list[Device], unplaced: list[Holder]) -> list[Device]:
-    """Placeholders for the GPUs that the node advertises or is labelled with, and that no series shows."""
+    """Return placeholders for the GPUs that the node advertises or is labelled with, and that no series shows."""
     placeholder = Device(node=node.name, model=node.model, error=NO_SAMPLE, shared=node.is_shared)
     if node.splits_cards or any(device.mig_instance is not None for device in sampled):
         if sampled or not (node.advertises_gpus or node.allocated):

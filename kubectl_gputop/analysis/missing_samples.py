@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 from functools import cached_property
+from itertools import islice
 
 from msgspec import Struct
 
@@ -12,6 +13,8 @@ from kubectl_gputop.model.exporter_pods import exporter_port, is_exporter_name
 from kubectl_gputop.model.jobs import Instance
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.samples import DeviceSample
+from kubectl_gputop.model.units import duration, join_truncated, pluralize
+from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
 _DCGM = "dcgm-exporter"
 
@@ -33,7 +36,7 @@ class MissingCause(Struct, frozen=True):
     fix: str
 
 
-class Diagnosis:
+class MissingSamples:
     """The causes of what one snapshot lacks. Its indexes are built only if something is missing."""
 
     def __init__(self, snapshot: Snapshot, whole_cluster: bool) -> None:
@@ -69,7 +72,7 @@ class Diagnosis:
         samples = self._samples_by_node.get(instance.pod.node) or self._samples_of_unknown_nodes
         if not samples:
             return self.of_silent_node(instance.pod.node or "")
-        if not any(map(self._names_a_tenant, samples)):
+        if not any(map(self._names_a_holder, samples)):
             return MissingCause(
                 Gap.POD_LABELS, "the GPU series there have no pod labels", self._pod_label_fix(instance)
             )
@@ -109,8 +112,8 @@ class Diagnosis:
             return "On GKE, set DCGM_EXPORTER_KUBERNETES_GPU_ID_TYPE=device-name on the exporter."
         return "Set DCGM_EXPORTER_KUBERNETES=true on the exporter, and mount /var/lib/kubelet/pod-resources into it."
 
-    def _names_a_tenant(self, sample: DeviceSample) -> bool:
-        """Prometheus may label a series with the exporter's own pod."""
+    def _names_a_holder(self, sample: DeviceSample) -> bool:
+        """Tell whether a series names a workload. Prometheus may label it with the exporter's own pod."""
         return sample.pod is not None and (sample.pod in self._snapshot.gpu_pods or not is_exporter_name(sample.pod[1]))
 
     @property
@@ -126,11 +129,54 @@ class Diagnosis:
 
     @cached_property
     def _samples_of_unknown_nodes(self) -> Sequence[DeviceSample]:
-        """If no series at all names a pod, it does not matter which node each comes from."""
+        """The samples whose node is unknown, if no series at all names a pod: then their node does not matter."""
         samples = self._snapshot.metrics.samples
-        return () if any(map(self._names_a_tenant, samples)) else self._samples_by_node.get(None, ())
+        return () if any(map(self._names_a_holder, samples)) else self._samples_by_node.get(None, ())
 
     @cached_property
     def _exporters_by_node(self) -> dict[str | None, Pod]:
         pods = (pod for pod in self._snapshot.state.pods if exporter_port(pod) and not pod.finished)
         return {pod.node: pod for pod in sorted(pods, key=lambda pod: pod.status == "Running")}
+
+
+_MAX_CAUSES = 8
+_WARNINGS = {
+    Gap.SERIES: (WarningCode.PODS_WITHOUT_SAMPLES, "samples"),
+    Gap.POD_LABELS: (WarningCode.NO_POD_LABELS, "samples"),
+    Gap.DUTY: (WarningCode.METRIC_ABSENT, "duty"),
+    Gap.MEMORY: (WarningCode.METRIC_ABSENT, "memory"),
+}
+
+
+def coverage_warnings(snapshot: Snapshot, instances: Sequence[Instance], whole_cluster: bool) -> list[ReportWarning]:
+    """Say why instances that should have samples have none."""
+    samples, warnings = snapshot.samples, []
+    if len(samples.clusters) > 1:
+        message = (
+            f"Prometheus holds several clusters ({join_truncated(samples.clusters)}), and series that could be "
+            f"""another's were left out. Narrow it, as in --prometheus-selector 'cluster="{samples.clusters[0]}"'."""
+        )
+        warnings.append(ReportWarning(WarningCode.SEVERAL_CLUSTERS, message))
+    pods = [instance.pod for instance in instances if not instance.devices and snapshot.lacks_samples(instance)]
+    keys = {pod.key for pod in pods}
+    if expired := [sample for sample in samples.expired if sample.pod in keys or not samples.by_card]:
+        age = snapshot.now - max(sample.device.sampled_at or 0 for sample in expired)
+        message = (
+            f"the newest GPU samples{' of some pods' if samples.by_card else ''} are {duration(age)} old, "
+            "so they are not shown. Are the exporters being scraped?"
+        )
+        warnings.append(ReportWarning(WarningCode.METRICS_STALE, message, stale=True))
+    elif snapshot.metrics.samples and not (warnings or snapshot.metrics.warnings):
+        causes = MissingSamples(snapshot, whole_cluster).of_instances(instances)
+        warnings += [_warning(cause, affected) for cause, affected in islice(causes.items(), _MAX_CAUSES)]
+    return warnings
+
+
+def _warning(cause: MissingCause, pods: Sequence[Pod]) -> ReportWarning:
+    code, noun = _WARNINGS[cause.gap]
+    names, nodes = (pod.name for pod in pods), dict.fromkeys(pod.node or "" for pod in pods)
+    subject = (
+        f"no {noun} for {pluralize(len(pods), 'running pod')} ({join_truncated(names)}) on {join_truncated(nodes)}"
+    )
+    # No rule needs the memory, so its absence leaves a check whole.
+    return ReportWarning(code, f"{subject}: {cause.problem}. {cause.fix}", partial=cause.gap is not Gap.MEMORY)

@@ -18,4 +18,6 @@ class Reservations:
         return {(pod.node, group): pod for pod in reservations for group in pod.gpu_groups}
 
     def of(self, pod: Pod) -> list[Pod]:
+        if not pod.gpu_request.amount.shares:
+            return []
         return [reservation for group in pod.gpu_groups if (reservation := self._by_group.get((pod.node, group)))]

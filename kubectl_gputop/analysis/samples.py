@@ -43,18 +43,18 @@ class NodeNames:
         return self._by_alias.get(label or "") or self._by_pod_name.get(label) or self._by_pod_name.get(exporter_pod)
 
     def of_pod(self, pod: Pod, candidates: Sequence[Sampled], several_clusters: bool) -> Sequence[Sampled]:
-        """Of the series that name a pod, keeps those that are not a namesake's on another node or cluster."""
-        own = [series for series in candidates if series.device.node == pod.node]
-        own = own or [series for series in candidates if self._may_be(series.device.node, pod.node or "")]
-        if not own and not several_clusters:
-            own = [
+        """Keep the series that name this pod, and not another of its name on another node or cluster."""
+        matching = [series for series in candidates if series.device.node == pod.node]
+        matching = matching or [series for series in candidates if self._may_be(series.device.node, pod.node or "")]
+        if not matching and not several_clusters:
+            matching = [
                 series
                 for series in candidates
                 if not self.resolve(series.device.node) and (not series.cluster or _names_no_node(series.device.node))
             ]
-            if len({series.device.node for series in own}) > 1:
+            if len({series.device.node for series in matching}) > 1:
                 return ()
-        return own if len(own) < 2 or len({series.cluster for series in own} - {None}) < 2 else ()
+        return matching if len(matching) < 2 or len({series.cluster for series in matching} - {None}) < 2 else ()
 
     def _may_be(self, label: str | None, node: str) -> bool:
         if resolved := self.resolve(label):
@@ -68,7 +68,7 @@ def _names_no_node(label: str | None) -> bool:
 
 
 def newest(copies: Sequence[Device]) -> Device:
-    """Of several samples of one device, returns the newest, with its gaps filled from the others."""
+    """Return the newest of several samples of one device, with its gaps filled from the others."""
     if len(copies) == 1:
         return copies[0]
     best, *others = sorted(
@@ -100,7 +100,7 @@ class SampleIndex:
         self.clusters = sorted({sample.cluster for sample in metrics.samples if sample.cluster})
 
     def devices_of(self, pod: Pod, node_names: NodeNames, reservation: Pod | None = None) -> list[Device]:
-        """Returns the devices whose series name the pod, or the reservation pod that holds a card for it."""
+        """Return the devices whose series name the pod, or the reservation pod that holds a card for it."""
         named = reservation or pod
         if pod.started_at is None or not (candidates := self.by_pod.get(named.key)):
             return []
@@ -115,7 +115,7 @@ class SampleIndex:
         return [self.with_card_values(newest(copies)) for copies in by_device.values()]
 
     def with_card_values(self, device: Device) -> Device:
-        """Power and temperature belong to the card, and may be reported for it alone."""
+        """Add the values that belong to the whole card, such as power, and may be reported for it alone."""
         samples = self.by_card.get(device.card, ())
         if len(samples) < 2:
             return device
@@ -126,22 +126,22 @@ class SampleIndex:
         return replace(device, **{name: getattr(card, name) for name in _CARD_FIELDS if getattr(device, name) is None})
 
     def _reconciled(self, device: Device) -> Device:
-        """An exporter can be stuck at 0, so a quiet device takes the word of another exporter that sees it work."""
+        """Give a quiet device the duty from another exporter that sees it work, since an exporter can be stuck at 0."""
         if device.duty_percent is None or device.duty_percent > IDLE_PERCENT:
             return device
         since = (device.sampled_at or 0) - _SIMULTANEOUS_SECONDS
-        opinions = [other for other in self._other_opinions(device) if (other.sampled_at or 0) >= since]
-        busiest = max(opinions, key=lambda other: other.duty_percent or 0, default=device)
+        others = [other for other in self._of_other_exporters(device) if (other.sampled_at or 0) >= since]
+        busiest = max(others, key=lambda other: other.duty_percent or 0, default=device)
         if (busiest.duty_percent or 0) <= IDLE_PERCENT:
             return device
         parts = self._parts(device)
         if len(parts) < 2 or Metric.DUTY not in device.per_pod:
             return replace(device, duty_percent=busiest.duty_percent, recent_duty_percent=busiest.recent_duty_percent)
-        # If no tenant's part accounts for the work, it could be anyone's.
+        # If no holder's part accounts for the work, it could be anyone's.
         return device if sum(parts.values()) > IDLE_PERCENT else replace(device, duty_percent=None)
 
-    def _other_opinions(self, device: Device) -> list[Device]:
-        """Returns other exporters' samples of the device, except for those of one tenant among several."""
+    def _of_other_exporters(self, device: Device) -> list[Device]:
+        """Return other exporters' samples of the device, except for those of one holder among several."""
         copies = (sample.device for sample in self.by_card.get(device.card, ()) if sample.device.key == device.key)
         return [
             other
@@ -150,7 +150,7 @@ class SampleIndex:
         ]
 
     def _parts(self, device: Device) -> dict[PodKey | None, float]:
-        """Returns each tenant's own duty, where an exporter measures that."""
+        """Return each holder's own duty, where an exporter measures that."""
         return {
             sample.pod: sample.device.duty_percent or 0
             for sample in self.by_card.get(device.card, ())
@@ -158,8 +158,8 @@ class SampleIndex:
         }
 
     def has_second_opinion(self, device: Device) -> bool:
-        """Whether another exporter measures the device, and its value cannot be another tenant's work."""
-        return len(self._parts(device)) < 2 and bool(self._other_opinions(device))
+        """Tell whether another exporter measures the device, and its value cannot be another holder's work."""
+        return len(self._parts(device)) < 2 and bool(self._of_other_exporters(device))
 
     def has_other_holder(self, device: Device, pod: Pod, gpu_pods: Container[PodKey | None]) -> bool:
         samples = self.by_card[device.card]

@@ -61,7 +61,7 @@ def select_jobs(jobs: Sequence[Job], nodes: Collection[Node], selection: Selecti
 
 
 def sampled_instances(jobs: Iterable[Job], nodes: Collection[Node], selection: Selection) -> list[Instance]:
-    """The instances of the selected jobs whose samples the answer needs."""
+    """Return the instances of the selected jobs whose samples the answer needs."""
     node_names = None if selection.whole_jobs else _selected_node_names(nodes, selection)
     return [
         instance
@@ -106,11 +106,13 @@ def _is_listed(job: Job, selection: Selection) -> bool:
 
 
 def _find_job(jobs: Sequence[Job], name: str, selection: Selection) -> Job:
-    """A wrapper is also found by the name of what it wraps."""
+    """Return the one job of this name. A wrapper is also found by the name of what it wraps."""
 
     def is_named(job: Job) -> bool:
         names = ((job.kind, job.name), *job.wraps)
-        return any(own == name and (not selection.kind or kind.matches(selection.kind)) for kind, own in names)
+        return any(
+            job_name == name and (not selection.kind or kind.matches(selection.kind)) for kind, job_name in names
+        )
 
     def as_typed(job: Job, job_name: str) -> str:
         return job_name if job.namespace == selection.namespace else f"{job_name} -n {job.namespace}"

@@ -87,7 +87,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
         return Header(now=self.now, context=context, namespace=namespace, source=source, warnings=tuple(warnings))
 
     def is_sharing(self, instance: Instance) -> bool:
-        """Whether other pods may be on the instance's devices."""
+        """Tell whether other pods may be on the instance's devices."""
         node = self.nodes.get(instance.pod.node or "")
         if node is None:
             return bool(instance.allocated.shares)
@@ -103,7 +103,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
         return find_label(key, [job, *pods, self.state.namespaces.get(job.namespace)])
 
     def lacks_samples(self, instance: Instance) -> bool:
-        """Whether a pod should have a sample by now, and has none."""
+        """Tell whether a pod should have a sample by now, and has none."""
         pod = instance.pod
         is_due = pod.running_since is not None and self.now - pod.running_since >= self.metrics.fresh_seconds
         expected = bool(instance.allocated) and is_due and not pod.terminating
@@ -119,7 +119,7 @@ def build_snapshot(
     warnings: Iterable[ReportWarning] = (),
     previous: Snapshot | None = None,
 ) -> Snapshot:
-    """Joins the samples to the jobs. A job of the `previous` snapshot is reused if neither it nor a sample changed."""
+    """Join the samples to the jobs. A job of the `previous` snapshot is reused if neither it nor a sample changed."""
     snapshot = Snapshot(
         now=now,
         state=state,
@@ -146,7 +146,7 @@ def build_snapshot(
 
 
 def _holds_gpus(instance: Instance) -> bool:
-    """A claim with admin access holds nothing, though the exporter names its pod on every GPU."""
+    """Tell whether a pod holds a device. A claim with admin access does not, though all series name its pod."""
     allocated = instance.allocated
     # A claim that we may not read could hold anything, unless it is the exporter's own.
     return bool(allocated.gpus or allocated.shares or not (allocated.known or is_exporter_name(instance.pod.name)))
@@ -173,10 +173,10 @@ def _instance_with_devices(job: Job, instance: Instance, snapshot: Snapshot) -> 
     holders = (Holder(pod.namespace, pod.name, job.name),)
     sharing = snapshot.is_sharing(instance)
     sampled = samples.devices_of(pod, snapshot.node_names)
-    for reservation in snapshot.reservations.of(pod) if instance.allocated.shares else ():
-        own_keys = {device.key for device in sampled}
+    for reservation in snapshot.reservations.of(pod):
+        sampled_keys = {device.key for device in sampled}
         reserved = samples.devices_of(pod, snapshot.node_names, reservation)
-        sampled += [replace(device, shared=True) for device in reserved if device.key not in own_keys]
+        sampled += [replace(device, shared=True) for device in reserved if device.key not in sampled_keys]
     devices = tuple(
         replace(
             device,

@@ -27,7 +27,7 @@ class Window(NamedTuple):
 
 
 def merge(all_series: Sequence[TimeSeries]) -> list[Point]:
-    """One device has several series when a label changes, such as its pod's name."""
+    """Merge one device's series. It has several when a label changes, such as its pod's name."""
     if len(all_series) == 1:
         return all_series[0].points
     # Sorted, the largest value of a moment comes last and stays.
@@ -35,7 +35,7 @@ def merge(all_series: Sequence[TimeSeries]) -> list[Point]:
 
 
 def point_interval(points: Sequence[Point], step: float) -> float:
-    """The usual time between two points: the step, or the scrape interval if that is longer. Gaps do not count."""
+    """Return the usual time between points: the step, or the scrape interval if that is longer. Gaps do not count."""
     spacings = [later - earlier for (earlier, _), (later, _) in pairwise(points)]
     if not spacings:
         return step
@@ -45,18 +45,18 @@ def point_interval(points: Sequence[Point], step: float) -> float:
 
 
 def longest_silence(points: Sequence[Point], step: float) -> float:
-    """A silence up to this long is a slow scrape, and a longer one is a gap."""
+    """Return the longest silence that is only a slow scrape, and not a gap."""
     return max(FRESH_SECONDS, step, 1.5 * point_interval(points, step)) + 1
 
 
 def latest_window(points: Sequence[Point], step: float, seconds: float) -> Window:
-    """Takes the newest `seconds` worth of points. It reaches back over a gap, so fetch more than `seconds`."""
+    """Take the newest `seconds` worth of points. It reaches back over a gap, so fetch more than `seconds`."""
     needed = max(MIN_WINDOW_POINTS, math.ceil(seconds / point_interval(points, step) - 0.5))
     return Window(points[-needed:], len(points) >= needed)
 
 
 def covered_seconds(points: Sequence[Point], step: float, start: float, end: float) -> float:
-    """How much of the time from `start` to `end` has samples."""
+    """Return how much of the time from `start` to `end` has samples."""
     longest, interval = longest_silence(points, step), point_interval(points, step)
     covered, previous = 0.0, start
     for time, _ in points:
@@ -80,7 +80,7 @@ def bucket_means(points: Iterable[Point], start: float, end: float, count: int) 
 
 
 def bridge_gaps(values: Sequence[float | None], max_gap: int) -> tuple[float | None, ...]:
-    """Lets each value stand for up to `max_gap` unknown ones after it, as a sample does while it is fresh."""
+    """Let each value stand for up to `max_gap` unknown ones after it, as a sample does while it is fresh."""
     filled, last, age = [], None, 0
     for value in values:
         last, age = (last, age + 1) if value is None else (value, 0)

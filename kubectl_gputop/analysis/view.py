@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from kubectl_gputop.analysis.coverage import coverage_warnings
 from kubectl_gputop.analysis.hardware import attach_devices
+from kubectl_gputop.analysis.missing_samples import coverage_warnings
 from kubectl_gputop.analysis.selection import Selection, sampled_instances, select_jobs, select_nodes
 from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.model.devices import Device

@@ -60,7 +60,7 @@ Locate = Callable[[Resource], Resource | None]
 
 
 class Informer(Generic[T]):
-    """Lists a resource once and, if asked to, keeps the list current with a watch.
+    """List a resource once and, if asked to, keeps the list current with a watch.
 
     An error is cleared only by proof that the objects are current: a list, an event, or a watch that ends on time.
     """
@@ -83,17 +83,17 @@ class Informer(Generic[T]):
         self._first_list: Future[None] = Future()
 
     def list_once(self) -> None:
-        """Lists in the background."""
+        """List in the background."""
         self._first_list = spawn(self._list)
 
     def list_and_watch(self, stopped: threading.Event, locate: Locate) -> None:
-        """Lists in the background, and goes on to watch until the event is set."""
+        """List in the background, and go on to watch until the event is set."""
         self._locate = locate
         self.list_once()
         spawn(self._run, stopped)
 
     def items(self) -> list[T] | None:
-        """Waits for the first list. Returns None if no list has succeeded yet."""
+        """Wait for the first list. Return None if no list has succeeded yet."""
         self._first_list.result()
         return list(self._items.copy().values()) if self.listed else None
 
@@ -102,7 +102,7 @@ class Informer(Generic[T]):
         return not self._first_list.done()
 
     def stale_cause(self) -> GputopError | None:
-        """Why a watching informer's objects may be out of date. What we were never allowed to list is only missing."""
+        """Return why the objects may be out of date. What we were never allowed to list is only missing."""
         if error := self.error:
             return None if self._is_denied else error
         if self.listed and time.monotonic() - self._confirmed_at > _MAX_SILENCE_SECONDS:
@@ -127,7 +127,7 @@ class Informer(Generic[T]):
                 self._list()
 
     def _back_off(self) -> float:
-        """Counts a failure, and returns the pause before the next attempt."""
+        """Count a failure, and return the pause before the next attempt."""
         self._failures += 1
         return min(_MAX_PAUSE_SECONDS, _MIN_PAUSE_SECONDS * 2.0 ** min(self._failures, 8))
 
@@ -148,7 +148,7 @@ class Informer(Generic[T]):
         self._set_error(None)
 
     def _watch(self, resource_version: str, stopped: threading.Event) -> float:
-        """Runs one watch to its end, and returns the pause before the next request."""
+        """Run one watch to its end, and return the pause before the next request."""
         spec, started, has_events = self._spec, time.monotonic(), False
         seconds = _PROBE_SECONDS if self._failures else _WATCH_SECONDS
         try:
@@ -201,7 +201,7 @@ class Informer(Generic[T]):
         return self._back_off()
 
     def _fail(self, error: GputopError) -> None:
-        """Keeps the error, unless it is a 404 and API discovery confirms that the kind has been uninstalled."""
+        """Keep the error, unless it is a 404 and API discovery confirms that the kind has been uninstalled."""
         if self._locate and has_status(error, 404):
             resource = self._locate(self.resource)
             if resource is None:

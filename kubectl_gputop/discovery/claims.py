@@ -73,8 +73,8 @@ def _allocated(result: Json, requests: list[Json]) -> GpuCount:
 
 def read_slice(resource_slice: Unstructured) -> Slice:
     spec = resource_slice.spec
-    entries = spec.get("devices") or () if spec.get("driver") in GPU_DRIVERS else ()
-    devices = [device.get("basic") or device for device in entries]
+    is_gpu_driver = spec.get("driver") in GPU_DRIVERS
+    devices = [device.get("basic") or device for device in spec.get("devices") or () if is_gpu_driver]
 
     def attribute(device: Json, name: str) -> str | None:
         value: str | None = dig(device, "attributes", name, "string")
@@ -96,7 +96,7 @@ def read_slice(resource_slice: Unstructured) -> Slice:
 
 
 class Claims:
-    """Counts the GPUs of a request, with its DRA claims looked up. Either list is None if it could not be read."""
+    """Count the GPUs of a request, with its DRA claims looked up. Either list is None if it could not be read."""
 
     def __init__(self, claims: Iterable[Claim] | None = (), templates: Iterable[Claim] | None = ()) -> None:
         self._claims_known, self._templates_known = claims is not None, templates is not None

@@ -21,7 +21,7 @@ def _metadata_type(site_key: str | None) -> Any:
 
 @cache
 def with_owner_annotations(api_type: type[T], site_key: str | None) -> Any:
-    """Returns the API type with metadata whose `annotations.of_owners()` has those keys."""
+    """Return the API type with metadata whose `annotations.of_owners()` has those keys."""
     return defstruct(api_type.__name__, [("metadata", _metadata_type(site_key))], bases=(api_type,))
 
 

@@ -21,7 +21,7 @@ _SKYPILOT_WORKER = re.compile(r"-worker(\d{1,5})$")
 
 
 def _replica_id(pod: Pod) -> ReplicaId:
-    """The pods get no role: SkyPilot's head trains like any other node."""
+    """Return a pod's index. It gets no role, since SkyPilot's head trains like any other node."""
     if (index := pod.labels.get("kueue.x-k8s.io/pod-group-pod-index", "")).isdecimal():
         return ReplicaId(index=int(index))
     if "skypilot-head-node" in pod.labels and (worker := _SKYPILOT_WORKER.search(pod.name)):
@@ -39,7 +39,7 @@ POD_GROUP = WorkloadAdapter(
 
 
 def group_of(meta: ObjectMeta) -> OwnerRef | None:
-    """The owner that a pod without a controller would have, if its group were an object."""
+    """Return the controller that a bare pod would have, if its group were an object."""
     labels = meta.labels or {}
     name = next(filter(None, map(labels.get, GROUP_LABELS)), None) or meta.annotations.volcano_group
     if not name or name == f"podgroup-{meta.uid}":  # Volcano gives every lone pod a group of its own.
@@ -48,7 +48,7 @@ def group_of(meta: ObjectMeta) -> OwnerRef | None:
 
 
 def group_state(pods: Sequence[Pod]) -> State:
-    """A group ends with its last pod. It has failed if a pod did, and no other was started in its place."""
+    """Return a group's state. It ends with its last pod, and has failed if a pod did and was not replaced."""
     if not all(pod.finished for pod in pods):
         return State()
     ended_at = max((pod.ended_at for pod in pods if pod.ended_at), default=None)

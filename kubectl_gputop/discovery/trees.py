@@ -121,7 +121,7 @@ class Forest:
 
 
 def _implied_parent(owner: OwnerRef, pod: Member) -> tuple[str, str, str]:
-    """A pod's labels name the top of the common chains, which bridges a link that cannot be read."""
+    """Return the parent that a pod's labels name for its controller. That bridges a link that cannot be read."""
     labels = pod.labels
     if owner.kind == "ReplicaSet" and "pod-template-hash" in labels:
         return "apps", "Deployment", owner.name.removesuffix(f"-{labels['pod-template-hash']}")

@@ -10,7 +10,7 @@ from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
 
 def uncounted_resource_warnings(nodes: Sequence[Node], pods: Sequence[Pod]) -> Iterator[ReportWarning]:
-    """The answer is partial only if a pod or a node has such a resource and no GPUs that we do count."""
+    """Warn of such resources. The answer is partial only if their pod or node has no GPUs that we do count."""
     users = [(node.uncounted_resources, node.advertises_gpus) for node in nodes if node.uncounted_resources]
     users += [
         (pod.gpu_request.uncounted_resources, bool(pod.gpu_request))

@@ -38,5 +38,5 @@ def has_status(error: BaseException | None, *statuses: int) -> bool:
 
 
 def is_forbidden(error: BaseException | None, resource: str) -> bool:
-    """Whether RBAC denied us this resource, rather than an impersonation or a server behind the API server's proxy."""
+    """Tell whether RBAC denied this resource, and not an impersonation or a server behind the API server's proxy."""
     return isinstance(error, HttpError) and error.status == 403 and error.resource == resource

@@ -50,6 +50,8 @@ class Namespace(Struct, frozen=True):
 
 
 class Owner(Struct, frozen=True):
+    """The person who submitted a job."""
+
     name: str
     key: str
     """The label or annotation that named them."""
@@ -65,7 +67,7 @@ def owner_keys(site_key: str | None) -> tuple[str, ...]:
 
 
 def find_owner(objects: Sequence[Labelled], namespace: Labelled | None, site_key: str | None) -> Owner | None:
-    """`objects` are the job and then its pods. A namespace speaks only where they do not, or with the site's key."""
+    """Find the owner on a job and then its pods. A namespace speaks only where they do not, or with the site's key."""
     namespaces = [namespace] if namespace else []
     return (
         (_declared([*objects, *namespaces], [site_key]) if site_key else None)
@@ -77,7 +79,9 @@ def find_owner(objects: Sequence[Labelled], namespace: Labelled | None, site_key
 
 def _declared(objects: Iterable[Labelled], keys: Sequence[str]) -> Owner | None:
     for labelled in objects:
-        for key in keys if labelled.annotations or not labelled.labels.keys().isdisjoint(keys) else ():
+        if not labelled.annotations and labelled.labels.keys().isdisjoint(keys):
+            continue
+        for key in keys:
             # A label's value may have been mangled to fit, so an annotation counts first.
             if (name := labelled.annotations.get(key) or labelled.labels.get(key)) and name not in _NOT_PEOPLE:
                 return Owner(name.replace(".at.", "@") if key.endswith("/creator-email") else name, key)

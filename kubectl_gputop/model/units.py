@@ -13,7 +13,7 @@ _TERM = r"(\d+(?:\.\d*)?|\.\d+)(ms|[smhdw])"
 
 
 def parse_duration(text: str) -> float | None:
-    """Seconds in `90`, `1.5h` or `1h30m`."""
+    """Return the seconds in `90`, `1.5h` or `1h30m`."""
     if re.fullmatch(r"\d+(\.\d+)?", text):
         return float(text)
     if not re.fullmatch(f"(?:{_TERM})+", text):
@@ -52,5 +52,5 @@ def join_truncated(names: Iterable[str], limit: int = 3) -> str:
 
 
 def natural_order(name: str) -> str:
-    """A sort key that puts `gpu-2` before `gpu-10`."""
+    """Return a sort key that puts `gpu-2` before `gpu-10`."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)

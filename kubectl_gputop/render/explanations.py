@@ -1,4 +1,4 @@
-"""This module defines what `why` prints."""
+"""What `why` prints."""
 
 import time
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _SHOWN_EVIDENCE = 6
 
 
 class EvidenceItem(Item, kw_only=True):
-    """This item is one fact that an explanation rests on."""
+    """One fact that an explanation rests on."""
 
     source: str
     pod: str | None
@@ -30,7 +30,7 @@ class EvidenceItem(Item, kw_only=True):
 
 
 class BlockerItem(Item, kw_only=True):
-    """A blocker is an idle job whose GPUs would let a waiting one start."""
+    """An idle job whose GPUs would let a waiting one start."""
 
     namespace: str
     name: str
@@ -45,7 +45,7 @@ class BlockerItem(Item, kw_only=True):
 
 
 class ExplanationItem(Item, kw_only=True):
-    """This item says why a job is in its present state."""
+    """Why a job is in its present state."""
 
     namespace: str
     name: str

@@ -1,4 +1,4 @@
-"""This module defines what `fit` prints."""
+"""What `fit` prints."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,7 +17,7 @@ from kubectl_gputop.render.views import View
 
 
 class NodeFitItem(Item, kw_only=True):
-    """This item says how many of the pods one GPU node has room for, or why it has none."""
+    """How many of the pods one GPU node has room for, or why it has none."""
 
     node: str
     model: str | None

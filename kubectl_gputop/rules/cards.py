@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from kubectl_gputop.failures.xid_catalog import RESET_GPU as RESET_GPU
 from kubectl_gputop.model.devices import Device, Metric
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import TimeSeries
@@ -29,7 +28,7 @@ class Card(NamedTuple):
     def finding(
         self, rule_id: str, severity: Severity, note: str, message: str, since: float | None = None, **evidence: object
     ) -> Finding:
-        """The message continues a sentence that begins with the card's name."""
+        """Return a finding on the card. The message continues a sentence that begins with the card's name."""
         holders = join_truncated(f"{job.path} (pod {pod.name})" for job, pod in self.holders)
         return Finding(
             id=rule_id,
@@ -52,7 +51,7 @@ class Card(NamedTuple):
 
 
 def cards_in_view(ctx: RuleContext) -> dict[str, Card]:
-    """The cards with a fresh sample that the selected jobs hold, or that are in the selected nodes."""
+    """Return the cards with a fresh sample that the selected jobs hold, or that are in the selected nodes."""
     cards: dict[str, Card] = {}
     for job in ctx.jobs:
         for instance in job.instances:
@@ -70,7 +69,7 @@ def values_at_least(ctx: RuleContext, metric: Metric, minimum: float) -> dict[st
 
 
 def with_lost_cards(ctx: RuleContext, history: Mapping[str, Sequence[TimeSeries]]) -> dict[str, Card]:
-    """The cards in view, and those that only this history still shows. A dead card may have no other series left."""
+    """Return the cards in view, and those that only this history shows. A dead card may have no other series left."""
     cards = ctx.shared(cards_in_view)
     return cards | dict(_lost_cards(ctx, {key: all_series for key, all_series in history.items() if key not in cards}))
 

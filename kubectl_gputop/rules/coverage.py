@@ -16,7 +16,7 @@ _ACCEPTS_MISSING_SAMPLES = frozenset({"metrics-missing", "gpu-missing"})
 
 
 def is_partly_sampled(ctx: RuleContext, instance: Instance) -> bool:
-    """Whether some of an instance's whole GPUs report and others, which should by now, do not."""
+    """Tell whether some of an instance's whole GPUs report and others, which should by now, do not."""
     return (
         0 < instance.usage.reporting < instance.allocated.gpus
         and not instance.allocated.claims
@@ -26,7 +26,7 @@ def is_partly_sampled(ctx: RuleContext, instance: Instance) -> bool:
 
 
 def without_samples(ctx: RuleContext, job: Job, instances: Iterable[Instance]) -> CannotTell | NotApplicable:
-    """The judgement on a job that a rule cannot clear because some of these instances' GPUs have no sample."""
+    """Judge a job that a rule cannot clear because some of these instances' GPUs have no sample."""
     for instance in instances:
         node = ctx.snapshot.nodes.get(instance.pod.node or "")
         ignored = job.ignored | instance.pod.ignored | (node.ignored if node else frozenset())
@@ -37,7 +37,7 @@ def without_samples(ctx: RuleContext, job: Job, instances: Iterable[Instance]) -
 
 
 def unscraped_nodes(ctx: RuleContext) -> list[Node]:
-    """The GPU nodes in view of which no device has a fresh sample."""
+    """Return the GPU nodes in view of which no device has a fresh sample."""
 
     def is_scraped(node: Node) -> bool:
         # An unused MIG or DRA device may have samples without a duty cycle.
@@ -55,7 +55,7 @@ def unscraped_node(ctx: RuleContext, node: Node) -> CannotTell | NotApplicable:
 
 
 def unseen_cards(ctx: RuleContext) -> list[CannotTell | NotApplicable]:
-    """What a rule on cards says about the nodes and the jobs whose cards it cannot see at all."""
+    """Return what a rule on cards says about the nodes and the jobs whose cards it cannot see at all."""
     nodes = {node.name: node for node in unscraped_nodes(ctx)}
     judgements = [unscraped_node(ctx, node) for node in nodes.values()]
     for job in ctx.jobs:

@@ -45,7 +45,7 @@ def judge_min_schedulable_gpus(ctx: RuleContext, rule_id: str, minimum: int, nod
 
 
 def _card_findings(ctx: RuleContext) -> Iterator[Finding]:
-    """A broken card does not count even if `--only` or `--skip` leaves out the rule that reports it."""
+    """Yield the findings that break a card, even if `--only` or `--skip` leaves out their rules."""
     for rule in BROKEN_CARD_RULES:
         with suppress(NotApplicableError):
             yield from (judgement for judgement in rule.judge(ctx) if isinstance(judgement, Finding))

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from kubectl_gputop.analysis.missing_samples import Diagnosis, Gap, MissingCause
+from kubectl_gputop.analysis.missing_samples import Gap, MissingCause, MissingSamples
 from kubectl_gputop.analysis.view import ClusterView
 from kubectl_gputop.commands.doctor.prometheus import SCRAPE_FIX
 from kubectl_gputop.commands.doctor.report import Step
@@ -37,10 +37,10 @@ def sample_steps(view: ClusterView, prometheus_failed: bool) -> Iterator[Step]:
     yield Step(_SERIES, True, f"{exporters}; from {metrics.address}")
     for code in filter(messages.__contains__, _PARTIAL_SOURCE_CODES):
         yield Step(_SERIES, False, messages[code], "Narrow or fix the source, as that line says.")
-    diagnosis = Diagnosis(view.snapshot, whole_cluster=not view.selection.namespace)
+    causes = MissingSamples(view.snapshot, whole_cluster=not view.selection.namespace)
     if view.selection.with_nodes and metrics.covers_free_gpus:
-        yield _node_coverage(view, diagnosis)
-    yield _pod_coverage(view, diagnosis)
+        yield _node_coverage(view, causes)
+    yield _pod_coverage(view, causes)
     if any(sample.device.sampled_at for sample in metrics.samples):
         yield _sample_age(view, fresh=WarningCode.METRICS_STALE not in messages)
     if abs(offset := metrics.clock_offset_seconds) > MINUTE:
@@ -70,19 +70,18 @@ def _coverage(step: str, noun: str, covered: int, expected: int, missing: Mappin
     return Step(step, None if is_minor else False, "; ".join([detail, *problems[:3]]), fix)
 
 
-def _node_coverage(view: ClusterView, diagnosis: Diagnosis) -> Step:
+def _node_coverage(view: ClusterView, causes: MissingSamples) -> Step:
     nodes, missing = [node for node in view.nodes if node.expects_samples], defaultdict(list)
     for node in nodes:
         if not any(device.sampled_at for device in node.devices):
-            missing[diagnosis.of_silent_node(node.name)].append(node.name)
+            missing[causes.of_silent_node(node.name)].append(node.name)
     return _coverage("nodes covered", "GPU node", len(nodes) - sum(map(len, missing.values())), len(nodes), missing)
 
 
-def _pod_coverage(view: ClusterView, diagnosis: Diagnosis) -> Step:
+def _pod_coverage(view: ClusterView, causes: MissingSamples) -> Step:
     instances = [instance for job in view.jobs for instance in job.instances if instance.allocated]
     missing = {
-        cause: [f"{pod.name} on {pod.node}" for pod in pods]
-        for cause, pods in diagnosis.of_instances(instances).items()
+        cause: [f"{pod.name} on {pod.node}" for pod in pods] for cause, pods in causes.of_instances(instances).items()
     }
     covered = sum(bool(instance.usage.reporting) for instance in instances)
     return _coverage("pods covered", "GPU pod", covered, len(instances), missing)
