@@ -1,32 +1,30 @@
-"""`make picture` runs this module, which draws the README's pictures of the live screen on the demo's cluster."""
+"""`make picture`: draws the README's pictures of the live screen on the demo's cluster."""
 
 import asyncio
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.informer_factory import InformerFactory
-from kubectl_gputop.commands.job import JobQuery
-from kubectl_gputop.commands.live import live_jobs
+from kubectl_gputop.commands.job import JobQuery, list_jobs
 from kubectl_gputop.demo.cluster import demo_cluster
 from kubectl_gputop.demo.metrics import DemoSource
 from kubectl_gputop.discovery.resources import GpuResources
-from kubectl_gputop.model.jobs import JobKey
+from kubectl_gputop.live.frames import LiveView
+from kubectl_gputop.live.question import with_rules
 from kubectl_gputop.tui.app import Top
-from kubectl_gputop.tui.frame import Frame, job_frame
+from kubectl_gputop.tui.feed import Fetch
 from kubectl_gputop.tui.pages import JobsPage
 from kubectl_gputop.tui.state import ScreenState
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 
 
-def demo_frames() -> Callable[[JobKey | None], Frame]:
+def demo_frames() -> Fetch:
     query = JobQuery()
     collector = Collector(InformerFactory(demo_cluster()), DemoSource(), query.snapshot_request(), GpuResources())
     collector.inventory.start()
-    live = live_jobs(collector, query)
-    return lambda focus: job_frame(live.frame(focus))
+    return LiveView(collector, with_rules(collector.request, list_jobs, query)).frame
 
 
 async def draw(name: str, size: tuple[int, int], *keys: str) -> None:

@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,6 +15,12 @@ settings.load_profile("seeded")
 # The tests' processes are small and short-lived, so they trade memory for time. GOGC is for the servers.
 gc.set_threshold(50_000)
 os.environ.setdefault("GOGC", "400")
+
+# Under nohup or in the background these are ignored, and the commands that the tests start would inherit that.
+# A handler that does nothing is not inherited.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from kubectl_gputop.cli.main import main
 
-PRELOADED = "cli.job cli.output cli.session commands.live kube.official_client metrics.prometheus.source"
+PRELOADED = "cli.dispatch cli.job cli.runner render.jobs live.frames kube.official_client metrics.prometheus.source"
 FORK_SERVER = multiprocessing.get_context("forkserver")
 FORK_SERVER.set_forkserver_preload([__name__, *(f"kubectl_gputop.{module}" for module in PRELOADED.split())])
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import partial
 
 import click
 
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.cli import flags
 from kubectl_gputop.cli.options import ClusterOptions, pass_options, split_target
-from kubectl_gputop.commands.check import CheckQuery, run_check, without_answer
+from kubectl_gputop.commands.check import CheckQuery, is_final, run_check, without_answer
 from kubectl_gputop.model.errors import GputopError, UsageError
 from kubectl_gputop.model.findings import Severity, Verdict
 from kubectl_gputop.model.selectors import parse_selector
@@ -162,21 +163,22 @@ def check(options: CheckOptions) -> int:
       kubectl gputop check -A --fail-on warning -o junit
       kubectl gputop check whisper -n speech --min-duty 50 --wait 10m
     """
-    from kubectl_gputop.cli.check_wait import wait_with_progress
-    from kubectl_gputop.cli.output import Printer
-    from kubectl_gputop.cli.session import Session
-    from kubectl_gputop.render.check_reports import CHECK_WITH_REPORTS
+    from kubectl_gputop.cli.runner import Runner
+    from kubectl_gputop.live.question import on_history
+    from kubectl_gputop.render.checks import CHECK, progress_line
 
-    session, printer = Session(options), Printer(CHECK_WITH_REPORTS, options)
+    view = CHECK
+    if options.output in _REPORT_FORMATS:
+        from kubectl_gputop.render.check_reports import CHECK_WITH_REPORTS as view
+    runner = Runner(options, view)
     try:
-        query = options.query(session.namespace)
-        with session.collector(query.snapshot_request(), watch=options.wait > 0) as collector:
-            if options.wait:
-                printer.show(result := wait_with_progress(collector, query, options.wait))
-            else:
-                result = printer.once(lambda: run_check(collector.snapshot(), collector.history, query))
-            return result.verdict.value
+        query = options.query(runner.session.namespace)
+        question = on_history(query.snapshot_request(), run_check, query)
+        if options.wait:
+            return runner.wait(question, partial(is_final, query=query), options.wait, progress_line).verdict.value
+        return runner.once(question).verdict.value
     except GputopError as error:
-        if options.output in _REPORT_FORMATS or (error.exit_code == Verdict.UNKNOWN.value and not printer.tabular):
-            printer.write_result(without_answer(error))  # CI still gets its report.
+        is_unknown = error.exit_code == Verdict.UNKNOWN.value
+        if options.output in _REPORT_FORMATS or (is_unknown and not runner.printer.tabular):
+            runner.printer.write_result(without_answer(error))  # CI still gets its report.
         raise

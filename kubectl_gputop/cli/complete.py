@@ -1,65 +1,13 @@
 """`kubectl_complete-gputop`: kubectl gives it the words so far, the unfinished one last."""
 
-import contextlib
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from typing import NoReturn
-
-import click
-
-from kubectl_gputop.cli.main import COMMANDS, find_command, load_command
-from kubectl_gputop.cli.options import parse_options
-from kubectl_gputop.rules.catalog import RULE_IDS
-from kubectl_gputop.threads import spawn
-
-_TIMEOUT_SECONDS = 4
-# Cobra's directives.
-_FILES, _NO_FILES = ":0", ":4"
 
 
-def complete(words: Sequence[str]) -> list[str]:
-    *typed, partial = words or [""]
-    position = find_command(typed)
-    command = load_command("job" if position is None else typed[position])
-    if command is None:
-        return [_NO_FILES]
-    args = [word for index, word in enumerate(typed) if index != position]
-    options = {name: param for param in command.params if isinstance(param, click.Option) for name in param.opts}
-    flag, equals, value = partial.partition("=")
-    option: click.Option | None = None
-    if equals and flag in options:
-        option, partial = options[flag], value
-    elif args and args[-1] in options and not options[args[-1]].is_flag:
-        option = options[args.pop()]
-    if option and option.metavar == "FILE":
-        return [_FILES]
-    candidates: Iterable[str] = ()
-    if option is None and partial.startswith("-"):
-        candidates = [*(name for name, param in options.items() if not param.hidden), "--help"]
-    elif option is None and position is None:
-        candidates = COMMANDS
-    elif option and isinstance(option.type, click.Choice):
-        candidates = option.type.choices
-    elif option and option.name in ("only", "skip"):
-        candidates = RULE_IDS
-    else:
-        with contextlib.suppress(Exception):  # An error here would land in the middle of the user's line.
-            wanted = str(option.name if option else command.name)
-            candidates = spawn(_look_up, command, args, wanted, partial).result(_TIMEOUT_SECONDS)
-    return [*sorted({word for word in candidates if word.startswith(partial) and word.isprintable()}), _NO_FILES]
-
-
-def _look_up(command: click.Command, args: list[str], wanted: str, partial: str) -> list[str]:
-    """`wanted` is the name of the flag, or of the command whose argument is being completed."""
-    from kubectl_gputop.cli.complete_cluster import CompletionOptions, names_in_cluster
-
-    with command.make_context(command.name, args) as context:
-        options = parse_options(CompletionOptions, context, ignore_unknown=True)
-    return names_in_cluster(options, wanted, partial)
-
-
-def main() -> NoReturn:
+def main() -> None:
+    # From here on, not even Ctrl-C during the imports can put a traceback in the middle of the user's line.
     sys.stderr = open(os.devnull, "w")  # noqa: SIM115 It is open until the program ends.
+    from kubectl_gputop.cli.completions import complete
+
     print("\n".join(complete(sys.argv[1:])), flush=True)
     os._exit(0)

@@ -1,13 +1,12 @@
 """`device`."""
 
-from contextlib import closing
-
 import click
 
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.cli import flags
 from kubectl_gputop.cli.options import ClusterOptions, pass_options
-from kubectl_gputop.model.samples import SENSORS
+from kubectl_gputop.model.errors import HttpError, is_forbidden
+from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
 
 class DeviceOptions(ClusterOptions, frozen=True, kw_only=True):
@@ -18,7 +17,7 @@ class DeviceOptions(ClusterOptions, frozen=True, kw_only=True):
 
     @property
     def namespaced(self) -> bool:
-        """A context's namespace does not count, since an administrator's usually holds no GPUs."""
+        """Whether `-n` was given. The context's namespace comes second, since an administrator's holds no GPUs."""
         return bool(self.namespace)
 
     def command_words(self) -> list[str]:
@@ -43,28 +42,35 @@ def device(options: DeviceOptions) -> int:
       kubectl gputop device -o pci-map
       kubectl gputop device --refresh --log gpus.csv
     """
-    from kubectl_gputop.cli.log import open_log
-    from kubectl_gputop.cli.output import Printer
-    from kubectl_gputop.cli.session import Session
+    from kubectl_gputop.cli.log import Log
+    from kubectl_gputop.cli.runner import Runner
     from kubectl_gputop.commands.device import list_devices
-    from kubectl_gputop.commands.live import live_hardware
     from kubectl_gputop.commands.node import hardware_request
-    from kubectl_gputop.render import views
+    from kubectl_gputop.live.question import with_rules
+    from kubectl_gputop.render.devices import DEVICES
 
-    session, printer, record = Session(options), Printer(views.DEVICES, options), open_log(options.log)
-    selection = Selection(
-        namespace=session.namespace,
-        node_names=tuple(name for names in options.nodes for name in names.split(",")),
-        with_nodes=not session.namespace,
-    )
-    with session.collector(hardware_request(selection, SENSORS), watch=options.refresh) as collector:
-        if options.refresh:
-            from kubectl_gputop.cli.navigator import ClusterNavigator
+    runner, log = Runner(options, DEVICES), Log(options.log) if options.log else None
+    node_names = tuple(name for names in options.nodes for name in names.split(","))
 
-            view = live_hardware(collector, list_devices, selection)
-            with closing(ClusterNavigator(session, collector, view)) as navigator:
-                # Another view would leave a gap in the log.
-                printer.follow(lambda focus: record(view.frame(focus)), navigator=None if options.log else navigator)
-        else:
-            printer.once(lambda: record(list_devices(collector.snapshot(), collector.history, selection)))
+    def show(namespace: str | None, *warnings: ReportWarning) -> None:
+        selection = Selection(namespace=namespace, node_names=node_names, with_nodes=not namespace)
+        question = with_rules(hardware_request(selection), list_devices, selection)
+        runner.run(question.then(lambda result: result.with_warnings(*warnings)), record=log.record if log else None)
+
+    try:
+        show(runner.session.namespace)
+    except HttpError as refusal:
+        if options.namespace or options.all_namespaces or not _is_refusal(refusal):
+            raise
+        namespace = runner.session.client.namespace
+        message = f"you may not list all {refusal.resource}, so these are only the devices of namespace {namespace}."
+        try:
+            show(namespace, ReportWarning(WarningCode.FORBIDDEN, message))
+        except HttpError as error:
+            # The first refusal has the advice to name another namespace.
+            raise (refusal if _is_refusal(error) else error) from None
     return 0
+
+
+def _is_refusal(error: HttpError) -> bool:
+    return is_forbidden(error, "pods") or is_forbidden(error, "nodes")

@@ -30,10 +30,10 @@ def host(options: HostOptions) -> int:
     """
     from kubectl_gputop.cli.host_sources import host_reader
     from kubectl_gputop.cli.output import Printer, start_logging
-    from kubectl_gputop.render import views
+    from kubectl_gputop.render.hosts import HOSTS
 
     start_logging(options)
-    printer = Printer(views.HOSTS, options)
+    printer = Printer(HOSTS, options)
     with host_reader(options) as read:
         if options.refresh:
             printer.follow(lambda focus: read())

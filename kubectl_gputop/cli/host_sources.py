@@ -10,8 +10,7 @@ from msgspec.structs import replace
 from kubectl_gputop.cli import signals
 from kubectl_gputop.cli.host_options import HostOptions
 from kubectl_gputop.cli.log import Log
-from kubectl_gputop.commands.device import DeviceList
-from kubectl_gputop.commands.host import HostPoller, host_device_list
+from kubectl_gputop.commands.host import HostList, HostPoller, host_list
 from kubectl_gputop.hosts import probe, saved
 from kubectl_gputop.hosts.shell import Shell, check_destination
 from kubectl_gputop.model.devices import Device
@@ -24,7 +23,7 @@ _MAX_WARNINGS = 5
 
 
 @contextlib.contextmanager
-def host_reader(options: HostOptions) -> Iterator[Callable[[], DeviceList]]:
+def host_reader(options: HostOptions) -> Iterator[Callable[[], HostList]]:
     """Yields a function that reads the devices. Leaving the block stops every command that it started."""
     hosts = options.hosts
     for host in hosts:
@@ -46,8 +45,8 @@ def host_reader(options: HostOptions) -> Iterator[Callable[[], DeviceList]]:
             return probe.read_pool(shell, host)
         return _with_or_without_processes(probe.read_gpus(shell, host, options.processes), options)
 
-    source = "demo" if options.demo else "condor" if options.condor else "nvidia-smi"
-    poller = HostPoller(list(dict.fromkeys(hosts)) or [None], read, source)
+    program = "condor" if options.condor else "nvidia-smi"
+    poller = HostPoller(list(dict.fromkeys(hosts)) or [None], read, "demo" if options.demo else program)
     # The commands run in sessions of their own, so whatever stops us has to stop them.
     with signals.on_stop(signals.interrupt), contextlib.closing(shell):
         yield (lambda: log.record(poller.poll())) if log else poller.poll
@@ -57,7 +56,7 @@ def _with_or_without_processes(devices: Iterable[Device], options: HostOptions) 
     return list(devices) if options.processes else [replace(device, processes=None) for device in devices]
 
 
-def _read_saved(path: str, name: str | None, options: HostOptions, log: Log | None) -> DeviceList:
+def _read_saved(path: str, name: str | None, options: HostOptions, log: Log | None) -> HostList:
     problems: dict[InputWarning, None] = {}
 
     def warn(problem: InputWarning) -> None:
@@ -85,6 +84,6 @@ def _read_saved(path: str, name: str | None, options: HostOptions, log: Log | No
     only_processes = all(
         device.processes and device.memory_total_bytes is None and device.index is None for device in devices
     )
-    return host_device_list(
+    return host_list(
         devices if only_processes else _with_or_without_processes(devices, options), "input", title, warnings
     )

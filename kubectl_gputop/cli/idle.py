@@ -1,15 +1,11 @@
 """`idle`."""
 
-from contextlib import closing
-
 import click
 
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.cli import flags
 from kubectl_gputop.cli.options import ClusterOptions, pass_options
-from kubectl_gputop.model.samples import POWER, SENSORS, MetricNeeds
 from kubectl_gputop.model.selectors import parse_selector
-from kubectl_gputop.rules.context import RuleOptions
 
 
 class IdleOptions(ClusterOptions, frozen=True, kw_only=True):
@@ -42,29 +38,16 @@ def idle(options: IdleOptions) -> int:
       kubectl gputop idle -A
       kubectl gputop idle -n research --for 4h --below 10
     """
-    from kubectl_gputop.cli.output import Printer
-    from kubectl_gputop.cli.session import Session
+    from kubectl_gputop.cli.runner import Runner
     from kubectl_gputop.commands.idle import IdleQuery, list_idle_jobs
-    from kubectl_gputop.commands.live import live_idle_jobs
-    from kubectl_gputop.render import views
+    from kubectl_gputop.live.question import on_history
+    from kubectl_gputop.render.idle import IDLE
+    from kubectl_gputop.rules.context import RuleOptions
 
-    selector, session, printer = parse_selector(options.selector), Session(options), Printer(views.IDLE, options)
+    selector, runner = parse_selector(options.selector), Runner(options, IDLE)
     query = IdleQuery(
-        selection=Selection(namespace=session.namespace, job_selector=selector, owner=options.owner),
+        selection=Selection(namespace=runner.session.namespace, job_selector=selector, owner=options.owner),
         options=RuleOptions(idle_seconds=options.idle_seconds, idle_below_percent=options.below),
-        shown_metrics=SENSORS
-        if options.refresh and printer.interactive
-        else MetricNeeds()
-        if printer.tabular
-        else POWER,
     )
-    with session.collector(query.snapshot_request(), watch=options.refresh) as collector:
-        if options.refresh:
-            from kubectl_gputop.cli.navigator import ClusterNavigator
-
-            view = live_idle_jobs(collector, query)
-            with closing(ClusterNavigator(session, collector, view, query.options)) as navigator:
-                printer.follow(view.frame, navigator=navigator)
-            return 0
-        result = printer.once(lambda: list_idle_jobs(collector.snapshot(), collector.history, query))
-    return 3 if result.unknown_reasons else 0
+    result = runner.run(on_history(query.snapshot_request(), list_idle_jobs, query), idleness=query.options)
+    return 3 if result and result.unknown_reasons else 0

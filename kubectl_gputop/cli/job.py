@@ -1,7 +1,7 @@
 """`job` and `job NAME`."""
 
-from contextlib import closing
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import click
 from msgspec.structs import replace
@@ -11,11 +11,13 @@ from kubectl_gputop.cli import flags
 from kubectl_gputop.cli.options import ClusterOptions, pass_options, split_target
 from kubectl_gputop.model.errors import UsageError
 from kubectl_gputop.model.grouping import Grouping, parse_grouping
-from kubectl_gputop.model.samples import POWER, SENSORS, MetricNeeds
 from kubectl_gputop.model.selectors import parse_selector
 
 if TYPE_CHECKING:
-    from kubectl_gputop.cli.session import Session
+    from kubectl_gputop.collect.collector import Collector
+    from kubectl_gputop.commands.job import GroupList, JobList
+    from kubectl_gputop.live.question import Question
+    from kubectl_gputop.render.views import View
 
 
 class JobOptions(ClusterOptions, frozen=True, kw_only=True):
@@ -33,22 +35,39 @@ class JobOptions(ClusterOptions, frozen=True, kw_only=True):
     since: float | None
 
     def validate(self) -> None:
-        for value, flag, example in ((self.instance, "--instance", "-i POD"), (self.since, "--since", "--since 6h")):
-            if value and not self.target:
-                raise UsageError(f"{flag} needs a job: kubectl gputop job NAME {example}")
-        for value, flag in ((self.selector, "-l"), (self.owner, "--owner"), (self.by, "--by")):
-            if self.target and value:
-                raise UsageError(f"give a job's name or {flag}, not both")
+        split_target(self.target)
+        parse_selector(self.selector)
         if self.label_columns and (self.target or self.by):
             raise UsageError("-L adds columns to the list of jobs: use it without a job's name and without --by")
+        if self.target:
+            self._validate_with_name()
+        elif self.instance:
+            raise UsageError("--instance needs a job: kubectl gputop job NAME -i POD")
+        elif self.since:
+            raise UsageError("--since needs a job: kubectl gputop job NAME --since 6h")
+
+    def _validate_with_name(self) -> None:
+        for value, flag in ((self.selector, "-l"), (self.owner, "--owner"), (self.by, "--by")):
+            if value:
+                raise UsageError(f"give a job's name or {flag}, not both")
         if self.other_targets and not self.since:
             raise UsageError("several jobs are compared over a period: kubectl gputop job A B --since 7d")
-        for value, flag in ((self.instance, "--instance"), (self.refresh, "--refresh")):
-            if self.other_targets and value:
-                raise UsageError(f"{flag} takes one job, not several")
+        if self.other_targets and (self.instance or self.refresh):
+            raise UsageError(f"{'--instance' if self.instance else '--refresh'} takes one job, not several")
 
     def command_words(self) -> list[str]:
         return ["job", *filter(None, [self.target])]
+
+    def selection(self, namespace: str | None, target: str | None) -> Selection:
+        kind, name = split_target(target)
+        return Selection(
+            namespace=namespace,
+            job_name=name,
+            kind=kind or self.kind,
+            job_selector=parse_selector(self.selector),
+            owner=self.owner,
+            all_jobs=self.all_jobs,
+        )
 
 
 @click.command(cls=flags.Command)
@@ -85,68 +104,66 @@ def job(options: JobOptions) -> int:
       kubectl gputop job llama -n nlp --since 6h
       kubectl gputop job run-1 run-2 --since 7d
     """
-    from kubectl_gputop.cli.output import Printer
-    from kubectl_gputop.cli.session import Session
-    from kubectl_gputop.commands.job import JobHistory, JobList, JobQuery, list_jobs
-    from kubectl_gputop.commands.live import live_jobs
-    from kubectl_gputop.render import views
+    from kubectl_gputop.cli.runner import Runner
+
+    grouping = parse_grouping(options.by, ("owner", "namespace", "model")) if options.by else None
+    runner = Runner(options, _view(options))
+    selection = options.selection(runner.session.namespace, options.target)
+    if grouping:
+        runner.run(_groups(selection, grouping))
+    elif options.since:
+        runner.run(_past(options, selection, options.since))
+    else:
+        # From the live screen, the user may open any instance.
+        instance = None if runner.printer.interactive else options.instance
+        runner.run(_jobs(selection, instance, options.sort_by), instance=options.instance)
+    return 0
+
+
+def _view(options: JobOptions) -> "View[Any]":
+    if options.by:
+        from kubectl_gputop.render.groups import GROUPS
+
+        return GROUPS
+    if options.since:
+        from kubectl_gputop.render.periods import JOB_COMPARISON, JOB_PERIOD
+
+        return JOB_COMPARISON if options.other_targets else JOB_PERIOD
+    from kubectl_gputop.render.jobs import JOB_DETAIL, JOBS
+
+    return JOB_DETAIL if options.target else JOBS
+
+
+def _jobs(selection: Selection, instance: str | None, sort_by: str) -> "Question[JobList]":
+    from kubectl_gputop.commands.job import JobQuery, list_jobs
+    from kubectl_gputop.live.question import with_rules
     from kubectl_gputop.render.jobs import sort_jobs
 
-    def in_order(result: JobList) -> JobList:
-        return replace(result, jobs=tuple(sort_jobs(result.jobs, options.sort_by)))
+    query = JobQuery(selection=selection, instance=instance)
+    question = with_rules(replace(query.snapshot_request(), only_selected=True), list_jobs, query)
+    return question.then(lambda result: replace(result, jobs=sort_jobs(result.jobs, sort_by)))
 
-    (kind, name), selector = split_target(options.target), parse_selector(options.selector)
-    grouping = parse_grouping(options.by, ("owner", "namespace", "model")) if options.by else None
-    session = Session(options)
-    selection = Selection(
-        namespace=session.namespace,
-        job_name=name,
-        kind=kind or options.kind,
-        job_selector=selector,
-        owner=options.owner,
-        all_jobs=options.all_jobs,
+
+def _past(options: JobOptions, selection: Selection, seconds: float) -> "Question[JobList]":
+    from kubectl_gputop.commands.job import JobHistory, JobQuery
+
+    others = [options.selection(selection.namespace, target) for target in options.other_targets]
+    listed = replace(selection, job_name=None, kind=None, all_jobs=True) if others else selection
+
+    def history(collector: "Collector") -> JobHistory:
+        query = JobQuery(selection=listed, instance=options.instance)
+        return JobHistory(collector.source, query, seconds, options.gpu_resource)
+
+    present = _jobs(listed, options.instance, options.sort_by)
+    if options.refresh:
+        return replace(present, periods=lambda snapshot, collector, job: history(collector).periods(snapshot, job))
+    return replace(
+        present, function=lambda snapshot, collector, _: history(collector).read(snapshot, [selection, *others])
     )
-    if grouping:
-        return _print_groups(session, options, selection, grouping)
-    compared = [
-        replace(selection, job_name=other_name, kind=other_kind or options.kind)
-        for other_kind, other_name in map(split_target, options.other_targets)
-    ]
-    period_view = views.JOB_COMPARISON if compared else views.JOB_PERIOD
-    printer = Printer(period_view if options.since else views.JOB_DETAIL if name else views.JOBS, options)
-    # From the live screen, the user may open any job and any instance.
-    browsing = options.refresh and printer.interactive and not options.since
-    query = JobQuery(
-        selection=replace(selection, job_name=None, kind=None, all_jobs=True) if compared else selection,
-        instance=None if browsing else options.instance,
-        shown_metrics=SENSORS if name or browsing else MetricNeeds() if options.output in (None, "name") else POWER,
-    )
-    request = replace(query.snapshot_request(), only_selected=True)
-    with session.collector(request, watch=options.refresh) as collector:
-        history = JobHistory(collector.source, query, options.since, options.gpu_resource) if options.since else None
-        if options.refresh:
-            from kubectl_gputop.cli.navigator import ClusterNavigator
-
-            view = live_jobs(collector, query, history)
-            with closing(ClusterNavigator(session, collector, view)) as navigator:
-                printer.follow(lambda focus: in_order(view.frame(focus)), options.instance, navigator)
-        elif history:
-            printer.once(lambda: history.read(collector.snapshot(), [selection, *compared]))
-        else:
-            printer.once(lambda: in_order(list_jobs(collector.snapshot(), collector.history, query)))
-    return 0
 
 
-def _print_groups(session: "Session", options: JobOptions, selection: Selection, grouping: Grouping) -> int:
-    from kubectl_gputop.cli.output import Printer
+def _groups(selection: Selection, grouping: Grouping) -> "Question[GroupList]":
     from kubectl_gputop.commands.job import group_jobs, groups_request
-    from kubectl_gputop.commands.live import live_groups
-    from kubectl_gputop.render.groups import GROUPS
+    from kubectl_gputop.live.question import on_history
 
-    printer = Printer(GROUPS, options)
-    with session.collector(groups_request(selection), watch=options.refresh) as collector:
-        if options.refresh:
-            printer.follow(live_groups(collector, selection, grouping).frame)
-        else:
-            printer.once(lambda: group_jobs(collector.snapshot(), collector.history, selection, grouping))
-    return 0
+    return on_history(groups_request(selection), partial(group_jobs, grouping=grouping), selection)

@@ -3,15 +3,17 @@
 import contextlib
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from kubectl_gputop.cli.log_format import COLUMNS, HEADER, why_not_a_log
-from kubectl_gputop.commands.device import DeviceList
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.errors import GputopError, UsageError
+from kubectl_gputop.render.devices import HasDevices
 from kubectl_gputop.render.items import DeviceItem, device_item
 from kubectl_gputop.render.records import csv_lines, item_columns
 
+Sampled = TypeVar("Sampled", bound=HasDevices)
 _START_BYTES = 1 << 12
 _TAIL_BYTES = 1 << 16
 
@@ -45,7 +47,7 @@ class Log:
             if cause := why_not_a_log(self._file.read(_START_BYTES)):
                 raise UsageError(f"{self._path} {cause}. Nothing is added to it; name another file.")
 
-    def record(self, result: DeviceList) -> DeviceList:
+    def record(self, result: Sampled) -> Sampled:
         """Append the samples that are new since the last result, and return the result."""
         sampled = {(device.node, device.key): device for device in result.devices if device.sampled_at}
         self.append(device for key, device in sampled.items() if self._logged.get(key) != device.sampled_at)
@@ -93,8 +95,3 @@ class Log:
         finally:
             with contextlib.suppress(OSError):
                 fcntl.flock(self._file, fcntl.LOCK_UN)
-
-
-def open_log(path: str | None) -> Callable[[DeviceList], DeviceList]:
-    """Return a function that logs a result and passes it on. Without a path, it only passes it on."""
-    return Log(path).record if path else lambda result: result

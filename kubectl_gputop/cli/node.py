@@ -1,13 +1,10 @@
 """`node` and `node NAME`."""
 
-from contextlib import closing
-
 import click
 
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.cli import flags
 from kubectl_gputop.cli.options import ClusterOptions, pass_options
-from kubectl_gputop.model.samples import POWER, SENSORS, MetricNeeds
 from kubectl_gputop.model.selectors import parse_selector
 
 
@@ -43,27 +40,17 @@ def node(options: NodeOptions) -> int:
       kubectl gputop node -l nvidia.com/gpu.product=NVIDIA-L40S
       kubectl gputop node gpu-07
     """
-    from kubectl_gputop.cli.output import Printer
-    from kubectl_gputop.cli.session import Session
-    from kubectl_gputop.commands.live import live_hardware
+    from kubectl_gputop.cli.runner import Runner
     from kubectl_gputop.commands.node import hardware_request, list_nodes
-    from kubectl_gputop.render import views
+    from kubectl_gputop.live.question import with_rules
+    from kubectl_gputop.render.nodes import NODE_DETAIL, NODES
 
     selection = Selection(
         node_names=tuple(name.removeprefix("node/") for name in options.names),
         node_selector=parse_selector(options.selector),
         with_nodes=True,
     )
-    session, printer = Session(options), Printer(views.NODE_DETAIL if options.names else views.NODES, options)
-    shows_devices = options.names or (options.refresh and printer.interactive)
-    needs = SENSORS if shows_devices else POWER if printer.style.wide else MetricNeeds()
-    with session.collector(hardware_request(selection, needs), watch=options.refresh) as collector:
-        if options.refresh:
-            from kubectl_gputop.cli.navigator import ClusterNavigator
-
-            view = live_hardware(collector, list_nodes, selection)
-            with closing(ClusterNavigator(session, collector, view)) as navigator:
-                printer.follow(view.frame, navigator=navigator)
-        else:
-            printer.once(lambda: list_nodes(collector.snapshot(), collector.history, selection))
+    Runner(options, NODE_DETAIL if options.names else NODES).run(
+        with_rules(hardware_request(selection), list_nodes, selection)
+    )
     return 0

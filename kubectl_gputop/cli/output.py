@@ -15,19 +15,19 @@ from msgspec.structs import replace
 from kubectl_gputop.cli.options import Options
 from kubectl_gputop.cli.terminal import has_color, is_terminal, say, spinner
 from kubectl_gputop.model.jobs import JobKey
+from kubectl_gputop.model.results import R
 from kubectl_gputop.model.units import DAY
 from kubectl_gputop.model.warnings import WarningCode
-from kubectl_gputop.render.label_columns import with_label_columns
 from kubectl_gputop.render.tables import Style
 from kubectl_gputop.render.text import Color
-from kubectl_gputop.render.views import R, View, render
+from kubectl_gputop.render.views import View, render
 
 if TYPE_CHECKING:
     from kubectl_gputop.tui.navigation import Navigator
 
 
 def start_logging(options: Options) -> None:
-    """Only our own log: the libraries' may quote headers."""
+    """Log to stderr as `-v` asks, but only our own lines, since the libraries' may quote headers."""
     logging.getLogger().addHandler(logging.NullHandler())
     if options.verbosity > 0:
         handler = logging.StreamHandler()
@@ -44,13 +44,20 @@ class Printer(Generic[R]):
 
     def __init__(self, view: View[R], options: Options) -> None:
         if options.label_columns:
+            from kubectl_gputop.render.label_columns import with_label_columns
+
             view = with_label_columns(view, options.label_columns)
         self._view, self._output, self._interval = view, options.output, options.interval
         self._warned: set[WarningCode] = set()
         self.tabular = options.output in (None, "wide")
         streams = (sys.stdin, sys.stdout, sys.stderr)  # Textual draws the live screen on stderr.
-        has_screen = self.tabular and view.start_page is not None and not options.no_headers
-        self.interactive = has_screen and all(map(is_terminal, streams))
+        self.interactive = (
+            options.refresh and self.tabular and not options.no_headers and all(map(is_terminal, streams))
+        )
+        if self.interactive:
+            from kubectl_gputop.cli.live_views import first_page
+
+            self.interactive = first_page(view) is not None
         self.style = Style(
             wide=options.output == "wide",
             headers=not options.no_headers,
@@ -65,7 +72,7 @@ class Printer(Generic[R]):
         return result
 
     def show(self, result: R, streaming: bool = False) -> bool:
-        """Returns False if nobody reads stdout any more. In a stream, a warning is printed when it begins."""
+        """Print a result and its new warnings, and tell whether anybody still reads stdout."""
         for warning in result.header.warnings:
             if warning.code not in self._warned:
                 say(f"warning: {warning.message}", Color.WARN)
@@ -86,7 +93,7 @@ class Printer(Generic[R]):
         instance: str | None = None,
         navigator: "Navigator | None" = None,
     ) -> None:
-        """Shows the live screen or prints plain frames, until Ctrl-C or until the reader goes."""
+        """Show the live screen or print plain frames, until Ctrl-C or until the reader goes."""
         with contextlib.suppress(KeyboardInterrupt):
             if self.interactive:
                 from kubectl_gputop.cli import top

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Collection
 from functools import cached_property
 
 import msgspec
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from kubectl_gputop.analysis.snapshot import SnapshotRequest
 from kubectl_gputop.cli.options import ClusterOptions
 from kubectl_gputop.cli.output import start_logging
-from kubectl_gputop.cli.sources import choose_source
+from kubectl_gputop.cli.sources import Sources
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.discovery.resources import GpuResources
@@ -26,6 +27,8 @@ class Session:
     def __init__(self, options: ClusterOptions) -> None:
         self._options = options
         self.resources = GpuResources(options.gpu_resource)
+        self._sources = Sources(options)
+        self._watched: dict[str | None, tuple[InformerFactory, MetricsSource]] = {}
         start_logging(options)
 
     @cached_property
@@ -39,7 +42,7 @@ class Session:
 
     @property
     def namespace(self) -> str | None:
-        """None for all namespaces. The demo has no namespace of the user's, so it shows all unless given one."""
+        """The command's namespace, or None for all. The demo has none of the user's, so it shows all by default."""
         options, name = self._options, self._options.namespace
         if options.all_namespaces or not options.namespaced or (options.demo and not name):
             return None
@@ -47,22 +50,35 @@ class Session:
             raise UsageError(f"{name!r} is not a namespace name: those have lower-case letters, digits and dashes")
         return name or self.client.namespace
 
-    def source(self, factory: InformerFactory) -> MetricsSource:
-        return choose_source(self._options, factory, self._command_without_prometheus())
+    def source(self, factory: InformerFactory, namespace: str | None = None) -> MetricsSource:
+        return self._sources.make(factory, namespace, _without_prometheus(self._options, namespace or self.namespace))
 
     def collector(self, request: SnapshotRequest, watch: bool = False) -> Collector:
-        factory = InformerFactory(self.client, watch)
-        return Collector(
-            factory, self.source(factory), replace(request, owner_key=self._options.owner_key), self.resources
-        )
-
-    def _command_without_prometheus(self) -> str:
-        """This command with another source. It is built anew, since the typed one may hold a token."""
-        options, words = self._options, self._options.command_words()
-        if namespace := self.namespace:
-            words += ["-n", namespace, "--source", "exec"]
+        """Make a collector. Those that watch the same namespace share their informers and their source."""
+        namespace = request.selection.namespace
+        if watch and namespace in self._watched:
+            factory, source = self._watched[namespace]
         else:
-            words += ["-A"] * options.namespaced + ["--source", "exporter"]
-        for flag, value in (("--context", options.context), ("--kubeconfig", options.kubeconfig)):
-            words += [flag, value] if value else []
-        return f"kubectl gputop {shlex.join(words)}"
+            factory = InformerFactory(self.client, watch)
+            source = self.source(factory, namespace)
+        if watch:
+            self._watched[namespace] = factory, source
+        return Collector(factory, source, replace(request, owner_key=self._options.owner_key), self.resources)
+
+    def end_watches(self, keep: Collection[str | None] = ()) -> None:
+        """Stop watching all namespaces but these, where None is the whole cluster."""
+        for namespace in self._watched.keys() - keep:
+            factory, _ = self._watched.pop(namespace)
+            factory.close()
+
+
+def _without_prometheus(options: ClusterOptions, namespace: str | None) -> str:
+    """Return the command with another source. It is built anew, since the typed one may hold a token."""
+    words = options.command_words()
+    if namespace:
+        words += ["-n", namespace, "--source", "exec"]
+    else:
+        words += ["-A"] * options.namespaced + ["--source", "exporter"]
+    for flag, value in (("--context", options.context), ("--kubeconfig", options.kubeconfig)):
+        words += [flag, value] if value else []
+    return f"kubectl gputop {shlex.join(words)}"

@@ -4,7 +4,6 @@ import os
 
 from kubectl_gputop.cli.options import ClusterOptions
 from kubectl_gputop.collect.informer_factory import InformerFactory
-from kubectl_gputop.collect.recorder import Recorder
 from kubectl_gputop.collect.sources import AutoSource, ScrapeSource
 from kubectl_gputop.http.transport import HttpTransport
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
@@ -16,29 +15,51 @@ from kubectl_gputop.model.ledger import Ledger, LedgerQuery, Progress
 _MAX_FALLBACK_NODES = 50
 
 
-def choose_source(options: ClusterOptions, factory: InformerFactory, alternative: str) -> MetricsSource:
-    """`alternative` is a command to suggest if Prometheus does not work."""
-    transport = factory.client.transport
+class Sources:
+    """Makes the metrics sources of one command. Their connections to Prometheus outlast the views that use them."""
 
-    def with_history(source: MetricsSource) -> MetricsSource:
-        return Recorder(source, transport.now) if factory.watch else source
+    def __init__(self, options: ClusterOptions) -> None:
+        self._options = options
+        self._connections: dict[tuple[bool, bool], PrometheusConnection] = {}
 
-    if options.source == "none":
-        return NoSource()
-    if options.demo:
-        from kubectl_gputop.demo.metrics import DemoSource
+    def make(self, factory: InformerFactory, namespace: str | None, alternative: str) -> MetricsSource:
+        """Make a source for a reader of this namespace. `alternative` is a command to suggest if Prometheus fails."""
+        options, transport = self._options, factory.client.transport
 
-        return DemoSource()
-    if options.source == "exec":
-        from kubectl_gputop.metrics.pod_exec import ExecSource
+        def with_history(source: MetricsSource) -> MetricsSource:
+            if not factory.watch:
+                return source
+            from kubectl_gputop.collect.recorder import Recorder
 
-        assert isinstance(transport, HttpTransport)
-        return with_history(ExecSource(transport))
-    if options.source == "exporter":
-        return with_history(ScrapeSource(factory))
-    fallback = with_history(ScrapeSource(factory, _MAX_FALLBACK_NODES)) if options.source == "auto" else None
-    prometheus = PrometheusConnection(factory.client, _prometheus_flags(options), _read_ledger)
-    return AutoSource(prometheus, fallback, alternative)
+            return Recorder(source, transport.now)
+
+        if options.source == "none":
+            return NoSource()
+        if options.demo:
+            from kubectl_gputop.demo.metrics import DemoSource
+
+            return DemoSource()
+        if options.source == "exec":
+            from kubectl_gputop.metrics.pod_exec import ExecSource
+
+            assert isinstance(transport, HttpTransport)
+            return with_history(ExecSource(transport))
+        if options.source == "exporter":
+            return with_history(ScrapeSource(factory))
+        fallback = with_history(ScrapeSource(factory, _MAX_FALLBACK_NODES)) if options.source == "auto" else None
+        return AutoSource(self._prometheus(factory, namespace), fallback, alternative)
+
+    def _prometheus(self, factory: InformerFactory, namespace: str | None) -> PrometheusConnection:
+        """Return the connection for this kind of reader.
+
+        A connection reads history by the labels that its latest read showed. So a view of the cluster, a view of a
+        namespace and a single read beside them, whose reads can overlap, do not share one.
+        """
+        reader = factory.watch, namespace is None
+        if reader not in self._connections:
+            flags = _prometheus_flags(self._options)
+            self._connections[reader] = PrometheusConnection(factory.client, flags, _read_ledger)
+        return self._connections[reader]
 
 
 def _read_ledger(client: PrometheusClient, matchers: tuple[str, ...], query: LedgerQuery, progress: Progress) -> Ledger:

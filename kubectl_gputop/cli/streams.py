@@ -1,5 +1,6 @@
 """This module prepares the standard streams, so that one that is closed, full or broken has a defined effect."""
 
+import contextlib
 import io
 import os
 import sys
@@ -55,3 +56,9 @@ def prepare_streams() -> None:
     stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     sys.stdout = _guarded(stdout, _fail_output, line_buffering=False)
     sys.stderr = _guarded(stderr, lambda error: None, line_buffering=True)
+
+
+def flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, GputopError):
+            stream.flush()

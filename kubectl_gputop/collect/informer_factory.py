@@ -28,7 +28,10 @@ _REDISCOVERY_RETRY_SECONDS = 4.0
 
 
 class InformerFactory:
-    """The informers of one command. With `watch`, they and API discovery stay current until `close`."""
+    """The informers of one command. With `watch`, they and API discovery stay current until `close`.
+
+    Several views can share a factory that watches: whoever asks for the same list again gets the same informer.
+    """
 
     def __init__(self, client: KubeClient, watch: bool = False) -> None:
         self.client, self.watch = client, watch
@@ -38,6 +41,8 @@ class InformerFactory:
         self.discovery_revision = 0
         """Grows with each API discovery."""
         self._informers: list[Informer[Any]] = []
+        self._watching: dict[object, Informer[Any]] = {}
+        self._lock = threading.Lock()
         self._wanted_kinds: set[KindKey] = set()
         self._first_discovery: Future[None] | None = None
         self._rediscovery_error: GputopError | None = None
@@ -45,7 +50,10 @@ class InformerFactory:
         self._closed = threading.Event()
 
     def start(self) -> None:
-        self._first_discovery = spawn(self._discover)
+        with self._lock:
+            if self._first_discovery:
+                return
+            self._first_discovery = spawn(self._discover)
         if self.watch:
             spawn(self._rediscover)
             spawn(self._send_heartbeats)
@@ -54,12 +62,17 @@ class InformerFactory:
         self._closed.set()
 
     def informer(self, spec: ListSpec[T], namespace: str | None) -> Informer[T]:
-        informer = Informer(self.client, spec, namespace)
-        if self.watch:
-            informer.list_and_watch(self._closed, self._locate)
-        else:
-            informer.list_once()
-        self._informers.append(informer)
+        key = spec.resource.name, namespace, spec.api_type, spec.label_selector, spec.field_selector
+        with self._lock:
+            if key in self._watching:
+                return self._watching[key]
+            informer = Informer(self.client, spec, namespace)
+            if self.watch:
+                self._watching[key] = informer
+                informer.list_and_watch(self._closed, self._locate)
+            else:
+                informer.list_once()
+            self._informers.append(informer)
         return informer
 
     def finish_discovery(self) -> None:

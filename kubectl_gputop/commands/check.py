@@ -21,6 +21,7 @@ from kubectl_gputop.rules.catalog import RULE_IDS, RULES
 from kubectl_gputop.rules.context import RuleContext, RuleOptions
 from kubectl_gputop.rules.coverage import METRICS_MISSING
 from kubectl_gputop.rules.evaluation import FindingReport, RuleResult, evaluate_rules, needs_of, report_findings
+from kubectl_gputop.rules.gate import LOW_DUTY
 from kubectl_gputop.rules.min_gpus import BROKEN_CARD_RULES
 from kubectl_gputop.rules.rule import CannotTell, Fine, NotApplicable, Rule, SampleUse
 
@@ -161,3 +162,19 @@ def without_answer(error: GputopError) -> CheckResult:
     """The result of a check that could not even take a snapshot."""
     header = Header(now=time.time(), warnings=(ReportWarning(WarningCode.NO_CLUSTER, str(error)),))
     return CheckResult(header=header, unknown_reasons=(str(error),))
+
+
+def is_final(result: CheckResult, query: CheckQuery) -> bool:
+    """Tell whether more waiting could not change the answer."""
+    lasting = {rule.id for rule in RULES if rule.lasting}
+    if result.verdict is Verdict.PASSED:
+        return True
+    if any(finding.id in lasting and finding.severity in result.failing for finding in result.findings):
+        return True
+    if query.options.min_duty_percent is None or result.header.stale:
+        return False
+    has_trained = any(check.id == LOW_DUTY.id and check.status is CheckStatus.PASSED for check in result.checks)
+    # A check that could not see everything may yet do so.
+    return (has_trained and result.verdict is Verdict.FAILED) or all(
+        job.finished or not job.uses_gpus for job in result.jobs
+    )

@@ -18,7 +18,7 @@ from kubectl_gputop.rules.evaluation import Evaluator, evaluate_rules
 
 
 class DeviceList(JobList, frozen=True, kw_only=True):
-    """The result of `device` and of `host`. Its jobs are the holders, which the live screen can open."""
+    """The result of `device`. Its jobs are the holders, which the live screen can open."""
 
     devices: tuple[Device, ...] = ()
 

@@ -9,11 +9,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kubectl_gputop.analysis.device_sums import summarize
-from kubectl_gputop.commands.device import DeviceList
-from kubectl_gputop.commands.job import JobTotals
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.errors import GputopError
-from kubectl_gputop.model.results import Header
+from kubectl_gputop.model.jobs import Usage
+from kubectl_gputop.model.results import Header, Result
 from kubectl_gputop.model.units import duration, join_truncated, pluralize
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.threads import spawn
@@ -25,9 +24,15 @@ _GRACE_SECONDS = 1.5
 _STALE_SECONDS = 10
 
 
-def host_device_list(
-    devices: Sequence[Device], source: str, context: str, warnings: Iterable[ReportWarning] = ()
-) -> DeviceList:
+class HostList(Result, frozen=True, kw_only=True):
+    """The result of `host`."""
+
+    devices: tuple[Device, ...] = ()
+    usage: Usage = Usage()
+    """The physical cards, added up."""
+
+
+def host_list(devices: Sequence[Device], source: str, context: str, warnings: Iterable[ReportWarning] = ()) -> HostList:
     now = time.time()
     oldest = min((device.sampled_at for device in devices if device.sampled_at), default=None)
     age = None if oldest is None else max(0, now - oldest)
@@ -36,10 +41,10 @@ def host_device_list(
         for device in devices
         if device.card and device.mig_instance is None
     )
-    return DeviceList(
+    return HostList(
         header=Header(now=now, context=context, source=source, sample_age_seconds=age, warnings=tuple(warnings)),
         devices=tuple(devices),
-        totals=JobTotals(usage=summarize(cards)),
+        usage=summarize(cards),
     )
 
 
@@ -60,7 +65,7 @@ class HostPoller:
         self._pending: dict[Host, _PendingRead] = {}
         self._answers: dict[Host, list[Device] | GputopError] = {}
 
-    def poll(self) -> DeviceList:
+    def poll(self) -> HostList:
         for host in self._hosts:
             if host not in self._pending:
                 self._pending[host] = _PendingRead(time.monotonic(), spawn(self._read, host))
@@ -75,7 +80,7 @@ class HostPoller:
                     self._answers[host] = error
         devices = [device for host in self._hosts for device in self._devices_of(host)]
         context = _name(self._hosts[0]) if len(self._hosts) == 1 else pluralize(len(self._hosts), "host")
-        return host_device_list(devices, self._source, context, self._warnings())
+        return host_list(devices, self._source, context, self._warnings())
 
     def _devices_of(self, host: Host) -> list[Device]:
         answer = self._answers[host]

@@ -10,7 +10,6 @@ from kubectl_gputop.commands.job import JobList, JobTotals
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import History
 from kubectl_gputop.model.jobs import Job, JobKey
-from kubectl_gputop.model.samples import MetricNeeds
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext, RuleOptions
 from kubectl_gputop.rules.exemptions import apply_exemptions
@@ -23,12 +22,11 @@ class IdleQuery(Struct, frozen=True, kw_only=True):
 
     selection: Selection
     options: RuleOptions
-    shown_metrics: MetricNeeds = MetricNeeds()
     with_hangs: bool = True
 
     def snapshot_request(self) -> SnapshotRequest:
-        needs = self.shown_metrics | IDLE.needs
-        return SnapshotRequest(selection=self.selection, needs=needs | HUNG.needs if self.with_hangs else needs)
+        needs = IDLE.needs | HUNG.needs if self.with_hangs else IDLE.needs
+        return SnapshotRequest(selection=self.selection, needs=needs)
 
 
 class IdleList(JobList, frozen=True, kw_only=True):

@@ -9,7 +9,6 @@ from kubectl_gputop.commands.job import JobList, JobTotals
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.history import History
 from kubectl_gputop.model.nodes import ModelTotal, Node
-from kubectl_gputop.model.samples import MetricNeeds
 from kubectl_gputop.rules.catalog import HARDWARE_RULES
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.evaluation import Evaluator, evaluate_rules, needs_of, report_findings
@@ -23,8 +22,8 @@ class NodeList(JobList, frozen=True, kw_only=True):
     devices: tuple[Device, ...] = ()
 
 
-def hardware_request(selection: Selection, shown_metrics: MetricNeeds) -> SnapshotRequest:
-    return SnapshotRequest(selection=selection, needs=shown_metrics | needs_of(HARDWARE_RULES))
+def hardware_request(selection: Selection) -> SnapshotRequest:
+    return SnapshotRequest(selection=selection, needs=needs_of(HARDWARE_RULES))
 
 
 def list_nodes(

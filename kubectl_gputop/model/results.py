@@ -1,7 +1,7 @@
 """What the results of all commands have in common."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Self, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -47,3 +47,6 @@ class Result(Struct, frozen=True, kw_only=True):
     def emptied(self, now: float, warning: ReportWarning) -> Self:
         """The result that is left when what it showed no longer exists."""
         return type(self)(header=replace(self.header, now=now, sample_age_seconds=None, warnings=(warning,)))
+
+
+R = TypeVar("R", bound=Result)

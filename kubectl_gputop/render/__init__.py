@@ -1,6 +1,5 @@
-"""This package turns a command's result into text: tables for people, and JSON, YAML and CSV for programs.
+"""Turns a command's result into text: tables for people, and JSON, YAML and CSV for programs.
 
-Each thing is defined once. `items` defines the keys of the documents, from which the CSV columns follow. `jobs`,
-`instances`, `nodes`, `devices` and `history` define the tables' columns, which the live screen and `--sort-by` use too.
-`views` says which of them each command prints.
+Each command has a module with its columns, its own items and its `View`. The live screen and `--sort-by` use the same
+columns. `items` has the items that several commands share, and the CSV columns follow from the items.
 """

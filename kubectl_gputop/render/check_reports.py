@@ -1,10 +1,15 @@
-"""This module prints the result of `check` as GitHub annotations, as Markdown and as Prometheus metrics."""
+"""The reports of `check` for CI: JUnit, GitHub annotations, Markdown and Prometheus metrics."""
+
+from collections.abc import Sequence
+from xml.etree import ElementTree
 
 from msgspec.structs import replace
 
 from kubectl_gputop.commands.check import CheckResult
 from kubectl_gputop.model.findings import Check, CheckStatus, Finding, Severity, Verdict
 from kubectl_gputop.render.checks import CHECK, verdict_line
+from kubectl_gputop.render.items import timestamp
+from kubectl_gputop.render.jobs import finding_line
 from kubectl_gputop.render.markdown import to_markdown
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color, printable
@@ -16,6 +21,37 @@ _FINDING_LABELS = ("id", "severity", "namespace", "job", "job_name", "node")
 
 def _message(finding: Finding) -> str:
     return finding.message + (f" (ignored by the annotation on {finding.exempted_by})" if finding.exempted_by else "")
+
+
+def to_junit(result: CheckResult) -> str:
+    """Write a test case for each rule. There are failures or errors exactly when the exit code is 1 or 3."""
+    suite = ElementTree.Element("testsuite", name="gputop", timestamp=timestamp(result.header.now) or "")
+
+    def add_case(name: str, tag: str, lines: Sequence[str]) -> None:
+        element = ElementTree.SubElement(suite, "testcase", classname="gputop", name=name)
+        if lines:
+            summary = {} if tag == "system-out" else {"message": printable(lines[0])}
+            ElementTree.SubElement(element, tag, summary).text = "\n".join(map(printable, lines))
+
+    for check in result.checks:
+        findings = [finding for finding in result.findings if finding.id == check.id]
+        lines = [finding_line(finding).text for finding in findings]
+        if any(finding.severity in result.failing for finding in findings):
+            add_case(check.id, "failure", lines)
+        elif check.status is CheckStatus.UNKNOWN and result.unknown_reasons:
+            add_case(check.id, "error", lines or [check.reason or ""])
+        elif check.status in (CheckStatus.SKIPPED, CheckStatus.UNKNOWN):
+            add_case(check.id, "skipped", [check.reason or ""])
+        else:
+            add_case(check.id, "system-out", lines)
+    add_case("could-see", "error", result.unknown_reasons)
+    suite.set("tests", str(len(suite)))
+    for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(attribute, str(len(suite.findall(f"*/{tag}"))))
+    root = ElementTree.Element("testsuites", {name: suite.attrib[name] for name in ("tests", "failures", "errors")})
+    root.append(suite)
+    ElementTree.indent(root)
+    return str(ElementTree.tostring(root, "us-ascii", xml_declaration=True), "ascii") + "\n"
 
 
 def to_annotations(result: CheckResult) -> str:
@@ -83,7 +119,7 @@ def to_metrics(result: CheckResult) -> str:
 CHECK_WITH_REPORTS = replace(
     CHECK,
     formats={
-        **CHECK.formats,
+        "junit": lambda result, streaming: to_junit(result),
         "github": lambda result, streaming: to_annotations(result),
         "markdown": lambda result, streaming: to_summary(result),
         "prometheus": lambda result, streaming: to_metrics(result),

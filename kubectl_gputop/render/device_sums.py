@@ -1,6 +1,8 @@
-"""These columns sum up several devices. The tables of jobs, instances and nodes share them."""
+"""The columns that sum up several devices. The tables of jobs, instances and nodes share them."""
 
+from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.jobs import Usage
+from kubectl_gputop.model.samples import MetricNeeds
 from kubectl_gputop.render import text
 from kubectl_gputop.render.tables import Column
 
@@ -13,6 +15,8 @@ RECENT_DUTY: Column[Usage] = Column(
     cell=lambda usage: text.recent_duty(usage.recent_duty_percent),
     sort_key=lambda usage: (usage.recent_duty_percent,),
     priority=1,
+    is_relevant=lambda usage: usage.recent_duty_percent is not None,
+    needs=MetricNeeds(recent_duty=True),
 )
 MEMORY: Column[Usage] = Column(
     id="memory", header="MEMORY", cell=text.memory_percent, sort_key=lambda usage: (usage.memory_percent,)
@@ -22,4 +26,5 @@ POWER: Column[Usage] = Column(
     header="POWER",
     cell=lambda usage: text.known(usage.power_watts, "W"),
     sort_key=lambda usage: (usage.power_watts,),
+    needs=MetricNeeds(latest=frozenset({Metric.POWER})),
 )

@@ -1,15 +1,31 @@
-"""This module defines the tables of devices and of their processes, for `device`, `host` and `node NAME`."""
+"""What `device` prints. `host`, `node NAME` and `job NAME` use its columns too."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, Protocol
 
-from kubectl_gputop.commands.device import DeviceList
-from kubectl_gputop.model.devices import Device, Process
+from kubectl_gputop.model.devices import Device, Metric
 from kubectl_gputop.model.gpu_models import gpu_model
+from kubectl_gputop.model.results import Header
+from kubectl_gputop.model.samples import SENSORS, MetricNeeds
 from kubectl_gputop.model.units import join_truncated, pluralize
 from kubectl_gputop.render import text
+from kubectl_gputop.render.documents import Document, build_document, to_json
+from kubectl_gputop.render.items import DeviceItem, device_item
+from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color
+from kubectl_gputop.render.views import View
+
+
+class HasDevices(Protocol):
+    """A result that lists devices, inside Kubernetes or outside it."""
+
+    @property
+    def header(self) -> Header: ...
+
+    @property
+    def devices(self) -> Sequence[Device]: ...
 
 
 def _gpu_cell(device: Device) -> Cell:
@@ -23,15 +39,18 @@ def _gpu_cell(device: Device) -> Cell:
 
 def _temperature_cell(device: Device) -> Cell:
     cell = text.known(device.temperature_celsius, "C")
-    return (
-        Cell(cell.text, Color.BAD) if (device.temperature_celsius or 0) >= gpu_model(device.model).hot_celsius else cell
-    )
+    is_hot = (device.temperature_celsius or 0) >= gpu_model(device.model).hot_celsius
+    return Cell(cell.text, Color.BAD) if is_hot else cell
 
 
 def _holder_cell(device: Device) -> Cell:
     if device.holders:
         return Cell(join_truncated(map(str, device.holders)))
-    return Cell(text.NONE if device.free else "<unknown>" if device.free is None else "<unusable>", Color.FAINT)
+    return Cell({True: text.NONE, False: "<unusable>", None: "<unknown>"}[device.free], Color.FAINT)
+
+
+def _latest(metric: Metric) -> MetricNeeds:
+    return MetricNeeds(latest=frozenset({metric}))
 
 
 NODE: Column[Device] = Column(id="node", header="NODE", cell=lambda device: text.known(device.node))
@@ -56,6 +75,7 @@ POWER: Column[Device] = Column(
     cell=lambda device: text.known(device.power_watts, "W"),
     sort_key=lambda device: (device.power_watts,),
     priority=2,
+    needs=_latest(Metric.POWER),
 )
 TEMPERATURE: Column[Device] = Column(
     id="temperature",
@@ -63,18 +83,21 @@ TEMPERATURE: Column[Device] = Column(
     cell=_temperature_cell,
     sort_key=lambda device: (device.temperature_celsius,),
     priority=2,
+    needs=_latest(Metric.TEMPERATURE),
 )
 FAN: Column[Device] = Column(
-    id="fan", header="FAN", cell=lambda device: text.known(device.fan_percent, "%"), priority=7
+    id="fan",
+    header="FAN",
+    cell=lambda device: text.known(device.fan_percent, "%"),
+    priority=7,
+    needs=_latest(Metric.FAN),
 )
 UUID: Column[Device] = Column(id="uuid", header="UUID", cell=lambda device: text.known(device.uuid), priority=6)
 PCI_BUS_ID: Column[Device] = Column(
     id="pci-bus-id", header="PCI-BUS-ID", cell=lambda device: text.known(device.pci_bus_id), priority=5
 )
 HOLDER: Column[Device] = Column(id="holder", header="HOLDER", cell=_holder_cell)
-NOTE: Column[Device] = Column(
-    id="note", header="NOTE", cell=lambda device: Cell(device.error or "", Color.WARN), priority=0
-)
+NOTE: Column[Device] = Column(id="note", header="NOTE", cell=lambda device: Cell(device.error or "", Color.WARN))
 
 SAMPLE_COLUMNS = (DUTY, MEMORY, POWER, TEMPERATURE)
 
@@ -85,53 +108,16 @@ def device_table(devices: Sequence[Device], wide: bool, with_ids: bool = True) -
         GPU,
         MODEL,
         *SAMPLE_COLUMNS,
-        FAN.shown_if(wide or any(device.fan_percent for device in devices)),
-        UUID.shown_if(wide or (with_ids and any(device.uuid for device in devices))),
+        FAN.shown_if_any(lambda device: wide or device.fan_percent),
+        UUID.shown_if_any(lambda device: wide or (with_ids and device.uuid)),
         PCI_BUS_ID.shown_if(wide or with_ids),
-        HOLDER.shown_if(any(device.holders or device.free is not None for device in devices)),
-        NOTE.shown_if(any(device.error for device in devices)),
+        HOLDER.shown_if_any(lambda device: device.holders or device.free is not None),
+        NOTE.shown_if_any(lambda device: device.error),
     ]
     return Table(columns=columns, rows=devices)
 
 
-class ProcessRow(NamedTuple):
-    """A row of the process table is a process on one device."""
-
-    device: Device
-    process: Process
-
-
-def _rank_cell(row: ProcessRow) -> Cell:
-    rank, size = row.process.rank, row.process.world_size
-    return text.NOT_APPLICABLE if rank is None else Cell(str(rank) if size is None else f"{rank}/{size}")
-
-
-def process_table(devices: Sequence[Device]) -> Table[ProcessRow]:
-    rows = [ProcessRow(device, process) for device in devices for process in device.processes or ()]
-    columns: list[Column[ProcessRow]] = [
-        NODE.with_priority(2).through(lambda row: row.device),
-        GPU.with_priority(1).through(lambda row: row.device),
-        Column(id="pid", header="PID", cell=lambda row: text.known(row.process.pid)),
-        Column(id="user", header="USER", cell=lambda row: text.known(row.process.user)),
-        Column(
-            id="memory",
-            header="MEMORY",
-            cell=lambda row: Cell(text.mebibytes(row.process.memory_used_bytes)),
-            sort_key=lambda row: (row.process.memory_used_bytes,),
-        ),
-        Column(id="rank", header="RANK", cell=_rank_cell, shown=any(row.process.rank is not None for row in rows)),
-        Column(
-            id="job",
-            header="JOB",
-            cell=lambda row: Cell(row.process.job_id or "-"),
-            shown=any(row.process.job_id for row in rows),
-        ),
-        Column(id="command", header="COMMAND", cell=lambda row: text.known(row.process.command)),
-    ]
-    return Table(columns=columns, rows=rows, ends_in_prose=True)
-
-
-def device_blocks(result: DeviceList, wide: bool) -> list[Block]:
+def _device_blocks(result: HasDevices, wide: bool) -> list[Block]:
     if not (devices := result.devices):
         return []
     held, free = sum(bool(device.holders) for device in devices), sum(device.free is True for device in devices)
@@ -143,17 +129,27 @@ def device_blocks(result: DeviceList, wide: bool) -> list[Block]:
     return [device_table(devices, wide), Cell(""), Cell(summary + text.sample_age(result.header))]
 
 
-def host_blocks(result: DeviceList, wide: bool) -> list[Block]:
-    if not (devices := result.devices):
-        return []
-    blocks: list[Block] = [device_table(devices, wide)]
-    if any(device.processes is not None for device in devices):
-        processes = process_table(devices)
-        blocks += [Cell(""), processes if processes.rows else Cell("nvidia-smi lists no processes.")]
-    # A machine that gave no answer has a row without a card.
-    gpus = [device for device in devices if device.card]
-    slices = sum(device.mig_instance is not None for device in gpus)
-    summary = pluralize(len(gpus) - slices, "GPU") + (f" and {pluralize(slices, 'MIG slice')}" if slices else "")
-    summary += f" on {pluralize(len({device.node for device in gpus}), 'machine')}"
-    summary += f"; {len(devices) - len(gpus)} gave no answer" if len(gpus) < len(devices) else ""
-    return [*blocks, Cell(""), Cell(f"Total: {summary}.{text.sample_age(result.header)}")]
+def pci_map(devices: Iterable[Device]) -> Document:
+    """Map each machine's GPUs to their PCI bus ids. nvidia-smi's plain table has no UUID, so there the index serves."""
+    machines: Document = {}
+    for device in devices:
+        name = device.scheduler_id or device.uuid or device.index
+        if device.pci_bus_id and name is not None:
+            machines.setdefault(device.node or "unknown", {})[str(name)] = device.pci_bus_id
+    return machines
+
+
+def _device_items(result: HasDevices) -> list[DeviceItem]:
+    return [device_item(device) for device in result.devices]
+
+
+DEVICES: View[Any] = View(
+    blocks=_device_blocks,
+    document=lambda result: build_document("DeviceList", result.header, items=_device_items(result)),
+    csv=lambda result: item_columns(DeviceItem, _device_items(result)),
+    names=lambda result: (f"{device.node}/{device.label}" for device in result.devices if device.index is not None),
+    nothing="No GPUs found",
+    formats={"pci-map": lambda result, streaming: to_json(pci_map(result.devices), one_line=streaming)},
+    empty_table=partial(device_table, ()),
+    item_needs=SENSORS,
+)

@@ -1,17 +1,29 @@
 """A document is a result as plain data. This module puts items into one, and writes it as JSON or YAML."""
 
 import json
-from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
-from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.results import Header
-from kubectl_gputop.render.items import MetricsItem, WarningItem, rounded, timestamp
+from kubectl_gputop.render.items import Item, rounded, timestamp
 
 Document = dict[str, Any]
 """A document holds only what JSON can: its items have become dicts."""
+
+
+class WarningItem(Item, kw_only=True):
+    """A warning says what is missing from a document, or what is out of date in it."""
+
+    code: str
+    message: str
+
+
+class MetricsItem(Item, kw_only=True):
+    """This item says where a document's samples came from, and how old the oldest is."""
+
+    source: str
+    sample_age_seconds: float | None
 
 
 def build_document(kind: str, header: Header, **body: object) -> Document:
@@ -29,16 +41,6 @@ def build_document(kind: str, header: Header, **body: object) -> Document:
     present = {key: value for key, value in body.items() if value is not msgspec.UNSET}
     document: Document = msgspec.to_builtins(common | present, str_keys=True)
     return document
-
-
-def pci_map(devices: Iterable[Device]) -> Document:
-    """Map each machine's GPUs to their PCI bus ids. nvidia-smi's plain table has no UUID, so there the index serves."""
-    machines: Document = {}
-    for device in devices:
-        name = device.scheduler_id or device.uuid or device.index
-        if device.pci_bus_id and name is not None:
-            machines.setdefault(device.node or "unknown", {})[str(name)] = device.pci_bus_id
-    return machines
 
 
 def _valid_unicode(document: Document) -> Document:

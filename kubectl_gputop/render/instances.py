@@ -1,4 +1,4 @@
-"""This module defines the columns of a job's instances, for `job NAME` and for a job's page on the live screen."""
+"""The columns of a job's instances, for `job NAME` and for a job's page on the live screen."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.jobs import Instance
+from kubectl_gputop.model.samples import MetricNeeds
 from kubectl_gputop.render import devices, text
 from kubectl_gputop.render.tables import Column, Table
 from kubectl_gputop.render.text import Cell, Color
@@ -39,13 +40,13 @@ NODE: Column[Instance] = Column(
 )
 
 
-def pod_columns(instances: Sequence[Instance], wide: bool, with_process_ranks: bool = False) -> list[Column[Instance]]:
+def pod_columns(wide: bool, with_process_ranks: bool = False) -> list[Column[Instance]]:
     """Return the columns with which every table of instances begins."""
     return [
         NAME,
         ROLE.shown_if(wide),
-        NODE_RANK.shown_if(any(instance.rank is not None for instance in instances)),
-        PROCESS_RANKS.shown_if(with_process_ranks and any(instance.process_ranks for instance in instances)),
+        NODE_RANK.shown_if_any(lambda instance: instance.rank is not None),
+        PROCESS_RANKS.shown_if(with_process_ranks).shown_if_any(lambda instance: instance.process_ranks),
         STATUS,
         RESTARTS.shown_if(wide),
         NODE,
@@ -88,14 +89,15 @@ def device_columns(wide: bool) -> list[Column[InstanceRow]]:
 
 def instance_table(instances: Sequence[Instance], wide: bool) -> Table[InstanceRow]:
     leading: list[Column[InstanceRow]] = [
-        column.through(lambda row: row.instance) for column in pod_columns(instances, wide, with_process_ranks=wide)
+        column.through(lambda row: row.instance) for column in pod_columns(wide, with_process_ranks=wide)
     ]
-    rows, (gpu, duty, *others) = instance_rows(instances), device_columns(wide)
+    gpu, duty, *others = device_columns(wide)
     recent_duty: Column[InstanceRow] = Column(
         id="recent-duty",
         header="AVG-10M",
         cell=lambda row: text.recent_duty(row.device.recent_duty_percent),
         priority=1,
-        shown=any(row.device.recent_duty_percent is not None for row in rows),
+        is_relevant=lambda row: row.device.recent_duty_percent is not None,
+        needs=MetricNeeds(recent_duty=True),
     )
-    return Table(columns=[*leading, gpu, duty, recent_duty, *others], rows=rows)
+    return Table(columns=[*leading, gpu, duty, recent_duty, *others], rows=instance_rows(instances))

@@ -1,18 +1,35 @@
-"""This module defines the job table, its sort orders, and the lines that describe one job."""
+"""What `job` and `job NAME` print: the job table, its sort orders, and the lines that describe one job."""
 
 import shlex
 from collections.abc import Iterable, Sequence
+from functools import partial
+
+from msgspec import UNSET
 
 from kubectl_gputop.commands.job import JobList
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Job, RemovedJob, Status
 from kubectl_gputop.model.pods import GpuCount
 from kubectl_gputop.model.results import Header
+from kubectl_gputop.model.samples import SENSORS
 from kubectl_gputop.model.units import duration, number, pluralize
 from kubectl_gputop.render import device_sums, text
-from kubectl_gputop.render.instances import instance_table
+from kubectl_gputop.render.documents import Document, build_document
+from kubectl_gputop.render.instances import instance_rows, instance_table
+from kubectl_gputop.render.items import DeviceItem, device_item
+from kubectl_gputop.render.job_items import (
+    InstanceItem,
+    InstanceRefItem,
+    JobItem,
+    instance_item,
+    job_item,
+    job_totals_item,
+    removed_job_item,
+)
+from kubectl_gputop.render.records import CsvColumns, Part, csv_columns, item_columns
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color, CommandCell
+from kubectl_gputop.render.views import View
 
 _SEVERITY_COLORS = {Severity.ERROR: Color.BAD, Severity.WARNING: Color.WARN, Severity.UNKNOWN: Color.WARN}
 _STATUS_COLORS = {Status.FAILED: Color.BAD, Status.PARTIAL: Color.WARN, Status.PENDING: Color.WARN}
@@ -110,12 +127,12 @@ def job_table(jobs: Sequence[Job], header: Header, wide: bool, compact: bool = F
     """Return the job table. The compact form has allocated and requested GPUs in one column."""
     columns = [
         *identity_columns(header),
-        OWNER.shown_if(any(job.owner for job in jobs)),
+        OWNER.shown_if_any(lambda job: job.owner),
         STATUS,
         *([GPUS] if compact else [REQUESTED, ALLOCATED]),
-        SHARES.shown_if(any(job.requested.shares or job.allocated.shares for job in jobs)),
+        SHARES.shown_if_any(lambda job: job.requested.shares or job.allocated.shares),
         DUTY,
-        RECENT_DUTY.shown_if(any(job.usage.recent_duty_percent is not None for job in jobs)),
+        RECENT_DUTY,
         MEMORY,
         POWER.shown_if(wide),
         _age_column(header.now),
@@ -174,7 +191,7 @@ def problem_lines(job: Job) -> list[Cell]:
     return lines
 
 
-def job_blocks(result: JobList, wide: bool) -> list[Block]:
+def _job_blocks(result: JobList, wide: bool) -> list[Block]:
     failed = f"{pluralize(result.recently_failed, 'job')} failed in the last 24h (--all)."
     failures = [Cell(failed, Color.WARN)] if result.recently_failed else []
     if not result.jobs:
@@ -188,7 +205,7 @@ def totals_line(result: JobList) -> Cell:
 
 
 def _why_hint(jobs: Sequence[Job]) -> list[Cell]:
-    """Suggests `why` for the first job about which it can say more than a table."""
+    """Suggest `why` for the first job about which it can say more than a table."""
     for job in jobs:
         if job.status not in (Status.RUNNING, Status.SUCCEEDED) or job.reason:
             is_ambiguous = sum((other.namespace, other.name) == (job.namespace, job.name) for other in jobs) > 1
@@ -197,10 +214,62 @@ def _why_hint(jobs: Sequence[Job]) -> list[Cell]:
     return []
 
 
-def job_detail_blocks(result: JobList, wide: bool) -> list[Block]:
+def _job_detail_blocks(result: JobList, wide: bool) -> list[Block]:
     blocks = _removed_job_lines(result)
     for job in result.jobs:
         table = instance_table(job.instances, wide) if job.instances else Cell("It has no pods.")
         blocks += [table, Cell(""), *problem_lines(job), *_why_hint([job])]
         blocks.append(Cell(job_summary(job) + text.sample_age(result.header)))
     return blocks
+
+
+def job_document(result: JobList, with_instances: bool = False, **extra: object) -> Document:
+    return build_document(
+        "JobList",
+        result.header,
+        totals=job_totals_item(requested=result.totals.requested, allocated=result.totals.allocated),
+        items=[job_item(job, with_instances) for job in result.jobs],
+        departed=[removed_job_item(removed) for removed in result.departed] or UNSET,
+        **extra,
+    )
+
+
+def job_names(result: JobList) -> list[str]:
+    return [job.full_name for job in result.jobs]
+
+
+def _instance_csv(result: JobList) -> CsvColumns:
+    """Return a record for each device of each instance."""
+    names, instances, devices = [], [], []
+    for job in result.jobs:
+        for instance, device in instance_rows(job.instances):
+            names.append(InstanceRefItem(namespace=job.namespace, job=job.name, instance=instance.pod.name))
+            instances.append(instance_item(instance))
+            devices.append(device_item(device))
+    history = ["history"] if any(job.history for job in result.jobs) else []
+    return csv_columns(
+        Part(item_type=InstanceRefItem, items=names),
+        Part(item_type=InstanceItem, items=instances, omit=["name", "devices"], always=history),
+        Part(item_type=DeviceItem, items=devices, omit=["node", "free", "holders"]),
+        # A key that is added to any of these items, or to HistoryItem, is appended here.
+        last=["meanPowerWatts", "energyKwh"],
+    )
+
+
+JOBS: View[JobList] = View(
+    blocks=_job_blocks,
+    document=job_document,
+    csv=lambda result: item_columns(JobItem, [job_item(job) for job in result.jobs]),
+    names=job_names,
+    nothing="No GPU jobs found",
+    empty_table=lambda wide: job_table((), Header(now=0), wide),
+    item_needs=POWER.needs,
+)
+JOB_DETAIL: View[JobList] = View(
+    blocks=_job_detail_blocks,
+    document=partial(job_document, with_instances=True),
+    csv=_instance_csv,
+    names=job_names,
+    empty_table=partial(instance_table, ()),
+    item_needs=SENSORS,
+)

@@ -29,6 +29,8 @@ _SEGMENT = re.compile(
 )
 _COMPARISON = re.compile(r"(?P<left>[^<>=!]+)(?P<operator>[=!]=|[<>]=?)(?P<right>.+)")
 _CONSTANT = re.compile(r"-?\d+(\.\d+)?|true|false|null")
+# Evaluating a segment or a range takes a level of the interpreter's stack. No document is nearly as deep.
+_MAX_DEPTH = 100
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "\\": "\\", '"': '"', "'": "'"}
 
 
@@ -61,26 +63,33 @@ def parse_template(text: str) -> Template:
     """Split a template into plain text, paths and ranges. It raises UsageError if the template is malformed."""
     bodies: list[Template] = [[]]
     for position, part in enumerate(_ACTION.split(text)):
-        action = part.strip()
-        if position % 2 == 0:
-            if "{" in part:
-                raise UsageError(f"a brace or a quote is not closed in {part!r}")
-            bodies[-1].append(part)
-        elif re.fullmatch(QUOTED, action):
-            bodies[-1].append(_unquote(action))
-        elif re.match(r"range\b", action):
-            loop = Range(Path(action.removeprefix("range")), [])
-            bodies[-1].append(loop)
-            bodies.append(loop.body)
-        elif action == "end":
-            if len(bodies) == 1:
-                raise UsageError("{end} has no {range}")
-            bodies.pop()
+        if position % 2:
+            _add_action(part.strip(), bodies)
+        elif "{" in part:
+            raise UsageError(f"a brace or a quote is not closed in {part!r}")
         else:
-            bodies[-1].append(Path(action))
+            bodies[-1].append(part)
     if len(bodies) > 1:
         raise UsageError("{range} has no {end}")
     return bodies[0]
+
+
+def _add_action(action: str, bodies: list[Template]) -> None:
+    """Add what stood between braces. `bodies` has the template and the body of each range that is open."""
+    if re.fullmatch(QUOTED, action):
+        bodies[-1].append(_unquote(action))
+    elif re.match(r"range\b", action):
+        if len(bodies) > _MAX_DEPTH:
+            raise UsageError(f"ranges may be nested at most {_MAX_DEPTH} deep")
+        loop = Range(Path(action.removeprefix("range")), [])
+        bodies[-1].append(loop)
+        bodies.append(loop.body)
+    elif action == "end":
+        if len(bodies) == 1:
+            raise UsageError("{end} has no {range}")
+        bodies.pop()
+    else:
+        bodies[-1].append(Path(action))
 
 
 def fill_template(template: Sequence[str | Path | Range], value: Any) -> Iterator[str]:
@@ -117,6 +126,8 @@ def _standard_segments(expression: str) -> str:
             raise UsageError(f"{expression.strip()!r} is not a JSONPath: it goes wrong at {path[position:]!r}")
         if selector := _standard_selector(match):
             segments.append(f"{match['descent'] or ''}[{selector}]")
+        if len(segments) > _MAX_DEPTH:
+            raise UsageError(f"a JSONPath may have at most {_MAX_DEPTH} segments")
         position = match.end()
     return "".join(segments)
 

@@ -5,9 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from kubectl_gputop.model.results import R
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell
-from kubectl_gputop.render.views import R, View
+from kubectl_gputop.render.views import View
 
 
 def with_label_columns(view: View[R], keys: Sequence[str]) -> View[R]:
@@ -24,8 +25,7 @@ def with_label_columns(view: View[R], keys: Sequence[str]) -> View[R]:
                 break
         return extended
 
-    # The live screen has columns of its own, so `--refresh` prints plain frames.
-    return replace(view, blocks=blocks, start_page=None)
+    return replace(view, blocks=blocks)
 
 
 def _label_column(key: str) -> Column[Any]:

@@ -1,15 +1,111 @@
-"""This module defines the node table, and the table of totals for each GPU model."""
+"""What `node` prints: the node table, and the table of totals for each GPU model."""
 
 from collections.abc import Sequence
+from functools import partial
+
+from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
 
 from kubectl_gputop.commands.node import NodeList
 from kubectl_gputop.model.findings import Severity
 from kubectl_gputop.model.nodes import ModelTotal, Node
+from kubectl_gputop.model.samples import SENSORS
 from kubectl_gputop.model.units import pluralize
 from kubectl_gputop.render import device_sums, text
 from kubectl_gputop.render.devices import device_table
+from kubectl_gputop.render.documents import Document, build_document
+from kubectl_gputop.render.items import (
+    DeviceItem,
+    FindingItem,
+    Item,
+    device_item,
+    finding_item,
+    gpus_of,
+    rounded,
+    shares_of,
+)
+from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color
+from kubectl_gputop.render.views import View
+
+
+class NodeItem(Item, kw_only=True):
+    """This item is a node. `node NAME` adds its devices."""
+
+    name: str
+    status: str
+    schedulable: bool
+    taints: list[str]
+    model: str | None
+    modes: list[str]
+    total_gpus: int
+    allocated_gpus: int | None
+    free_gpus: int | None
+    unhealthy_gpus: int
+    total_shares: float | None
+    allocated_shares: float | None
+    duty_cycle_percent: float | None
+    devices: list[DeviceItem] | UnsetType = UNSET
+    physical_gpus: int | None
+    restricted: bool
+    findings: list[FindingItem]
+
+
+def _node_item(node: Node, with_devices: bool = False) -> NodeItem:
+    return NodeItem(
+        name=node.name,
+        status=node.status,
+        schedulable=node.schedulable,
+        taints=list(node.taint_names),
+        model=node.model,
+        modes=sorted(node.modes),
+        total_gpus=node.total_gpus,
+        allocated_gpus=gpus_of(node.allocated),
+        free_gpus=node.free_gpus,
+        unhealthy_gpus=node.unhealthy_gpus,
+        total_shares=rounded(node.total_shares),
+        allocated_shares=shares_of(node.allocated),
+        duty_cycle_percent=rounded(node.usage.duty_percent),
+        devices=[device_item(device) for device in node.devices] if with_devices else UNSET,
+        physical_gpus=node.physical_gpus,
+        restricted=node.restricted,
+        findings=[finding_item(finding) for finding in node.findings],
+    )
+
+
+class ModelItem(Item, kw_only=True):
+    """This item adds up the nodes of one GPU model."""
+
+    model: str | None
+    nodes: int
+    free_nodes: int
+    total_gpus: int
+    allocated_gpus: int | None
+    free_gpus: int | None
+    schedulable_gpus: int | None
+    unhealthy_gpus: int
+    total_shares: float | None
+    allocated_shares: float | None
+    physical_gpus: int | None
+    restricted_gpus: int | None
+
+
+def _model_item(total: ModelTotal) -> ModelItem:
+    return ModelItem(
+        model=total.model,
+        nodes=total.nodes,
+        free_nodes=total.free_nodes,
+        total_gpus=total.total_gpus,
+        allocated_gpus=gpus_of(total.allocated),
+        free_gpus=total.free_gpus,
+        schedulable_gpus=total.schedulable_gpus,
+        unhealthy_gpus=total.unhealthy_gpus,
+        total_shares=rounded(total.total_shares),
+        allocated_shares=shares_of(total.allocated),
+        physical_gpus=total.physical_gpus,
+        restricted_gpus=total.restricted_gpus,
+    )
 
 
 def _status_cell(node: Node) -> Cell:
@@ -41,7 +137,11 @@ _TOTAL: Column[_Capacity] = Column(
     id="total", header="TOTAL", cell=lambda row: Cell(str(row.total_gpus)), sort_key=lambda row: (row.total_gpus,)
 )
 _PHYSICAL: Column[_Capacity] = Column(
-    id="physical", header="PHYSICAL", cell=lambda row: text.known(row.physical_gpus), priority=4
+    id="physical",
+    header="PHYSICAL",
+    cell=lambda row: text.known(row.physical_gpus),
+    priority=4,
+    is_relevant=lambda row: row.physical_gpus not in (None, row.total_gpus),
 )
 _ALLOCATED: Column[_Capacity] = Column(
     id="allocated",
@@ -61,17 +161,13 @@ _UNHEALTHY: Column[_Capacity] = Column(
 )
 
 
-def _physical_column(rows: Sequence[_Capacity]) -> Column[_Capacity]:
-    return _PHYSICAL.shown_if(any(row.physical_gpus not in (None, row.total_gpus) for row in rows))
-
-
 def node_table(nodes: Sequence[Node], wide: bool) -> Table[Node]:
     columns: list[Column[Node]] = [
         Column(id="name", header="NAME", cell=lambda node: Cell(node.name)),
         Column(id="status", header="STATUS", cell=_status_cell, priority=1),
         _MODEL,
         _TOTAL,
-        _physical_column(nodes),
+        _PHYSICAL,
         _ALLOCATED,
         _FREE,
         _UNHEALTHY,
@@ -80,7 +176,7 @@ def node_table(nodes: Sequence[Node], wide: bool) -> Table[Node]:
             header="SHARES",
             cell=_shares_cell,
             priority=3,
-            shown=any(node.allocated.shares or node.total_shares != 0 for node in nodes),
+            is_relevant=lambda node: node.allocated.shares or node.total_shares != 0,
         ),
         device_sums.DUTY.through(lambda node: node.usage),
         device_sums.MEMORY.with_priority(3).through(lambda node: node.usage),
@@ -97,7 +193,7 @@ def node_table(nodes: Sequence[Node], wide: bool) -> Table[Node]:
             header="NOTE",
             cell=_note_cell,
             priority=0 if any(node.findings for node in nodes) else 5,
-            shown=any(_note_cell(node).text for node in nodes),
+            is_relevant=lambda node: _note_cell(node).text,
         ),
     ]
     return Table(columns=columns, rows=nodes)
@@ -109,33 +205,33 @@ def _model_table(models: Sequence[ModelTotal]) -> Table[ModelTotal]:
         Column(id="nodes", header="NODES", cell=lambda total: Cell(str(total.nodes)), priority=3),
         Column(id="wholly-free", header="WHOLLY-FREE", cell=lambda total: Cell(str(total.free_nodes)), priority=2),
         _TOTAL,
-        _physical_column(models),
+        _PHYSICAL,
         _ALLOCATED,
         _FREE,
         Column(
             id="schedulable",
             header="SCHEDULABLE",
             cell=lambda total: text.known(total.schedulable_gpus),
-            shown=any(total.schedulable_gpus != total.free_gpus for total in models),
+            is_relevant=lambda total: total.schedulable_gpus != total.free_gpus,
         ),
         Column(
             id="restricted",
             header="RESTRICTED",
             cell=lambda total: text.known(total.restricted_gpus),
-            shown=any(total.restricted_gpus != 0 for total in models),
+            is_relevant=lambda total: total.restricted_gpus != 0,
         ),
         _UNHEALTHY,
         Column(
             id="shares",
             header="SHARES",
             cell=lambda total: text.shares(total.allocated.shares, total.total_shares),
-            shown=any(total.total_shares != 0 for total in models),
+            is_relevant=lambda total: total.total_shares != 0,
         ),
     ]
     return Table(columns=columns, rows=models)
 
 
-def node_blocks(result: NodeList, wide: bool) -> list[Block]:
+def _node_blocks(result: NodeList, wide: bool) -> list[Block]:
     if not (nodes := result.nodes):
         return []
     gpus = pluralize(sum(node.total_gpus for node in nodes), "GPU")
@@ -143,7 +239,7 @@ def node_blocks(result: NodeList, wide: bool) -> list[Block]:
     return [node_table(nodes, wide), Cell(""), _model_table(result.models), Cell(""), summary]
 
 
-def node_detail_blocks(result: NodeList, wide: bool) -> list[Block]:
+def _node_detail_blocks(result: NodeList, wide: bool) -> list[Block]:
     blocks: list[Block] = [node_table(result.nodes, wide)]
     if result.devices:
         blocks += [Cell(""), device_table(result.devices, wide, with_ids=False)]
@@ -152,3 +248,29 @@ def node_detail_blocks(result: NodeList, wide: bool) -> list[Block]:
     if age := text.sample_age(result.header):
         blocks += [Cell(""), Cell(age.strip())]
     return blocks
+
+
+def _node_document(result: NodeList, with_devices: bool = False) -> Document:
+    return build_document(
+        "NodeList",
+        result.header,
+        models=[_model_item(total) for total in result.models],
+        items=[_node_item(node, with_devices) for node in result.nodes],
+    )
+
+
+NODES: View[NodeList] = View(
+    blocks=_node_blocks,
+    document=_node_document,
+    csv=lambda result: item_columns(NodeItem, [_node_item(node) for node in result.nodes]),
+    names=lambda result: (f"node/{node.name}" for node in result.nodes),
+    nothing="No GPU nodes found",
+    empty_table=partial(node_table, ()),
+)
+NODE_DETAIL = replace(
+    NODES,
+    blocks=_node_detail_blocks,
+    document=partial(_node_document, with_devices=True),
+    empty_table=partial(device_table, ()),
+    item_needs=SENSORS,
+)

@@ -1,13 +1,16 @@
 """This module defines columns and tables, and prints them as plain text for a terminal or a pipe."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
 from itertools import zip_longest
+from operator import or_
 from typing import Any, Generic, TypeVar
 
 import click
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kubectl_gputop.model.samples import MetricNeeds
 from kubectl_gputop.render.text import Cell, Color, CommandCell, printable
 from kubectl_gputop.render.widths import (
     KEEP,
@@ -38,6 +41,13 @@ class Column(Struct, Generic[Row], frozen=True, kw_only=True):
     priority: int = 0
     """A narrow terminal drops the column with the highest number first, and one with 0 only if it must."""
     shown: bool = True
+    is_relevant: Callable[[Row], object] | None = None
+    """With this, the column is shown only if it holds for some row."""
+    needs: MetricNeeds = MetricNeeds()
+    """The metrics that its cells show, beyond duty and memory."""
+
+    def shown_if_any(self, is_relevant: Callable[[Row], object]) -> "Column[Row]":
+        return replace(self, is_relevant=is_relevant)
 
     def shown_if(self, condition: bool) -> "Column[Row]":
         return replace(self, shown=condition)
@@ -47,7 +57,7 @@ class Column(Struct, Generic[Row], frozen=True, kw_only=True):
 
     def through(self, part_of: Callable[[OuterRow], Row]) -> "Column[OuterRow]":
         """Return this column for a table whose rows contain this column's rows."""
-        cell, sort_key = self.cell, self.sort_key
+        cell, sort_key, is_relevant = self.cell, self.sort_key, self.is_relevant
         return Column(
             id=self.id,
             header=self.header,
@@ -55,6 +65,8 @@ class Column(Struct, Generic[Row], frozen=True, kw_only=True):
             sort_key=sort_key and (lambda row: sort_key(part_of(row))),
             priority=self.priority,
             shown=self.shown,
+            is_relevant=is_relevant and (lambda row: is_relevant(part_of(row))),
+            needs=self.needs,
         )
 
     def sort(self, rows: Iterable[Row], reverse: bool = False, text_key: Callable[[str], str] = str) -> list[Row]:
@@ -76,7 +88,12 @@ class Table(Struct, Generic[Row], frozen=True, kw_only=True):
     """If true, the last column is never cut, but continues on further lines."""
 
     def visible_columns(self) -> list[Column[Row]]:
-        return [column for column in self.columns if column.shown]
+        shown = (column for column in self.columns if column.shown)
+        return [column for column in shown if column.is_relevant is None or any(map(column.is_relevant, self.rows))]
+
+    def needs(self) -> MetricNeeds:
+        """Return the metrics of every column that some rows could bring into view."""
+        return reduce(or_, (column.needs for column in self.columns if column.shown), MetricNeeds())
 
 
 Block = Table[Any] | Cell

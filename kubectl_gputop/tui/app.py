@@ -1,8 +1,8 @@
-"""This module connects the screen's state to a terminal, through Textual."""
+"""Connects the screen's state to a terminal, through Textual."""
 
 import contextlib
 import os
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from rich.segment import Segment
 from rich.style import Style
@@ -16,15 +16,16 @@ from textual.widget import Widget
 
 from kubectl_gputop.commands.why import ExplainedJob
 from kubectl_gputop.model.errors import GputopError
-from kubectl_gputop.threads import spawn
-from kubectl_gputop.tui.feed import Feed, Fetch
-from kubectl_gputop.tui.frame import Frame
+from kubectl_gputop.tui.feed import Feed, Fetch, Workers
 from kubectl_gputop.tui.navigation import Destination, Navigator
+from kubectl_gputop.tui.pages import Frame
 from kubectl_gputop.tui.spans import Line
 from kubectl_gputop.tui.state import ScreenState
 from kubectl_gputop.tui.why_page import WhyPage
 
 _ROWS_PER_SCROLL = 3
+# The open view, and two that the user has left while their servers were slow.
+_MAX_FEEDS = 3
 
 
 @lru_cache
@@ -73,7 +74,7 @@ class _Canvas(Widget):
 
 
 class FrameReady(Message):
-    """This message carries a view's frame, or the error that has ended its frames, to the screen's thread."""
+    """Carries a view's frame, or the error in its place, to the screen's thread."""
 
     def __init__(self, destination: Destination | None, answer: Frame | Exception) -> None:
         super().__init__()
@@ -81,7 +82,7 @@ class FrameReady(Message):
 
 
 class ExplanationReady(Message):
-    """This message carries the answer of `why` to the screen's thread."""
+    """Carries the answer of `why` to the screen's thread."""
 
     def __init__(self, page: WhyPage, answer: ExplainedJob | Exception) -> None:
         super().__init__()
@@ -89,7 +90,7 @@ class ExplanationReady(Message):
 
 
 class Top(App[Exception]):
-    """This application is the live screen. `run` returns the error that has ended it, if any.
+    """The live screen. `run` returns the error that has ended it, if any.
 
     Each view's frames come from a thread of its own, so a key never waits for one, nor a view for the one before it.
     """
@@ -104,6 +105,7 @@ class Top(App[Exception]):
         self._canvas = _Canvas(state)
         self._first_destination = state.destination
         self._feed = self._new_feed(fetch)
+        self._feeders, self._explainers = Workers(_MAX_FEEDS), Workers(1)
 
     def _new_feed(self, fetch: Fetch) -> Feed:
         destination = self._state.destination
@@ -124,7 +126,7 @@ class Top(App[Exception]):
 
     def on_mount(self) -> None:
         self._feed.focus = self._state.page.focus
-        self._feed.start(at_once=self._feed.focus is not None)
+        self._feeders.submit(partial(self._feed.run, at_once=self._feed.focus is not None))
 
     def on_unmount(self) -> None:
         self._feed.stop()
@@ -140,12 +142,12 @@ class Top(App[Exception]):
             if state.destination and state.destination is not destination:
                 self._feed.stop()
                 self._feed = self._new_feed(navigator.open(state.destination))
-                self._feed.start(at_once=True)
+                self._feeders.submit(partial(self._feed.run, at_once=True))
             if state.plot_seconds != plot_seconds:
                 navigator.set_plot_seconds(state.plot_seconds)
                 self._feed.wake()
             if state.page is not page and isinstance(state.page, WhyPage):
-                spawn(self._explain, navigator, state.page)
+                self._explainers.submit(partial(self._explain, navigator, state.page))
         self._redraw()
 
     def _redraw(self) -> None:
@@ -156,7 +158,7 @@ class Top(App[Exception]):
 
     def on_frame_ready(self, message: FrameReady) -> None:
         answer = message.answer
-        # A view that a key has opened may be denied or out of reach. Any other error is a fault of ours.
+        # A view that a key has opened may be denied or out of reach, and is tried again. Any other error ends us.
         is_refusal = isinstance(answer, GputopError) and message.destination is not self._first_destination
         if isinstance(answer, Exception) and not is_refusal:
             self.exit(answer)

@@ -1,29 +1,27 @@
-"""This module fetches one view's frames in the background."""
+"""Fetches a view's frames in the background."""
 
 import threading
 import time
 from collections.abc import Callable
 
+from kubectl_gputop.commands.job import JobList
 from kubectl_gputop.model.jobs import JobKey
 from kubectl_gputop.threads import spawn
-from kubectl_gputop.tui.frame import Frame
+from kubectl_gputop.tui.pages import Frame
 
 Fetch = Callable[[JobKey | None], Frame]
-"""This function returns a frame, with the history of the job in focus."""
+"""Returns a frame, with the history of the job in focus."""
 _HISTORY_POLL_SECONDS = 0.25
 _MIN_PAUSE_SECONDS = 0.05
 
 
 class Feed:
-    """A feed delivers a new frame at each interval, until it is stopped or has delivered an error."""
+    """A feed delivers a new frame at each interval, or the error in its place, until it is stopped."""
 
     def __init__(self, fetch: Fetch, interval: float, deliver: Callable[[Frame | Exception], None]) -> None:
         self.focus: JobKey | None = None
         self._fetch, self._interval, self._deliver = fetch, interval, deliver
         self._stopped, self._wake_up = threading.Event(), threading.Event()
-
-    def start(self, at_once: bool) -> None:
-        spawn(self._run, 0 if at_once else self._interval)
 
     def wake(self) -> None:
         self._wake_up.set()
@@ -37,21 +35,52 @@ class Feed:
         self._wake_up.clear()
         return not self._stopped.is_set()
 
-    def _run(self, pause: float) -> None:
-        try:
-            while self._wait(pause):
-                started, focus = time.monotonic(), self.focus
-                frame = self._fetch(focus)
-                self._deliver(frame)
-                if _awaits_history(frame, focus):
-                    pause = _HISTORY_POLL_SECONDS
-                else:
-                    pause = max(_MIN_PAUSE_SECONDS, self._interval - (time.monotonic() - started))
-        except Exception as error:
+    def run(self, at_once: bool) -> None:
+        pause = 0 if at_once else self._interval
+        while self._wait(pause):
+            started, focus = time.monotonic(), self.focus
+            answer: Frame | Exception
+            try:
+                answer = self._fetch(focus)
+            except Exception as error:
+                answer = error
             if not self._stopped.is_set():
-                self._deliver(error)
+                self._deliver(answer)
+            if not isinstance(answer, Exception) and _awaits_history(answer, focus):
+                pause = _HISTORY_POLL_SECONDS
+            else:
+                pause = max(_MIN_PAUSE_SECONDS, self._interval - (time.monotonic() - started))
 
 
 def _awaits_history(frame: Frame, focus: JobKey | None) -> bool:
-    """Say whether the history of the job in focus is still on its way. After a warning it may never come."""
-    return not frame.header.warnings and any(job.key == focus and not job.history for job in frame.jobs)
+    """Tell whether the history of the job in focus is still on its way. After a warning it may never come."""
+    if frame.header.warnings or not isinstance(frame, JobList):
+        return False
+    return any(job.key == focus and not job.history for job in frame.jobs)
+
+
+class Workers:
+    """Runs tasks on a few threads. While all are busy only the newest task waits, so a burst of keys starts no more."""
+
+    def __init__(self, count: int) -> None:
+        self._free = count
+        self._waiting: Callable[[], None] | None = None
+        self._lock = threading.Lock()
+
+    def submit(self, task: Callable[[], None]) -> None:
+        with self._lock:
+            self._waiting = task
+            if self._free:
+                self._free -= 1
+                spawn(self._work)
+
+    def _work(self) -> None:
+        while task := self._take():
+            task()
+
+    def _take(self) -> Callable[[], None] | None:
+        with self._lock:
+            task, self._waiting = self._waiting, None
+            if task is None:
+                self._free += 1
+            return task

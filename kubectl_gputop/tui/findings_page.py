@@ -1,14 +1,15 @@
-"""This module lists the findings on the live screen."""
+"""The live screen's page of findings."""
 
 from collections.abc import Hashable
+from typing import Any
 
+from kubectl_gputop.live.findings import FindingList
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.render.jobs import finding_line
 from kubectl_gputop.render.tables import Column, Table
 from kubectl_gputop.render.text import Cell, Color
-from kubectl_gputop.tui.frame import Frame
 from kubectl_gputop.tui.pages import JobPage, Page
 from kubectl_gputop.tui.spans import Line, wrapped
 
@@ -26,18 +27,18 @@ _COLUMNS: list[Column[Finding]] = [
 _DETAIL_LINES = 4
 
 
-class FindingsPage(Page):
-    """This page lists the findings. The one under the cursor is written out above them."""
+class FindingsPage(Page[FindingList]):
+    """Lists the findings. The one under the cursor is written out above them."""
 
     title = "findings"
 
-    def table(self, frame: Frame, wide: bool) -> Table[Finding]:
+    def table(self, frame: FindingList, wide: bool) -> Table[Finding]:
         return Table(columns=_COLUMNS, rows=frame.findings, ends_in_prose=True)
 
     def key(self, row: Finding) -> Hashable:
         return row.id, row.jobs, row.pod, row.node, row.card, row.uuid
 
-    def heading(self, frame: Frame, width: int, height: int) -> list[Line]:
+    def heading(self, frame: FindingList, width: int, height: int) -> list[Line]:
         lines: list[Line] = []
         if frame.unknown_reasons:
             lines += wrapped(Cell(f"Could not tell: {'; '.join(frame.unknown_reasons)}", Color.WARN), width, 2)
@@ -46,10 +47,10 @@ class FindingsPage(Page):
             lines += detail + [[]] * (_DETAIL_LINES - len(detail))  # A fixed height keeps the rows in place.
         return lines
 
-    def job_of(self, row: Finding | None, frame: Frame) -> Job | None:
+    def job_of(self, row: Finding | None, frame: FindingList) -> Job | None:
         keys = {job.key for job in row.jobs} if row else set()
         return next((job for job in frame.jobs if job.key in keys), None)
 
-    def open(self, row: Finding, frame: Frame) -> Page | None:
+    def open(self, row: Finding, frame: FindingList) -> Page[Any] | None:
         job = self.job_of(row, frame)
         return JobPage(job) if job else None

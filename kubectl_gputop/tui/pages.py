@@ -3,26 +3,36 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Generic, Self, TypeVar
 
 from msgspec.structs import replace
 
+from kubectl_gputop.commands.device import DeviceList
+from kubectl_gputop.commands.host import HostList
+from kubectl_gputop.commands.idle import IdleList
+from kubectl_gputop.commands.job import JobList
+from kubectl_gputop.commands.node import NodeList
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.jobs import Instance, Job, JobKey, Period, RemovedJob, Usage
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import NOTHING
 from kubectl_gputop.model.units import join_truncated, pluralize
 from kubectl_gputop.render import device_sums, jobs
-from kubectl_gputop.render.devices import ProcessRow, device_table, process_table
-from kubectl_gputop.render.history import idle_table, period_table
+from kubectl_gputop.render.devices import device_table
+from kubectl_gputop.render.hosts import ProcessRow, process_table
+from kubectl_gputop.render.idle import idle_table
 from kubectl_gputop.render.instances import InstanceRow, device_columns, instance_rows, pod_columns
 from kubectl_gputop.render.nodes import node_table
+from kubectl_gputop.render.periods import period_table
 from kubectl_gputop.render.tables import Column, Table
 from kubectl_gputop.render.text import Cell, Color
 from kubectl_gputop.tui import plots
-from kubectl_gputop.tui.frame import Frame
 from kubectl_gputop.tui.spans import Line, line_of, wrapped
 
+Frame = JobList | HostList
+"""One result of a live view."""
+F = TypeVar("F", bound=Frame, contravariant=True)
+_DeviceFrame = NodeList | DeviceList | HostList
 _GRID_FROM_INSTANCES = 5
 _MIN_TABLE_LINES = 4
 _MIN_GRID_LINES = 2
@@ -36,12 +46,14 @@ _INSTANCE_USAGE_COLUMNS: list[Column[Instance]] = [
 ]
 
 
-class Page(ABC):
+class Page(ABC, Generic[F]):
     """A page is a table with some lines above it. It remembers its own cursor, order and filter."""
 
     title = ""
     focus: JobKey | None = None
     """The page plots the history of this job."""
+    namespaced = True
+    """Whether a namespace narrows what the page lists."""
 
     def __init__(self) -> None:
         self.cursor: Hashable = None
@@ -51,35 +63,37 @@ class Page(ABC):
         self.filter = ""
         self.width = 80
 
+    @classmethod
+    def opening(cls, frame: F) -> Self:
+        """Return the page with which the screen opens on this frame."""
+        return cls()
+
     @abstractmethod
-    def table(self, frame: Frame, wide: bool) -> Table[Any]: ...
+    def table(self, frame: F, wide: bool) -> Table[Any]: ...
 
     @abstractmethod
     def key(self, row: Any) -> Hashable:
         """Return what identifies a row from one frame to the next."""
 
-    def heading(self, frame: Frame, width: int, height: int) -> list[Line]:
+    def heading(self, frame: F, width: int, height: int) -> list[Line]:
         """Return the lines above the table, leaving room for some rows. It is called after `table`."""
         return []
 
-    def open(self, row: Any, frame: Frame) -> "Page | None":
+    def open(self, row: Any, frame: F) -> "Page[Any] | None":
         """Return the page that Enter opens on this row."""
         return None
 
-    def job_of(self, row: Any, frame: Frame) -> Job | None:
+    def job_of(self, row: Any, frame: F) -> Job | None:
         """Return the job that `why` explains while the cursor is on this row. An empty table has None as its row."""
-        if isinstance(row, Device):
-            pods = {(holder.namespace, holder.pod) for holder in row.holders}
-            return next((job for job in frame.jobs if any(member.pod.key in pods for member in job.instances)), None)
         return row if isinstance(row, Job) else None
 
 
-class JobsPage(Page):
-    """This page lists the jobs, and for a while those that have finished or were deleted."""
+class JobsPage(Page[JobList]):
+    """Lists the jobs, and for a while those that have finished or were deleted."""
 
     title = "jobs"
 
-    def table(self, frame: Frame, wide: bool) -> Table[Job]:
+    def table(self, frame: JobList, wide: bool) -> Table[Job]:
         table = jobs.job_table(frame.jobs, frame.header, wide, compact=True)
         if not frame.departed:
             return table
@@ -91,7 +105,7 @@ class JobsPage(Page):
     def key(self, row: Job) -> Hashable:
         return row.key
 
-    def open(self, row: Job, frame: Frame) -> Page:
+    def open(self, row: Job, frame: JobList) -> Page[Any]:
         return JobPage(row)
 
 
@@ -105,15 +119,21 @@ def _dim_removed_jobs(column: Column[Job], removed_jobs: dict[JobKey, RemovedJob
     return replace(column, cell=cell)
 
 
-class IdlePage(JobsPage):
-    """This page lists the jobs that hold idle GPUs."""
+class IdlePage(Page[IdleList]):
+    """Lists the jobs that hold idle GPUs."""
 
     title = "idle"
 
-    def table(self, frame: Frame, wide: bool) -> Table[Job]:
+    def table(self, frame: IdleList, wide: bool) -> Table[Job]:
         return idle_table(frame.jobs, frame.header, wide)
 
-    def heading(self, frame: Frame, width: int, height: int) -> list[Line]:
+    def key(self, row: Job) -> Hashable:
+        return row.key
+
+    def open(self, row: Job, frame: IdleList) -> Page[Any]:
+        return JobPage(row)
+
+    def heading(self, frame: IdleList, width: int, height: int) -> list[Line]:
         lines: list[Line] = []
         for title, others in (("Probably hung", frame.hung_jobs), ("Unknown, for lack of samples", frame.unknown_jobs)):
             if others:
@@ -121,8 +141,8 @@ class IdlePage(JobsPage):
         return lines
 
 
-class JobPage(Page):
-    """This page shows one job: its findings, its recent history and its instances."""
+class JobPage(Page[JobList]):
+    """Shows one job: its findings, its recent history and its instances."""
 
     def __init__(self, job: Job) -> None:
         super().__init__()
@@ -130,16 +150,20 @@ class JobPage(Page):
         self._removed: RemovedJob | None = None
         self._listed = True
 
-    def job_of(self, row: Any, frame: Frame) -> Job:
+    @classmethod
+    def opening(cls, frame: JobList) -> Self:
+        return cls(frame.jobs[0])
+
+    def job_of(self, row: Any, frame: JobList) -> Job:
         return self._job
 
-    def _update(self, frame: Frame) -> None:
+    def _update(self, frame: JobList) -> None:
         """Find the job in a new frame. If it was deleted and created again, follow the new one."""
         last = self._job
-        namesakes = [job for job in frame.jobs if (job.namespace, job.full_name) == (last.namespace, last.full_name)]
-        self._listed = bool(namesakes)
-        if namesakes:
-            self._job = next((job for job in namesakes if job.key == last.key), namesakes[0])
+        candidates = [job for job in frame.jobs if (job.namespace, job.full_name) == (last.namespace, last.full_name)]
+        self._listed = bool(candidates)
+        if candidates:
+            self._job = next((job for job in candidates if job.key == last.key), candidates[0])
             self.focus, self._removed = self._job.key, None
         elif removed := next((removed for removed in frame.departed if removed.job.key == last.key), None):
             self._removed = removed
@@ -147,15 +171,15 @@ class JobPage(Page):
         elif self._removed is None:
             self._job = replace(last, instances=())
 
-    def table(self, frame: Frame, wide: bool) -> Table[Any]:
+    def table(self, frame: JobList, wide: bool) -> Table[Any]:
         self._update(frame)
         instances = self._job.instances
-        return Table(columns=[*pod_columns(instances, wide), *_INSTANCE_USAGE_COLUMNS], rows=instances)
+        return Table(columns=[*pod_columns(wide), *_INSTANCE_USAGE_COLUMNS], rows=instances)
 
     def key(self, row: Any) -> Hashable:
         return str(row.pod.name)
 
-    def _summary(self, frame: Frame, width: int, height: int) -> list[Line]:
+    def _summary(self, frame: JobList, width: int, height: int) -> list[Line]:
         job = self._job
         if self._removed:
             return [line_of(Cell(jobs.removed_job_line(self._removed, frame.header.now), Color.WARN))]
@@ -166,7 +190,7 @@ class JobPage(Page):
         room = height - len(lines) - _MIN_TABLE_LINES - (plots.MIN_HEIGHT if job.allocated else 0)
         return [*lines, *_whole_findings(jobs.problem_lines(job), width, room)]
 
-    def heading(self, frame: Frame, width: int, height: int) -> list[Line]:
+    def heading(self, frame: JobList, width: int, height: int) -> list[Line]:
         lines, job = self._summary(frame, width, height), self._job
         if not self._listed or not job.allocated:
             return lines
@@ -177,7 +201,7 @@ class JobPage(Page):
             lines += plots.gpu_grid(job.instances, width, min(room, height * 5 // 6) - len(lines))
         return lines
 
-    def open(self, row: Any, frame: Frame) -> Page | None:
+    def open(self, row: Any, frame: JobList) -> Page[Any] | None:
         return InstancePage(self._job, row.pod.name)
 
 
@@ -201,7 +225,7 @@ def _history(period: Period | None, width: int, page_height: int, room: int) -> 
 
 
 class InstancePage(JobPage):
-    """This page shows one instance of a job: its recent history and its devices."""
+    """Shows one instance of a job: its recent history and its devices."""
 
     def __init__(self, job: Job, pod_name: str) -> None:
         super().__init__(job)
@@ -210,7 +234,7 @@ class InstancePage(JobPage):
     def _instance(self) -> Instance | None:
         return next((instance for instance in self._job.instances if instance.pod.name == self._pod_name), None)
 
-    def table(self, frame: Frame, wide: bool) -> Table[InstanceRow]:
+    def table(self, frame: JobList, wide: bool) -> Table[InstanceRow]:
         self._update(frame)
         instance = self._instance()
         return Table(columns=device_columns(wide), rows=instance_rows([instance] if instance else []))
@@ -218,7 +242,7 @@ class InstancePage(JobPage):
     def key(self, row: InstanceRow) -> Hashable:
         return row.device.key
 
-    def heading(self, frame: Frame, width: int, height: int) -> list[Line]:
+    def heading(self, frame: JobList, width: int, height: int) -> list[Line]:
         lines, instance = self._summary(frame, width, height), self._instance()
         if instance is None:
             return [*lines, line_of(Cell(f"Pod {self._pod_name} is gone.", Color.WARN))]
@@ -229,71 +253,82 @@ class InstancePage(JobPage):
             lines += _history(instance.history, width, height, height - _MIN_TABLE_LINES - len(lines))
         return lines
 
-    def open(self, row: Any, frame: Frame) -> None:
+    def open(self, row: Any, frame: JobList) -> None:
         return None
 
 
-class PeriodPage(Page):
-    """This page shows what each instance of a job did in the period of `--since`."""
+class PeriodPage(Page[JobList]):
+    """Shows what each instance of a job did in the period of `--since`."""
 
     def __init__(self, job: Job) -> None:
         super().__init__()
         self.title = job.name
 
-    def table(self, frame: Frame, wide: bool) -> Table[Instance]:
+    @classmethod
+    def opening(cls, frame: JobList) -> Self:
+        return cls(frame.jobs[0])
+
+    def table(self, frame: JobList, wide: bool) -> Table[Instance]:
         instances = frame.jobs[0].instances if frame.jobs else ()
         return period_table(instances) if instances else Table(columns=[], rows=[])
 
-    def job_of(self, row: Any, frame: Frame) -> Job | None:
+    def job_of(self, row: Any, frame: JobList) -> Job | None:
         return next(iter(frame.jobs), None)
 
     def key(self, row: Instance) -> Hashable:
         return row.pod.key, row.pod.uid
 
 
-class NodesPage(Page):
-    """This page lists the GPU nodes."""
+class NodesPage(Page[NodeList]):
+    """Lists the GPU nodes."""
 
     title = "nodes"
+    namespaced = False
 
-    def table(self, frame: Frame, wide: bool) -> Table[Node]:
+    def table(self, frame: NodeList, wide: bool) -> Table[Node]:
         return node_table(frame.nodes, wide)
 
     def key(self, row: Node) -> Hashable:
         return row.name
 
-    def open(self, row: Node, frame: Frame) -> Page:
+    def open(self, row: Node, frame: NodeList) -> Page[Any]:
         return DevicesPage(row.name)
 
 
-class DevicesPage(Page):
-    """This page lists the devices of one node, or all devices."""
+class DevicesPage(Page[_DeviceFrame]):
+    """Lists the devices of one node, or all devices."""
 
     def __init__(self, node: str | None = None) -> None:
         super().__init__()
         self.title, self._node = node or "devices", node
 
-    def table(self, frame: Frame, wide: bool) -> Table[Device]:
+    def table(self, frame: _DeviceFrame, wide: bool) -> Table[Device]:
         return device_table([device for device in frame.devices if self._node in (None, device.node)], wide)
 
     def key(self, row: Device) -> Hashable:
         return row.node, row.key
 
-    def open(self, row: Device, frame: Frame) -> Page | None:
+    def job_of(self, row: Device | None, frame: _DeviceFrame) -> Job | None:
+        if row is None or isinstance(frame, HostList):
+            return None
+        pods = {(holder.namespace, holder.pod) for holder in row.holders}
+        return next((job for job in frame.jobs if any(member.pod.key in pods for member in job.instances)), None)
+
+    def open(self, row: Device, frame: _DeviceFrame) -> Page[Any] | None:
         if row.processes is not None:
             return ProcessesPage(row)
         job = self.job_of(row, frame)
         return JobPage(job) if job else None
 
 
-class ProcessesPage(Page):
-    """This page lists the processes on one device."""
+class ProcessesPage(Page[_DeviceFrame]):
+    """Lists the processes on one device."""
 
     def __init__(self, device: Device) -> None:
         super().__init__()
         self.title, self._device_key = f"{device.node} GPU {device.label}", (device.node, device.key)
 
-    def table(self, frame: Frame, wide: bool) -> Table[ProcessRow]:
+    def table(self, frame: _DeviceFrame, wide: bool) -> Table[ProcessRow]:
         return process_table([device for device in frame.devices if (device.node, device.key) == self._device_key])
 
     def key(self, row: ProcessRow) -> Hashable:

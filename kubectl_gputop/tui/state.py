@@ -1,19 +1,20 @@
-"""This module holds the live screen's state. It needs no terminal: keys go in, and lines come out."""
+"""The live screen's state. It needs no terminal: keys go in, and lines come out."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 from rich.cells import cell_len
 
+from kubectl_gputop.commands.host import HostList
+from kubectl_gputop.commands.idle import IdleList
 from kubectl_gputop.commands.why import ExplainedJob
 from kubectl_gputop.model.units import DAY, HOUR, MINUTE, duration, pluralize
 from kubectl_gputop.render import text
 from kubectl_gputop.render.text import Cell, Color, printable
-from kubectl_gputop.tui.findings_page import FindingsPage
-from kubectl_gputop.tui.frame import Frame
 from kubectl_gputop.tui.layout import TableLayout
-from kubectl_gputop.tui.navigation import Destination, Listing
-from kubectl_gputop.tui.pages import DevicesPage, IdlePage, JobsPage, NodesPage, Page
+from kubectl_gputop.tui.navigation import Destination
+from kubectl_gputop.tui.pages import Frame, JobsPage, Page
 from kubectl_gputop.tui.spans import Line, bar, plain, wrapped
 from kubectl_gputop.tui.why_page import WhyPage
 
@@ -39,14 +40,6 @@ _CLUSTER_HINTS = "1-5 views  n namespace  y why  Enter open  / filter  ? keys  q
 _JOB_HINTS = "t range {}  y why  Enter open  Esc back  1-5 views  ? keys  q quit"
 _WHY_HINTS = "Esc back  y ask again  1-5 views  ? keys  q quit"
 _PLOT_SECONDS = (30 * MINUTE, 2 * HOUR, 6 * HOUR, DAY, 7 * DAY, 10 * MINUTE)
-_LISTING_KEYS = {str(number): listing for number, listing in enumerate(Listing, 1)}
-_FIRST_PAGES: dict[Listing, Callable[[], Page]] = {
-    Listing.JOBS: JobsPage,
-    Listing.NODES: NodesPage,
-    Listing.DEVICES: DevicesPage,
-    Listing.IDLE: IdlePage,
-    Listing.FINDINGS: FindingsPage,
-}
 _FAR = 10**9
 
 
@@ -54,8 +47,15 @@ class ScreenState:
     """The state is the latest frame and a stack of open pages, of which the last is shown."""
 
     def __init__(
-        self, frame: Frame, pages: Sequence[Page], wide: bool = False, destination: Destination | None = None
+        self,
+        frame: Frame,
+        pages: Sequence[Page[Any]],
+        wide: bool = False,
+        destination: Destination | None = None,
+        lists: Sequence[type[Page[Any]]] = (),
     ) -> None:
+        """Start on the last of `pages`. The keys 1, 2 and so on lead to `lists`."""
+        self._lists = {str(number): page for number, page in enumerate(lists, 1)}
         self.destination = self._last_shown = destination
         """The user has asked for this view. Without one, the keys that need a cluster do nothing."""
         self.plot_seconds: float = _PLOT_SECONDS[0]
@@ -70,7 +70,7 @@ class ScreenState:
         self._first_row_line = self._room = 1
 
     @property
-    def page(self) -> Page:
+    def page(self) -> Page[Any]:
         return self.pages[-1]
 
     @property
@@ -79,17 +79,17 @@ class ScreenState:
 
     @property
     def _awaits_view(self) -> bool:
-        """While this is true, the frame is of another view or of one that has failed, so it is not shown."""
+        """Whether the frame is of another view or of one that has failed, and so is not shown."""
         return self.destination is not self._last_shown or self._failure is not None
 
     def receive(self, destination: Destination | None, answer: Frame | Exception) -> None:
         """Take a view's frame, or the reason why it has none, unless the user has left that view."""
         if destination is not self.destination:
             return
-        if isinstance(answer, Frame):
-            self.frame, self._last_shown = answer, destination
-        else:
+        if isinstance(answer, Exception):
             self._failure = answer
+        else:
+            self.frame, self._last_shown, self._failure = answer, destination, None
 
     def receive_explanation(self, page: WhyPage, answer: ExplainedJob | Exception) -> None:
         page.answer, self._layout = answer, None
@@ -99,22 +99,21 @@ class ScreenState:
             self._type_namespace(self._namespace_input, key, character)
         elif self._showing_help:
             self._showing_help = False
-        elif self.destination and not self.typing and key in (*_LISTING_KEYS, "n", "t", "T", "y"):
+        elif self.destination and not self.typing and key in (*self._lists, "n", "t", "T", "y"):
             self._press_cluster_key(self.destination, key)
         elif not self._awaits_view:
             self._press_page_key(key, character)
         elif key in ("escape", "left", "backspace") and self._last_shown:
-            self._go_to(self._last_shown.listing, self._last_shown.namespace)
+            self._go_to(self._last_shown.page, self._last_shown.namespace)
         else:
             self._showing_help = character == "?"
 
-    def _go_to(self, listing: Listing, namespace: str | None) -> None:
-        self.destination, self._failure = Destination(listing, namespace), None
-        self.pages = [_FIRST_PAGES[listing]()]
+    def _go_to(self, page: type[Page[Any]], namespace: str | None) -> None:
+        self.destination, self._failure, self.pages = Destination(page, namespace), None, [page()]
 
     def _press_cluster_key(self, destination: Destination, key: str) -> None:
-        if key in _LISTING_KEYS:
-            self._go_to(_LISTING_KEYS[key], destination.namespace)
+        if key in self._lists:
+            self._go_to(self._lists[key], destination.namespace)
         elif key == "n":
             self._namespace_input = ""
         elif key in ("t", "T"):
@@ -132,8 +131,8 @@ class ScreenState:
         if key == "escape":
             self._namespace_input = None
         elif key == "enter" and self.destination and not name.endswith("-"):
-            listing, self._namespace_input = self.destination.listing, None
-            self._go_to(listing if listing.namespaced else Listing.JOBS, name or None)
+            page, self._namespace_input = self.destination.page, None
+            self._go_to(page if page.namespaced else JobsPage, name or None)
         elif key == "backspace":
             self._namespace_input = name[:-1]
         # The name goes into URLs and queries, so only what a namespace's name may hold is taken.
@@ -155,14 +154,18 @@ class ScreenState:
             page.filter = ""
         elif key in ("escape", "left", "backspace") and len(self.pages) > 1:
             self.pages.pop()
-        elif key in ("s", "S"):
-            ids = [None, *(column.id for column in layout.columns)]
+        else:
+            self._press_setting_key(key, character)
+
+    def _press_setting_key(self, key: str, character: str | None) -> None:
+        page = self.page
+        if key in ("s", "S"):
+            ids = [None, *(column.id for column in self._current_layout().columns)]
             index = ids.index(page.sort_column_id) if page.sort_column_id in ids else 0
             page.sort_column_id, page.reverse = ids[(index + (1 if key == "s" else -1)) % len(ids)], False
-        else:
-            page.reverse ^= key == "r"
-            self._wide ^= key == "w"
-            self.typing, self._showing_help = character == "/", character == "?"
+        page.reverse ^= key == "r"
+        self._wide ^= key == "w"
+        self.typing, self._showing_help = character == "/", character == "?"
 
     def _type(self, key: str, character: str | None) -> None:
         if key in ("enter", "escape"):
@@ -223,9 +226,8 @@ class ScreenState:
         return [[], *([(f"  {keys:<12}", "bold"), (action, "")] for keys, action in rows)]
 
     def _waiting_lines(self, destination: Destination) -> list[Line]:
-        (width, height), listing = self.size, destination.listing
-        namespace = destination.namespace if listing.namespaced else None
-        lines = [self._title(namespace)]
+        width, height = self.size
+        lines = [self._title(destination.namespace if destination.page.namespaced else None)]
         if self._showing_help:
             lines += self._help()
         elif self._failure:
@@ -274,13 +276,17 @@ class ScreenState:
         return lines
 
     def _totals(self) -> Line:
-        frame, duty = self.frame, text.mean_duty(self.frame.usage)
-        if not frame.in_cluster:
+        frame = self.frame
+        if isinstance(frame, HostList):
             gpus = pluralize(sum(bool(device.card) for device in frame.devices), "device")
-        elif isinstance(self.pages[0], IdlePage):  # Its frame has only the idle jobs.
-            gpus = f"{pluralize(frame.allocated.gpus, 'GPU')} allocated to jobs with idle GPUs"
         else:
-            gpus = f"{pluralize(frame.allocated.gpus, 'GPU')} allocated, {frame.requested.gpus} requested"
+            others = (
+                " to jobs with idle GPUs"
+                if isinstance(frame, IdleList)
+                else f", {frame.totals.requested.gpus} requested"
+            )
+            gpus = f"{pluralize(frame.totals.allocated.gpus, 'GPU')} allocated{others}"
+        duty = text.mean_duty(frame.usage if isinstance(frame, HostList) else frame.totals.usage)
         return [(f"{gpus}  duty ", ""), *bar(duty.level, 5, duty.color.value), (f" {duty.text}", duty.color.value)]
 
     def _footer(self, layout: TableLayout, width: int) -> Line:

@@ -1,4 +1,4 @@
-"""This module shows the answer of `why` on the live screen."""
+"""The live screen's page for the answer of `why`."""
 
 import time
 from collections.abc import Hashable
@@ -9,16 +9,15 @@ from kubectl_gputop.render.explanations import explanation_blocks
 from kubectl_gputop.render.tables import Column, Table
 from kubectl_gputop.render.text import Cell, Color, printable
 from kubectl_gputop.render.widths import wrap
-from kubectl_gputop.tui.frame import Frame
 from kubectl_gputop.tui.layout import TableLayout
-from kubectl_gputop.tui.pages import Page
+from kubectl_gputop.tui.pages import Frame, Page
 from kubectl_gputop.tui.spans import plain
 
 _NumberedLine = tuple[int, Cell]
 
 
-class WhyPage(Page):
-    """This page explains one job. Its rows are the lines of the explanation, so that a long one scrolls."""
+class WhyPage(Page[Frame]):
+    """Explains one job. Its rows are the lines of the explanation, so that a long one scrolls."""
 
     def __init__(self, job: Job) -> None:
         super().__init__()

@@ -1,6 +1,6 @@
 import threading
 
-from kubectl_gputop.commands.background import BackgroundCache
+from kubectl_gputop.live.background import BackgroundCache
 from kubectl_gputop.model.errors import GputopError
 
 

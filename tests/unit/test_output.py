@@ -11,7 +11,8 @@ from kubectl_gputop.model.devices import Device, Holder, Process
 from kubectl_gputop.model.jobs import GroupKind, Job, RemovedJob, Usage
 from kubectl_gputop.model.pods import GpuCount
 from kubectl_gputop.model.warnings import WarningCode
-from kubectl_gputop.render import items
+from kubectl_gputop.render import items, job_items
+from kubectl_gputop.render.documents import WarningItem
 from kubectl_gputop.render.jobs import sort_jobs
 from kubectl_gputop.render.records import Part, csv_columns, item_columns, to_csv
 from tests.support import ROOT
@@ -50,12 +51,12 @@ def test_an_optional_key_is_a_column_only_if_some_item_has_it():
 
 
 def test_a_new_key_of_an_earlier_part_can_be_moved_behind_the_released_columns():
-    class OwnedInstance(items.InstanceRefItem, kw_only=True):
+    class OwnedInstance(job_items.InstanceRefItem, kw_only=True):
         owner_name: str
 
     parts = (
         Part(item_type=OwnedInstance, items=[OwnedInstance(namespace="a", job="b", instance="c", owner_name="ada")]),
-        Part(item_type=items.WarningItem, items=[items.WarningItem(code="d", message="e")]),
+        Part(item_type=WarningItem, items=[WarningItem(code="d", message="e")]),
     )
     text = to_csv(csv_columns(*parts, last=["ownerName"]), with_header=True)
     assert text == "namespace,job,instance,code,message,ownerName\na,b,c,d,e,ada\n"
@@ -63,7 +64,7 @@ def test_a_new_key_of_an_earlier_part_can_be_moved_behind_the_released_columns()
 
 def test_two_parts_cannot_have_the_same_key():
     with pytest.raises(ValueError, match="node"):
-        csv_columns(Part(item_type=items.InstanceItem, items=[]), Part(item_type=items.DeviceItem, items=[]))
+        csv_columns(Part(item_type=job_items.InstanceItem, items=[]), Part(item_type=items.DeviceItem, items=[]))
 
 
 def test_a_stream_of_records_begins_with_the_time_and_lists_stay_text():
@@ -84,8 +85,8 @@ def job(path, kind="Job", **fields):
 
 
 def test_a_removed_job_keeps_its_released_keys():
-    item = items.removed_job_item(RemovedJob(job("a/b"), 0, deleted=True))
-    text = to_csv(item_columns(items.RemovedJobItem, [item]), with_header=True)
+    item = job_items.removed_job_item(RemovedJob(job("a/b"), 0, deleted=True))
+    text = to_csv(item_columns(job_items.RemovedJobItem, [item]), with_header=True)
     assert text == "namespace,name,kind,status,at\na,b,Job,Deleted,1970-01-01T00:00:00Z\n"
 
 

@@ -2,70 +2,83 @@
 
 import asyncio
 import threading
-from contextlib import closing
+from functools import partial
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 from rich.cells import cell_len
+from textual import events
 
 from kubectl_gputop.analysis.selection import Selection
+from kubectl_gputop.cli.dispatch import gputop
+from kubectl_gputop.cli.job import JobOptions
+from kubectl_gputop.cli.job import job as job_command
+from kubectl_gputop.cli.live_views import QUESTIONS
 from kubectl_gputop.cli.navigator import ClusterNavigator
+from kubectl_gputop.cli.options import parse_options
+from kubectl_gputop.cli.session import Session
 from kubectl_gputop.cli.top import first_pages
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.informer_factory import InformerFactory
+from kubectl_gputop.commands.host import HostList
 from kubectl_gputop.commands.idle import IdleList
-from kubectl_gputop.commands.job import JobQuery, list_jobs
-from kubectl_gputop.commands.live import LiveView, live_jobs
-from kubectl_gputop.commands.live_cache import SnapshotCache
+from kubectl_gputop.commands.job import JobQuery, JobTotals, list_jobs
 from kubectl_gputop.commands.node import list_nodes
 from kubectl_gputop.demo.cluster import demo_cluster
 from kubectl_gputop.demo.metrics import DemoSource
 from kubectl_gputop.discovery.resources import GpuResources
+from kubectl_gputop.live.frames import LiveView
+from kubectl_gputop.live.question import Question, with_rules
 from kubectl_gputop.metrics.source import NoSource
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.jobs import RemovedJob
-from kubectl_gputop.model.pods import GpuCount, total
+from kubectl_gputop.model.pods import GpuCount
 from kubectl_gputop.model.samples import SENSORS
 from kubectl_gputop.model.warnings import ReportWarning
-from kubectl_gputop.render import views
-from kubectl_gputop.render.jobs import sort_jobs
+from kubectl_gputop.render.devices import DEVICES
+from kubectl_gputop.render.hosts import HOSTS
+from kubectl_gputop.render.jobs import JOB_DETAIL, JOBS, sort_jobs
+from kubectl_gputop.render.nodes import NODE_DETAIL, NODES
+from kubectl_gputop.render.periods import JOB_PERIOD
+from kubectl_gputop.rules.context import RuleOptions
 from kubectl_gputop.tui.app import Top
-from kubectl_gputop.tui.frame import idle_frame, node_frame
-from kubectl_gputop.tui.navigation import Destination, Listing
+from kubectl_gputop.tui.navigation import Destination
 from kubectl_gputop.tui.pages import IdlePage, JobPage, JobsPage, NodesPage
 from kubectl_gputop.tui.spans import plain
-from kubectl_gputop.tui.start import STARTS
 from kubectl_gputop.tui.state import ScreenState
 
 # The demo has other jobs too, and one of them comes and goes every minute. These stay as they are.
-JOBS = {"nlp/llama", "speech/whisper", "vision/vit", "bio/folding", "vision/ablation"}
+STEADY_JOBS = {"nlp/llama", "speech/whisper", "vision/vit", "bio/folding", "vision/ablation"}
 
 
 def demo():
     """Return a function from the job in focus to a result with the demo's jobs, nodes and devices."""
-    query = JobQuery(selection=Selection(with_nodes=True), shown_metrics=SENSORS)
-    collector = Collector(InformerFactory(demo_cluster()), DemoSource(), query.snapshot_request(), GpuResources())
+    query = JobQuery(selection=Selection(with_nodes=True))
+    collector = Collector(
+        InformerFactory(demo_cluster()),
+        DemoSource(),
+        replace(query.snapshot_request(), needs=query.snapshot_request().needs | SENSORS),
+        GpuResources(),
+    )
     collector.inventory.start()
 
-    def everything(snapshot):
+    def everything(snapshot, collector, evaluate):
         jobs = list_jobs(snapshot, collector.history, query).jobs
         return replace(list_nodes(snapshot, NoSource(), query.selection), jobs=jobs)
 
-    return LiveView(SnapshotCache(collector), everything).frame
+    return LiveView(collector, Question(request=collector.request, function=everything)).frame
 
 
-def steady_frame(result):
-    frame = node_frame(result)
-    jobs = sort_jobs((job for job in frame.jobs if f"{job.namespace}/{job.name}" in JOBS), "gpus")
+def steady_frame(frame):
+    jobs = sort_jobs((job for job in frame.jobs if f"{job.namespace}/{job.name}" in STEADY_JOBS), "gpus")
     return replace(
         frame,
         jobs=jobs,
         departed=(),
         nodes=[node for node in frame.nodes if node.name in ("gpu-01", "gpu-02")],
-        requested=total(job.requested for job in jobs),
-        allocated=total(job.allocated for job in jobs),
+        totals=JobTotals.of(jobs),
     )
 
 
@@ -169,34 +182,33 @@ def test_an_error_while_fetching_closes_the_screen_and_is_returned(frame):
 @pytest.mark.parametrize(
     ("view", "column", "totals"),
     [
-        (views.JOBS, "GPUS", "allocated"),
-        (views.JOB_DETAIL, "INSTANCE", "allocated"),
-        (views.JOB_PERIOD, "PEAK-MEMORY", "allocated"),
-        (views.NODES, "UNHEALTHY", "allocated"),
-        (views.NODE_DETAIL, "HOLDER", "allocated"),
-        (views.DEVICES, "HOLDER", "allocated"),
-        (views.HOSTS, "TEMP", "devices"),
+        (JOBS, "GPUS", "allocated"),
+        (JOB_DETAIL, "INSTANCE", "allocated"),
+        (JOB_PERIOD, "PEAK-MEMORY", "allocated"),
+        (NODES, "UNHEALTHY", "allocated"),
+        (NODE_DETAIL, "HOLDER", "allocated"),
+        (DEVICES, "HOLDER", "allocated"),
+        (HOSTS, "TEMP", "devices"),
     ],
 )
 def test_each_view_opens_its_page(result, view, column, totals):
-    frame = STARTS[view.start_page].frame(result)
-    state = ScreenState(frame, first_pages(view.start_page, frame, None))
+    frame = HostList(header=result.header, devices=result.devices) if view is HOSTS else result
+    state = ScreenState(frame, first_pages(view, frame))
     state.size = 200, 50
     assert column in text_of(state) and totals in plain(state.lines()[1])
 
 
 def test_the_idle_page_names_the_jobs_that_are_hung_or_could_not_be_judged(result):
     hung, unknown = result.jobs[:2]
-    frame = idle_frame(IdleList(header=result.header, hung_jobs=(hung,), unknown_jobs=(unknown,)))
+    frame = IdleList(header=result.header, hung_jobs=(hung,), unknown_jobs=(unknown,))
     shown_text = text_of(ScreenState(frame, [IdlePage()]))
     assert "0 GPUs allocated to jobs with idle GPUs" in shown_text
     assert f"Probably hung: {hung.path}" in shown_text and f"lack of samples: {unknown.path}" in shown_text
 
 
-@pytest.mark.parametrize("view", [views.JOBS, views.NODES, views.DEVICES])
+@pytest.mark.parametrize("view", [JOBS, NODES, DEVICES])
 def test_at_80_columns_only_notes_are_cut(result, view):
-    frame = STARTS[view.start_page].frame(result)
-    state = ScreenState(frame, first_pages(view.start_page, frame, None))
+    state = ScreenState(result, first_pages(view, result))
     state.size = 80, 200
     assert [line for line in text_of(state).splitlines() if "…" in line.rstrip()[:-1]] == []
 
@@ -225,7 +237,7 @@ def test_unknown_duty_sorts_last_both_ways(frame):
 
 
 def test_an_instance_opens_directly_and_a_device_leads_to_its_job(frame):
-    state = ScreenState(frame, first_pages(views.JOB_DETAIL.start_page, frame, "llama-worker-5"))
+    state = ScreenState(frame, first_pages(JOB_DETAIL, frame, "llama-worker-5"))
     assert "llama-worker-5: Running on gpu-07" in text_of(state)
     state = ScreenState(frame, [NodesPage()])
     state.press("enter")
@@ -258,21 +270,34 @@ def test_a_deleted_job_and_stale_data_say_so(frame):
     assert "nlp/llama was deleted" in text_of(opened) and "100%" not in text_of(opened)
 
 
-class DemoSession:
-    """This session has the demo's cluster, and remembers its collectors."""
+@pytest.fixture
+def factories(monkeypatch):
+    made = []
 
-    resources = GpuResources()
+    def make(*args):
+        made.append(InformerFactory(*args))
+        return made[-1]
 
-    def __init__(self):
-        self.client, self.collectors = demo_cluster(), []
+    monkeypatch.setattr("kubectl_gputop.cli.session.InformerFactory", make)
+    return made
 
-    def collector(self, request, watch=False):
-        self.collectors.append(Collector(InformerFactory(self.client, watch), DemoSource(), request, self.resources))
-        return self.collectors[-1]
+
+@pytest.fixture
+def session(factories):
+    opened = Session(parse_options(JobOptions, job_command.make_context("job", ["--demo"], **gputop.context_settings)))
+    yield opened
+    opened.end_watches()
+
+
+@pytest.fixture
+def navigator(session):
+    question = with_rules(JobQuery().snapshot_request(), list_jobs, JobQuery())
+    first_view = LiveView(session.collector(question.request, watch=True), question)
+    return ClusterNavigator(session, first_view, Selection(), RuleOptions())
 
 
 def browsing(frame):
-    return ScreenState(frame, [JobsPage()], destination=Destination(Listing.JOBS, None))
+    return ScreenState(frame, [JobsPage()], destination=Destination(JobsPage, None), lists=list(QUESTIONS))
 
 
 def press(state, *keys):
@@ -280,9 +305,8 @@ def press(state, *keys):
         state.press(key, key if len(key) == 1 else None)
 
 
-def test_keys_reach_every_view_while_the_first_one_hangs(frame):
-    session, state = DemoSession(), browsing(frame)
-    collector = session.collector(JobQuery().snapshot_request(), watch=True)
+def test_keys_reach_every_view_while_the_first_one_hangs(frame, navigator, factories):
+    state = browsing(frame)
 
     async def script(app, pilot):
         for key, column in (("2", "gpu-01"), ("3", "HOLDER"), ("4", "IDLE"), ("5", "job-hung")):
@@ -294,14 +318,73 @@ def test_keys_reach_every_view_while_the_first_one_hangs(frame):
         await pilot.press("n", *"nlp", "enter", "1")
         await until(lambda: "llama" in shown(app))
         assert "whisper" not in shown(app)
-        assert [opened.factory._closed.is_set() for opened in session.collectors] == [True] * 8 + [False]
+        assert [factory._closed.is_set() for factory in factories] == [True, True, False]
         await pilot.press("slash", *"llama", "enter", "enter", "T")
         await until(lambda: any(job.history and job.history.seconds == 600 for job in state.frame.jobs))
         await pilot.press("y")
         await until(lambda: "Next: kubectl" in shown(app))
 
-    with closing(ClusterNavigator(session, collector, live_jobs(collector, JobQuery()))) as navigator:
-        drive(state, script, navigator=navigator)
+    drive(state, script, navigator=navigator)
+
+
+def test_a_switch_of_view_lists_nothing_twice(navigator, session, monkeypatch):
+    paths = []
+    monkeypatch.setattr(session.client, "list", partial(counted, paths, session.client.list))
+    for page in [*QUESTIONS] * 2:
+        assert navigator.open(Destination(page, None))(None).header.complete
+    assert paths.count("pods") == paths.count("nodes") == 1
+
+
+def counted(names, list_objects, resource, *args, **filters):
+    names.append(str(resource))
+    return list_objects(resource, *args, **filters)
+
+
+class StuckNavigator:
+    """None of its views and explanations ever arrives, until it is released."""
+
+    def __init__(self, frame):
+        self.frame, self.started, self.release = frame, [], threading.Event()
+
+    def open(self, destination):
+        return partial(self._fetch, destination.page)
+
+    def explain(self, job):
+        self._fetch("why", None)
+        raise GputopError("no answer")
+
+    def _fetch(self, subject, focus):
+        self.started.append(subject)
+        self.release.wait()
+        return self.frame
+
+
+def test_a_burst_of_keys_starts_few_fetches_and_the_last_view_arrives(frame):
+    navigator = StuckNavigator(frame)
+
+    async def script(app, pilot):
+        for key in ["y", "escape"] * 10 + [*"13"] * 30 + ["2"]:
+            app.on_key(events.Key(key, key if len(key) == 1 else None))
+            await asyncio.sleep(0.002)
+        assert navigator.started.count("why") == 1 and len(navigator.started) <= 4
+        navigator.release.set()
+        await until(lambda: "UNHEALTHY" in shown(app) or "FREE" in shown(app))
+
+    drive(browsing(frame), script, navigator=navigator)
+
+
+def test_a_view_that_is_opened_while_the_server_is_down_recovers_by_itself(frame, navigator, session, monkeypatch):
+    def refuse(*args, **kwargs):
+        raise GputopError("connection refused.")
+
+    async def script(app, pilot):
+        with monkeypatch.context() as outage:
+            outage.setattr(session.client.transport, "request", refuse)
+            await pilot.press("2")
+            await until(lambda: "connection refused" in shown(app))
+        await until(lambda: "gpu-01" in shown(app))
+
+    drive(browsing(frame), script, navigator=navigator)
 
 
 def test_a_new_namespace_never_shows_the_frames_of_the_last_one(frame):
@@ -321,7 +404,7 @@ def test_a_denied_view_gives_the_cause_and_a_way_back(frame):
     assert "you may not list nodes." in text_of(state)
     press(state, "escape")
     state.receive(state.destination, frame)
-    assert state.destination.listing is Listing.JOBS and "llama" in text_of(state)
+    assert state.destination.page is JobsPage and "llama" in text_of(state)
 
 
 def test_without_a_cluster_its_keys_do_nothing(frame):
@@ -345,7 +428,9 @@ KEYS = st.sampled_from([*"5nty", "up", "down", "end", "pagedown", "enter", "esca
 @settings(max_examples=60)
 @given(st.lists(KEYS, max_size=15), st.integers(1, 220), st.integers(1, 60), st.booleans())
 def test_any_keys_at_any_size_fill_the_screen(frame, keys, width, height, nodes):
-    state = ScreenState(frame, [NodesPage() if nodes else JobsPage()], destination=Destination(Listing.JOBS, None))
+    state = ScreenState(
+        frame, [NodesPage() if nodes else JobsPage()], destination=Destination(JobsPage, None), lists=list(QUESTIONS)
+    )
     state.size = width, height
     for key in keys:
         state.press(key, key if len(key) == 1 else None)

@@ -10,14 +10,15 @@ from kubectl_gputop.collect import informer, informer_factory
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.collect.inventory import Inventory
-from kubectl_gputop.commands import live_cache
-from kubectl_gputop.commands.check import CheckQuery
-from kubectl_gputop.commands.job import JobQuery
-from kubectl_gputop.commands.live import live_jobs
-from kubectl_gputop.commands.wait import check_until_final
+from kubectl_gputop.commands.check import CheckQuery, run_check
+from kubectl_gputop.commands.job import JobQuery, list_jobs
 from kubectl_gputop.demo.cluster import SimulatedApi
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.kube import client
+from kubectl_gputop.live import caches
+from kubectl_gputop.live.frames import LiveView
+from kubectl_gputop.live.question import on_history, with_rules
+from kubectl_gputop.live.wait import wait_for_answer
 from kubectl_gputop.metrics.source import NoSource
 from kubectl_gputop.model.errors import GputopError, HttpError
 from kubectl_gputop.model.findings import Verdict
@@ -57,6 +58,10 @@ class FakeApi(SimulatedApi):
         wait_for(lambda: between() or self.watches.count(PODS) >= wanted, "more watches", 20)
 
 
+def live_jobs(collector, query):
+    return LiveView(collector, with_rules(collector.request, list_jobs, query))
+
+
 def raising(error):
     def fault(*args, **kwargs):
         raise error
@@ -81,7 +86,7 @@ def short_waits(monkeypatch):
         informer: "WATCH PROBE MAX_PAUSE POLL UNINSTALLED_PAUSE",
         informer_factory: "HEARTBEAT REDISCOVERY REDISCOVERY_RETRY",
         client: "WATCH_GRACE",
-        live_cache: "LIST_GRACE",
+        caches: "LIST_GRACE",
     }.items():
         for name in names.split():
             monkeypatch.setattr(module, f"_{name}_SECONDS", 0.05)
@@ -216,13 +221,13 @@ def test_an_exception_in_a_first_list_is_stale_and_the_list_is_repeated(api, vie
 
 @pytest.mark.parametrize(("owner", "name"), [(Inventory, "revision"), (Collector, "read_samples")])
 def test_an_exception_in_a_background_fetch_is_stale(collector, monkeypatch, owner, name):
-    snapshots = live_cache.SnapshotCache(collector, read_seconds=0.01)
+    snapshots = caches.SnapshotCache(collector, read_seconds=0.01)
     snapshots.current()
 
     def causes():
         return " ".join(warning.message for warning in snapshots.current().warnings if warning.stale)
 
-    monkeypatch.setattr("kubectl_gputop.commands.background._MAX_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr("kubectl_gputop.live.background._MAX_PAUSE_SECONDS", 0.01)
     with monkeypatch.context() as patch:
         patch.setattr(owner, name, raising(KeyError("boom")))
         assert wait_for(lambda: "KeyError" in causes(), "the cause", 20)
@@ -230,12 +235,12 @@ def test_an_exception_in_a_background_fetch_is_stale(collector, monkeypatch, own
 
 
 def test_an_exception_in_the_rules_that_read_history_is_stale(collector, monkeypatch):
-    evaluate = live_cache.evaluate_rules
+    evaluate = caches.evaluate_rules
 
     def fail_on_history(ctx, rules):
         return raising(KeyError("boom"))() if any(rule.reads_history for rule in rules) else evaluate(ctx, rules)
 
-    monkeypatch.setattr(live_cache, "evaluate_rules", fail_on_history)
+    monkeypatch.setattr(caches, "evaluate_rules", fail_on_history)
     assert "KeyError" in cause(live_jobs(collector, JobQuery()).frame())
 
 
@@ -287,8 +292,8 @@ def test_a_waiting_check_does_not_pass_on_stale_objects(api, collector, view):
     query = CheckQuery(selection=Selection(with_nodes=True), only=("node-not-ready",))
 
     def verdict():
-        ((result, _),) = check_until_final(collector, query, 0)
-        return result.verdict
+        question = on_history(collector.request, run_check, query)
+        return wait_for_answer(collector, question, lambda result: False, 0, print).verdict
 
     assert verdict() is Verdict.PASSED
     api.watch_fault = silent

@@ -1,7 +1,7 @@
 """What a live view keeps between frames, so that a frame costs little and never waits for a slow server."""
 
+import math
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
 from functools import partial
 
 from kubectl_gputop.accounting.periods import JobPeriods
@@ -10,8 +10,7 @@ from kubectl_gputop.analysis.snapshot import Snapshot, build_snapshot
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.inventory import JobCache
 from kubectl_gputop.collect.list_errors import stale_warning
-from kubectl_gputop.collect.thread_errors import as_cause
-from kubectl_gputop.commands.background import BackgroundCache
+from kubectl_gputop.live.background import GRACE_SECONDS, BackgroundCache
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.jobs import Job
@@ -35,45 +34,34 @@ class StateCache:
         self._inventory, self._factory = collector.inventory, collector.factory
         self._jobs = JobCache()
         self._revision = -1
-        self._state: ClusterState | None = None
-        self._build: Future[ClusterState] | None = None
-        self._error: GputopError | None = None
+        self._builds: BackgroundCache[ClusterState] = BackgroundCache(math.inf, "building the jobs")
 
     def stale_cause(self) -> GputopError | None:
-        return self._error or self._factory.stale_cause()
-
-    def current(self) -> ClusterState:
-        """Only the first call waits for as long as the API server takes."""
-        last = self._state
-        if last is None:
-            return self._rebuild()
-        # A build that was held up has read the pods long ago, so its end is only the signal to build again.
-        if self._build is None or self._build.done():
-            build = self._build = spawn(self._rebuild)
-            if not wait([build], _LIST_GRACE_SECONDS).done and not self._factory.awaited_resource():
-                wait([build], _BUILD_GRACE_SECONDS)
-            if build.done():
-                return self._take(build, last)
+        if not self._builds.is_fetching:
+            return self._builds.error or self._factory.stale_cause()
         awaited = self._factory.awaited_resource()
         request = f"the list of {awaited}" if awaited else "an answer"
-        self._error = GputopError(f"still waiting for {request} from {self._factory.client.transport.address}.")
-        return last
+        return GputopError(f"still waiting for {request} from {self._factory.client.transport.address}.")
 
-    def _take(self, build: Future[ClusterState], last: ClusterState) -> ClusterState:
-        self._error = None
-        try:
-            return build.result()
-        except GputopError:
-            raise
-        except Exception as error:
-            self._error = as_cause(error, "building the jobs")
-            return last
+    def current(self) -> ClusterState:
+        """Return the newest state. Only the first waits for as long as the API server takes, and can fail."""
+        builds = self._builds
+        if builds.value is None:
+            builds.value = self._rebuild()
+            return builds.value
+        # A build that was held up has read the pods long ago, so its end is only the signal to build again.
+        builds.get_within(0)
+        if not builds.is_fetching:
+            builds.refresh(self._rebuild, max_age=0)
+            builds.get_within(_LIST_GRACE_SECONDS)
+            builds.get_within(0 if self._factory.awaited_resource() else _BUILD_GRACE_SECONDS)
+        return builds.value
 
     def _rebuild(self) -> ClusterState:
-        revision = self._inventory.revision()
-        if self._state is None or revision != self._revision:
-            self._state, self._revision = self._inventory.state(self._jobs), revision
-        return self._state
+        revision, state = self._inventory.revision(), self._builds.value
+        if state is None or revision != self._revision:
+            state, self._revision = self._inventory.state(self._jobs), revision
+        return state
 
 
 class SnapshotCache:
@@ -99,11 +87,11 @@ class SnapshotCache:
         return self._samples.error is not None
 
     def current(self, block: bool = False) -> Snapshot:
-        """With `block`, it waits for a read of samples that is under way. The first read is always waited for."""
+        """Return the newest snapshot. With `block`, wait for a read of samples that is under way."""
         pending_state = spawn(self._states.current)
         self._samples.refresh(partial(self.collector.read_samples, pending_state), self.read_seconds)
         state, warnings = pending_state.result(), []
-        samples = self._samples.get(block or not self._samples.has_answer)
+        samples = self._samples.get(block)
         if error := self._states.stale_cause():
             warnings.append(stale_warning(error))
         if error := self._samples.error:
@@ -139,7 +127,7 @@ class RuleCache:
         retry = any(result.blind_because for result in cache.value or ())
         max_age = snapshots.read_seconds if retry else snapshots.history_seconds
         cache.refresh(partial(evaluate_rules, ctx, slow), max_age)
-        return results + (cache.get(block=not cache.has_answer) or [])
+        return results + (cache.get() or [])
 
 
 class PeriodCache:
@@ -156,12 +144,12 @@ class PeriodCache:
         return self._periods.error
 
     def get(self, snapshot: Snapshot, job: Job, block: bool) -> JobPeriods | None:
-        """Returns None while the first answer is on its way, and raises GputopError if there is none to be had."""
+        """Return None while the first answer is on its way, and raise GputopError if there is none to be had."""
         if (subject := (job.key, [instance.pod.uid for instance in job.instances])) != self._subject:
             self._subject, self._periods = subject, BackgroundCache(_HISTORY_STALL_SECONDS)
         cache = self._periods
         cache.refresh(partial(self._read, snapshot, job), self._snapshots.history_seconds)
-        periods = cache.get(block and not cache.has_answer)
+        periods = cache.get_within(None if block else GRACE_SECONDS)
         if periods is None and cache.error:
             raise cache.error
         return periods

@@ -8,14 +8,13 @@ from kubectl_gputop.analysis.view import select
 from kubectl_gputop.commands.job import JobList, JobQuery, JobTotals
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.history import History
-from kubectl_gputop.model.samples import SENSORS
 from kubectl_gputop.rules.catalog import RULES
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.evaluation import Evaluator, report_findings
 
 
 class FindingList(JobList, frozen=True, kw_only=True):
-    """This result holds what the rules found, and the jobs that the live screen can open."""
+    """What the rules found, and the jobs that the live screen can open."""
 
     findings: tuple[Finding, ...] = ()
     unknown_reasons: tuple[str, ...] = ()
@@ -23,7 +22,7 @@ class FindingList(JobList, frozen=True, kw_only=True):
 
 
 def findings_request(selection: Selection) -> SnapshotRequest:
-    return replace(JobQuery(selection=selection, shown_metrics=SENSORS).snapshot_request(), every_card=True)
+    return replace(JobQuery(selection=selection).snapshot_request(), every_card=True)
 
 
 def list_findings(snapshot: Snapshot, history: History, selection: Selection, evaluate: Evaluator) -> FindingList:

@@ -1,0 +1,127 @@
+"""Makes the frames of `--refresh`. After the first frame, nothing that goes wrong ends the view."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Generic, TypeVar
+
+from msgspec.structs import replace
+
+from kubectl_gputop.accounting.periods import job_periods, with_periods
+from kubectl_gputop.analysis.snapshot import Snapshot
+from kubectl_gputop.analysis.view import select
+from kubectl_gputop.collect.collector import Collector
+from kubectl_gputop.commands.job import JobList
+from kubectl_gputop.live.background import BackgroundCache
+from kubectl_gputop.live.caches import PeriodCache, RuleCache, SnapshotCache
+from kubectl_gputop.live.question import Question
+from kubectl_gputop.model.errors import GputopError, NotFoundError, UsageError
+from kubectl_gputop.model.jobs import JobKey, RemovedJob
+from kubectl_gputop.model.units import MINUTE
+from kubectl_gputop.model.warnings import ReportWarning, WarningCode
+
+R = TypeVar("R", bound=JobList)
+DEFAULT_PLOT_SECONDS = 30 * MINUTE
+_KEEP_REMOVED_SECONDS = 30
+
+
+class LiveView(Generic[R]):
+    """Answers a question on the current snapshot. If that fails, the last result stays, marked as stale."""
+
+    def __init__(self, collector: Collector, question: Question[R]) -> None:
+        self._collector, self._question = collector, question
+        self._snapshots = snapshots = SnapshotCache(collector)
+        self._rules = RuleCache(snapshots)
+        self._results: BackgroundCache[R] = BackgroundCache()
+        read = question.periods
+        self._periods = read and PeriodCache(snapshots, lambda snapshot, job: read(snapshot, collector, job))
+        self._last: R | None = None
+        self.set_plot_seconds(DEFAULT_PLOT_SECONDS)
+
+    def set_plot_seconds(self, seconds: float) -> None:
+        """Set how far back the history of the job in focus reaches. Another thread may call it."""
+        history = self._collector.history
+        self._plots = PeriodCache(self._snapshots, lambda snapshot, job: job_periods(snapshot, history, job, seconds))
+
+    def frame(self, focus: JobKey | None = None) -> R:
+        """Return the next frame. The job in focus comes with its recent history, once that has arrived."""
+        last = self._last
+        try:
+            snapshot = self._snapshots.current()
+            result = self._cached_answer(snapshot) if self._question.rests_on_history else self._answer(snapshot)
+        except GputopError as error:
+            if last is None:
+                raise
+            result = self._without_answer(last, error)
+        if last:
+            result = replace(result, departed=tuple(self._removed_jobs(last, result)))
+        self._last = result
+        return self._with_plots(result, focus) if focus else result
+
+    def _answer(self, snapshot: Snapshot) -> R:
+        result = self._question.function(snapshot, self._collector, self._rules.evaluate)
+        result = _with_stale_history(result, self._rules.error)
+        if self._periods is None:
+            return result
+        try:
+            periods = self._periods.get(snapshot, result.jobs[0], block=self._last is None)
+        except GputopError as error:
+            return result.with_warnings(ReportWarning(WarningCode.NO_HISTORY, str(error)))
+        if periods is None:
+            return result.with_warnings(ReportWarning(WarningCode.NO_HISTORY, "the job's history is still being read."))
+        result = result.with_job(with_periods(result.jobs[0], periods)).with_warnings(*periods.warnings)
+        return _with_stale_history(result, self._periods.error)
+
+    def _cached_answer(self, snapshot: Snapshot) -> R:
+        cache = self._results
+        cache.refresh(partial(self._question.answer, snapshot, self._collector), self._snapshots.history_seconds)
+        result = cache.get()
+        if result is None:
+            raise GputopError(f"cannot tell which jobs are idle: {cache.error}")
+        current = select(snapshot, self._question.request.selection).header
+        warnings = {warning.code: warning for warning in (*result.header.warnings, *current.warnings)}
+        if cache.error:
+            stale = ReportWarning(WarningCode.METRICS_STALE, f"showing the last answer: {cache.error}", stale=True)
+            warnings.setdefault(stale.code, stale)
+        return result.shown_at(snapshot.now, warnings.values())
+
+    def _without_answer(self, last: R, error: GputopError) -> R:
+        now = self._collector.now()
+        if isinstance(error, NotFoundError | UsageError):
+            gone = ReportWarning(WarningCode.GONE, f"what was shown is gone: {error}", partial=False)
+            # The job may be back without our knowing, so an empty view is stale whenever its snapshot is.
+            warnings = self._snapshots.latest.warnings if self._snapshots.latest else ()
+            return last.emptied(now, gone).with_warnings(*(warning for warning in warnings if warning.stale))
+        stale = ReportWarning(WarningCode.STALE, f"showing the last answer: {error}", stale=True)
+        return last.shown_at(now, (*(warning for warning in last.header.warnings if warning.code != stale.code), stale))
+
+    def _removed_jobs(self, last: JobList, current: JobList) -> Iterator[RemovedJob]:
+        now, shown = current.header.now, {job.key for job in current.jobs}
+        for removed in last.departed:
+            if removed.job.key not in shown and now - removed.at < _KEEP_REMOVED_SECONDS:
+                yield removed
+        if (dropped := [job for job in last.jobs if job.key not in shown]) and (snapshot := self._snapshots.latest):
+            existing = {job.key: job for job in snapshot.state.jobs}
+            for job in dropped:
+                if job.key not in existing:
+                    yield RemovedJob(job, now, deleted=True)
+                elif existing[job.key].finished:
+                    yield RemovedJob(existing[job.key], now, deleted=False)
+
+    def _with_plots(self, result: R, focus: JobKey) -> R:
+        focused, snapshot = next((job for job in result.jobs if job.key == focus), None), self._snapshots.latest
+        if not (focused and snapshot):
+            return result
+        try:
+            periods = self._plots.get(snapshot, focused, block=False)
+        except GputopError as error:
+            return result.with_warnings(ReportWarning(WarningCode.NO_HISTORY, str(error), partial=False))
+        if periods is None:
+            return result
+        return _with_stale_history(result.with_job(with_periods(focused, periods)), self._plots.error)
+
+
+def _with_stale_history(result: R, error: GputopError | None) -> R:
+    if error is None or any(warning.code is WarningCode.METRICS_STALE for warning in result.header.warnings):
+        return result
+    message = f"the findings or plots that rest on history are out of date: {error}"
+    return result.with_warnings(ReportWarning(WarningCode.METRICS_STALE, message, stale=True))

@@ -1,0 +1,54 @@
+"""What `doctor` prints."""
+
+from kubectl_gputop.commands.doctor.report import DoctorReport, Step
+from kubectl_gputop.render.documents import build_document
+from kubectl_gputop.render.items import Item
+from kubectl_gputop.render.records import item_columns
+from kubectl_gputop.render.tables import Block, Column, Table
+from kubectl_gputop.render.text import Cell, Color, CommandCell
+from kubectl_gputop.render.views import View
+
+_STEP_MARKS = {True: Cell("ok", Color.GOOD), False: Cell("FAIL", Color.BAD), None: Cell("-", Color.FAINT)}
+_STEP_COLUMNS: list[Column[Step]] = [
+    Column(id="ok", header="", cell=lambda step: _STEP_MARKS[step.ok]),
+    Column(id="step", header="", cell=lambda step: Cell(step.step)),
+    Column(id="detail", header="", cell=lambda step: Cell(step.detail)),
+]
+
+
+class StepItem(Item, kw_only=True):
+    """This item is one of doctor's probes."""
+
+    step: str
+    ok: bool | None
+    detail: str
+    fix: str | None
+
+
+def _doctor_blocks(result: DoctorReport, wide: bool) -> list[Block]:
+    blocks: list[Block] = [Table(columns=_STEP_COLUMNS, rows=result.steps, wraps_last=True)]
+    failed = [step for step in result.steps if step.ok is False]
+    for step in failed:
+        blocks += [Cell(""), Cell(f"To fix {step.step}:", Color.STRONG)]
+        blocks += [
+            (CommandCell if line.startswith("kubectl ") else Cell)(f"  {line}") for line in (step.fix or "").split("\n")
+        ]
+    if failed:
+        return blocks
+    if optional := [step.step for step in result.steps if step.ok is None and step.fix]:
+        summary = f"Every needed step works. Optional and missing: {', '.join(optional)} (-o yaml has the fixes)."
+    else:
+        summary = "Every step works."
+    return [*blocks, Cell(""), Cell(summary, Color.GOOD)]
+
+
+def _step_items(result: DoctorReport) -> list[StepItem]:
+    return [StepItem(step=step.step, ok=step.ok, detail=step.detail, fix=step.fix) for step in result.steps]
+
+
+DOCTOR: View[DoctorReport] = View(
+    blocks=_doctor_blocks,
+    document=lambda result: build_document("DoctorReport", result.header, items=_step_items(result)),
+    csv=lambda result: item_columns(StepItem, _step_items(result)),
+    names=lambda result: (step.step for step in result.steps),
+)

@@ -1,0 +1,126 @@
+"""What `idle` prints."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from kubectl_gputop.commands.idle import IdleList
+from kubectl_gputop.model.jobs import Idleness, Job
+from kubectl_gputop.model.results import Header
+from kubectl_gputop.model.units import duration, gibibytes, pluralize
+from kubectl_gputop.render import text
+from kubectl_gputop.render.documents import Document
+from kubectl_gputop.render.job_items import IDLE_KEYS, JobItem, job_item
+from kubectl_gputop.render.jobs import (
+    ALLOCATED,
+    JOBS,
+    NOTE,
+    OWNER,
+    STATUS,
+    identity_columns,
+    job_document,
+    job_names,
+)
+from kubectl_gputop.render.records import CsvColumns, Part, csv_columns
+from kubectl_gputop.render.tables import Block, Column, Table
+from kubectl_gputop.render.text import Cell, Color
+from kubectl_gputop.render.views import View
+
+
+def _idle_cell(describe: Callable[[Idleness], str]) -> Callable[[Job], Cell]:
+    return lambda job: Cell(describe(job.idleness) if job.idleness else "")
+
+
+def _idle_gpus_cell(job: Job) -> Cell:
+    if (idleness := job.idleness) is None:
+        return Cell("")
+    return Cell(f"{idleness.gpus}/{job.allocated.gpus}" if idleness.gpus else pluralize(idleness.shares, "share"))
+
+
+def _idle_time(idleness: Idleness) -> str:
+    return (">" if idleness.at_least else "") + duration(idleness.seconds)
+
+
+def _idle_gpu_hours(idleness: Idleness) -> str:
+    return f"{'>' if idleness.at_least else ''}{idleness.gpu_hours:.1f}" if idleness.gpus else "-"
+
+
+def _idle_memory(idleness: Idleness) -> str:
+    return text.NA if idleness.memory_used_bytes is None else gibibytes(idleness.memory_used_bytes)
+
+
+def idle_table(jobs: Sequence[Job], header: Header, wide: bool) -> Table[Job]:
+    columns: list[Column[Job]] = [
+        *identity_columns(header),
+        OWNER.with_priority(1).shown_if_any(lambda job: job.owner),
+        Column(
+            id="model",
+            header="MODEL",
+            cell=lambda job: text.optional(job.idleness.model if job.idleness else None),
+            priority=3,
+        ),
+        Column(id="idle-gpus", header="IDLE-GPUS", cell=_idle_gpus_cell),
+        Column(id="idle-for", header="IDLE-FOR", cell=_idle_cell(_idle_time)),
+        Column(id="gpu-hours", header="GPU-HOURS", cell=_idle_cell(_idle_gpu_hours)),
+        Column(id="memory-held", header="MEMORY-HELD", cell=_idle_cell(_idle_memory), priority=2),
+        # Every job here is idle, so no status stands out in color.
+        replace(STATUS, cell=lambda job: Cell(job.status), priority=0),
+        Column(id="node", header="NODE", cell=lambda job: text.optional(job.findings[0].node), priority=2),
+        Column(id="pod", header="POD", cell=lambda job: text.optional(job.findings[0].pod), shown=wide),
+        Column(
+            id="note",
+            header="NOTE",
+            cell=lambda job: Cell("gputop/ignore" if job.findings[0].exempted_by else "", Color.FAINT),
+            is_relevant=lambda job: any(finding.exempted_by for finding in job.findings),
+        ),
+    ]
+    return Table(columns=columns, rows=jobs)
+
+
+def _unknown_table(jobs: Sequence[Job], header: Header) -> Table[Job]:
+    columns: list[Column[Job]] = [
+        *identity_columns(header),
+        ALLOCATED,
+        Column(id="reporting", header="REPORTING", cell=lambda job: Cell(str(job.usage.reporting))),
+    ]
+    return Table(columns=columns, rows=jobs)
+
+
+def _idle_blocks(result: IdleList, wide: bool) -> list[Block]:
+    header = result.header
+    blocks: list[Block] = [idle_table(result.jobs, header, wide)]
+    if idle := [job.idleness for job in result.jobs if job.idleness]:
+        bound = "at least " if any(idleness.at_least for idleness in idle) else ""
+        hours = sum(idleness.gpu_hours for idleness in idle)
+        gpus = pluralize(sum(idleness.gpus for idleness in idle), "idle GPU")
+        blocks += [Cell(""), Cell(f"Total: {gpus}, {bound}{hours:.1f} GPU-hours wasted.{text.sample_age(header)}")]
+    if result.hung_jobs:
+        columns = [*identity_columns(header), ALLOCATED, NOTE]
+        blocks += [Cell("")] if idle else []
+        title = "Probably hung, so wasted too:" if idle else "These jobs are not idle, but probably hung:"
+        blocks += [Cell(title, Color.WARN), Table(columns=columns, rows=result.hung_jobs)]
+    if result.unknown_jobs:
+        blocks += [Cell("")] if idle or result.hung_jobs else []
+        blocks += [Cell("Unknown, for lack of samples:", Color.WARN), _unknown_table(result.unknown_jobs, header)]
+    return blocks
+
+
+def _idle_document(result: IdleList) -> Document:
+    unknown, hung = ([job_item(job) for job in jobs] for jobs in (result.unknown_jobs, result.hung_jobs))
+    return job_document(result, unknown=unknown, hung=hung)
+
+
+def _idle_csv(result: IdleList) -> CsvColumns:
+    jobs = [job_item(job) for job in result.jobs]
+    return csv_columns(Part(item_type=JobItem, items=jobs, always=IDLE_KEYS))
+
+
+IDLE: View[IdleList] = View(
+    blocks=_idle_blocks,
+    document=_idle_document,
+    csv=_idle_csv,
+    names=job_names,
+    nothing="No idle GPUs found",
+    empty_table=lambda wide: idle_table((), Header(now=0), wide),
+    item_needs=JOBS.item_needs,
+)
