@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from kubectl_gputop.analysis.history import HistoryReader
 from kubectl_gputop.analysis.view import ClusterView
+from kubectl_gputop.model.devices import IDLE_PERCENT
 from kubectl_gputop.model.history import History
 from kubectl_gputop.model.jobs import Instance, Job
 from kubectl_gputop.model.units import MINUTE, duration
@@ -23,7 +24,7 @@ class RuleOptions(Struct, frozen=True, kw_only=True):
     """The thresholds that the user may set. All others are constants beside their rule."""
 
     idle_seconds: float = 30 * MINUTE
-    idle_below_percent: float = 5
+    idle_below_percent: float = IDLE_PERCENT
     min_gpus: int | None = None
     min_schedulable_gpus: int | None = None
     min_duty_percent: float | None = None
@@ -53,6 +54,10 @@ class RuleContext:
         return self.view.selection.with_nodes
 
     @cached_property
+    def allocated_jobs(self) -> list[Job]:
+        return [job for job in self.jobs if job.allocated]
+
+    @cached_property
     def jobs_by_node(self) -> dict[str | None, list[Job]]:
         by_node = defaultdict(list)
         for job in self.jobs:
@@ -61,7 +66,7 @@ class RuleContext:
         return dict(by_node)
 
     def shared(self, analyse: Callable[["RuleContext"], T]) -> T:
-        """Runs an analysis once, however many rules ask for it."""
+        """Run an analysis once, however many rules ask for it."""
         with self._lock:
             if analyse not in self._shared:
                 self._shared[analyse] = spawn(analyse, self)

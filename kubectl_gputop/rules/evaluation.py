@@ -68,7 +68,7 @@ def needs_of(rules: Iterable[Rule]) -> MetricNeeds:
 
 
 def evaluate_rules(ctx: RuleContext, rules: Sequence[Rule]) -> list[RuleResult]:
-    """The rules that read history wait for a server, so they run in parallel."""
+    """Apply the rules. Those that read history wait for a server, so they run in parallel."""
     quick = [_evaluate(ctx, rule) for rule in rules if not rule.reads_history]
     return quick + gather(partial(_evaluate, ctx), [rule for rule in rules if rule.reads_history])
 
@@ -85,8 +85,8 @@ def _evaluate(ctx: RuleContext, rule: Rule) -> RuleResult:
             if isinstance(judgement, CannotTell) and rule.id in judgement.ignored:
                 judgement = NotApplicable(judgement.subject, "gputop/ignore names this rule")
             judgements.append(judgement)
-    except NotApplicableError as why:
-        result = replace(result, skipped_because=str(why))
+    except NotApplicableError as error:
+        result = replace(result, skipped_because=str(error))
     except GputopError as error:
         if rule.advisory:
             result = replace(result, skipped_because=str(error))
@@ -102,11 +102,12 @@ def _expects_samples(ctx: RuleContext) -> bool:
 
 
 def _hide_explained(results: Sequence[RuleResult]) -> list[RuleResult]:
-    """A finding hides those on the same job that are its symptoms. Mere information hides nothing."""
+    """Hide each finding that is a symptom of another on the same job. Mere information hides nothing."""
     causes: dict[tuple[str, JobKey], str] = {
         (symptom, job_ref.key): finding.id
         for result in results
-        for finding in (result.findings if result.rule.explains else ())
+        if result.rule.explains
+        for finding in result.findings
         if finding.severity is not Severity.INFO
         for symptom in result.rule.explains
         for job_ref in finding.jobs

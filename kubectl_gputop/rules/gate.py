@@ -15,18 +15,19 @@ from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import Point
 from kubectl_gputop.model.jobs import Instance, Job, Status
+from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS
 from kubectl_gputop.model.units import DAY, MINUTE, duration, pluralize
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.hang import HUNG, judge_hangs
 from kubectl_gputop.rules.rule import CannotTell, Fine, Judgement, Rule, SampleUse
-from kubectl_gputop.rules.spinning import draws_too_much, is_spin, latest_activity
+from kubectl_gputop.rules.spinning import is_spin, latest_activity, shows_work
 from kubectl_gputop.rules.subjects import exclusive_gpus, job_finding, points_of, running_workers, workers
 
 _STREAK_SECONDS = MINUTE
 _MEAN_SECONDS = 10 * MINUTE
 _NEEDED_COVERAGE = 0.8
-_MAX_LIFE_SECONDS = 7 * DAY
+_MAX_LOOKBACK_SECONDS = 7 * DAY
 _FINEST_STEP_SECONDS = 10
 _MAX_POINTS = 720
 
@@ -36,6 +37,9 @@ class _Shortfall(NamedTuple):
 
     reason: str
     certain: bool = True
+
+
+_TOO_FEW_SAMPLES = _Shortfall("has too few samples", certain=False)
 
 
 def _judge(ctx: RuleContext) -> Iterator[Judgement]:
@@ -68,14 +72,13 @@ def _not_running(job: Job, instances: Sequence[Instance]) -> Finding | None:
         return _failure(job, "not on its GPUs", f"{state} {job.reason or ''}".strip())
     for instance in instances:
         if instance.pod.phase == "Pending" or instance.pod.crashing:
-            return _failure(
-                job, "not running", f"is not running: {instance.pod.name} is {instance.pod.status}.", instance
-            )
+            message = f"is not running: {instance.pod.name} is {instance.pod.status}."
+            return _failure(job, "not running", message, instance)
     return None
 
 
 def _spinning(ctx: RuleContext, job: Job) -> Finding | None:
-    """A hung job is at 100% too. The hang rule needs ten minutes to say so, and the gate would pass after one."""
+    """Fail a job that only spins. The hang rule needs ten minutes to say so, and the gate would pass after one."""
     hang = ctx.shared(judge_hangs).get(job.key) if ctx.metrics.history_seconds and not job.finished else None
     if isinstance(hang, Finding):
         return _failure(job, "spinning", f"is not training, although its duty is high ({hang.note}).")
@@ -91,18 +94,23 @@ def _spinning(ctx: RuleContext, job: Job) -> Finding | None:
             latest_window(points[gpu.device.key], FINE_STEP_SECONDS, _STREAK_SECONDS).values
             for points in (activity, power)
         )
-        if not is_spin(100, max(percents, default=0)) or draws_too_much(gpu, max(watts, default=0)):
+        if shows_work(gpu, max(percents, default=None), max(watts, default=None)):
             return None
     return _failure(job, "spinning", "is not training: all of its GPUs spin, at full duty with no memory activity.")
 
 
+def _lookback_seconds(ctx: RuleContext, instances: Sequence[Instance], end: float) -> float:
+    seconds = max(_MEAN_SECONDS, ctx.options.hold_seconds or 0) + MAX_SCRAPE_SECONDS
+    if not any(instance.pod.finished for instance in instances):
+        return seconds
+    # A pod that has ended is judged on its whole run.
+    start = min(instance.pod.started_at or end for instance in instances)
+    return min(_MAX_LOOKBACK_SECONDS, max(seconds, end - start))
+
+
 def _judge_duty(ctx: RuleContext, job: Job, instances: Sequence[Instance], wanted: float) -> Judgement:
     end = max(instance.pod.ended_at or ctx.now for instance in instances)
-    seconds = max(_MEAN_SECONDS, ctx.options.hold_seconds or 0) + MAX_SCRAPE_SECONDS
-    if any(instance.pod.finished for instance in instances):  # A pod that has ended is judged on its whole life.
-        seconds = min(
-            _MAX_LIFE_SECONDS, max(seconds, end - min(instance.pod.started_at or end for instance in instances))
-        )
+    seconds = _lookback_seconds(ctx, instances, end)
     step = max(_FINEST_STEP_SECONDS, seconds // _MAX_POINTS)
     duty = ctx.history.of_pods((instance.pod for instance in instances), Metric.DUTY, int(seconds), step, end=end)
     unseen = None
@@ -110,7 +118,7 @@ def _judge_duty(ctx: RuleContext, job: Job, instances: Sequence[Instance], wante
         pod, by_device = instance.pod, duty[instance.pod.key]
         labels = {device.key: device.label for device in instance.devices}
         for key, points in by_device.items():
-            if (shortfall := _shortfall(ctx, instance, points, step, wanted)) and shortfall.certain:
+            if (shortfall := _shortfall(ctx, pod, points, step, wanted)) and shortfall.certain:
                 gpu = f"GPU {labels.get(key, key[0])} of {pod.name} on {pod.node}"
                 message = f"does not reach {wanted:g}% duty: {gpu} {shortfall.reason}."
                 return _failure(job, f"duty below {wanted:g}%", message, instance)
@@ -124,41 +132,42 @@ def _judge_duty(ctx: RuleContext, job: Job, instances: Sequence[Instance], wante
     return _failure(job, "duty unknown", message, unseen, certain=False)
 
 
-def _shortfall(
-    ctx: RuleContext, instance: Instance, points: Sequence[Point], step: float, wanted: float
-) -> _Shortfall | None:
-    """Returns None for a GPU that passes."""
-    pod, hold = instance.pod, ctx.options.hold_seconds
-    end = pod.ended_at or ctx.now
+def _shortfall(ctx: RuleContext, pod: Pod, points: Sequence[Point], step: float, wanted: float) -> _Shortfall | None:
+    """Return why a GPU does not pass, or None if it does."""
+    hold, end = ctx.options.hold_seconds, pod.ended_at or ctx.now
     age, seconds = end - (pod.started_at or end), hold or _MEAN_SECONDS
     start = end - max(seconds, 2 * point_interval(points, step))
-    recent = [point for point in points if point[0] > start]
-    if not recent:
+    if not (duties := [duty for time, duty in points if time > start]):
         return _Shortfall("has no recent sample", certain=False)
-    mean = fmean(duty for _, duty in recent)
+    if hold and age < hold:
+        return _Shortfall(f"has run for less than the {duration(hold)} of --hold")
     is_covered = covered_seconds(points, step, start, end) >= _NEEDED_COVERAGE * (end - start)
-    averaged = f"averaged {mean:.0f}% over the last {duration(min(seconds, age))}"
-    if hold:
-        if age < hold:
-            return _Shortfall(f"has run for less than the {duration(hold)} of --hold")
-        if not is_covered:
-            return _Shortfall("has too few samples", certain=False)
-        return None if mean >= wanted else _Shortfall(averaged)
-    if (is_covered and mean >= wanted) or _has_streak(points, step, wanted, 0 if pod.finished else start):
+    if is_covered and fmean(duties) >= wanted:
         return None
+    if hold:
+        return _Shortfall(_averaged(duties, hold)) if is_covered else _TOO_FEW_SAMPLES
+    if _has_streak(points, step, wanted, 0 if pod.finished else start):
+        return None
+    return _without_streak(ctx, duties, age, longest_silence(points, step), wanted)
+
+
+def _without_streak(ctx: RuleContext, duties: Sequence[float], age: float, silence: float, wanted: float) -> _Shortfall:
+    """Explain a GPU that has shown neither the mean nor a minute at the wanted duty."""
     if ctx.metrics.history_seconds < _STREAK_SECONDS + FINE_STEP_SECONDS:
         return _Shortfall("has only just been looked at", certain=False)
-    if mean < wanted:
-        return _Shortfall(f"{averaged}, and never held {wanted:g}% for a minute")
-    if age < seconds and (
-        age < _STREAK_SECONDS + longest_silence(points, step) or min(duty for _, duty in recent) < wanted
-    ):
+    if fmean(duties) < wanted:
+        return _Shortfall(f"{_averaged(duties, min(_MEAN_SECONDS, age))}, and never held {wanted:g}% for a minute")
+    if age < _MEAN_SECONDS and (age < _STREAK_SECONDS + silence or min(duties) < wanted):
         return _Shortfall(f"has not held {wanted:g}% for a minute yet, and is too young for a ten-minute mean")
-    return _Shortfall("has too few samples", certain=False)
+    return _TOO_FEW_SAMPLES
+
+
+def _averaged(duties: Sequence[float], seconds: float) -> str:
+    return f"averaged {fmean(duties):.0f}% over the last {duration(seconds)}"
 
 
 def _has_streak(points: Sequence[Point], step: float, wanted: float, start: float) -> bool:
-    """Whether the duty was at least `wanted` for a minute without a break, at some time after `start`."""
+    """Tell whether the duty was at least `wanted` for a minute without a break, at some time after `start`."""
     # A short step's point is one sample, and a long one's is a mean that speaks for the whole step.
     point_seconds = step if step > FINE_STEP_SECONDS else 0
     longest, began, previous = longest_silence(points, step), None, 0.0

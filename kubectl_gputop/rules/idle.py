@@ -1,7 +1,7 @@
 """`job-idle` and `job-partly-idle`: GPUs that are held and do nothing."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -17,11 +17,12 @@ from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS, MetricNeeds
 from kubectl_gputop.model.units import HOUR, MINUTE, duration, gibibytes, pluralize
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.coverage import without_samples
-from kubectl_gputop.rules.idle_doubts import duty_by_all_exporters, frozen_cards
-from kubectl_gputop.rules.idle_since import IdleSince, Tenancy, idle_since, tenancy
+from kubectl_gputop.rules.exporter_faults import duty_by_all_exporters, frozen_cards
+from kubectl_gputop.rules.idle_since import IdleSince, idle_since
 from kubectl_gputop.rules.rule import CannotTell, Fine, Judgement, NotApplicable, Rule, SampleUse
 from kubectl_gputop.rules.subjects import (
     AllocatedGpu,
+    AllocationKey,
     allocated_gpus,
     cannot_tell,
     job_finding,
@@ -36,7 +37,7 @@ _RECENT_WORK_SECONDS = 30 * MINUTE
 _MAX_POINTS = 240
 
 
-class _State(Enum):
+class _IdleState(Enum):
     IDLE = auto()
     BUSY = auto()
     TOO_YOUNG = auto()
@@ -45,10 +46,10 @@ class _State(Enum):
     DISPUTED = auto()
 
 
-_DOUBTS = {
-    _State.FROZEN: "it looks idle, but its GPU's energy counter stood still, so the exporter may have frozen",
-    _State.DISPUTED: "it looks idle to one exporter, and busy to another",
-    _State.UNKNOWN: "it may be idle, with too few samples to tell",
+_UNDECIDED = {
+    _IdleState.FROZEN: "it looks idle, but its GPU's energy counter stood still, so the exporter may have frozen",
+    _IdleState.DISPUTED: "it looks idle to one exporter, and busy to another",
+    _IdleState.UNKNOWN: "it may be idle, with too few samples to tell",
 }
 
 
@@ -67,171 +68,174 @@ class IdleOutcome(NamedTuple):
 
     @property
     def is_undecided(self) -> bool:
-        """A pod that is not running, or that shares a card, may have no samples without that being anyone's fault."""
+        """Whether it may be idle unseen. That includes pods of which no samples are expected, as on a shared card."""
         lacks_samples = self.job.usage.reporting < max(1, self.job.usage.expected)
         is_unseen = isinstance(self.wholly, CannotTell) or (isinstance(self.wholly, NotApplicable) and lacks_samples)
         return is_unseen and not self.finding
 
     @property
     def finding(self) -> Finding | None:
-        return next((judgement for judgement in self[1:3] if isinstance(judgement, Finding)), None)
+        return next((judgement for judgement in (self.wholly, self.partly) if isinstance(judgement, Finding)), None)
 
 
-_States = dict[DeviceKey, _State]
-_Verdict = Judgement | list[AllocatedGpu]
-"""A list stands for a finding on these GPUs, which has yet to be dated."""
+class _IdleGpus(NamedTuple):
+    """The GPUs that give a job a finding, which has yet to be dated."""
+
+    job: Job
+    gpus: list[AllocatedGpu]
+    is_whole_job: bool
+
+
+_IdleStates = dict[DeviceKey, _IdleState]
 
 
 def judge_idleness(ctx: RuleContext, for_days: bool = False) -> list[IdleOutcome]:
-    """Judges every job that holds GPUs. With `for_days`, idleness is traced back a week."""
+    """Judge every job that holds GPUs. With `for_days`, idleness is traced back a week."""
     ctx.require_history(ctx.options.idle_seconds)
-    states = {job.key: _screen(ctx, job) for job in ctx.jobs if job.allocated}
-    jobs = [job for job in ctx.jobs if job.allocated]
-    # The screen calls a GPU idle if it may be. Only where that would give a finding does history have to confirm it.
-    suspects = [
-        (job, gpu)
-        for job in jobs
-        if _State.IDLE in states[job.key].values()
-        and not all(isinstance(verdict, Fine | NotApplicable) for verdict in _verdicts(ctx, job, states[job.key]))
-        for gpu in _in_state(job, states[job.key], _State.IDLE)
-    ]
-    seconds = ctx.options.idle_seconds
-    step = max(min(FINE_STEP_SECONDS, seconds // 4 or 1), seconds // _MAX_POINTS)
-    lookback = max(seconds, step * (3 * MAX_SCRAPE_SECONDS // step))  # Enough to show a slow scrape as such.
-    gpus = [gpu for _, gpu in suspects]
-    frozen, all_opinions = spawn(frozen_cards, ctx, gpus), spawn(duty_by_all_exporters, ctx, gpus, lookback, step)
-    duty = ctx.history.of_pods((gpu.instance.pod for gpu in gpus), Metric.DUTY, lookback, step)
-    for job, (instance, device) in suspects:
-        state = _state_in_history(ctx, duty[instance.pod.key].get(device.key, []), step)
-        if state is _State.IDLE and device.card in frozen.result():
-            state = _State.FROZEN
-        elif state is _State.IDLE and (points := all_opinions.result().get(device.key)):
-            state = _State.DISPUTED if _state_in_history(ctx, points, step) is _State.BUSY else state
-        states[job.key][device.key] = state
-    verdicts = [(job, *_verdicts(ctx, job, states[job.key])) for job in jobs]
-    idle_gpus = [gpu for _, *both in verdicts for verdict in both if isinstance(verdict, list) for gpu in verdict]
+    screened = [(job, _screen(ctx, job)) for job in ctx.allocated_jobs]
+    _confirm(ctx, [(gpu, states) for job, states in screened for gpu in _suspects(ctx, job, states)])
+    outcomes = [_judge_job(ctx, job, states) for job, states in screened]
+    idle_gpus = [gpu for outcome in outcomes if isinstance(outcome, _IdleGpus) for gpu in outcome.gpus]
     dates = idle_since(ctx, idle_gpus, for_days)
-    return [_outcome(ctx, job, wholly, partly, dates) for job, wholly, partly in verdicts]
+    return [_dated(ctx, outcome, dates) if isinstance(outcome, _IdleGpus) else outcome for outcome in outcomes]
 
 
-def _screen(ctx: RuleContext, job: Job) -> _States:
+def _screen(ctx: RuleContext, job: Job) -> _IdleStates:
+    """Judge each GPU by its latest sample. One that may be idle is called idle, until `_confirm` has seen it."""
     seconds, below = ctx.options.idle_seconds, ctx.options.idle_below_percent
     # The ten-minute mean if all the busy samples that the rule allows had fallen into it, with a margin.
     highest_mean = below + 100 * _BUSY_SHARE * seconds / RECENT_SECONDS + 5 if seconds >= RECENT_SECONDS else 100
     states = {}
     for gpu in allocated_gpus(job.instances):
-        duty = gpu.device.duty_percent
         if not ctx.has_run_for(gpu.instance, seconds):
-            states[gpu.device.key] = _State.TOO_YOUNG
-        elif duty is not None:
-            states[gpu.device.key] = (
-                _State.BUSY if duty > below or gpu.recent_duty_percent > highest_mean else _State.IDLE
-            )
+            states[gpu.device.key] = _IdleState.TOO_YOUNG
+        elif (duty := gpu.device.duty_percent) is not None:
+            is_busy = duty > below or gpu.recent_duty_percent > highest_mean
+            states[gpu.device.key] = _IdleState.BUSY if is_busy else _IdleState.IDLE
     return states
 
 
-def _state_in_history(ctx: RuleContext, points: Sequence[Point], step: float) -> _State:
+def _suspects(ctx: RuleContext, job: Job, states: _IdleStates) -> list[AllocatedGpu]:
+    """Return the GPUs that look idle, unless the job would pass even if they are."""
+    if _IdleState.IDLE not in states.values():
+        return []
+    outcome = _judge_job(ctx, job, states)
+    passes = isinstance(outcome, IdleOutcome) and CannotTell not in (type(outcome.wholly), type(outcome.partly))
+    return [] if passes else _idle_gpus(job, states)
+
+
+def _confirm(ctx: RuleContext, suspects: Sequence[tuple[AllocatedGpu, _IdleStates]]) -> None:
+    """Replace the state of each GPU, among those of its job, by what its history shows."""
+    seconds, gpus = ctx.options.idle_seconds, [gpu for gpu, _ in suspects]
+    step = max(min(FINE_STEP_SECONDS, seconds // 4 or 1), seconds // _MAX_POINTS)
+    lookback = max(seconds, step * (3 * MAX_SCRAPE_SECONDS // step))  # Enough to show a slow scrape as such.
+    frozen, highest_duty = spawn(frozen_cards, ctx, gpus), spawn(duty_by_all_exporters, ctx, gpus, lookback, step)
+    duty = ctx.history.of_pods((gpu.instance.pod for gpu in gpus), Metric.DUTY, lookback, step)
+    for (instance, device), states in suspects:
+        state = _state_in_history(ctx, duty[instance.pod.key].get(device.key, []), step)
+        if state is _IdleState.IDLE and device.card in frozen.result():
+            state = _IdleState.FROZEN
+        elif state is _IdleState.IDLE and (points := highest_duty.result().get(device.key)):
+            state = _IdleState.DISPUTED if _state_in_history(ctx, points, step) is _IdleState.BUSY else state
+        states[device.key] = state
+
+
+def _state_in_history(ctx: RuleContext, points: Sequence[Point], step: float) -> _IdleState:
     interval = point_interval(points, step)
     seconds = max(ctx.options.idle_seconds, 2 * interval if interval > FINE_STEP_SECONDS else 0)
     duties = [duty for time, duty in points if time > ctx.now - seconds]
     busy = sum(duty > ctx.options.idle_below_percent for duty in duties)
     is_covered = covered_seconds(points, step, ctx.now - seconds, ctx.now) >= _NEEDED_COVERAGE * seconds
     if busy > _BUSY_SHARE * (len(duties) if is_covered else seconds / interval):
-        return _State.BUSY
-    return _State.IDLE if is_covered else _State.UNKNOWN
+        return _IdleState.BUSY
+    return _IdleState.IDLE if is_covered else _IdleState.UNKNOWN
 
 
-def _in_state(job: Job, states: _States, state: _State) -> list[AllocatedGpu]:
-    return [gpu for gpu in allocated_gpus(job.instances) if states.get(gpu.device.key) is state]
+def _idle_gpus(job: Job, states: _IdleStates) -> list[AllocatedGpu]:
+    return [gpu for gpu in allocated_gpus(job.instances) if states.get(gpu.device.key) is _IdleState.IDLE]
 
 
-def _verdicts(ctx: RuleContext, job: Job, states: _States) -> tuple[_Verdict, _Verdict]:
-    instances = [instance for instance in job.instances if instance.allocated]
-    if not any(ctx.has_run_for(instance, ctx.options.idle_seconds) for instance in instances):
+def _judge_job(ctx: RuleContext, job: Job, states: _IdleStates) -> IdleOutcome | _IdleGpus:
+    if not any(ctx.has_run_for(instance, ctx.options.idle_seconds) for instance in job.instances if instance.allocated):
         young = NotApplicable(job.path, f"its pods are younger than {duration(ctx.options.idle_seconds)}")
-        return young, young
-    if set(states.values()) == {_State.BUSY} and len(states) == job.usage.expected:
-        return Fine(job.path), Fine(job.path)
-    wholly = _judge_whole_job(ctx, job, states)
-    return wholly, Fine(job.path) if isinstance(wholly, list) else _judge_part(ctx, job, states)
+        return IdleOutcome(job, young, young)
+    if len(states) == job.usage.expected:
+        if set(states.values()) == {_IdleState.BUSY}:
+            return IdleOutcome(job, Fine(job.path), Fine(job.path))
+        if set(states.values()) == {_IdleState.IDLE}:
+            return _IdleGpus(job, _idle_gpus(job, states), is_whole_job=True)
+    partly = _judge_part(ctx, job, states)
+    return partly if isinstance(partly, _IdleGpus) else IdleOutcome(job, _judge_whole_job(ctx, job, states), partly)
 
 
-def _undecided(ctx: RuleContext, job: Job, states: _States) -> CannotTell | NotApplicable:
-    for state, reason in _DOUBTS.items():
+def _undecided(ctx: RuleContext, job: Job, states: _IdleStates) -> CannotTell | NotApplicable:
+    for state, reason in _UNDECIDED.items():
         if state in states.values():
             return cannot_tell(job, reason)
     return without_samples(ctx, job, job.instances)
 
 
-def _judge_whole_job(ctx: RuleContext, job: Job, states: _States) -> _Verdict:
-    if _State.BUSY in states.values():
+def _judge_whole_job(ctx: RuleContext, job: Job, states: _IdleStates) -> Judgement:
+    if _IdleState.BUSY in states.values():
         return Fine(job.path)
-    if _State.TOO_YOUNG in states.values():
+    if _IdleState.TOO_YOUNG in states.values():
         return NotApplicable(job.path, f"some of its pods are younger than {duration(ctx.options.idle_seconds)}")
-    if set(states.values()) == {_State.IDLE} and len(states) == job.usage.expected:
-        return _in_state(job, states, _State.IDLE)
     return _undecided(ctx, job, states)
 
 
-def _judge_part(ctx: RuleContext, job: Job, states: _States) -> _Verdict:
+def _judge_part(ctx: RuleContext, job: Job, states: _IdleStates) -> Judgement | _IdleGpus:
     instances = running_workers(job)
     gpus, expected = list(allocated_gpus(instances)), sum(instance.usage.expected for instance in instances)
     if expected < 2:
         return NotApplicable(job.path, "it has one GPU")
-    idle = [gpu for gpu in gpus if states.get(gpu.device.key) is _State.IDLE and not gpu.device.shared]
-    others = [gpu for gpu in gpus if states.get(gpu.device.key) in (_State.BUSY, _State.TOO_YOUNG)]
+    idle = [gpu for gpu in gpus if states.get(gpu.device.key) is _IdleState.IDLE and not gpu.device.shared]
+    others = [gpu for gpu in gpus if states.get(gpu.device.key) in (_IdleState.BUSY, _IdleState.TOO_YOUNG)]
     below = ctx.options.idle_below_percent
     works = any(max(gpu.device.duty_percent or 0, gpu.recent_duty_percent) > below for gpu in others)
     if works and 2 * len(idle) >= expected:
-        return idle
-    unknown = expected - sum(states.get(gpu.device.key) not in (None, *_DOUBTS) for gpu in gpus)
+        return _IdleGpus(job, idle, is_whole_job=False)
+    unknown = expected - sum(states.get(gpu.device.key) not in (None, *_UNDECIDED) for gpu in gpus)
     return _undecided(ctx, job, states) if unknown and 2 * (len(idle) + unknown) >= expected else Fine(job.path)
 
 
-def _outcome(
-    ctx: RuleContext, job: Job, wholly: _Verdict, partly: _Verdict, dates: dict[Tenancy, IdleSince]
-) -> IdleOutcome:
-    if not (isinstance(wholly, list) or isinstance(partly, list)):
-        return IdleOutcome(job, wholly, partly)
-    gpus = wholly if isinstance(wholly, list) else partly
-    assert isinstance(gpus, list)
-    idleness, fine = _measure(gpus, dates, ctx.now), Fine(job.path)
+def _dated(ctx: RuleContext, idle: _IdleGpus, dates: dict[AllocationKey, IdleSince]) -> IdleOutcome:
+    idleness, fine = _measure(idle.gpus, dates, ctx.now), Fine(idle.job.path)
     # The busy samples that a long window allows may be an hour of work that has only just paused.
     if ctx.options.idle_seconds > _RECENT_WORK_SECONDS > idleness.seconds:
-        return IdleOutcome(job, fine, fine)
-    finding = _finding(ctx, job, gpus, idleness, wholly=gpus is wholly)
-    if gpus is wholly:
-        return IdleOutcome(job, finding, fine, idleness, gpus)
-    return IdleOutcome(job, fine, finding, idleness, gpus)
+        return IdleOutcome(idle.job, fine, fine)
+    finding = _finding(ctx, idle, idleness)
+    wholly, partly = (finding, fine) if idle.is_whole_job else (fine, finding)
+    return IdleOutcome(idle.job, wholly, partly, idleness, idle.gpus)
 
 
-def _measure(gpus: Sequence[AllocatedGpu], dates: dict[Tenancy, IdleSince], now: float) -> Idleness:
+def _measure(gpus: Sequence[AllocatedGpu], dates: dict[AllocationKey, IdleSince], now: float) -> Idleness:
     by_key = {gpu.device.key: gpu for gpu in gpus}
-    latest = max(dates[tenancy(gpu)] for gpu in gpus)
-    whole = [key for key, gpu in by_key.items() if gpu.instance.allocated.gpus]
+    latest = max(dates[gpu.allocation_key] for gpu in gpus)
+    whole = [gpu for gpu in by_key.values() if gpu.instance.allocated.gpus]
     return Idleness(
         gpus=len(whole),
         shares=len(by_key) - len(whole),
         seconds=round(now - latest.time),
-        gpu_hours=sum(now - dates[tenancy(by_key[key])].time for key in whole) / HOUR,
+        gpu_hours=sum(now - dates[gpu.allocation_key].time for gpu in whole) / HOUR,
         at_least=not latest.exact,
         memory_used_bytes=summarize(gpu.device for gpu in gpus).memory_used_bytes,
         model=next((gpu.device.model for gpu in gpus if gpu.device.model), None),
     )
 
 
-def _finding(ctx: RuleContext, job: Job, gpus: list[AllocatedGpu], idleness: Idleness, wholly: bool) -> Finding:
+def _finding(ctx: RuleContext, idle: _IdleGpus, idleness: Idleness) -> Finding:
+    job, gpus, is_whole_job = idle
     length = (">" if idleness.at_least else "") + duration(idleness.seconds)
     count, memory = idleness.gpus + idleness.shares, idleness.memory_used_bytes
-    holding = f", holding {gibibytes(memory)}" if memory else ""
-    detail = f"at or below {ctx.options.idle_below_percent:g}% for {length}{holding}. Look at {gpus[0]}."
-    if wholly:
+    with_memory = f", holding {gibibytes(memory)}" if memory else ""
+    detail = f"at or below {ctx.options.idle_below_percent:g}% for {length}{with_memory}. Look at {gpus[0]}."
+    if is_whole_job:
         note, message = f"idle {length}", f"is idle: {pluralize(count, 'GPU')} {detail}"
     else:
         note = f"{count} of {job.usage.expected} GPUs idle {length}"
         message = f"uses only some of its GPUs: {count} of {job.usage.expected} {detail}"
     return job_finding(
-        IDLE.id if wholly else PARTLY_IDLE.id,
+        IDLE.id if is_whole_job else PARTLY_IDLE.id,
         job,
         note,
         message,
@@ -246,20 +250,14 @@ def _finding(ctx: RuleContext, job: Job, gpus: list[AllocatedGpu], idleness: Idl
     )
 
 
-def _judge_wholly_idle(ctx: RuleContext) -> Iterator[Judgement]:
-    return (outcome.wholly for outcome in ctx.shared(judge_idleness))
-
-
-def _judge_partly_idle(ctx: RuleContext) -> Iterator[Judgement]:
-    return (outcome.partly for outcome in ctx.shared(judge_idleness))
-
-
 IDLE: Rule = Rule(
     id="job-idle",
-    judge=_judge_wholly_idle,
+    judge=lambda ctx: [outcome.wholly for outcome in ctx.shared(judge_idleness)],
     samples=SampleUse.REQUIRED,
     needs=MetricNeeds(recent_duty=True),
     reads_history=True,
     explains=frozenset({"job-straggler", "job-underused"}),
 )
-PARTLY_IDLE: Rule = replace(IDLE, id="job-partly-idle", judge=_judge_partly_idle)
+PARTLY_IDLE: Rule = replace(
+    IDLE, id="job-partly-idle", judge=lambda ctx: [outcome.partly for outcome in ctx.shared(judge_idleness)]
+)

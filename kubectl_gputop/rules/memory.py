@@ -6,7 +6,7 @@ from itertools import pairwise
 from kubectl_gputop.analysis.timeseries import longest_silence, merge
 from kubectl_gputop.failures.xid_catalog import RESET_GPU
 from kubectl_gputop.model.devices import Metric
-from kubectl_gputop.model.findings import Severity
+from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import Aggregation, Point
 from kubectl_gputop.model.samples import CardQuery, MetricNeeds
 from kubectl_gputop.model.units import HOUR, MINUTE, pluralize
@@ -37,15 +37,10 @@ def _judge(ctx: RuleContext) -> Iterator[Judgement]:
     }
     all_history = {key: all_series for by_card in history.values() for key, all_series in by_card.items()}
     for key, card in with_lost_cards(ctx, all_history).items():
-        problems: list[Judgement] = []
-        if key in remap_failed:
-            message = "failed to remap a memory row. Drain the node and have the GPU repaired."
-            problems.append(
-                card.finding(MEMORY_ERROR.id, Severity.ERROR, "row remap failed", message, remapFailed=True)
-            )
-        for metric in (metric for metric in _COUNTERS if key in counts[metric] and ctx.metrics.history_seconds):
-            points = merge(history[metric][key]) if key in history[metric] else []
-            problems += filter(None, [_judge_counter(ctx, card, _COUNTERS[metric], points)])
+        problems: list[Judgement] = [_remap_finding(card)] if key in remap_failed else []
+        for metric, noun in _COUNTERS.items():
+            if key in counts[metric] and ctx.metrics.history_seconds:
+                problems += _judge_counter(ctx, card, noun, merge(history[metric].get(key, [])))
         if problems:
             yield from problems
         elif any(key in by_card for by_card in exported):
@@ -57,17 +52,20 @@ def _judge(ctx: RuleContext) -> Iterator[Judgement]:
         ctx.require_history(_NEW_SECONDS)
 
 
-def _judge_counter(ctx: RuleContext, card: Card, noun: str, points: Sequence[Point]) -> Judgement | None:
-    """Returns None for a count that was as high an hour ago."""
-    start = ctx.now - _NEW_SECONDS
+def _remap_finding(card: Card) -> Finding:
+    message = "failed to remap a memory row. Drain the node and have the GPU repaired."
+    return card.finding(MEMORY_ERROR.id, Severity.ERROR, "row remap failed", message, remapFailed=True)
+
+
+def _judge_counter(ctx: RuleContext, card: Card, noun: str, points: Sequence[Point]) -> Iterator[Judgement]:
+    """Yield a judgement on a count of errors, unless it was as high an hour ago."""
+    start, has_full_history = ctx.now - _NEW_SECONDS, ctx.metrics.history_seconds >= _NEW_SECONDS
     rises = [(time, new - old) for (_, old), (time, new) in pairwise(points) if new > old and time > start]
     if errors := int(sum(rise for _, rise in rises)):
         message = f"has had {pluralize(errors, f'new {noun}')} in the last hour. {RESET_GPU}"
-        return card.finding(MEMORY_ERROR.id, Severity.ERROR, "memory errors", message, rises[0][0], newErrors=errors)
-    has_full_history = ctx.metrics.history_seconds >= _NEW_SECONDS
-    if has_full_history and not (points and points[0][0] <= start + longest_silence(points, MINUTE)):
-        return card.cannot_tell(ctx, f"it has had an {noun}, and the samples do not say when")
-    return None
+        yield card.finding(MEMORY_ERROR.id, Severity.ERROR, "memory errors", message, rises[0][0], newErrors=errors)
+    elif has_full_history and not (points and points[0][0] <= start + longest_silence(points, MINUTE)):
+        yield card.cannot_tell(ctx, f"it has had an {noun}, and the samples do not say when")
 
 
 MEMORY_ERROR: Rule = Rule(

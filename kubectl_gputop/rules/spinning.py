@@ -18,9 +18,9 @@ from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.subjects import AllocatedGpu, points_of
 
 SPIN_DUTY_PERCENT = 95
-SPIN_ACTIVITY_PERCENT = 1
+_SPIN_ACTIVITY_PERCENT = 1
 SPIN_SECONDS = 10 * MINUTE
-SPIN_POWER_SHARE = 0.55
+_SPIN_POWER_SHARE = 0.55
 """Of the model's rating. A kernel that works inside the cache touches no memory either, but draws more than this."""
 LONGEST_CHECKPOINT_SECONDS = 20 * MINUTE
 """A rank that writes a checkpoint idles while the others spin, and real ones have taken 15 minutes."""
@@ -32,8 +32,13 @@ _LOOKBACKS = ((HOUR, MINUTE), (6 * HOUR, 2 * MINUTE), (DAY, 10 * MINUTE))
 
 
 class PowerFall(NamedTuple):
+    """When a GPU's power fell, and from what level."""
+
     onset: float
     earlier_watts: float
+
+
+PowerFalls = dict[DeviceKey, PowerFall]
 
 
 def latest_activity(ctx: RuleContext, gpu: AllocatedGpu) -> float | None:
@@ -41,36 +46,36 @@ def latest_activity(ctx: RuleContext, gpu: AllocatedGpu) -> float | None:
 
 
 def is_spin(duty: float | None, activity: float | None) -> bool:
-    """Whether one sample shows a GPU that spins."""
-    return (duty or 0) >= SPIN_DUTY_PERCENT and activity is not None and activity <= SPIN_ACTIVITY_PERCENT
+    """Tell whether one sample shows a GPU that spins."""
+    return (duty or 0) >= SPIN_DUTY_PERCENT and activity is not None and activity <= _SPIN_ACTIVITY_PERCENT
 
 
-def draws_too_much(gpu: AllocatedGpu, watts: float) -> bool:
-    """Whether this power rules out a spin. It never does for a model whose rating is unknown."""
+def shows_work(gpu: AllocatedGpu, activity: float | None = None, watts: float | None = None) -> bool:
+    """Tell whether this memory activity or power rules out a spin. Power cannot if the model's rating is unknown."""
+    if activity is not None and activity > _SPIN_ACTIVITY_PERCENT:
+        return True
     rated = gpu_model(gpu.device.model).rated_watts
-    return rated is not None and watts >= SPIN_POWER_SHARE * rated
+    return watts is not None and rated is not None and watts >= _SPIN_POWER_SHARE * rated
 
 
 def spin_times(gpu: AllocatedGpu, duty: DevicePoints, activity: DevicePoints, power: DevicePoints) -> set[float]:
-    """The times at which a GPU may have spun. Where memory activity is not exported, low power stands in for it."""
+    """Return the times at which a GPU may have spun. Without memory activity, low power stands in for it."""
     key, rated = gpu.device.key, gpu_model(gpu.device.model).rated_watts
     if activity[key]:
-        quiet = {time for time, percent in activity[key] if percent <= SPIN_ACTIVITY_PERCENT}
+        quiet = {time for time, percent in activity[key] if percent <= _SPIN_ACTIVITY_PERCENT}
     else:
-        quiet = {time for time, watts in power[key] if rated and not draws_too_much(gpu, watts)}
+        quiet = {time for time, watts in power[key] if rated and not shows_work(gpu, watts=watts)}
     return {time for time, percent in duty[key] if percent >= SPIN_DUTY_PERCENT and time in quiet}
 
 
 def low_watts(power: Sequence[Point]) -> float | None:
-    """The level that a GPU's power has stayed under lately."""
+    """Return the level that a GPU's power has stayed under lately."""
     values = latest_window(power, FINE_STEP_SECONDS, SPIN_SECONDS).values
     return percentile(values, 0.9) if values else None
 
 
-def power_falls(
-    ctx: RuleContext, gpus: Sequence[AllocatedGpu], watts: dict[DeviceKey, float]
-) -> dict[DeviceKey, PowerFall]:
-    """Looks up to a day back for the last time that each GPU drew clearly more than these watts."""
+def power_falls(ctx: RuleContext, gpus: Sequence[AllocatedGpu], watts: dict[DeviceKey, float]) -> PowerFalls:
+    """Find the last time that each GPU drew clearly more than these watts, up to a day back."""
     falls = {}
     for seconds, step in _LOOKBACKS:
         power, undecided = points_of(ctx, gpus, Metric.POWER, seconds, step), []
@@ -87,13 +92,13 @@ def power_falls(
 def last_memory_activity(
     ctx: RuleContext, gpus: Sequence[AllocatedGpu], recent: DevicePoints
 ) -> dict[DeviceKey, float]:
-    """When each spinning GPU last worked, or else when its samples begin, up to a day back."""
+    """Return when each spinning GPU last worked, or else when its samples begin, up to a day back."""
     onsets, activity = {gpu.device.key: ctx.now for gpu in gpus}, recent
     for lookback in (*_LOOKBACKS, None):
         undecided = []
         for gpu in gpus:
             key, points = gpu.device.key, activity[gpu.device.key]
-            if active := _until_last_above(points, SPIN_ACTIVITY_PERCENT):
+            if active := _until_last_above(points, _SPIN_ACTIVITY_PERCENT):
                 onsets[key] = min(onsets[key], active[-1][0])
                 continue
             if points:
@@ -106,7 +111,7 @@ def last_memory_activity(
 
 
 def _until_last_above(points: Sequence[Point], level: float) -> Sequence[Point]:
-    """The points up to the last two in a row that are above the level. A single one may be noise."""
+    """Return the points up to the last two in a row that are above the level. A single one may be noise."""
     for index in range(len(points) - 1, 0, -1):
         if min(points[index][1], points[index - 1][1]) > level:
             return points[: index + 1]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kubectl_gputop.analysis.history import DevicePoints
 from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, latest_window, point_interval
-from kubectl_gputop.model.devices import Metric
+from kubectl_gputop.model.devices import IDLE_PERCENT, Metric
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.history import Point
 from kubectl_gputop.model.jobs import Job
@@ -18,7 +18,7 @@ from kubectl_gputop.rules.coverage import without_samples
 from kubectl_gputop.rules.hang import HUNG, judge_hangs
 from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
 from kubectl_gputop.rules.spinning import LONGEST_CHECKPOINT_SECONDS, spin_times
-from kubectl_gputop.rules.subjects import AllocatedGpu, cannot_tell, exclusive_gpus, job_finding, points_of
+from kubectl_gputop.rules.subjects import AllocatedGpu, cannot_tell, exclusive_gpus_for, job_finding, points_of
 from kubectl_gputop.threads import spawn
 
 _WINDOW_SECONDS = 10 * MINUTE
@@ -28,12 +28,13 @@ _SUSPECT_LAG_POINTS = 25
 _MIN_GPUS = 3
 _PARTS = 5
 _CHECKPOINT_SECONDS = 2 * MINUTE
-_CHECKPOINT_DUTY_PERCENT = 5
 # A few peers are enough to show whether the job waits.
 _WATCHED_PEERS = 3
 
 
-class _Suspect(NamedTuple):
+class _SuspectRole(NamedTuple):
+    """The GPUs of one role whose ten-minute means lag, and a few of their peers."""
+
     job: Job
     lagging: list[AllocatedGpu]
     peers: list[AllocatedGpu]
@@ -42,10 +43,10 @@ class _Suspect(NamedTuple):
 
 def _judge(ctx: RuleContext) -> Iterator[Judgement]:
     ctx.require_history(_WINDOW_SECONDS)
-    suspects: list[_Suspect] = []
-    for job in (job for job in ctx.jobs if job.allocated):
+    suspects: list[_SuspectRole] = []
+    for job in ctx.allocated_jobs:
         instances = [instance for instance in job.instances if instance.allocated]
-        gpus = exclusive_gpus(instance for instance in instances if ctx.has_run_for(instance, _WINDOW_SECONDS))
+        gpus = exclusive_gpus_for(ctx, instances, _WINDOW_SECONDS)
         if job_suspects := list(_screen(job, gpus)):
             suspects += job_suspects
         elif job.usage.expected >= _MIN_GPUS and job.usage.reporting < job.usage.expected:
@@ -54,6 +55,10 @@ def _judge(ctx: RuleContext) -> Iterator[Judgement]:
             yield NotApplicable(job.path, f"it has not had {_MIN_GPUS} GPUs of its own for {duration(_WINDOW_SECONDS)}")
         else:
             yield Fine(job.path)
+    yield from _judge_suspects(ctx, suspects)
+
+
+def _judge_suspects(ctx: RuleContext, suspects: Sequence[_SuspectRole]) -> Iterator[Judgement]:
     peers = [peer for suspect in suspects for peer in suspect.peers]
     lagging = [gpu for suspect in suspects for gpu in suspect.lagging]
     pending_duty = spawn(points_of, ctx, lagging + peers, Metric.DUTY, _LOOKBACK_SECONDS)
@@ -68,8 +73,8 @@ def _judge(ctx: RuleContext) -> Iterator[Judgement]:
             yield _judge_suspect(suspect, duty, peers_spin)
 
 
-def _screen(job: Job, gpus: Sequence[AllocatedGpu]) -> Iterator[_Suspect]:
-    """Compares the ten-minute means of each role's GPUs."""
+def _screen(job: Job, gpus: Sequence[AllocatedGpu]) -> Iterator[_SuspectRole]:
+    """Compare the ten-minute means of each role's GPUs."""
     by_role: dict[str, list[AllocatedGpu]] = defaultdict(list)
     for gpu in gpus:
         by_role[(gpu.instance.role or "").lower()].append(gpu)
@@ -81,10 +86,10 @@ def _screen(job: Job, gpus: Sequence[AllocatedGpu]) -> Iterator[_Suspect]:
         lagging = [gpu for gpu in role_gpus if gpu.recent_duty_percent <= typical - _SUSPECT_LAG_POINTS]
         if lagging and 2 * len(lagging) < len(compared):
             peers = [gpu for gpu in compared if gpu.recent_duty_percent >= typical]
-            yield _Suspect(job, lagging, peers[:_WATCHED_PEERS], typical)
+            yield _SuspectRole(job, lagging, peers[:_WATCHED_PEERS], typical)
 
 
-def _judge_suspect(suspect: _Suspect, duty: DevicePoints, peers_spin: set[float]) -> Judgement:
+def _judge_suspect(suspect: _SuspectRole, duty: DevicePoints, peers_spin: set[float]) -> Judgement:
     job, typical = suspect.job, suspect.typical_percent
     stragglers, undecided = [], False
     for gpu in suspect.lagging:
@@ -102,18 +107,18 @@ def _judge_suspect(suspect: _Suspect, duty: DevicePoints, peers_spin: set[float]
 
 
 def _without_checkpoints(points: Sequence[Point], peers_spin: set[float], typical: float) -> list[float]:
-    """A rank that is idle for minutes while its peers only spin is saving, so that time counts as keeping up."""
+    """Return the duties, with a checkpoint's as typical: a rank that idles for minutes while its peers spin."""
     interval, values = point_interval(points, FINE_STEP_SECONDS), []
-    for spins, stretch in groupby(points, key=lambda point: point[0] in peers_spin):
-        duties = [value for _, value in stretch]
-        is_idle = median(duties) <= _CHECKPOINT_DUTY_PERCENT
+    for spins, run in groupby(points, key=lambda point: point[0] in peers_spin):
+        duties = [value for _, value in run]
+        is_idle = median(duties) <= IDLE_PERCENT
         saving = spins and is_idle and _CHECKPOINT_SECONDS <= len(duties) * interval < LONGEST_CHECKPOINT_SECONDS
         values += [typical] * len(duties) if saving else duties
     return values
 
 
 def _lags(duties: Sequence[float], typical: float) -> bool:
-    """A rank that pauses once has a low mean too, so it must lag in all parts of the window but one."""
+    """Tell whether the mean lags, and all parts of the window but one do. A rank that pauses once is no straggler."""
     count = min(_PARTS, len(duties))
     parts = [duties[part * len(duties) // count : (part + 1) * len(duties) // count] for part in range(count)]
     keeping_up = sum(fmean(part) > typical - _LAG_POINTS / 2 for part in parts)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kubectl_gputop.analysis.history import DevicePoints
 from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS
-from kubectl_gputop.model.devices import Device, Metric
+from kubectl_gputop.model.devices import Device, DeviceKey, Metric, PodKey
 from kubectl_gputop.model.findings import Finding, JobRef, Severity
 from kubectl_gputop.model.history import Aggregation
 from kubectl_gputop.model.jobs import Instance, Job
@@ -19,6 +19,8 @@ from kubectl_gputop.threads import gather
 _SUPPORT_ROLES = frozenset(
     {"launcher", "ps", "pserver", "server", "scheduler", "head", "driver", "evaluator", "mpimaster", "coordinator"}
 )
+AllocationKey = tuple[PodKey, DeviceKey]
+"""A pod and one of its devices. The pods that share a device each have their own history of it."""
 
 
 class AllocatedGpu(NamedTuple):
@@ -29,6 +31,10 @@ class AllocatedGpu(NamedTuple):
 
     def __str__(self) -> str:
         return f"GPU {self.device.label} of {self.instance.pod.name} on {self.device.node}"
+
+    @property
+    def allocation_key(self) -> AllocationKey:
+        return self.instance.pod.key, self.device.key
 
     @property
     def recent_duty_percent(self) -> float:
@@ -46,7 +52,7 @@ def allocated_gpus(instances: Iterable[Instance]) -> Iterator[AllocatedGpu]:
 
 
 def workers(job: Job) -> list[Instance]:
-    """The instances with GPUs that are there to compute."""
+    """Return the instances with GPUs that are there to compute."""
     with_gpus = [instance for instance in job.instances if instance.requested]
     return [instance for instance in with_gpus if (instance.role or "").lower() not in _SUPPORT_ROLES] or with_gpus
 
@@ -56,13 +62,22 @@ def running_workers(job: Job) -> list[Instance]:
 
 
 def exclusive_gpus(instances: Iterable[Instance]) -> list[AllocatedGpu]:
-    """The whole cards with a duty sample that these instances have to themselves, so that the values are theirs."""
+    """Return the whole cards that have a duty sample, and are not shared, so that their values are the job's."""
     return [
         AllocatedGpu(instance, device)
         for instance in instances
         for device in instance.devices
         if not device.shared and device.mig_instance is None and device.duty_percent is not None
     ]
+
+
+def exclusive_gpus_for(ctx: RuleContext, instances: Iterable[Instance], seconds: float) -> list[AllocatedGpu]:
+    """Return the `exclusive_gpus` of the instances that have run for this long."""
+    return exclusive_gpus(instance for instance in instances if ctx.has_run_for(instance, seconds))
+
+
+def unsampled_instances(instances: Iterable[Instance]) -> list[Instance]:
+    return [instance for instance in instances if instance.usage.reporting < instance.usage.expected]
 
 
 def points_of(
@@ -73,7 +88,7 @@ def points_of(
     step: float = FINE_STEP_SECONDS,
     aggregation: Aggregation = Aggregation.MEAN,
 ) -> DevicePoints:
-    """The history of each of these GPUs while its present pod held it. A GPU without any has an empty list."""
+    """Return the history of each GPU while its present pod held it. A GPU without any has an empty list."""
     gpus = list(gpus)
     by_pod = ctx.history.of_pods((gpu.instance.pod for gpu in gpus), metric, seconds, step, aggregation)
     return {device.key: by_pod[instance.pod.key].get(device.key, []) for instance, device in gpus}
@@ -82,7 +97,7 @@ def points_of(
 def points_of_each(
     ctx: RuleContext, gpus: Sequence[AllocatedGpu], metrics: Sequence[Metric], seconds: float
 ) -> list[DevicePoints]:
-    """The `points_of` several metrics, asked for at the same time."""
+    """Return the `points_of` several metrics, fetched at the same time."""
     return gather(lambda metric: points_of(ctx, gpus, metric, seconds), metrics)
 
 
@@ -106,7 +121,7 @@ def job_finding(
     about_job: bool = True,
     **evidence: object,
 ) -> Finding:
-    """The message continues a sentence that begins with the job's name."""
+    """Build a finding on a job. The message continues a sentence that begins with the job's name."""
     instance, device = culprit if isinstance(culprit, AllocatedGpu) else (culprit, None)
     return Finding(
         id=rule_id,
@@ -134,7 +149,7 @@ def node_finding(
     since: float | None = None,
     **evidence: object,
 ) -> Finding:
-    """The message continues a sentence that begins with the node's name."""
+    """Build a finding on a node. The message continues a sentence that begins with the node's name."""
     jobs = ctx.jobs_by_node.get(node.name, ())
     running = f" It runs {join_truncated(job.path for job in jobs)}." if jobs else ""
     return Finding(

@@ -33,7 +33,7 @@ def _judge(ctx: RuleContext) -> Iterator[Judgement]:
     exporting_nodes = {card.node for key, card in cards.items() if key in temperatures}
     for key, card in cards.items():
         if key in hot:
-            yield _judge_hot_card(ctx, card, merge(history[key]) if key in history else [])
+            yield _judge_hot_card(ctx, card, merge(history.get(key, [])))
         elif key in temperatures:
             yield Fine(card.name)
         elif card.node in exporting_nodes:

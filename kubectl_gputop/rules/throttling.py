@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from statistics import median
+from statistics import median, median_high
 from typing import NamedTuple
 
 from kubectl_gputop.analysis.history import DevicePoints
 from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, MIN_WINDOW_POINTS, latest_window
-from kubectl_gputop.model.devices import DeviceKey, Metric
+from kubectl_gputop.model.devices import Device, DeviceKey, Metric
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.gpu_models import gpu_model
-from kubectl_gputop.model.history import Aggregation
+from kubectl_gputop.model.history import Aggregation, Point
 from kubectl_gputop.model.jobs import Job, JobKey
 from kubectl_gputop.model.samples import CardQuery, MetricNeeds
 from kubectl_gputop.model.units import MINUTE, duration
@@ -21,10 +21,11 @@ from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, Samp
 from kubectl_gputop.rules.subjects import (
     AllocatedGpu,
     cannot_tell,
-    exclusive_gpus,
+    exclusive_gpus_for,
     points_of,
     points_of_each,
     running_workers,
+    unsampled_instances,
 )
 from kubectl_gputop.threads import spawn
 
@@ -42,58 +43,40 @@ _POWER_LIMITED_RATIO = 0.6
 _CLOCK_EVENTS = {4: "the power cap", 8: "a hardware slowdown", 32: "heat", 64: "heat", 128: "the power brake"}
 
 
-class _Suspect(NamedTuple):
+class _SuspectGpu(NamedTuple):
     job: Job
     gpu: AllocatedGpu
     peers: list[AllocatedGpu]
 
 
 class _Clocks(NamedTuple):
-    own_mhz: float
+    mhz: float
     peers_mhz: float
 
 
 def judge_throttling(ctx: RuleContext) -> dict[JobKey, list[Judgement]]:
-    """The judgements on each job's GPUs. The hang rule reads them too, since a slow GPU makes its peers spin."""
+    """Return the judgements on each job's GPUs. The hang rule reads them too, since a slow GPU makes its peers spin."""
     mean_clocks = ctx.metrics.card_values.get(Metric.SM_CLOCK, {})
     judgements: dict[JobKey, list[Judgement]] = defaultdict(list)
     suspects = []
-    for job in (job for job in ctx.jobs if job.allocated):
+    for job in ctx.allocated_jobs:
         for outcome in _screen(ctx, job, mean_clocks):
-            if isinstance(outcome, _Suspect):
+            if isinstance(outcome, _SuspectGpu):
                 suspects.append(outcome)
             else:
                 judgements[job.key].append(outcome)
-    idle = _never_busy(ctx, [suspect.gpu for suspect in suspects])
-    for suspect in (suspect for suspect in suspects if suspect.gpu.device.key in idle):
-        judgements[suspect.job.key].append(NotApplicable(str(suspect.gpu), _NOT_BUSY))
-    suspects = [suspect for suspect in suspects if suspect.gpu.device.key not in idle]
-    gpus = [gpu for suspect in suspects for gpu in (suspect.gpu, *suspect.peers)]
-    pending_power = spawn(points_of, ctx, [suspect.gpu for suspect in suspects], Metric.POWER, _WINDOW_SECONDS)
-    clocks, duty = points_of_each(ctx, gpus, (Metric.SM_CLOCK, Metric.DUTY), _LOOKBACK_SECONDS)
-    power = pending_power.result()
-    throttled: list[tuple[_Suspect, _Clocks]] = []
-    for suspect in suspects:
-        comparison = _compare_clocks(suspect, clocks, duty, power)
-        if isinstance(comparison, _Clocks):
-            throttled.append((suspect, comparison))
-        else:
-            judgements[suspect.job.key].append(comparison)
-    slow_gpus = [suspect.gpu for suspect, _ in throttled]
-    heat = points_of(ctx, slow_gpus, Metric.TEMPERATURE, _WINDOW_SECONDS)
-    events = points_of(ctx, slow_gpus, Metric.CLOCK_EVENTS, _WINDOW_SECONDS)
-    for suspect, measured in throttled:
-        judgements[suspect.job.key].append(_finding(suspect, measured, heat, events))
+    for job, judgement in _judge_suspects(ctx, suspects):
+        judgements[job.key].append(judgement)
     return dict(judgements)
 
 
-def _screen(ctx: RuleContext, job: Job, mean_clocks: dict[str, float]) -> Iterator[Judgement | _Suspect]:
-    """Clears the GPUs whose mean clock is near that of the job's other GPUs of the same model."""
+def _screen(ctx: RuleContext, job: Job, mean_clocks: dict[str, float]) -> Iterator[Judgement | _SuspectGpu]:
+    """Clear the GPUs whose mean clock is near that of the job's other GPUs of the same model."""
     instances = running_workers(job)
-    if unsampled := [instance for instance in instances if instance.usage.reporting < instance.usage.expected]:
+    if unsampled := unsampled_instances(instances):
         yield without_samples(ctx, job, unsampled)
     by_model = defaultdict(list)
-    for gpu in exclusive_gpus(instance for instance in instances if ctx.has_run_for(instance, _WINDOW_SECONDS)):
+    for gpu in exclusive_gpus_for(ctx, instances, _WINDOW_SECONDS):
         if gpu.device.card in mean_clocks:
             by_model[gpu.device.model].append(gpu)
         else:
@@ -101,27 +84,46 @@ def _screen(ctx: RuleContext, job: Job, mean_clocks: dict[str, float]) -> Iterat
     if not (by_model or unsampled):
         yield NotApplicable(job.path, "its GPUs are new, shared or without clocks")
     for gpus in by_model.values():
-        if len(gpus) < 2:
-            yield NotApplicable(str(gpus[0]), "it has no peer")
-            continue
-        fastest = sorted((mean_clocks[gpu.device.card] for gpu in gpus), reverse=True)
-        typical = fastest[(len(gpus) - 1) // 2]
-        for gpu in gpus:
-            if mean_clocks[gpu.device.card] < _SUSPECT_RATIO * typical:
-                yield _Suspect(job, gpu, [peer for peer in gpus if peer is not gpu])
-            else:
-                yield Fine(job.path)
+        yield from _screen_peers(job, gpus, [mean_clocks[gpu.device.card] for gpu in gpus])
+
+
+def _screen_peers(job: Job, gpus: list[AllocatedGpu], clocks: list[float]) -> Iterator[Judgement | _SuspectGpu]:
+    if len(gpus) < 2:
+        yield NotApplicable(str(gpus[0]), "it has no peer")
+        return
+    limit, fine = _SUSPECT_RATIO * median_high(clocks), Fine(job.path)
+    for gpu, mhz in zip(gpus, clocks, strict=True):
+        yield _SuspectGpu(job, gpu, [peer for peer in gpus if peer is not gpu]) if mhz < limit else fine
+
+
+def _judge_suspects(ctx: RuleContext, suspects: Sequence[_SuspectGpu]) -> Iterator[tuple[Job, Judgement]]:
+    idle = _never_busy(ctx, [suspect.gpu for suspect in suspects])
+    yield from ((job, NotApplicable(str(gpu), _NOT_BUSY)) for job, gpu, _ in suspects if gpu.device.key in idle)
+    suspects = [suspect for suspect in suspects if suspect.gpu.device.key not in idle]
+    gpus = [gpu for suspect in suspects for gpu in (suspect.gpu, *suspect.peers)]
+    power = spawn(points_of, ctx, [suspect.gpu for suspect in suspects], Metric.POWER, _WINDOW_SECONDS)
+    clocks, duty = points_of_each(ctx, gpus, (Metric.SM_CLOCK, Metric.DUTY), _LOOKBACK_SECONDS)
+    throttled = []
+    for suspect in suspects:
+        if isinstance(comparison := _compare_clocks(suspect, clocks, duty, power.result()), _Clocks):
+            throttled.append((suspect, comparison))
+        else:
+            yield suspect.job, comparison
+    slow_gpus = [suspect.gpu for suspect, _ in throttled]
+    heat, events = points_of_each(ctx, slow_gpus, (Metric.TEMPERATURE, Metric.CLOCK_EVENTS), _WINDOW_SECONDS)
+    for suspect, measured in throttled:
+        yield suspect.job, _finding(suspect, measured, heat, events)
 
 
 def _never_busy(ctx: RuleContext, gpus: Sequence[AllocatedGpu]) -> set[DeviceKey]:
-    """An idle GPU is the usual suspect, and its own duty clears it without any clock or peer."""
+    """Return the GPUs that were never busy. An idle GPU is the usual suspect, and needs no clock or peer."""
     quiet = (gpu for gpu in gpus if (gpu.device.duty_percent or 0) < _BUSY_PERCENT)
     duty = points_of(ctx, quiet, Metric.DUTY, _LOOKBACK_SECONDS)
     return {key for key, points in duty.items() if all(percent < _BUSY_PERCENT for _, percent in points)}
 
 
 def _compare_clocks(
-    suspect: _Suspect, clocks: DevicePoints, duty: DevicePoints, power: DevicePoints
+    suspect: _SuspectGpu, clocks: DevicePoints, duty: DevicePoints, power: DevicePoints
 ) -> Judgement | _Clocks:
     def while_busy(gpu: AllocatedGpu) -> list[float]:
         is_busy = {time: percent >= _BUSY_PERCENT for time, percent in duty[gpu.device.key]}
@@ -130,26 +132,31 @@ def _compare_clocks(
 
     job, device = suspect.job, suspect.gpu.device
     window = latest_window(clocks[device.key], FINE_STEP_SECONDS, _WINDOW_SECONDS)
-    own, peers = while_busy(suspect.gpu), [median(values) for peer in suspect.peers if (values := while_busy(peer))]
-    if own and peers and median(own) >= _SLOW_RATIO * median(peers):
+    busy = while_busy(suspect.gpu)
+    peers = [median(values) for peer in suspect.peers if (values := while_busy(peer))]
+    if busy and peers and median(busy) >= _SLOW_RATIO * median(peers):
         return Fine(job.path)
-    if not window.complete and (own or (device.duty_percent or 0) >= _BUSY_PERCENT):
+    if not window.complete and (busy or (device.duty_percent or 0) >= _BUSY_PERCENT):
         return cannot_tell(job, "a GPU's clock is low, with too few samples to tell for how long")
-    if not peers or len(own) < max(MIN_WINDOW_POINTS, _BUSY_SHARE * len(window.points)):
+    if not peers or len(busy) < max(MIN_WINDOW_POINTS, _BUSY_SHARE * len(window.points)):
         return NotApplicable(str(suspect.gpu), _NOT_BUSY)
-    rated, watts = gpu_model(device.model).rated_watts, [value for _, value in power[device.key]]
-    at_power_limit = rated and watts and median(watts) >= _AT_POWER_LIMIT * rated
-    if at_power_limit and median(own) >= _POWER_LIMITED_RATIO * median(peers):
+    if _is_at_power_limit(device, power[device.key]) and median(busy) >= _POWER_LIMITED_RATIO * median(peers):
         return Fine(job.path)
-    return _Clocks(median(own), median(peers))
+    return _Clocks(median(busy), median(peers))
 
 
-def _finding(suspect: _Suspect, clocks: _Clocks, heat: DevicePoints, events: DevicePoints) -> Finding:
+def _is_at_power_limit(device: Device, power: Sequence[Point]) -> bool:
+    rated = gpu_model(device.model).rated_watts
+    return bool(rated and power and median(watts for _, watts in power) >= _AT_POWER_LIMIT * rated)
+
+
+def _finding(suspect: _SuspectGpu, clocks: _Clocks, heat: DevicePoints, events: DevicePoints) -> Finding:
     instance, device = suspect.gpu
     celsius = heat[device.key][-1][1] if heat[device.key] else None
-    reasons = _clock_event_names([int(mask) for _, mask in events[device.key]])
+    masks = [int(mask) for _, mask in events[device.key]]
+    reasons = list(dict.fromkeys(name for bit, name in _CLOCK_EVENTS.items() if any(mask & bit for mask in masks)))
     message = (
-        f"is throttled: for {duration(_WINDOW_SECONDS)} it has run at {clocks.own_mhz:.0f}MHz, "
+        f"is throttled: for {duration(_WINDOW_SECONDS)} it has run at {clocks.mhz:.0f}MHz, "
         f"and its peers at {clocks.peers_mhz:.0f}MHz."
         + ("" if celsius is None else f" It is at {celsius:.0f}C.")
         + (f" The driver blames {' and '.join(reasons)}." if reasons else "")
@@ -160,15 +167,11 @@ def _finding(suspect: _Suspect, clocks: _Clocks, heat: DevicePoints, events: Dev
         Severity.WARNING,
         f"GPU {device.label} throttled",
         message,
-        clockMhz=round(clocks.own_mhz),
+        clockMhz=round(clocks.mhz),
         peerClockMhz=round(clocks.peers_mhz),
         temperatureCelsius=celsius,
         reasons=reasons,
     )
-
-
-def _clock_event_names(masks: Sequence[int]) -> list[str]:
-    return list(dict.fromkeys(name for bit, name in _CLOCK_EVENTS.items() if any(mask & bit for mask in masks)))
 
 
 def _judge(ctx: RuleContext) -> Iterator[Judgement]:

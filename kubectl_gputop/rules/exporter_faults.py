@@ -1,4 +1,4 @@
-"""Finds reasons to distrust a duty cycle that looks idle: a frozen exporter, or another exporter that saw work."""
+"""Finds exporters that make a busy GPU look idle: one that has frozen, or one that another contradicts."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -19,7 +19,7 @@ _MAX_ENERGY_POINTS = 60
 
 
 def frozen_cards(ctx: RuleContext, gpus: Sequence[AllocatedGpu]) -> set[str]:
-    """Returns the cards whose energy counter stands still, or stood still for a good part of the rule's window."""
+    """Return the cards whose energy counter stands still, or stood still for a good part of the rule's window."""
     seconds = max(ctx.options.idle_seconds, 3 * MAX_SCRAPE_SECONDS)
     step = max(MINUTE, seconds // _MAX_ENERGY_POINTS)
     whole = (gpu for gpu in gpus if gpu.device.mig_instance is None)
@@ -41,7 +41,7 @@ def _is_frozen(energy: Sequence[Point], seconds: float) -> bool:
 
 
 def duty_by_all_exporters(ctx: RuleContext, gpus: Sequence[AllocatedGpu], seconds: float, step: float) -> DevicePoints:
-    """Returns the highest duty that any exporter saw, for the GPUs that have one tenant and several exporters."""
+    """Return the highest duty that any exporter saw, for the GPUs that have one holder and several exporters."""
     samples = ctx.snapshot.samples
     gpus = [gpu for gpu in gpus if samples.has_second_opinion(gpu.device)]
     by_card = ctx.history.of_cards({gpu.device.card for gpu in gpus}, Metric.DUTY, seconds, step, Aggregation.MEAN)
