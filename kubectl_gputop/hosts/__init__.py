@@ -1,1 +1,1 @@
-"""This package reads machines outside Kubernetes, with nvidia-smi or HTCondor: locally, over SSH or from a file."""
+"""Reads machines outside Kubernetes, with nvidia-smi or HTCondor: locally, over SSH or from a file."""

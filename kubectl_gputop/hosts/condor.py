@@ -1,15 +1,18 @@
 """Reads the GPUs in HTCondor's machine ads, from `condor_status -json` or `-long`, or condor_gpu_discovery."""
 
+import contextlib
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Generator, Iterable, Iterator
+from itertools import dropwhile
 from typing import Any
 
 from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import Device, Holder, gpu_uuid, pci_bus_id
 from kubectl_gputop.model.units import MIB
-from kubectl_gputop.nvidia_smi.values import Capture, UnreadableError, Warn, check_size
+from kubectl_gputop.nvidia_smi.values import Capture, Lines, UnreadableError, Warn, check_size
 
 COMMAND = ("condor_status", "-json")
 Ad = dict[str, Any]
@@ -19,42 +22,41 @@ _MAX_AD_BYTES = 4 * MIB
 _MAX_POOL_GPUS = 200_000
 _ATTRIBUTE = re.compile(r'\s*(\w+)\s*=\s*("(?:[^"\\]|\\.)*"|\[.*\]|[^;]*)')
 _REFERENCE = re.compile(r"/Expr\((?:GPUs_)?(.*)\)/|GPUs_(.*)")
+# A prompt such as `[ada@box ~]$` begins with a bracket too.
+_JSON_START = re.compile(r"\s*(\{|\[[^@{]*(\{|$))")
+_DECODER = json.JSONDecoder(object_hook=lambda ad: {name.lower(): value for name, value in ad.items()})
 
 
-def _lowered(ad: Ad) -> Ad:
-    return {name.lower(): value for name, value in ad.items()}
-
-
-def read_json(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
+def read_json(lines: Lines, warn: Warn) -> Iterator[Capture]:
     yield _pool(_json_ads(lines))
 
 
-def read_attributes(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
+def read_attributes(lines: Lines, warn: Warn) -> Iterator[Capture]:
     yield _pool(_text_ads(lines))
 
 
-def _json_ads(lines: Iterable[tuple[int, str]]) -> Iterator[Ad]:
+def _json_ads(lines: Lines) -> Iterator[Ad]:
     """Yield one ad at a time, so that a large pool's reply is never in memory whole."""
-    decoder, pending, started = json.JSONDecoder(object_hook=_lowered), "", False
-    for number, line in lines:
-        if not started and not (started := line.lstrip().startswith(("[", "{")) and "@" not in line.partition("{")[0]):
-            continue
+    pending = ""
+    for number, line in dropwhile(lambda numbered: not _JSON_START.match(numbered[1]), lines):
         pending += line
-        while pending := pending.lstrip("[, \t\r\n") if "}" in line or "]" in line else pending:
-            if pending[0] == "]":
+        if "}" in line or "]" in line:
+            pending = yield from _whole_ads(pending)
+            if pending.startswith("]"):
                 return
-            try:
-                ad, end = decoder.raw_decode(pending) if "}" in line else (None, 0)
-            except (ValueError, RecursionError):
-                ad, end = None, 0
-            if not isinstance(ad, dict):
-                break
-            pending = pending[end:]
-            yield ad
         if len(pending) > _MAX_AD_BYTES:
             raise UnreadableError(f"line {number}: this is not the JSON of a machine ad")
-    if started:
-        raise UnreadableError("its JSON is damaged or cut short")
+    raise UnreadableError("its JSON is damaged or cut short")
+
+
+def _whole_ads(text: str) -> Generator[Ad, None, str]:
+    """Yield the ads that the text begins with, and return the rest of it."""
+    with contextlib.suppress(ValueError, RecursionError):
+        while (text := text.lstrip("[, \t\r\n")).startswith("{"):
+            ad, end = _DECODER.raw_decode(text)
+            text = text[end:]
+            yield ad
+    return text
 
 
 def _value(text: str) -> Any:
@@ -69,7 +71,7 @@ def _value(text: str) -> Any:
         return text
 
 
-def _text_ads(lines: Iterable[tuple[int, str]]) -> Iterator[Ad]:
+def _text_ads(lines: Lines) -> Iterator[Ad]:
     ad: Ad = {}
     for _, line in lines:
         match = _ATTRIBUTE.match(line)
@@ -111,10 +113,12 @@ def _number(value: Any, limit: float, scale: float = 1) -> float | None:
     return value * scale if type(value) in (int, float) and 0 <= value <= limit else None
 
 
-def _with_properties(device: Device, ad: Ad, only_gpu: bool) -> Device:
+def _with_properties(device: Device, ad: Ad, slot_gpus: list[str]) -> Device:
     """Fill the device's gaps from the ad. A value for "the GPUs" of a slot identifies one only if it is alone."""
-    name = device.card
-    whole_card = not name.startswith(("MIG-", "GPU-MIG-"))
+    name, only_gpu = device.card, set(slot_gpus) == {device.card}
+    if name not in slot_gpus:  # The slot's common values speak of its own GPUs.
+        ad = {key: value for key, value in ad.items() if key.count("_") != 1 or not key.startswith("gpus_")}
+    whole_card = device.mig_instance is None
     uuid = _text(_property(ad, name, "deviceuuid", only_gpu)) or (name if len(name) >= 40 else None)
     size = _number(_property(ad, name, "globalmemorymb", whole_card or only_gpu), 2**21, MIB)
     properties: dict[str, Any] = {
@@ -128,46 +132,38 @@ def _with_properties(device: Device, ad: Ad, only_gpu: bool) -> Device:
     return replace(device, **{field: value for field, value in properties.items() if getattr(device, field) is None})
 
 
+def _with_use(device: Device, ad: Ad, is_assigned: bool) -> Device:
+    """Mark the device as held, offline or free, as far as this slot's ad tells."""
+    # A partitionable slot keeps listing the GPUs that it has handed to its dynamic slots.
+    is_parent = ad.get("slottype") == "Partitionable" or ad.get("partitionableslot") is True
+    holder = Holder(job=_text(ad.get("jobid")), user=_text(ad.get("remoteowner")))
+    if is_assigned and not is_parent and (holder.user or holder.job):
+        holders = tuple(dict.fromkeys((*device.holders, holder)))
+        return replace(device, holders=holders, free=False, shared=len(holders) > 1)
+    if device.card in _ids(ad.get("offlinegpus"), ad):
+        return replace(device, error="offline")
+    return replace(device, free=True) if is_assigned and not device.holders else device
+
+
 def _pool(ads: Iterable[Ad]) -> Capture:
-    machines: dict[str | None, dict[str, Device]] = {}
+    machines: dict[str | None, dict[str, Device]] = defaultdict(dict)
     count = 0
     for ad in ads:
         detected, assigned = _ids(ad.get("detectedgpus"), ad), _ids(ad.get("assignedgpus"), ad)
-        if not (detected or assigned):
-            continue
         machine = _text(ad.get("machine")) or _text(str(ad.get("name") or "").rpartition("@")[2])
-        gpus, offline = machines.setdefault(machine, {}), _ids(ad.get("offlinegpus"), ad)
-        # A partitionable slot keeps listing the GPUs that it has handed to its dynamic slots.
-        parent = ad.get("slottype") == "Partitionable" or ad.get("partitionableslot") is True
-        holder = Holder(job=_text(ad.get("jobid")), user=_text(ad.get("remoteowner")))
         for name in dict.fromkeys([*detected, *assigned]):
+            gpus = machines[machine]
             if name not in gpus:
                 gpus[name], count = _new_device(name, machine, gpus.values()), count + 1
                 check_size(len(gpus))
-            device = gpus[name]
-            if name in assigned or not assigned:
-                device = _with_properties(device, ad, only_gpu=len({*(assigned or detected)}) == 1)
-            else:  # The slot's common values speak of its own GPUs.
-                device = _with_properties(
-                    device,
-                    {key: value for key, value in ad.items() if key.count("_") != 1 or key[:5] != "gpus_"},
-                    False,
-                )
-            if name in assigned and not parent and (holder.user or holder.job):
-                holders = tuple(dict.fromkeys((*device.holders, holder)))
-                device = replace(device, holders=holders, free=False, shared=len(holders) > 1)
-            elif name in offline:
-                device = replace(device, error="offline")
-            elif name in assigned and not device.holders:
-                device = replace(device, free=True)
-            gpus[name] = device
+            gpus[name] = _with_use(_with_properties(gpus[name], ad, assigned or detected), ad, name in assigned)
         if count > _MAX_POOL_GPUS:
             raise UnreadableError(f"it lists more than {_MAX_POOL_GPUS} GPUs")
     return [device for gpus in machines.values() for device in gpus.values()]
 
 
 def _new_device(name: str, machine: str | None, earlier: Iterable[Device]) -> Device:
-    """Ads have no index and no MIG instance, so both are taken from the position in the machine's list."""
+    """Build a device. Ads have no index and no MIG instance, so both are its position in the machine's list."""
     sliced = name.startswith(("MIG-", "GPU-MIG-"))
     position = sum((device.mig_instance is not None) == sliced for device in earlier)
     if numbered := re.fullmatch(r"(?:CUDA|OCL)(\d{1,4})", name):

@@ -1,7 +1,7 @@
 """Asks one machine for its GPUs, or for its HTCondor pool's."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -13,14 +13,20 @@ from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.nvidia_smi import smi_xml
 from kubectl_gputop.nvidia_smi.lines import lines_of
-from kubectl_gputop.nvidia_smi.values import UnreadableError, why_no_gpus
+from kubectl_gputop.nvidia_smi.values import Capture, UnreadableError, why_no_gpus
 
 
 def _failure(program: str, result: CommandResult) -> GputopError:
     result.output.seek(0)
-    return GputopError(
-        why_no_gpus(program, result.code, result.output.read(4096).decode(errors="replace"), result.stderr)
-    )
+    printed = result.output.read(4096).decode(errors="replace")
+    return GputopError(why_no_gpus(program, result.code, printed, result.stderr))
+
+
+def _devices(program: str, captures: Iterable[Capture]) -> list[Device]:
+    try:
+        return [device for capture in captures for device in capture]
+    except UnreadableError as error:
+        raise GputopError(f"cannot read {program}'s answer: {error}") from error
 
 
 def read_gpus(shell: Shell, host: str | None, processes: bool) -> list[Device]:
@@ -34,10 +40,8 @@ def read_gpus(shell: Shell, host: str | None, processes: bool) -> list[Device]:
                 else:
                     yield number, line
 
-        try:  # Some exit codes come with a whole answer, such as that for a corrupt infoROM.
-            devices = [device for capture in smi_xml.read_xml(xml_lines(), lambda _: None) for device in capture]
-        except UnreadableError as error:
-            raise GputopError(f"cannot read nvidia-smi's answer: {error}") from error
+        # Some exit codes come with a whole answer, such as that for a corrupt infoROM.
+        devices = _devices("nvidia-smi", smi_xml.read_xml(xml_lines(), lambda _: None))
         if not devices:
             raise _failure("nvidia-smi", result)
     now = time.time()  # The host's own timestamp has no zone.
@@ -54,11 +58,6 @@ def read_pool(shell: Shell, host: str | None) -> list[Device]:
         if not result.output.read(4096).strip():
             return []
         result.output.seek(0)
-        try:
-            devices = [
-                device for capture in read_captures(result.output, lambda _: None, pool=True) for device in capture
-            ]
-        except UnreadableError as error:
-            raise GputopError(f"cannot read condor_status's answer: {error}") from error
+        devices = _devices("condor_status", read_captures(result.output, lambda _: None, pool=True))
     now = time.time()
     return [replace(device, sampled_at=now) for device in devices]

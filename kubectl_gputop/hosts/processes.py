@@ -69,6 +69,8 @@ def with_owners(devices: Iterable[Device], lines: Iterable[str]) -> list[Device]
 
 
 def describe(process: Process, facts: dict[str, str]) -> Process:
+    """Add the user, the command, and the rank that the innermost launcher gave the process."""
+
     def number(name: str) -> int | None:
         text = facts.get(name, "")
         return int(text) if text.isdecimal() and len(text) < 10 else None

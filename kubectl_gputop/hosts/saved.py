@@ -11,15 +11,14 @@ from kubectl_gputop.hosts import condor
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.nvidia_smi import smi_csv, smi_table, smi_xml, values
 from kubectl_gputop.nvidia_smi.lines import lines_of
-from kubectl_gputop.nvidia_smi.values import Capture, InputWarning, UnreadableError, Warn
+from kubectl_gputop.nvidia_smi.values import Capture, InputWarning, Lines, UnreadableError, Warn
 
 _PREAMBLE_LINES, _PREAMBLE_CHARACTERS = 2000, 1 << 21
 
-Lines = Iterable[tuple[int, str]]
-Reader = Callable[[Lines, Warn], Iterator[Capture]]
+_FormatReader = Callable[[Lines, Warn], Iterator[Capture]]
 
 
-def _reader_of(line: str) -> Reader | None:
+def _reader_of(line: str) -> _FormatReader | None:
     start = line.strip()[:20_000]
     if smi_xml.OPENING in line:
         return smi_xml.read_xml
@@ -30,7 +29,7 @@ def _reader_of(line: str) -> Reader | None:
     cells = smi_table.cells_of(start[:1000])
     if cells and (cells[0].startswith("NVIDIA-SMI") or smi_table.is_gpu_row(cells)):
         return smi_table.read_tables
-    return smi_csv.read_csv if smi_csv.Header.of(start) else None
+    return smi_csv.read_csv if smi_csv.CsvHeader.of(start) else None
 
 
 def _why_unreadable(text: str) -> str:
@@ -45,17 +44,23 @@ def _why_unreadable(text: str) -> str:
     return "it is not the table, CSV or XML of nvidia-smi, nor the output of condor_status"
 
 
+def _recognise(lines: Lines) -> tuple[_FormatReader | None, list[tuple[int, str]]]:
+    """Read lines until one shows the format. Return its reader, and the lines that were read."""
+    preamble, size, reader = [], 0, None
+    for number, line in lines:
+        preamble.append((number, line))
+        size += len(line)
+        if (reader := _reader_of(line)) or len(preamble) > _PREAMBLE_LINES or size > _PREAMBLE_CHARACTERS:
+            break
+    return reader, preamble
+
+
 def read_captures(stream: BinaryIO, warn: Warn, pool: bool = False) -> Iterator[Capture]:
     """Yield each capture in the stream. With `pool`, only HTCondor's output is accepted, and it may list no GPU."""
-    lines, preamble, size, reader = lines_of(stream), [], 0, None
-    for numbered in lines:
-        preamble.append(numbered)
-        size += len(numbered[1])
-        if (reader := _reader_of(numbered[1])) or len(preamble) > _PREAMBLE_LINES or size > _PREAMBLE_CHARACTERS:
-            break
+    lines = lines_of(stream)
+    reader, preamble = _recognise(lines)
     text = "".join(line for _, line in preamble)
-    is_condor = reader in (condor.read_json, condor.read_attributes)
-    if pool and not is_condor:
+    if pool and reader not in (condor.read_json, condor.read_attributes):
         raise UnreadableError("it is not the output of condor_status" if text.strip() else "it is empty")
     if reader is None:
         if not (lost := list(filter(None, map(values.lost_gpu, text.splitlines())))):
@@ -71,7 +76,7 @@ def read_captures(stream: BinaryIO, warn: Warn, pool: bool = False) -> Iterator[
     captures = filter(None, reader(itertools.chain(preamble, lines), record_warning))
     if first := next(captures, None):
         yield from itertools.chain([first], captures)
-    elif not (pool and is_condor):
+    elif not pool:
         raise UnreadableError(problems[0] if problems else "it lists no GPU")
 
 

@@ -64,9 +64,10 @@ class Shell:
 
     @contextlib.contextmanager
     def run(self, host: str | None, command: Sequence[str], script: str = "") -> Iterator[CommandResult]:
-        """The output goes to files: a jump host's ssh outlives the command, and would hold a pipe open."""
+        """Run a command. Its output goes to files, since a jump host's ssh outlives it and would hold a pipe open."""
         argv = [*self._ssh, "--", host, shlex.join(command)] if host else list(command)
-        self._connected_hosts.update([host] if host else ())
+        if host:
+            self._connected_hosts.add(host)
         with tempfile.TemporaryFile() as script_file, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
             script_file.write(script.encode())
             script_file.seek(0)
@@ -101,7 +102,7 @@ class Shell:
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
-    """It is not waited for: an nvidia-smi that hangs in the driver cannot be killed."""
+    """Kill a process without waiting for it, since an nvidia-smi that hangs in the driver never ends."""
     if process.poll() is None:
         with contextlib.suppress(OSError):
             if hasattr(os, "killpg"):

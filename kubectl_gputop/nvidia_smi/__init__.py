@@ -1,1 +1,1 @@
-"""This package reads the formats that nvidia-smi prints, for both `host` and `--source exec`."""
+"""Reads the formats that nvidia-smi prints, for both `host` and `--source exec`."""

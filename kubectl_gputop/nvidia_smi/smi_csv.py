@@ -2,14 +2,14 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import Device, Process, pci_bus_id
 from kubectl_gputop.nvidia_smi import values
-from kubectl_gputop.nvidia_smi.values import Capture, InputWarning, UnreadableError, Warn
+from kubectl_gputop.nvidia_smi.values import Capture, InputWarning, Lines, UnreadableError, Warn
 
 # Each field: its reader, and the columns that may hold it, best first.
 _FIELDS: dict[str, tuple[Callable[[str], Any], tuple[str, ...]]] = {
@@ -55,7 +55,7 @@ def _name(cell: str) -> str:
     return _SPELLINGS.get(re.sub(r"[._ ]", "", name), name)
 
 
-class Header:
+class CsvHeader:
     """The header line of a CSV. It knows the delimiter and the columns, and so can read the rows below it."""
 
     def __init__(self, names: list[str], delimiters: str) -> None:
@@ -68,7 +68,7 @@ class Header:
         ]
 
     @classmethod
-    def of(cls, line: str) -> "Header | None":
+    def of(cls, line: str) -> "CsvHeader | None":
         if "nvidia-smi" in line or "--query" in line:
             return None
         # Two delimiters: a spreadsheet that expects the first has kept each whole line in one cell.
@@ -90,7 +90,16 @@ class Header:
             cells[position : position + extra + 1] = [", ".join(cells[position : position + extra + 1])]
         return cells
 
-    def is_summary(self, cells: list[str]) -> bool:
+    def is_row(self, cells: list[str]) -> bool:
+        return any(cells) and not self._is_remark(cells) and not self._is_summary(cells)
+
+    def _is_remark(self, cells: list[str]) -> bool:
+        """Tell whether the line is a prompt, a title or a warning between the rows."""
+        filled = [cell for cell in cells if cell]
+        single = len(filled) == 1 and not filled[0][0].isdigit() and not values.is_unavailable(filled[0])
+        return (single and len(self.names) > 1) or "nvidia-smi" in filled[0] or filled[0].endswith(("$", "#", ">"))
+
+    def _is_summary(self, cells: list[str]) -> bool:
         """Tell whether someone added this row to sum up the others. A host or a program may be named `max` too."""
         if not any(_SUMMARY_LABEL.fullmatch(cell.rstrip(":")) for cell in cells if cell[:1].isalpha()):
             return False
@@ -115,44 +124,51 @@ class Header:
         return Device("" if card is None else str(card), **fields, processes=(process,) if lists_processes else None)
 
 
-def _rows(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Device | None]:
+class _CutShortError(UnreadableError):
+    """The row seems to lack its end, which is harmless only if it is the last."""
+
+
+def _rows(lines: Lines, warn: Warn) -> Iterator[Device | None]:
     """Yield a device for each row, and None for each header."""
-    header, unit, incomplete_row = None, "", None
+    header, unit, cut_short = None, "", None
     for number, line in lines:
         cells: list[str] = header.cells(line) if header else []
         if lost := values.lost_gpu(line):
             yield lost
-        elif not any(cell[:1].isdigit() for cell in cells) and (next_header := Header.of(line)):
-            if odd_unit := _ODD_UNIT.search(line):
-                raise UnreadableError(f"line {number}: nvidia-smi writes memory in MiB, not {odd_unit[1]}")
-            header, incomplete_row = next_header, None
+        elif next_header := _read_header(number, line, cells):
+            header, cut_short = next_header, None
             yield None
-        elif header and any(cells) and not _is_remark(cells, header) and not header.is_summary(cells):
-            if incomplete_row:
-                raise incomplete_row
+        elif header and header.is_row(cells):
+            if cut_short:
+                raise cut_short
             try:
-                # A recording that was interrupted may end in the middle of a number.
-                if unit and not line.endswith("\n") and cells[-1][:1].isdigit() and not cells[-1].endswith(unit):
-                    raise UnreadableError("its last value has no unit")
-                device, unit = header.read(cells), "".join(re.findall(r"(?<=\d )(?:MiB|%|W)$", cells[-1]))
-            except UnreadableError as error:
-                incomplete_row = UnreadableError(f"line {number}: {error}")
-                if line.endswith("\n") and len(cells) >= len(header.names):
-                    raise incomplete_row from None
-            else:
-                yield device
-    if incomplete_row:
-        warn(InputWarning(f"the last row is cut short, and was left out ({incomplete_row})", partial=True))
+                yield _read_row(header, number, line, cells, unit)
+                unit = "".join(re.findall(r"(?<=\d )(?:MiB|%|W)$", cells[-1]))
+            except _CutShortError as error:
+                cut_short = error
+    if cut_short:
+        warn(InputWarning(f"the last row is cut short, and was left out ({cut_short})", partial=True))
 
 
-def _is_remark(cells: list[str], header: Header) -> bool:
-    """Tell whether the line is a prompt, a title or a warning between the rows."""
-    filled = [cell for cell in cells if cell]
-    single = len(filled) == 1 and not filled[0][0].isdigit() and not values.is_unavailable(filled[0])
-    return (single and len(header.names) > 1) or "nvidia-smi" in filled[0] or filled[0].endswith(("$", "#", ">"))
+def _read_header(number: int, line: str, cells: list[str]) -> CsvHeader | None:
+    header = None if any(cell[:1].isdigit() for cell in cells) else CsvHeader.of(line)
+    if header and (odd_unit := _ODD_UNIT.search(line)):
+        raise UnreadableError(f"line {number}: nvidia-smi writes memory in MiB, not {odd_unit[1]}")
+    return header
 
 
-def read_csv(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
+def _read_row(header: CsvHeader, number: int, line: str, cells: list[str], last_unit: str) -> Device:
+    # A recording that was interrupted may end in the middle of a number.
+    if not line.endswith("\n") and cells[-1][:1].isdigit() and not cells[-1].endswith(last_unit):
+        raise _CutShortError(f"line {number}: its last value has no unit")
+    try:
+        return header.read(cells)
+    except UnreadableError as error:
+        is_whole = line.endswith("\n") and len(cells) >= len(header.names)
+        raise (UnreadableError if is_whole else _CutShortError)(f"line {number}: {error}") from None
+
+
+def read_csv(lines: Lines, warn: Warn) -> Iterator[Capture]:
     """Yield the captures. A device that appears a second time begins the next one."""
     capture: dict[tuple[str | None, str], Device] = {}
     unnamed = 0

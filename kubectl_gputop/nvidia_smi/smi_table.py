@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import Device, Process, pci_bus_id
 from kubectl_gputop.nvidia_smi import values
-from kubectl_gputop.nvidia_smi.values import Capture, InputWarning, UnreadableError, Warn
+from kubectl_gputop.nvidia_smi.values import Capture, InputWarning, Lines, UnreadableError, Warn
 
 _NAME_CELL = re.compile(r"(\d{1,4})\.? +(.*?)(?: +(?:On|Off|N/A|WDDM|TCC|MCDM|ERR!))?")
 _PROCESS = re.compile(
@@ -32,11 +32,11 @@ def _pair(cell: str) -> tuple[str, str | None]:
     return (match[1], match[2]) if match else (cell, None)
 
 
-class _Table:
-    def __init__(self, sampled_at: float | None) -> None:
-        self.sampled_at = sampled_at
+class _SmiTable:
+    def __init__(self) -> None:
+        self.sampled_at: float | None = None
         self.devices: dict[tuple[int | None, int | None], Device] = {}
-        self.lost: dict[str, Device] = {}
+        self._lost: dict[str, Device] = {}
         self.pending: Device | None = None
         """A GPU whose second line is still to come."""
         self._processes: dict[tuple[int | None, int | None], list[Process]] = defaultdict(list)
@@ -44,7 +44,7 @@ class _Table:
 
     def add(self, cells: list[str]) -> None:
         if self.pending:
-            self._add_measures(self.pending, cells)
+            self._add_values(self.pending, cells)
         elif cells[0].startswith(("Processes:", "Compute processes:")):
             self._section = "processes"
         elif cells[0].startswith("MIG devices"):
@@ -65,7 +65,7 @@ class _Table:
         elif len(cells) == 3 and "MiB" in cells[1] and self._section == "gpus":
             raise UnreadableError("these values belong to no GPU: the line above them is missing")
 
-    def _add_measures(self, device: Device, cells: list[str]) -> None:
+    def _add_values(self, device: Device, cells: list[str]) -> None:
         state = cells[0].replace(" C ", "C ").split(maxsplit=3)
         if len(cells) != 3 or len(state) != 4 or not re.fullmatch(r"P\d+|N/A|ERR!", state[2]):
             raise UnreadableError(f"the line with the values of GPU {device.index} is missing or damaged")
@@ -94,35 +94,38 @@ class _Table:
             processes.append(Process(int(match[3]), match[4], values.memory_bytes(match[5])))
             values.check_size(len(self._processes), len(processes))
 
+    def add_remark(self, line: str, warn: Warn) -> None:
+        """Read a line from outside the table's frame."""
+        if lost := values.lost_gpu(line):
+            self._lost[lost.card] = lost
+            values.check_size(len(self._lost))
+        elif line.lstrip().startswith("WARNING:"):
+            warn(InputWarning(f"nvidia-smi says: {line.strip().removeprefix('WARNING:').strip()}", partial=False))
+
+    def ends_before(self, cells: list[str]) -> bool:
+        """Tell whether this row begins the next table."""
+        repeated = is_gpu_row(cells) and (int(cells[0].split()[0].rstrip(".")), None) in self.devices
+        return (repeated or cells[0].startswith("NVIDIA-SMI")) and bool(self.devices or self.pending)
+
     def capture(self) -> Capture:
-        lists_processes = self._section == "processes"
-        devices = sorted(self.devices.items(), key=lambda item: item[1].position)
-        return [
-            *(
-                replace(device, processes=tuple(self._processes[key]) if lists_processes else None)
-                for key, device in devices
-            ),
-            *self.lost.values(),
-        ]
+        devices = self.devices
+        if self._section == "processes":
+            devices = {key: replace(device, processes=tuple(self._processes[key])) for key, device in devices.items()}
+        return [*sorted(devices.values(), key=lambda device: device.position), *self._lost.values()]
 
 
-def read_tables(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
-    table, next_timestamp = _Table(None), None
+def read_tables(lines: Lines, warn: Warn) -> Iterator[Capture]:
+    table, next_timestamp = _SmiTable(), None
     for number, line in lines:
         if len(line) > 1000 or line.count("|") < 2:
             if date := _DATE.search(line[:1000]):
                 next_timestamp = values.timestamp(date[0])
-            elif lost := values.lost_gpu(line):
-                table.lost[lost.card] = lost
-                values.check_size(len(table.lost))
-            elif line.lstrip().startswith("WARNING:"):
-                warn(InputWarning(f"nvidia-smi says: {line.strip().removeprefix('WARNING:').strip()}", partial=False))
+            else:
+                table.add_remark(line, warn)
             continue
-        cells = cells_of(line)
-        repeated = is_gpu_row(cells) and (int(cells[0].split()[0].rstrip(".")), None) in table.devices
-        if (repeated or cells[0].startswith("NVIDIA-SMI")) and (table.devices or table.pending):
+        if table.ends_before(cells := cells_of(line)):
             yield table.capture()
-            table = _Table(None)
+            table = _SmiTable()
         if not table.devices and next_timestamp:
             table.sampled_at, next_timestamp = next_timestamp, None
         try:

@@ -3,7 +3,7 @@
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from kubectl_gputop.model.devices import Device, Metric, Process, pci_bus_id
 from kubectl_gputop.model.units import MIB
 from kubectl_gputop.nvidia_smi import values
-from kubectl_gputop.nvidia_smi.values import Capture, InputWarning, UnreadableError, Warn
+from kubectl_gputop.nvidia_smi.values import Capture, InputWarning, Lines, UnreadableError, Warn
 
 COMMAND = ("nvidia-smi", "-q", "-x")
 """Every driver knows this call, and its output has MIG slices and processes too."""
@@ -35,24 +35,21 @@ _CLOCK_EVENT_BITS = {
     "display_clocks_setting": 256,
 }
 # Each generation of the driver has only some of these counters, and none is a part of another.
-_UNCORRECTABLE_ECC_PATHS = [
-    f"ecc_errors/volatile/{name}"
-    for name in (
-        "double_bit/total",
-        "dram_uncorrectable",
-        "sram_uncorrectable",
-        "sram_uncorrectable_parity",
-        "sram_uncorrectable_secded",
-    )
-]
+_UNCORRECTABLE_ECC_COUNTERS = (
+    "double_bit/total",
+    "dram_uncorrectable",
+    "sram_uncorrectable",
+    "sram_uncorrectable_parity",
+    "sram_uncorrectable_secded",
+)
 # nvidia-smi does not escape the names of processes.
 _NOT_XML = re.compile(r"&(?!(?:amp|lt|gt|quot|apos|#\d+|#x[\da-fA-F]+);)|[\x00-\x08\x0b\x0c\x0e-\x1f]")
 _PROCESS_NAME = re.compile(r"(?<=<process_name>).{0,4096}?(?=</process_name>)")
 _CLOCK_TABLE = re.compile(r"<supported_clocks>[^\0]*?</supported_clocks>")
 
 
-def read_xml(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
-    """Each document is parsed from its root element on, so no DOCTYPE is ever read and no entity expanded."""
+def read_xml(lines: Lines, warn: Warn) -> Iterator[Capture]:
+    """Yield a capture for each document. Parsing starts at the root element, so no entity is ever expanded."""
     parts: list[str] = []
     lost: dict[str, Device] = {}
     first_line = size = 0
@@ -61,10 +58,8 @@ def read_xml(lines: Iterable[tuple[int, str]], warn: Warn) -> Iterator[Capture]:
             lost[lost_gpu.card] = lost_gpu
             values.check_size(len(lost))
             continue
-        while line:
+        while line and (parts or OPENING in line):
             if not parts:
-                if OPENING not in line:
-                    break
                 line, first_line, size = line[line.index(OPENING) :], number, 0
             inside, closed, line = line.partition(_CLOSING)
             parts.append(inside + closed)
@@ -86,35 +81,22 @@ def _devices(text: str, first_line: int, warn: Warn) -> Capture:
         root = ElementTree.fromstring(_NOT_XML.sub(lambda match: "&amp;" if match[0] == "&" else "?", text))
         sampled_at, gpus = values.timestamp(root.findtext("timestamp") or ""), root.findall("gpu")
         if gpus and len(gpus) < (attached := values.integer(root.findtext("attached_gpus")) or 0):
-            warn(
-                InputWarning(
-                    f"nvidia-smi lists {len(gpus)} of {attached} GPUs, so the numbers shown may not be the machine's",
-                    partial=False,
-                )
-            )
-        return [device for index, gpu in enumerate(gpus) for device in _gpu(gpu, index, sampled_at)]
+            message = f"nvidia-smi lists {len(gpus)} of {attached} GPUs, so the numbers shown may not be the machine's"
+            warn(InputWarning(message, partial=False))
+        return [device for index, gpu in enumerate(gpus) for device in _with_slices(gpu, _card(gpu, index, sampled_at))]
     except (ElementTree.ParseError, UnreadableError) as error:
         cause = str(error).partition(": line")[0]
         raise UnreadableError(f"the XML document that begins on line {first_line} is damaged: {cause}") from None
 
 
-def _gpu(gpu: Element, index: int, sampled_at: float | None) -> Iterator[Device]:
+def _card(gpu: Element, index: int, sampled_at: float | None) -> Device:
     uuid, bus = values.optional_text(gpu.findtext("uuid")), pci_bus_id(gpu.findtext("pci/pci_bus_id") or gpu.get("id"))
-    processes: dict[int | None, list[Process]] = defaultdict(list)
-    for element in gpu.iterfind("processes/process_info"):
-        processes[values.integer(element.findtext("gpu_instance_id"))].append(
-            Process(
-                values.integer(element.findtext("pid")),
-                values.optional_text(element.findtext("process_name")),
-                values.memory_bytes(element.findtext("used_memory")),
-            )
-        )
     readings = (values.watts(gpu.findtext(path)) for path in _POWER_PATHS)
     duty = gpu.findtext("utilization/gpu_util") or ""
     recovery = values.recovery_error(
         gpu.findtext("gpu_recovery_action"), gpu.findtext("gpu_reset_status/reset_required")
     )
-    card = Device(
+    return Device(
         card=uuid or bus or str(index),
         index=index,
         uuid=uuid,
@@ -130,20 +112,28 @@ def _gpu(gpu: Element, index: int, sampled_at: float | None) -> Iterator[Device]
         fan_percent=values.fan(gpu.findtext("fan_speed")),
         card_readings=tuple(_card_readings(gpu)),
     )
+
+
+def _with_slices(gpu: Element, card: Device) -> Iterator[Device]:
+    """Yield the card and then its MIG slices, each with its processes."""
     slices = {}  # The compute instances of one GPU instance share its memory.
     for element in gpu.iterfind("mig_devices/mig_device"):
         if (instance := values.integer(element.findtext("gpu_instance_id"))) is not None:
             used, total = element.findtext("fb_memory_usage/used"), element.findtext("fb_memory_usage/total")
             slices[instance] = values.slice_of(card, instance, used, total)
-    yield replace(
-        card, processes=tuple(process for key in processes if key not in slices for process in processes[key])
-    )
+    processes: dict[int | None, list[Process]] = defaultdict(list)
+    for element in gpu.iterfind("processes/process_info"):
+        pid, name, memory = map(element.findtext, ("pid", "process_name", "used_memory"))
+        process = Process(values.integer(pid), values.optional_text(name), values.memory_bytes(memory))
+        processes[values.integer(element.findtext("gpu_instance_id"))].append(process)
+    unsliced = (process for key in processes if key not in slices for process in processes[key])
+    yield replace(card, processes=tuple(unsliced))
     for instance, device in sorted(slices.items()):
         yield replace(device, processes=tuple(processes[instance]))
 
 
 def _card_readings(gpu: Element) -> Iterator[tuple[Metric, float]]:
-    """Yields the values that only rules use. One that cannot be read is unknown, and does not spoil the document."""
+    """Yield the values that only rules use. One that cannot be read is unknown, and does not spoil the document."""
     readers: dict[Metric, Callable[[], float | None]] = {
         Metric.MEMORY_ACTIVITY: lambda: values.percent(gpu.findtext("utilization/memory_util")),
         Metric.SM_CLOCK: lambda: values.megahertz(gpu.findtext("clocks/sm_clock")),
@@ -159,12 +149,13 @@ def _card_readings(gpu: Element) -> Iterator[tuple[Metric, float]]:
 
 
 def _clock_events(gpu: Element) -> int | None:
-    """Puts NVML's bit mask together again. Older drivers call the events throttle reasons."""
+    """Put NVML's bit mask together again. Older drivers call the events throttle reasons."""
     flags = [*gpu.iterfind("clocks_event_reasons/*"), *gpu.iterfind("clocks_throttle_reasons/*")]
     states = {flag.tag.partition("_reason_")[2]: flag.text for flag in flags if flag.text in ("Active", "Not Active")}
     return sum(bit for reason, bit in _CLOCK_EVENT_BITS.items() if states.get(reason) == "Active") if states else None
 
 
 def _uncorrectable_ecc(gpu: Element) -> int | None:
-    counts = [count for path in _UNCORRECTABLE_ECC_PATHS if (count := values.integer(gpu.findtext(path))) is not None]
+    texts = (gpu.findtext(f"ecc_errors/volatile/{name}") for name in _UNCORRECTABLE_ECC_COUNTERS)
+    counts = [count for count in map(values.integer, texts) if count is not None]
     return sum(counts) if counts else None

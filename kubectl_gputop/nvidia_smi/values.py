@@ -3,7 +3,7 @@
 import contextlib
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from msgspec import Struct
@@ -12,6 +12,8 @@ from kubectl_gputop.model.devices import Device, pci_bus_id
 from kubectl_gputop.model.errors import UsageError
 from kubectl_gputop.model.units import MIB
 
+Lines = Iterable[tuple[int, str]]
+"""Each line with its number."""
 Capture = list[Device]
 """The devices of one run of nvidia-smi."""
 MAX_DEVICES = 1024
@@ -59,21 +61,23 @@ def _measure(text: str | None, units: tuple[str, ...], limit: float, whole: bool
     match = _NUMBER.fullmatch(" ".join(text.lower().split()))
     if not match or match[2] not in ("", *units):
         raise UnreadableError(f"{text.strip()[:40]!r} is not a number" + (f" of {units[0]}" if units else ""))
-    digits = match[1].strip()
-    if grouped := _GROUPED.fullmatch(digits):  # A spreadsheet's thousands, unless this value may have decimals.
-        if whole or grouped[1] in "' ":
-            digits = digits.replace(grouped[1], "")
-        elif grouped[1] == ",":
-            raise UnreadableError(f"{digits!r} may have decimals or thousands; save it without separators")
-    elif len(marks := re.findall(r"[.,' ]", digits)) > 1:
-        digits = digits.replace(marks[0], "") if marks[0] != marks[-1] else "?"
     try:
-        value = float(digits.replace(",", "."))
+        value = float(_without_thousands(match[1].strip(), whole).replace(",", "."))
     except ValueError:
         raise UnreadableError(f"{text.strip()[:40]!r} is not a number") from None
     if whole and value != int(value):
         raise UnreadableError(f"{text.strip()[:40]!r} should be a whole number")
     return value if 0 <= value <= limit else None
+
+
+def _without_thousands(digits: str, whole: bool) -> str:
+    """Remove the separators that a spreadsheet puts between thousands, unless they may be a decimal mark."""
+    if grouped := _GROUPED.fullmatch(digits):
+        if grouped[1] == "," and not whole:
+            raise UnreadableError(f"{digits!r} may have decimals or thousands; save it without separators")
+        return digits.replace(grouped[1], "") if whole or grouped[1] != "." else digits
+    marks = re.findall(r"[.,' ]", digits)
+    return digits.replace(marks[0], "") if marks and marks[0] != marks[-1] else digits
 
 
 def integer(text: str | None) -> int | None:
@@ -108,7 +112,7 @@ def memory_bytes(text: str | None) -> int | None:
 
 @lru_cache(maxsize=64)
 def timestamp(text: str) -> float | None:
-    """nvidia-smi writes local time without a zone, so it is read as this machine's."""
+    """Parse a time. nvidia-smi writes it without a zone, so it is read as this machine's."""
     date_and_time, _, fraction = " ".join(text.split()).partition(".")
     for layout in _TIME_FORMATS:
         with contextlib.suppress(ValueError, OverflowError):
