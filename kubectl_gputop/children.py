@@ -1,4 +1,4 @@
-"""This module runs helper programs, such as login plugins, and ends those that still run when gputop ends."""
+"""Runs helper programs, such as login plugins, and ends those that still run when gputop ends."""
 
 import contextlib
 import subprocess

@@ -1,4 +1,4 @@
-"""Daemon threads. An executor's threads are joined at exit, so one stalled socket would hold up Ctrl-C."""
+"""Runs work on daemon threads. An executor's are joined at exit, so one stalled socket would hold up Ctrl-C."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -24,7 +24,7 @@ def spawn(work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future[R]:
 
 
 def gather(work: Callable[[T], R], items: Iterable[T], at_once: int = 16) -> list[R]:
-    """`map` on several threads. After a failure no new item is started, and the error is raised."""
+    """Do what `map` does, on several threads. After a failure no new item is started, and the error is raised."""
     numbered = list(enumerate(items))
     if len(numbered) == 1:
         return [work(numbered[0][1])]

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import re
 import socket
 import threading
@@ -10,7 +11,7 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from http.client import HTTPException
-from typing import Any, Protocol, cast
+from typing import Any, Protocol, TypeVar, cast
 from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
@@ -26,7 +27,7 @@ from kubectl_gputop.threads import spawn
 
 MAX_REPLY_BYTES = 256 * MIB
 MAX_EVENT_BYTES = 16 * MIB
-# This is the default limit of nginx, which stands in front of many servers.
+# The default limit of nginx, which stands in front of many servers.
 MAX_REQUEST_LINE_BYTES = 8192
 _RETRY_PAUSES = (0.1, 0.4)
 _RETRY_STATUSES = (429, 500, 502, 503, 504)
@@ -39,10 +40,13 @@ CLOCK_NOISE_SECONDS = 10
 _PROXY_PATH = re.compile(r"/api/v1/namespaces/[^/]+/(services|pods)/[^/]+/proxy\b")
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 Pairs = Mapping[str, str]
 Peek = Callable[[bytes], None]
 """A callback that gets the beginning of a successful reply while the rest is still on its way."""
 _PEEK_BYTES = 4096
+# From 256 KiB, each piece would get fresh pages from the kernel, which makes reading a reply half as slow again.
+_PIECE_BYTES = 192 * 1024
 Signer = Callable[[str, str, bytes | None], Pairs]
 """Returns the headers that authenticate a request, given its method, URL and body."""
 _reply_buffers = BufferPool(MAX_REPLY_BYTES)
@@ -79,7 +83,7 @@ class RequestTooLongError(GputopError):
 
 
 class _BrokenConnectionError(GputopError):
-    pass
+    """The connection ended in the middle of an exchange, so another attempt may work."""
 
 
 class HttpTransport:
@@ -129,28 +133,23 @@ class HttpTransport:
         pauses, renewed = iter(_RETRY_PAUSES), False
         while True:
             failure: GputopError
-            requested_pause = 0.0
             try:
                 reply, content = self._exchange(target, request_headers, body, credential, deadline, max_bytes, peek)
             except TimeoutError:
                 raise self.timed_out(limit) from None
             except _BrokenConnectionError as error:
-                failure = error
+                failure, requested_pause = error, 0.0
             else:
                 if 200 <= reply.status < 300:
                     return content
-                failure = self._status_error(reply, content)
                 if reply.status == 401 and not renewed and self.credentials.renew(credential):
                     credential, renewed = self.credentials.current(), True
                     continue
-                if reply.status not in _RETRY_STATUSES:
-                    raise failure
-                retry_after = reply.headers.get("Retry-After", "")
-                requested_pause = float(retry_after) if retry_after.isdecimal() else 0
-            pause = next(pauses, None)
-            if pause is None or time.monotonic() + max(pause, requested_pause) >= deadline:
+                failure, requested_pause = self._status_error(reply, content), _requested_pause(reply)
+            pause = max(next(pauses, math.inf), requested_pause)
+            if time.monotonic() + pause >= deadline:
                 raise failure
-            time.sleep(max(pause, requested_pause))
+            time.sleep(pause)
 
     def _exchange(
         self,
@@ -308,17 +307,25 @@ class HttpTransport:
         return HttpError(reply.status, f"{self.address} answered {reply.status}: {message}", _refused_resource(content))
 
 
+def _requested_pause(reply: urllib3.BaseHTTPResponse) -> float:
+    """Return the seconds that the server wants before another attempt. It is infinite if none can help."""
+    if reply.status not in _RETRY_STATUSES:
+        return math.inf
+    retry_after = reply.headers.get("Retry-After", "")
+    return float(retry_after) if retry_after.isdecimal() else 0
+
+
 def encode_params(params: Pairs) -> str:
-    """Spaces become %20, since AWS checks a signature against that form."""
+    """Encode a query string. Spaces become %20, since AWS checks a signature against that form."""
     return urlencode(params, quote_via=quote)
 
 
 def _unpacked_chunks(reply: urllib3.BaseHTTPResponse, deadline: float) -> Iterator[bytes]:
-    """Yield the body in pieces of at most 1 MiB, however well it was compressed. The first comes early."""
+    """Yield the body in small pieces, however well it was compressed. The first comes early."""
     inflater = zlib.decompressobj(wbits=31) if reply.headers.get("Content-Encoding") == "gzip" else None
     amount = _PEEK_BYTES
     while chunk := reply.read(amount, decode_content=False):
-        amount = MIB
+        amount = _PIECE_BYTES
         if time.monotonic() > deadline:
             raise TimeoutError
         if inflater is None:
@@ -326,7 +333,7 @@ def _unpacked_chunks(reply: urllib3.BaseHTTPResponse, deadline: float) -> Iterat
             continue
         if inflater.eof:
             raise zlib.error("the reply goes on after its end")
-        while not inflater.eof and (unpacked := inflater.decompress(chunk, MIB)):
+        while not inflater.eof and (unpacked := inflater.decompress(chunk, _PIECE_BYTES)):
             yield unpacked
             chunk = inflater.unconsumed_tail
     if inflater and not inflater.eof:
@@ -355,6 +362,13 @@ def unexpected_reply(address: str, content: bytes, expected: str) -> GputopError
     if content.lstrip()[:1] == b"<":
         return GputopError(f"{address} sent an HTML page instead of {expected}. Is a login page in the way?")
     return GputopError(f"{address} sent something that is not {expected}. Check the address.")
+
+
+def decode_reply(transport: Transport, content: bytes, reply_type: type[T], expected: str) -> T:
+    try:
+        return msgspec.json.decode(content, type=reply_type)
+    except DECODE_ERRORS:
+        raise unexpected_reply(transport.address, content, expected) from None
 
 
 def _refused_resource(content: bytes) -> str:

@@ -1,1 +1,1 @@
-"""This package talks to the API server: it logs in as kubectl would, and discovers, lists, watches and executes."""
+"""Talks to the API server: it logs in as kubectl would, and discovers, lists, watches and executes."""

@@ -1,12 +1,12 @@
 """Finds out which kinds a server serves. It uses API discovery, which every user may read."""
 
 import threading
+from typing import Literal
 from urllib.parse import quote
 
-import msgspec
 from msgspec import Struct
 
-from kubectl_gputop.http.transport import DECODE_ERRORS, Transport, unexpected_reply
+from kubectl_gputop.http.transport import Transport, decode_reply
 from kubectl_gputop.model.errors import HttpError
 from kubectl_gputop.model.jobs import GroupKind
 
@@ -50,7 +50,7 @@ class _Named(Struct):
     kind: str = ""
 
 
-class _Entry(Struct, rename="camel"):
+class _ApiResource(Struct, rename="camel"):
     """A resource in either format: aggregated (`resource`, `scope`), or that of servers before 1.27."""
 
     resource: str = ""
@@ -62,21 +62,22 @@ class _Entry(Struct, rename="camel"):
     short_names: list[str] | None = None
 
 
-class _Version(Struct):
+class _ApiVersion(Struct):
     version: str = ""
-    resources: list[_Entry] | None = None
+    resources: list[_ApiResource] | None = None
 
 
-class _Group(Struct):
-    versions: list[_Version] = []
+class _ApiGroup(Struct):
+    versions: list[_ApiVersion] = []
     name: str = ""
     metadata: _Named | None = None
 
 
-class _Groups(Struct):
-    kind: str
-    items: list[_Group] = []
-    groups: list[_Group] = []
+class _ApiGroups(Struct):
+    # Without this check, any JSON object would pass for a server without kinds.
+    kind: Literal["APIGroupDiscoveryList", "APIGroupList"]
+    items: list[_ApiGroup] = []
+    groups: list[_ApiGroup] = []
 
 
 class ApiDiscovery:
@@ -86,12 +87,7 @@ class ApiDiscovery:
         self._transport = transport
         self._lock = threading.Lock()
         content = transport.request("/apis", headers={"Accept": _AGGREGATED})
-        try:
-            reply = msgspec.json.decode(content, type=_Groups)
-        except DECODE_ERRORS:
-            raise unexpected_reply(transport.address, content, "a list of Kubernetes APIs") from None
-        if reply.kind not in ("APIGroupDiscoveryList", "APIGroupList"):  # It would pass for a server without any kinds.
-            raise unexpected_reply(transport.address, content, "a list of Kubernetes APIs")
+        reply = decode_reply(transport, content, _ApiGroups, "a list of Kubernetes APIs")
         self._aggregated = bool(reply.items)
         self._versions = {
             group.metadata.name if group.metadata else group.name: group.versions
@@ -106,8 +102,9 @@ class ApiDiscovery:
         return next((resource for resource in self._resources(group) if resource.name.kind == kind), None)
 
     def knows(self, spelling: str) -> bool:
-        groups = self._versions if self._aggregated else ()
-        return any(resource.name.matches(spelling) for group in groups for resource in self._resources(group))
+        """Tell whether any kind is spelled so. Old servers would need a request for each group, and are not asked."""
+        resources = (resource for group in self._versions for resource in self._resources(group))
+        return self._aggregated and any(resource.name.matches(spelling) for resource in resources)
 
     def _resources(self, group: str) -> list[Resource]:
         return [
@@ -126,14 +123,13 @@ class ApiDiscovery:
             if "/" not in entry.name
         ]
 
-    def _entries(self, group: str, version: _Version) -> list[_Entry]:
+    def _entries(self, group: str, version: _ApiVersion) -> list[_ApiResource]:
         with self._lock:
             if version.resources is None and not self._aggregated:
                 try:
                     content = self._transport.request(f"/apis/{segment(group)}/{segment(version.version)}")
-                    version.resources = msgspec.json.decode(content, type=_Version).resources or []
-                except DECODE_ERRORS:
-                    raise unexpected_reply(self._transport.address, content, "a list of resources") from None
+                    reply = decode_reply(self._transport, content, _ApiVersion, "a list of resources")
+                    version.resources = reply.resources or []
                 except HttpError as error:
                     if error.status != 404:
                         raise

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from kubectl_gputop.http.transport import DECODE_ERRORS, Transport, unexpected_reply
+from kubectl_gputop.http.transport import Transport, decode_reply
 from kubectl_gputop.model.errors import HttpError
 
 
@@ -14,7 +14,7 @@ class Permission(Struct, frozen=True):
 
     verb: str
     resource: str
-    """This includes any subresource, as in `services/proxy`."""
+    """With any subresource, as in `services/proxy`."""
     namespace: str | None = None
     group: str = ""
     name: str = ""
@@ -27,10 +27,7 @@ class Permission(Struct, frozen=True):
 def get_json(transport: Transport, path: str, body: object = None) -> dict[str, Any]:
     encoded_body = None if body is None else json.dumps(body).encode()
     content = transport.request(path, headers={"Content-Type": "application/json"}, body=encoded_body)
-    try:
-        return dict(json.loads(content))
-    except (*DECODE_ERRORS, TypeError):
-        raise unexpected_reply(transport.address, content, "a Kubernetes reply") from None
+    return decode_reply(transport, content, dict[str, Any], "a Kubernetes reply")
 
 
 def is_allowed(transport: Transport, permission: Permission) -> bool:
@@ -44,9 +41,8 @@ def is_allowed(transport: Transport, permission: Permission) -> bool:
         "name": permission.name,
     }
     path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-    return bool(
-        get_json(transport, path, {"spec": {"resourceAttributes": attributes}}).get("status", {}).get("allowed")
-    )
+    review = get_json(transport, path, {"spec": {"resourceAttributes": attributes}})
+    return bool(review.get("status", {}).get("allowed"))
 
 
 def user_name(transport: Transport) -> str | None:

@@ -1,18 +1,27 @@
 """Lists and watches objects. They are decoded straight into the caller's types, which name only the fields used."""
 
+import contextlib
 import queue
 import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from functools import cache, partial
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Generic, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
 
 from kubectl_gputop.http.credentials import Credentials
-from kubectl_gputop.http.transport import DECODE_ERRORS, HttpTransport, Pairs, Peek, Transport, unexpected_reply
+from kubectl_gputop.http.transport import (
+    DECODE_ERRORS,
+    HttpTransport,
+    Pairs,
+    Peek,
+    Transport,
+    decode_reply,
+    unexpected_reply,
+)
 from kubectl_gputop.kube.api_discovery import Resource
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags, resolve_context
 from kubectl_gputop.kube.login import load_credentials
@@ -39,21 +48,21 @@ class _Metadata(Struct, rename="camel"):
     name: str = ""
 
 
-class _Page(Struct, Generic[T]):
+class _ListPage(Struct, Generic[T]):
     metadata: _Metadata
     items: list[T] | None
 
 
-class _Event(Struct):
+class _WatchLine(Struct):
     type: str = ""
     object: Raw = Raw()
 
 
-class _Header(Struct):
+class _AnyObject(Struct):
     metadata: _Metadata = msgspec.field(default_factory=_Metadata)
 
 
-class _Status(Struct):
+class _WatchError(Struct):
     code: int = 0
     message: str = ""
 
@@ -76,11 +85,6 @@ class WatchEvent(Struct, Generic[R]):
     item: R | None = None
     """None when the object is gone."""
     malformed: str | None = None
-
-
-@cache
-def _page_decoder(item_type: Any) -> "msgspec.json.Decoder[_Page[Any]]":
-    return msgspec.json.Decoder(_Page[item_type])
 
 
 _Fetch = Callable[[dict[str, str], Peek], bytes]
@@ -147,35 +151,27 @@ class KubeClient:
             if next_page := page.next_page():
                 spawn(next_page.next_page)
             metadata = self._decode(page.content.result(), item_type, read, listing)
-            listing.version = metadata.resource_version
-            if not metadata.continue_token:
+            listing.version, token = metadata.resource_version, metadata.continue_token
+            if not token:
                 return listing
-            if metadata.continue_token in tokens or len(tokens) >= _MAX_PAGES:
+            if token in tokens or len(tokens) >= _MAX_PAGES:
                 raise GputopError(f"{self.transport.address} sent a list that does not end")
-            tokens.add(metadata.continue_token)
-            page = (
-                next_page
-                if next_page and next_page.token == metadata.continue_token
-                else _PageDownload(fetch, metadata.continue_token)
-            )
+            tokens.add(token)
+            page = next_page if next_page and next_page.token == token else _PageDownload(fetch, token)
 
     def _decode(self, content: bytes, item_type: type[T], read: Callable[[T], R], listing: Listing[R]) -> _Metadata:
-        try:
-            page = _page_decoder(item_type).decode(content)  # type: ignore[arg-type]
+        """Add a page's objects to the listing. If one is malformed, they are decoded one at a time."""
+        with contextlib.suppress(*DECODE_ERRORS):
+            page = msgspec.json.decode(content, type=_ListPage[item_type])  # type: ignore[valid-type]
             listing.items += [read(item) for item in page.items or ()]
             return page.metadata
-        except DECODE_ERRORS:
-            pass
-        try:
-            page = _page_decoder(Raw).decode(content)
-        except DECODE_ERRORS:
-            raise unexpected_reply(self.transport.address, content, "a Kubernetes list") from None
-        for raw in page.items or ():
+        raw_page = decode_reply(self.transport, content, _ListPage[Raw], "a Kubernetes list")
+        for raw in raw_page.items or ():
             try:
                 listing.items.append(read(msgspec.json.decode(raw, type=item_type)))
             except DECODE_ERRORS:
-                listing.malformed.append(_decode_or_empty(raw, _Header).metadata.name or "one without a name")
-        return page.metadata
+                listing.malformed.append(_decode_or_empty(raw, _AnyObject).metadata.name or "one without a name")
+        return raw_page.metadata
 
     def watch(
         self,
@@ -198,11 +194,11 @@ class KubeClient:
         }
         headers = {"Accept": _METADATA_ONLY.format("") if metadata_only else "application/json"}
         for line in self._watch_lines(resource, namespace, params, headers, timeout_seconds + _WATCH_GRACE_SECONDS):
-            event = _decode_or_empty(line, _Event)
+            event = _decode_or_empty(line, _WatchLine)
             if event.type == "ERROR":
-                status = _decode_or_empty(event.object, _Status)
+                status = _decode_or_empty(event.object, _WatchError)
                 raise HttpError(status.code, f"the watch of {resource} ended: {status.message}")
-            metadata = _decode_or_empty(event.object, _Header).metadata
+            metadata = _decode_or_empty(event.object, _AnyObject).metadata
             if event.type != "BOOKMARK" and not (event.type in _CHANGE_TYPES and metadata.uid):
                 raise unexpected_reply(self.transport.address, line, "a watch event")
             version = metadata.resource_version or version

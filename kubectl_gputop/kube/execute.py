@@ -98,6 +98,7 @@ def _result(stdout: bytes, stderr: str, status_json: bytearray) -> ExecResult:
         status = json.loads(status_json)
         causes = {cause.get("reason"): cause.get("message") for cause in status.get("details", {}).get("causes", ())}
         code = 0 if status["status"] == "Success" else int(causes.get("ExitCode") or 1)
-        return ExecResult(code, stdout, (stderr or (str(status.get("message", "")) if code else ""))[-300:])
+        message = str(status.get("message", "")) if code else ""
+        return ExecResult(code, stdout, (stderr or message)[-300:])
     except (*DECODE_ERRORS, KeyError, TypeError, AttributeError):
         raise GputopError("the connection ended before the command did") from None

@@ -1,7 +1,7 @@
 """Chooses the cluster and user that kubectl would, from kubeconfig files and kubectl's connection flags.
 
-The `kubernetes` package reads the files (see `official_client`). This module adds what that package lacks or does
-unlike kubectl: the flags, impersonation and the namespace.
+The `kubernetes` package reads the files (see `official_client`). The flags, impersonation and the namespace are added
+here, since that package lacks them or treats them unlike kubectl.
 """
 
 import os
@@ -132,16 +132,14 @@ def _with_cluster_flags(cluster: Entry, flags: ConnectionFlags) -> Entry:
             cluster.pop(key, None)
     if flags.server:
         cluster.pop("tls-server-name", None)
-    return _overridden(
-        cluster,
-        {
-            "server": flags.server,
-            "certificate-authority": flags.certificate_authority,
-            "insecure-skip-tls-verify": flags.insecure_skip_tls_verify,
-            "tls-server-name": flags.tls_server_name,
-            "disable-compression": flags.disable_compression,
-        },
-    )
+    overrides = {
+        "server": flags.server,
+        "certificate-authority": flags.certificate_authority,
+        "insecure-skip-tls-verify": flags.insecure_skip_tls_verify,
+        "tls-server-name": flags.tls_server_name,
+        "disable-compression": flags.disable_compression,
+    }
+    return _overridden(cluster, overrides)
 
 
 def _with_user_flags(user: Entry, flags: ConnectionFlags) -> Entry:
@@ -150,19 +148,17 @@ def _with_user_flags(user: Entry, flags: ConnectionFlags) -> Entry:
         "client-certificate-data": flags.client_certificate,
         "client-key-data": flags.client_key,
     }
-    return _overridden(
-        {key: value for key, value in user.items() if not replaced.get(key)},
-        {
-            "token": flags.token,
-            "username": flags.username,
-            "password": flags.password,
-            "client-certificate": flags.client_certificate,
-            "client-key": flags.client_key,
-            "as": flags.as_user,
-            "as-uid": flags.as_uid,
-            "as-groups": flags.as_group,
-        },
-    )
+    overrides = {
+        "token": flags.token,
+        "username": flags.username,
+        "password": flags.password,
+        "client-certificate": flags.client_certificate,
+        "client-key": flags.client_key,
+        "as": flags.as_user,
+        "as-uid": flags.as_uid,
+        "as-groups": flags.as_group,
+    }
+    return _overridden({key: value for key, value in user.items() if not replaced.get(key)}, overrides)
 
 
 def _endpoint(cluster: Entry) -> Endpoint:

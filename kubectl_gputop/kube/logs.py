@@ -11,7 +11,7 @@ _TAIL_LINES = (1500, 150)
 
 
 class LogTail(NamedTuple):
-    """Lines that each start with the kubelet's timestamp."""
+    """The end of a log. Each line starts with the kubelet's timestamp."""
 
     text: str
     shortened: bool
