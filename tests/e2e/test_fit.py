@@ -10,7 +10,7 @@ def pod(gpus, **spec):
 
 def test_fit_says_yes_no_or_that_it_cannot_tell(api, gputop, plane):
     amounts = {GPU: "8", "cpu": "64", "pods": "110"}
-    status = {"capacity": amounts, "allocatable": amounts}
+    status = {"capacity": amounts, "allocatable": amounts, "conditions": [{"type": "Ready", "status": "True"}]}
     api.create({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "a"}, "status": status}, pod(3, nodeName="a"))
 
     assert gputop.json("fit").items == [{"node": "a", "model": None, "freeGpus": 5, "pods": 5, "obstacle": None}]

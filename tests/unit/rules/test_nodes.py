@@ -72,3 +72,13 @@ def test_a_pod_has_two_minutes_for_its_first_sample(check, seconds, expected):
 @pytest.mark.parametrize(("age", "code"), [(120, 0), (121, 3)])
 def test_a_sample_is_fresh_for_two_minutes(check, age, code):
     assert check([node(gpus=1), pod("a/train", 1)], gpu("a/train"), age=age).code == code
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [("-A -l team=a", "without the selector of -l"), ("-n a", "with -A"), ("-A train", "without a job's name")],
+)
+def test_a_skipped_rule_says_what_narrows_the_check(check, flags, advice):
+    result = check([node(), pod("a/train", 1, labels={"team": "a"})], gpus("a/train", 1), f"check {flags}")
+    (skipped,) = (entry for entry in result.json["checks"] if entry["id"] == "gpu-unclaimed")
+    assert skipped["reason"] == f"it needs the whole cluster, {advice}"
