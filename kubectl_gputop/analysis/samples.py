@@ -11,7 +11,7 @@ from kubectl_gputop.model.devices import IDLE_PERCENT, Device, Metric, PodKey
 from kubectl_gputop.model.exporter_pods import is_exporter_name
 from kubectl_gputop.model.history import TimeSeries
 from kubectl_gputop.model.nodes import Node
-from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.pods import RESERVATION_NAMESPACES, Pod
 from kubectl_gputop.model.samples import DeviceSample, Metrics
 
 Sampled = TypeVar("Sampled", DeviceSample, TimeSeries)
@@ -61,6 +61,23 @@ class NodeNames:
             return resolved == node
         name = (label or "").lower()
         return bool(name) and (node.startswith(f"{name}.") or name.startswith(f"{node}."))
+
+
+class Reservations:
+    """Finds the reservation pods that hold the cards of KAI's fractional pods, and that the exporters name."""
+
+    def __init__(self, pods: Collection[Pod]) -> None:
+        self._pods = pods
+
+    @cached_property
+    def _by_group(self) -> dict[tuple[str | None, str], Pod]:
+        reservations = (pod for pod in self._pods if pod.namespace in RESERVATION_NAMESPACES and pod.is_allocated)
+        return {(pod.node, group): pod for pod in reservations for group in pod.gpu_groups}
+
+    def of(self, pod: Pod) -> list[Pod]:
+        if not pod.gpu_request.amount.shares:
+            return []
+        return [reservation for group in pod.gpu_groups if (reservation := self._by_group.get((pod.node, group)))]
 
 
 def _names_no_node(label: str | None) -> bool:

@@ -6,8 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kubectl_gputop.analysis.device_sums import summarize, unsampled_devices
-from kubectl_gputop.analysis.reservations import Reservations
-from kubectl_gputop.analysis.samples import NodeNames, SampleIndex
+from kubectl_gputop.analysis.samples import NodeNames, Reservations, SampleIndex
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.devices import Holder, PodKey

@@ -30,7 +30,7 @@ def doctor(options: DoctorOptions) -> int:
     from kubectl_gputop.cli.output import Printer
     from kubectl_gputop.cli.session import Session
     from kubectl_gputop.collect.informer_factory import InformerFactory
-    from kubectl_gputop.commands.doctor.run import run_doctor, without_cluster
+    from kubectl_gputop.commands.doctor import run_doctor, without_cluster
     from kubectl_gputop.render.doctor import DOCTOR
 
     session, printer = Session(options), Printer(DOCTOR, options)

@@ -1,21 +1,11 @@
 """`fit`."""
 
-import re
-from collections.abc import Callable
-from typing import TYPE_CHECKING
-
 import click
-from msgspec.structs import replace
 
 from kubectl_gputop.cli import flags
 from kubectl_gputop.cli.options import ClusterOptions, pass_options
 from kubectl_gputop.model.errors import UsageError
 from kubectl_gputop.model.selectors import parse_selector
-
-if TYPE_CHECKING:
-    from kubectl_gputop.cli.session import Session
-    from kubectl_gputop.model.lookups import Lookups
-    from kubectl_gputop.scheduling.submissions import Submission
 
 _COUNT = click.IntRange(1, 1_000_000)
 
@@ -75,14 +65,17 @@ def fit(options: FitOptions) -> int:
       kubectl gputop fit -f job.yaml
     """
     from kubectl_gputop.analysis.snapshot import capacity_request
-    from kubectl_gputop.cli.output import Printer
-    from kubectl_gputop.cli.session import Session
-    from kubectl_gputop.commands.fit import FitQuery, FitReport, fit_flags, fit_manifest, survey
+    from kubectl_gputop.cli.runner import Runner
+    from kubectl_gputop.commands.fit import FitQuery, report_fit
+    from kubectl_gputop.live.question import Question
     from kubectl_gputop.render.fit import FIT
+    from kubectl_gputop.scheduling.submissions import read_submission_file
 
-    selector, session = parse_selector(options.node_selector), Session(options)
-    submissions = None if options.filename is None else _read_file(options.filename, options, session)
+    selector, runner = parse_selector(options.node_selector), Runner(options, FIT)
+    session, path = runner.session, options.filename
     query = FitQuery(
+        # A bad file is refused before any login.
+        submissions=() if path is None else read_submission_file(path, options.namespace, session.resources),
         namespace=session.namespace or session.client.namespace,
         resources=session.resources,
         gpus=options.gpus,
@@ -92,44 +85,11 @@ def fit(options: FitOptions) -> int:
         model=options.model,
         node_selector=selector,
     )
-    with session.collector(capacity_request()) as collector:
-
-        def answer() -> FitReport:
-            snapshot, lookups = collector.snapshot(), collector.lookups
-            if submissions:
-                return fit_manifest(snapshot, lookups, submissions(lookups, query.namespace))
-            return fit_flags(snapshot, lookups, query) if query.gpus else survey(snapshot, lookups, query)
-
-        report = Printer(FIT, options).once(answer)
+    question = Question(
+        request=capacity_request(),
+        function=lambda snapshot, collector, _: report_fit(snapshot, collector.lookups, query),
+    )
+    report = runner.once(question)
     if report.fits is None:
         return 3 if report.unchecked else 0
     return 0 if report.fits else 1
-
-
-def _read_file(path: str, options: FitOptions, session: "Session") -> "Callable[[Lookups, str], list[Submission]]":
-    """Refuse a bad file before any login. Return a function that adds what only the cluster knows."""
-    from kubectl_gputop.discovery.demands import DemandReader
-    from kubectl_gputop.scheduling.manifests import ManifestError, read_manifests
-    from kubectl_gputop.scheduling.submissions import read_submissions, with_runtime
-
-    name, reader = "stdin" if path == "-" else path, DemandReader(session.resources)
-    try:
-        with click.open_file(path, "rb") as stream:
-            manifests = read_manifests(stream)
-        submissions = read_submissions(manifests, reader)
-    except OSError as error:
-        raise UsageError(f"cannot read {name}: {error.strerror}") from None
-    except ManifestError as error:
-        raise UsageError(f"cannot use {name}: {error}") from None
-    for submission in submissions:
-        namespace = submission.namespace
-        if namespace and not re.fullmatch(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?", namespace):
-            raise UsageError(f"cannot use {name}: {namespace!r} is not a namespace name")
-        if namespace and options.namespace and namespace != options.namespace:
-            raise UsageError(f"{submission.name} is in namespace {namespace}, and -n says {options.namespace}")
-    return lambda lookups, default_namespace: [
-        with_runtime(
-            replace(submission, namespace=submission.namespace or default_namespace), manifests, lookups, reader
-        )
-        for submission in submissions
-    ]

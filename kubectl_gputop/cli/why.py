@@ -33,15 +33,16 @@ def why(options: WhyOptions) -> int:
       kubectl gputop why llama -n nlp
       kubectl gputop why pytorchjob/llama -n nlp -o json
     """
-    from kubectl_gputop.cli.output import Printer
-    from kubectl_gputop.cli.session import Session
+    from kubectl_gputop.cli.runner import Runner
     from kubectl_gputop.commands.why import explain_job, why_request
+    from kubectl_gputop.live.question import Question
     from kubectl_gputop.render.explanations import WHY
 
-    (kind, name), session = split_target(options.target), Session(options)
-    selection = Selection(namespace=session.namespace, job_name=name, kind=kind)
-    with session.collector(why_request(selection)) as collector:
-        result = Printer(WHY, options).once(
-            lambda: explain_job(collector.snapshot(), collector.history, collector.lookups, selection)
-        )
+    (kind, name), runner = split_target(options.target), Runner(options, WHY)
+    selection = Selection(namespace=runner.session.namespace, job_name=name, kind=kind)
+    question = Question(
+        request=why_request(selection),
+        function=lambda snapshot, collector, _: explain_job(snapshot, collector.history, collector.lookups, selection),
+    )
+    result = runner.once(question)
     return 3 if result.explanation.cause == Cause.UNKNOWN else 0

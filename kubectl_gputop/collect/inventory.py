@@ -29,9 +29,8 @@ from kubectl_gputop.discovery.nodes import NodeObject, add_allocations, add_free
 from kubectl_gputop.discovery.owner_annotations import read_namespace, with_owner_annotations
 from kubectl_gputop.discovery.pods import PodObject, read_pod
 from kubectl_gputop.discovery.queues import QueueObject, read_queue_entry
-from kubectl_gputop.discovery.resources import GpuResources
+from kubectl_gputop.discovery.resources import GpuResources, uncounted_resource_warnings
 from kubectl_gputop.discovery.trees import Member, Tree
-from kubectl_gputop.discovery.uncounted import uncounted_resource_warnings
 from kubectl_gputop.discovery.workloads import TRAINER, Workload, read_owner, read_runtime, read_workload
 from kubectl_gputop.kube.api_discovery import NAMESPACES, NODES, PODS
 from kubectl_gputop.model.cluster import Capacity, ClusterState

@@ -135,7 +135,7 @@ class ClusterLookups:
     def pod_groups(self, api_group: str, namespace: str) -> list[PodGroup] | None:
         return self._list_kind((api_group, "PodGroup"), namespace, queues.read_pod_group)
 
-    def training_runtime(self, kind: str, namespace: str | None, name: str) -> dict[str, Any] | None:
+    def training_runtime(self, namespace: str | None, kind: str, name: str) -> dict[str, Any] | None:
         runtimes = self._list_kind((TRAINER, kind), namespace, read_runtime)
         return next((runtime.spec for runtime in runtimes or () if runtime.name == name), None)
 

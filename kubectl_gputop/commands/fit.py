@@ -23,17 +23,18 @@ from kubectl_gputop.scheduling.admission import admit
 from kubectl_gputop.scheduling.blockers import with_blockers
 from kubectl_gputop.scheduling.kueue import with_flavors_unchecked
 from kubectl_gputop.scheduling.placement import NODES_UNREAD, PODS_UNREAD, node_fit, place_gang
-from kubectl_gputop.scheduling.submissions import Submission
+from kubectl_gputop.scheduling.submissions import Submission, with_runtime
 
 _DEFAULT_GPU = "nvidia.com/gpu"
 _DRA_UNCHECKED = "GPUs that only DRA offers are not modelled"
 
 
 class FitQuery(Struct, frozen=True, kw_only=True):
-    """The job that the flags describe. Without `gpus` there is none, and only the nodes are narrowed."""
+    """The workloads of a file, or the job that the flags describe. With neither, only the nodes are narrowed."""
 
     namespace: str
     resources: GpuResources
+    submissions: Sequence[Submission] = ()
     gpus: int | None = None
     pods: int = 1
     cpu: str | None = None
@@ -54,7 +55,13 @@ class FitReport(Result, frozen=True, kw_only=True):
     unchecked: tuple[str, ...] = ()
 
 
-def survey(snapshot: Snapshot, lookups: Lookups, query: FitQuery) -> FitReport:
+def report_fit(snapshot: Snapshot, lookups: Lookups, query: FitQuery) -> FitReport:
+    if query.submissions:
+        return _fit_manifest(snapshot, lookups, query)
+    return _fit_flags(snapshot, lookups, query) if query.gpus else _survey(snapshot, lookups, query)
+
+
+def _survey(snapshot: Snapshot, lookups: Lookups, query: FitQuery) -> FitReport:
     """Say what each GPU node could do for pods of one GPU, and list the namespace's quotas."""
     capacity = snapshot.cluster.capacity
     excluded = _excluded_nodes(capacity.nodes or (), query)
@@ -77,7 +84,7 @@ def survey(snapshot: Snapshot, lookups: Lookups, query: FitQuery) -> FitReport:
     )
 
 
-def fit_flags(snapshot: Snapshot, lookups: Lookups, query: FitQuery) -> FitReport:
+def _fit_flags(snapshot: Snapshot, lookups: Lookups, query: FitQuery) -> FitReport:
     """Ask about the job that the flags describe. They name no vendor, so each GPU resource of the nodes is tried."""
     capacity = snapshot.cluster.capacity
     excluded = _excluded_nodes(capacity.nodes or (), query)
@@ -90,9 +97,13 @@ def fit_flags(snapshot: Snapshot, lookups: Lookups, query: FitQuery) -> FitRepor
     return _report(snapshot, lookups, query.namespace, gang, admit(lookups, query.namespace, gang), placement)
 
 
-def fit_manifest(snapshot: Snapshot, lookups: Lookups, submissions: Sequence[Submission]) -> FitReport:
-    """Ask whether all workloads of a file would start together. Each submission must have its namespace."""
-    capacity = snapshot.cluster.capacity
+def _fit_manifest(snapshot: Snapshot, lookups: Lookups, query: FitQuery) -> FitReport:
+    """Ask whether all workloads of a file would start together."""
+    capacity, reader = snapshot.cluster.capacity, DemandReader(query.resources)
+    placed = (
+        replace(submission, namespace=submission.namespace or query.namespace) for submission in query.submissions
+    )
+    submissions = [with_runtime(submission, lookups, reader) for submission in placed]
     gang = [pods for submission in submissions for pods in submission.gang or ()]
     admission, placement = _admit_all(lookups, submissions), place_gang(gang, capacity)
     if capacity.nodes is not None and any(submission.queue for submission in submissions):

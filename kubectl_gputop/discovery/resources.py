@@ -1,7 +1,7 @@
 """Counts the GPUs in a node's resources and in a pod's requests."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import msgspec
@@ -10,8 +10,11 @@ from kubectl_gputop.discovery.api_types import Annotations, Container, Json, Pod
 from kubectl_gputop.discovery.card_register import allocated_cards
 from kubectl_gputop.model import resource_names
 from kubectl_gputop.model.amounts import Amounts, count_gpus
-from kubectl_gputop.model.pods import ClaimRef, GpuCount, GpuRequest, PodSet
-from kubectl_gputop.model.resource_names import ResourceType
+from kubectl_gputop.model.nodes import Node
+from kubectl_gputop.model.pods import ClaimRef, GpuCount, GpuRequest, Pod, PodSet
+from kubectl_gputop.model.resource_names import ResourceType, is_measure
+from kubectl_gputop.model.units import join_truncated
+from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
 _SUFFIXES = {
     **{suffix: 1000.0**power for power, suffix in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},
@@ -115,3 +118,20 @@ def _fraction(annotations: Annotations) -> float:
     if not (annotations.gpu_fraction or annotations.gpu_memory):
         return 0
     return parse_quantity(annotations.gpu_fraction or 1) * parse_quantity(annotations.fraction_devices)
+
+
+def uncounted_resource_warnings(nodes: Sequence[Node], pods: Sequence[Pod]) -> Iterator[ReportWarning]:
+    """Warn of what looks like GPUs. The answer is partial only if a pod or node has no GPUs that we do count."""
+    users = [(node.uncounted_resources, node.advertises_gpus) for node in nodes if node.uncounted_resources]
+    users += [
+        (pod.gpu_request.uncounted_resources, bool(pod.gpu_request))
+        for pod in pods
+        if pod.gpu_request.uncounted_resources and not pod.finished
+    ]
+    uses = {(name, is_counted) for names, is_counted in users for name in names if not is_measure(name)}
+    if names := sorted({name for name, _ in uses}):
+        message = (
+            f"resources that look like GPUs are not counted: {join_truncated(names)}. "
+            f"To count one, add --gpu-resource {names[0]}."
+        )
+        yield ReportWarning(WarningCode.UNKNOWN_RESOURCE, message, partial=not all(counted for _, counted in uses))

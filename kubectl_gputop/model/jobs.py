@@ -7,7 +7,6 @@ from msgspec import Struct
 
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding
-from kubectl_gputop.model.ledger import Hours
 from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod, PodSet, StopReason
 
 
@@ -114,8 +113,6 @@ class Instance(Struct, frozen=True, gc=False):
     devices: tuple[Device, ...] = ()
     usage: Usage = Usage()
     history: Period | None = None
-    recorded_hours: Hours | None = None
-    """Set only for a deleted pod, whose hours come from the ledger."""
 
 
 class Job(Struct, frozen=True, kw_only=True):

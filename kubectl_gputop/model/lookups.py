@@ -58,7 +58,7 @@ class Lookups(Protocol):
 
     def pod_groups(self, api_group: str, namespace: str) -> list[PodGroup] | None: ...
 
-    def training_runtime(self, kind: str, namespace: str | None, name: str) -> dict[str, Any] | None:
+    def training_runtime(self, namespace: str | None, kind: str, name: str) -> dict[str, Any] | None:
         """Return the spec of a TrainingRuntime or a ClusterTrainingRuntime."""
 
     def may_have_dra_gpus(self) -> bool: ...

@@ -1,5 +1,6 @@
 """Who submitted a job. Kubernetes records no creator, so this is whatever its labels and annotations declare."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
@@ -47,6 +48,10 @@ class Namespace(Struct, frozen=True):
     uid: str = ""
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+
+
+def is_namespace_name(text: str) -> bool:
+    return bool(re.fullmatch(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?", text))
 
 
 class Owner(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """What `doctor` prints."""
 
-from kubectl_gputop.commands.doctor.report import DoctorReport, Step
+from kubectl_gputop.commands.doctor import DoctorReport
+from kubectl_gputop.doctor.steps import Step
 from kubectl_gputop.render.documents import build_document
 from kubectl_gputop.render.items import Item
 from kubectl_gputop.render.records import item_columns
@@ -17,7 +18,7 @@ _STEP_COLUMNS: list[Column[Step]] = [
 
 
 class StepItem(Item, kw_only=True):
-    """This item is one of doctor's probes."""
+    """One of doctor's steps. `fix` ends with its commands, each on a line."""
 
     step: str
     ok: bool | None
@@ -30,9 +31,8 @@ def _doctor_blocks(result: DoctorReport, wide: bool) -> list[Block]:
     failed = [step for step in result.steps if step.ok is False]
     for step in failed:
         blocks += [Cell(""), Cell(f"To fix {step.step}:", Color.STRONG)]
-        blocks += [
-            (CommandCell if line.startswith("kubectl ") else Cell)(f"  {line}") for line in (step.fix or "").split("\n")
-        ]
+        blocks += [Cell(f"  {line}") for line in (step.fix or "").split("\n")]
+        blocks += [CommandCell(f"  {command}") for command in step.commands]
     if failed:
         return blocks
     if optional := [step.step for step in result.steps if step.ok is None and step.fix]:
@@ -43,7 +43,10 @@ def _doctor_blocks(result: DoctorReport, wide: bool) -> list[Block]:
 
 
 def _step_items(result: DoctorReport) -> list[StepItem]:
-    return [StepItem(step=step.step, ok=step.ok, detail=step.detail, fix=step.fix) for step in result.steps]
+    return [
+        StepItem(step=step.step, ok=step.ok, detail=step.detail, fix=step.fix and "\n".join((step.fix, *step.commands)))
+        for step in result.steps
+    ]
 
 
 DOCTOR: View[DoctorReport] = View(

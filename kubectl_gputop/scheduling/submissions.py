@@ -1,5 +1,6 @@
 """Turns the objects of a manifest into the pods that they would create."""
 
+import click
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,12 +9,15 @@ from kubectl_gputop.discovery.api_types import UNREADABLE, Json, Unstructured, d
 from kubectl_gputop.discovery.demands import DemandReader
 from kubectl_gputop.discovery.kinds import KINDS
 from kubectl_gputop.discovery.pod_sets import concurrent, train_job
+from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.discovery.workloads import TRAINER
+from kubectl_gputop.model.errors import UsageError
 from kubectl_gputop.model.lookups import Lookups
+from kubectl_gputop.model.ownership import is_namespace_name
 from kubectl_gputop.model.pods import PodSet
 from kubectl_gputop.model.queues import KUEUE_LABEL
 from kubectl_gputop.model.units import join_truncated
-from kubectl_gputop.scheduling.manifests import ManifestError
+from kubectl_gputop.scheduling.manifests import ManifestError, read_manifests
 
 _TRAIN_JOB = (TRAINER, "TrainJob")
 _TRAIN_JOB_OVERRIDES = ("podSpecOverrides", "podTemplateOverrides", "runtimePatches")
@@ -30,6 +34,26 @@ class Submission(Struct, frozen=True, kw_only=True):
     gang: tuple[PodSet, ...] | None = None
     """None if its pods cannot be told from its spec."""
     manifest: Json = {}
+    runtime: Json | None = None
+    """The spec of a TrainJob's runtime, if that is in the same file."""
+
+
+def read_submission_file(path: str, namespace: str | None, resources: GpuResources) -> list[Submission]:
+    """Read the file of `-f`, without asking a cluster. `namespace` is that of `-n`."""
+    name = "stdin" if path == "-" else path
+    try:
+        with click.open_file(path, "rb") as stream:
+            submissions = read_submissions(read_manifests(stream), DemandReader(resources))
+    except OSError as error:
+        raise UsageError(f"cannot read {name}: {error.strerror}") from None
+    except ManifestError as error:
+        raise UsageError(f"cannot use {name}: {error}") from None
+    for submission in submissions:
+        if submission.namespace and not is_namespace_name(submission.namespace):
+            raise UsageError(f"cannot use {name}: {submission.namespace!r} is not a namespace name")
+        if namespace and submission.namespace not in (None, namespace):
+            raise UsageError(f"{submission.name} is in namespace {submission.namespace}, and -n says {namespace}")
+    return submissions
 
 
 def _as_submitted(manifest: Json) -> Json:
@@ -48,7 +72,7 @@ def _has_containers(value: object) -> bool:
 
 
 def read_submissions(manifests: list[Json], reader: DemandReader) -> list[Submission]:
-    """Return the workloads, without asking a cluster. Raise ManifestError if there is none, or a malformed one."""
+    """Return the workloads. Raise ManifestError if there is none, or a malformed one."""
     submissions = []
     for original in manifests:
         name = f"{original.get('kind')} {dig(original, 'metadata', 'name', default='')}".strip()[:300]
@@ -57,7 +81,9 @@ def read_submissions(manifests: list[Json], reader: DemandReader) -> list[Submis
             kind = kind_of(manifest)
             is_runtime = kind[0] == TRAINER and kind != _TRAIN_JOB
             if kind in KINDS or kind == ("", "Pod") or (_has_containers(manifest.get("spec")) and not is_runtime):
-                submissions.append(_submission(name, manifest, reader))
+                submissions.append(
+                    replace(_submission(name, manifest, reader), runtime=_runtime_in(manifests, manifest))
+                )
         except (*UNREADABLE, RecursionError) as error:
             raise ManifestError(f"{name} is malformed: {str(error)[:200]}") from None
     if not submissions:
@@ -96,17 +122,23 @@ def _unstructured(manifest: Json) -> Unstructured:
     return msgspec.convert({key: manifest.get(key) or {} for key in ("metadata", "spec")}, Unstructured)
 
 
-def with_runtime(submission: Submission, manifests: list[Json], lookups: Lookups, reader: DemandReader) -> Submission:
+def _runtime_name(train_job: Json) -> tuple[str, str]:
+    reference = dig(train_job, "spec", "runtimeRef")
+    return str(dig(reference, "kind", default="ClusterTrainingRuntime")), str(dig(reference, "name"))
+
+
+def _runtime_in(manifests: list[Json], train_job: Json) -> Json | None:
+    kind, name = _runtime_name(train_job)
+    named = (manifest for manifest in manifests if dig(manifest, "metadata", "name") == name)
+    return next((manifest.get("spec") for manifest in named if kind_of(manifest) == (TRAINER, kind)), None)
+
+
+def with_runtime(submission: Submission, lookups: Lookups, reader: DemandReader) -> Submission:
     """Give a TrainJob the pods of its runtime, which is in the same file or in the cluster."""
     manifest = submission.manifest
     if kind_of(manifest) != _TRAIN_JOB or any(dig(manifest, "spec", key) for key in _TRAIN_JOB_OVERRIDES):
         return submission
-    name = dig(manifest, "spec", "runtimeRef", "name")
-    kind = str(dig(manifest, "spec", "runtimeRef", "kind", default="ClusterTrainingRuntime"))
-    in_file = (
-        other for other in manifests if kind_of(other) == (TRAINER, kind) and dig(other, "metadata", "name") == name
-    )
-    runtime = next(in_file, {}).get("spec") or lookups.training_runtime(kind, submission.namespace, name)
+    runtime = submission.runtime or lookups.training_runtime(submission.namespace, *_runtime_name(manifest))
     try:
         gang = concurrent(train_job(_unstructured(manifest), reader.pod_set, runtime)) if runtime else []
     except UNREADABLE:

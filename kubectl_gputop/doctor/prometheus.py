@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 
-from kubectl_gputop.commands.doctor.permissions import grant_commands
-from kubectl_gputop.commands.doctor.report import Step
+from kubectl_gputop.doctor.permissions import grant_commands
+from kubectl_gputop.doctor.steps import Fix, Step
 from kubectl_gputop.http.transport import Transport
 from kubectl_gputop.kube.api_discovery import ApiDiscovery
 from kubectl_gputop.kube.authorization import Permission, get_json
 from kubectl_gputop.metrics.prometheus.connection import PrometheusConnection, explain, is_proxy_denied
 from kubectl_gputop.metrics.prometheus.search import Probe
 from kubectl_gputop.model.errors import GputopError, has_status
+from kubectl_gputop.model.ownership import PLAIN_KEYS, PLATFORM_KEYS
 
 PROMETHEUS = "prometheus"
 SCRAPE_FIX = (
@@ -19,9 +20,9 @@ SCRAPE_FIX = (
 _NAME_FIX = "Name it with --prometheus-service NAMESPACE/NAME:PORT or --prometheus-url URL, or try --source exec."
 _OPENSHIFT_FIX = (
     "The service proxy drops your token, so OpenShift's Thanos has to be reached through its Route. That takes the\n"
-    "cluster role cluster-monitoring-view:\n"
-    "kubectl gputop job -A --prometheus-token-command 'oc whoami -t' --prometheus-url https://{host}"
+    "cluster role cluster-monitoring-view:"
 )
+_OPENSHIFT_COMMAND = "kubectl gputop job -A --prometheus-token-command 'oc whoami -t' --prometheus-url https://{host}"
 _ROUTE_HOST = "$(oc get route thanos-querier -n openshift-monitoring -o jsonpath='{.spec.host}')"
 
 
@@ -32,7 +33,7 @@ def prometheus_steps(
         if connection.service:
             probe = connection.discovery.probe(connection.discovery.with_port(connection.service))
             if not probe.schemas:
-                yield Step(PROMETHEUS, False, _outcome(probe), _fix(transport, probe, user))
+                yield Step(PROMETHEUS, False, _outcome(probe), *_fix(transport, probe, user))
         return
     search = connection.discovery.search(exhaustive=True)
     connection.discovery.remember(search.choice)
@@ -43,9 +44,9 @@ def prometheus_steps(
         yield Step(PROMETHEUS, True, f"chose {search.choice.candidate}, the first candidate that has GPU series")
     elif probes:
         best = next((probe for probe in probes if probe.error is None), probes[0])
-        yield Step(PROMETHEUS, False, f"no candidate works. {_outcome(best)}", _fix(transport, best, user))
+        yield Step(PROMETHEUS, False, f"no candidate works. {_outcome(best)}", *_fix(transport, best, user))
     elif api_discovery.has_group("route.openshift.io"):
-        yield Step(PROMETHEUS, False, "this is OpenShift, and no Route was given", _openshift_fix(transport))
+        yield Step(PROMETHEUS, False, "this is OpenShift, and no Route was given", *_openshift_fix(transport))
     else:
         visible = " that you may list" if search.listing_error else ""
         yield Step(PROMETHEUS, False, f"no Service{visible} looks like a Prometheus", _NAME_FIX)
@@ -57,29 +58,51 @@ def _outcome(probe: Probe) -> str:
     return "has GPU series" if probe.schemas else f"{probe.candidate} answers, but has no GPU series"
 
 
-def _fix(transport: Transport, probe: Probe, user: str | None) -> str:
+def _fix(transport: Transport, probe: Probe, user: str | None) -> Fix:
     candidate = probe.candidate
     if candidate.namespace == "openshift-monitoring":
         return _openshift_fix(transport)
     if probe.error is None:
-        return SCRAPE_FIX
+        return SCRAPE_FIX, ()
     if is_proxy_denied(probe.error):
         return grant_commands([Permission("get", "services/proxy", candidate.namespace, name=candidate.target)], user)
     if has_status(probe.error, 401, 403):
         return (
             "For a tenant, add --prometheus-header 'X-Scope-OrgID: TENANT'. The service proxy drops credentials,\n"
             "so a token needs --prometheus-url URL with --prometheus-token-file FILE."
-        )
+        ), ()
     return (
         f"See that it has a ready pod (kubectl get pods -n {candidate.namespace}), and that no NetworkPolicy keeps\n"
         "the API server from it. Or give its address with --prometheus-url."
-    )
+    ), ()
 
 
-def _openshift_fix(transport: Transport) -> str:
+def _openshift_fix(transport: Transport) -> Fix:
     try:
         path = "/apis/route.openshift.io/v1/namespaces/openshift-monitoring/routes/thanos-querier"
         host = str(get_json(transport, path)["spec"]["host"])
     except (GputopError, KeyError, TypeError):
         host = ""
-    return _OPENSHIFT_FIX.format(host=host if host.replace(".", "").replace("-", "").isalnum() else _ROUTE_HOST)
+    is_host_name = host.replace(".", "").replace("-", "").isalnum()
+    return _OPENSHIFT_FIX, (_OPENSHIFT_COMMAND.format(host=host if is_host_name else _ROUTE_HOST),)
+
+
+def kube_state_step(connection: PrometheusConnection) -> Step:
+    """Say whether kube-state-metrics is scraped. It is optional, so this step never fails."""
+    try:
+        is_scraped = connection.has_series("kube_pod_owner") or connection.has_series("kube_pod_info")
+    except GputopError as error:
+        state = f"cannot tell whether it is scraped ({error})"
+    else:
+        state = "scraped" if is_scraped else "not scraped, so `usage` relies on the exporter's pod labels"
+    keys, plain_keys = ",".join((*PLATFORM_KEYS, *PLAIN_KEYS)), ",".join(PLAIN_KEYS)
+    flags = (
+        f"'--metric-labels-allowlist=pods=[{keys}],namespaces=[{plain_keys}]' "
+        f"'--metric-annotations-allowlist=pods=[{keys}]'"
+    )
+    return Step(
+        "kube-state-metrics",
+        True,
+        f"{state}. To keep the owners of deleted pods, it needs the flags that -o yaml shows",
+        f"Run kube-state-metrics with {flags}, and add the keys that you give to --by label= and --owner-key.",
+    )

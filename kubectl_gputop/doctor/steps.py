@@ -1,8 +1,9 @@
-"""The result of `doctor`."""
+"""What `doctor` says about each thing that it tries."""
 
 from msgspec import Struct
 
-from kubectl_gputop.model.results import Result
+Fix = tuple[str, tuple[str, ...]]
+"""The `fix` and the `commands` of a step."""
 
 
 class Step(Struct, frozen=True):
@@ -13,9 +14,5 @@ class Step(Struct, frozen=True):
     """None for a step that was not reached, or for something optional that is missing."""
     detail: str
     fix: str | None = None
-
-
-class DoctorReport(Result, frozen=True, kw_only=True):
-    """The steps in the order in which they were tried."""
-
-    steps: tuple[Step, ...] = ()
+    commands: tuple[str, ...] = ()
+    """The commands that carry out the fix, already quoted for a shell."""

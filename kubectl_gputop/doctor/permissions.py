@@ -5,18 +5,21 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
-from kubectl_gputop.commands.doctor.report import Step
+from kubectl_gputop.collect.informer_factory import BUILT_IN_OWNERS
+from kubectl_gputop.discovery.kinds import KINDS
+from kubectl_gputop.doctor.steps import Fix, Step
 from kubectl_gputop.http.transport import Transport
-from kubectl_gputop.kube.api_discovery import Resource
+from kubectl_gputop.kube.api_discovery import ApiDiscovery, Resource
 from kubectl_gputop.kube.authorization import Permission, is_allowed
+from kubectl_gputop.model.queues import KAI, KUEUE, VOLCANO
 from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.threads import gather
 
 LIST_PODS, LIST_NODES = "list pods", "list nodes"
-QUEUE_KINDS = (
-    *(("kueue.x-k8s.io", kind) for kind in ("Workload", "LocalQueue", "ClusterQueue")),
-    *(("scheduling.volcano.sh", kind) for kind in ("PodGroup", "Queue")),
-    ("scheduling.run.ai", "PodGroup"),
+_QUEUE_KINDS = (
+    *((KUEUE, kind) for kind in ("Workload", "LocalQueue", "ClusterQueue")),
+    *((VOLCANO, kind) for kind in ("PodGroup", "Queue")),
+    (KAI, "PodGroup"),
 )
 
 
@@ -52,14 +55,21 @@ def _needs(namespace: str | None, job_kinds: Sequence[Resource], queue_kinds: Se
     ]
 
 
-def permission_steps(
-    transport: Transport,
-    namespace: str | None,
-    job_kinds: Sequence[Resource],
-    queue_kinds: Sequence[Resource],
-    user: str | None,
+def cluster_steps(
+    transport: Transport, api_discovery: ApiDiscovery, namespace: str | None, user: str | None
 ) -> list[Step]:
-    needs = _needs(namespace, job_kinds, queue_kinds)
+    """Return a step for each permission that a command needs, and one that names the cluster's job kinds."""
+    custom = [found for kind in KINDS if kind not in BUILT_IN_OWNERS and (found := api_discovery.find(*kind))]
+    built_in = [resource for (group, _), resource in BUILT_IN_OWNERS.items() if group]
+    queue_kinds = [found for kind in _QUEUE_KINDS if (found := api_discovery.find(*kind))]
+    kinds = join_truncated(sorted({resource.name.kind for resource in custom}), 30)
+    return [
+        *_permission_steps(transport, _needs(namespace, built_in + custom, queue_kinds), user),
+        Step("job kinds", True, f"{kinds}, and the built-in ones" if kinds else "only the built-in ones"),
+    ]
+
+
+def _permission_steps(transport: Transport, needs: Sequence[_Need], user: str | None) -> list[Step]:
     permissions = [permission for need in needs for permission in need.permissions]
     allowed = dict(zip(permissions, gather(partial(is_allowed, transport), permissions), strict=True))
     steps = []
@@ -69,15 +79,15 @@ def permission_steps(
         if not (denied := [permission for permission in need.permissions if not allowed[permission]]):
             steps.append(Step(need.step, True, f"allowed {where}"))
         elif need.loss:
-            steps.append(Step(need.step, None, f"not allowed {where}; {need.loss}", grant_commands(denied, user)))
+            steps.append(Step(need.step, None, f"not allowed {where}; {need.loss}", *grant_commands(denied, user)))
         else:
             resources = join_truncated((permission.qualified for permission in denied), 6)
-            steps.append(Step(need.step, False, f"you may not list {resources} {where}", grant_commands(denied, user)))
+            steps.append(Step(need.step, False, f"you may not list {resources} {where}", *grant_commands(denied, user)))
     return steps
 
 
-def grant_commands(permissions: Sequence[Permission], user: str | None) -> str:
-    """The commands with which an administrator would grant these permissions, which share a namespace."""
+def grant_commands(permissions: Sequence[Permission], user: str | None) -> Fix:
+    """Return how an administrator would grant these permissions, which share a namespace."""
     first = permissions[0]
     several = len({permission.resource for permission in permissions}) > 1
     role = "gputop-" + ("jobs" if several else first.resource.replace("/", "-"))
@@ -87,10 +97,9 @@ def grant_commands(permissions: Sequence[Permission], user: str | None) -> str:
     named = f" --resource-name={first.name}" if first.name else ""
     account = (user or "").removeprefix("system:serviceaccount:")
     subject = f"--serviceaccount={account}" if user and account != user else f"--user={shlex.quote(user or 'USER')}"
-    return (
-        "An administrator can allow it:\n"
-        f"kubectl create {kind} {role}{scope} --verb={verbs} --resource={resources}{named}\n"
-        f"kubectl create {kind}binding {role}{scope} --{kind}={role} {subject}"
+    return "An administrator can allow it:", (
+        f"kubectl create {kind} {role}{scope} --verb={verbs} --resource={resources}{named}",
+        f"kubectl create {kind}binding {role}{scope} --{kind}={role} {subject}",
     )
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from kubectl_gputop.analysis.missing_samples import Gap, MissingCause, MissingSamples
 from kubectl_gputop.analysis.view import ClusterView
-from kubectl_gputop.commands.doctor.prometheus import SCRAPE_FIX
-from kubectl_gputop.commands.doctor.report import Step
+from kubectl_gputop.doctor.prometheus import SCRAPE_FIX
+from kubectl_gputop.doctor.steps import Step
 from kubectl_gputop.metrics.source import SourceProblem, problem_of
 from kubectl_gputop.model.samples import FRESH_SECONDS, MAX_SCRAPE_SECONDS
 from kubectl_gputop.model.units import MINUTE, duration, join_truncated, pluralize
