@@ -87,8 +87,10 @@ def _ids(value: Any, ad: Ad) -> list[str]:
     """Read GPU ids from a string, or from references to nested ads. A machine without GPUs has the number 0."""
     if isinstance(value, str):
         return value.replace(",", " ").split()
+    if not isinstance(value, list):
+        return []
     ids = []
-    for item in value if isinstance(value, list) else ():
+    for item in value:
         if isinstance(item, str) and (match := _REFERENCE.fullmatch(item)):
             name = match[1] or match[2] or ""
             item = ad.get(f"gpus_{name.lower()}") or name.replace("_", "-")

@@ -251,10 +251,8 @@ class HttpTransport:
                 return _reply_buffers.content(buffer)
         except BufferDroppedError:
             reply.close()
-            limit = _reply_buffers.max_bytes // MIB
-            raise GputopError(
-                f"{self.address} sent replies of more than {limit} MiB in all, which is the limit"
-            ) from None
+            limit = f"{_reply_buffers.max_bytes // MIB} MiB in all"
+            raise GputopError(f"{self.address} sent replies of more than {limit}, which is the limit") from None
         except BaseException:
             reply.close()
             raise

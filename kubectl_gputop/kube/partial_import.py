@@ -1,13 +1,10 @@
 """Imports one module of a large library without the parts of that library that we never call."""
 
-import importlib
+import contextlib
 import importlib.util
-import logging
 import sys
 from collections.abc import Iterable
 from types import ModuleType
-
-log = logging.getLogger(__name__)
 
 
 class _Placeholder(ModuleType):
@@ -29,9 +26,8 @@ def import_without(name: str, unused: Iterable[str]) -> ModuleType:
     placeholders = {module: _Placeholder(module) for module in unused if module not in sys.modules}
     sys.modules.update({package: importlib.util.module_from_spec(spec), **placeholders})
     try:
-        return importlib.import_module(name)
-    except Exception:
-        log.info("%s needs more of its library than it used to", name, exc_info=True)
+        with contextlib.suppress(Exception):  # A real fault is raised again by the usual import.
+            return importlib.import_module(name)
     finally:
         for module in list(sys.modules):
             if module in placeholders or module.partition(".")[0] == package:

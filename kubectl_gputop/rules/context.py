@@ -44,6 +44,7 @@ class RuleContext:
         self.view, self.snapshot, self.options = view, view.snapshot, options or RuleOptions()
         self.now, self.metrics = view.snapshot.now, view.snapshot.metrics
         self.jobs, self.nodes = view.jobs, view.nodes
+        self.allocated_jobs = [job for job in view.jobs if job.allocated]
         self.history = HistoryReader(history, view.snapshot)
         self._shared: dict[object, Future[Any]] = {}
         self._lock = threading.Lock()
@@ -54,13 +55,9 @@ class RuleContext:
         return self.view.selection.with_nodes
 
     @cached_property
-    def allocated_jobs(self) -> list[Job]:
-        return [job for job in self.jobs if job.allocated]
-
-    @cached_property
     def jobs_by_node(self) -> dict[str | None, list[Job]]:
         by_node = defaultdict(list)
-        for job in self.jobs:
+        for job in self.allocated_jobs:
             for node_name in {pod.node for pod in job.allocated_pods()}:
                 by_node[node_name].append(job)
         return dict(by_node)

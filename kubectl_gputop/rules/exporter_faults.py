@@ -42,10 +42,9 @@ def _is_frozen(energy: Sequence[Point], seconds: float) -> bool:
 
 def duty_by_all_exporters(ctx: RuleContext, gpus: Sequence[AllocatedGpu], seconds: float, step: float) -> DevicePoints:
     """Return the highest duty that any exporter saw, for the GPUs that have one holder and several exporters."""
-    samples = ctx.snapshot.samples
-    gpus = [gpu for gpu in gpus if samples.has_second_opinion(gpu.device)]
-    by_card = ctx.history.of_cards({gpu.device.card for gpu in gpus}, Metric.DUTY, seconds, step, Aggregation.MEAN)
+    devices = [gpu.device for gpu in gpus if ctx.snapshot.samples.has_second_opinion(gpu.device)]
+    by_card = ctx.history.of_cards({device.card for device in devices}, Metric.DUTY, seconds, step, Aggregation.MEAN)
     return {
         device.key: merge([series for series in by_card.get(device.card, ()) if series.device.key == device.key])
-        for _, device in gpus
+        for device in devices
     }

@@ -22,7 +22,7 @@ from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.hang import HUNG, judge_hangs
 from kubectl_gputop.rules.rule import CannotTell, Fine, Judgement, Rule, SampleUse
 from kubectl_gputop.rules.spinning import is_spin, latest_activity, shows_work
-from kubectl_gputop.rules.subjects import exclusive_gpus, job_finding, points_of, running_workers, workers
+from kubectl_gputop.rules.subjects import job_finding, points_of, running_workers, worker_instances
 
 _STREAK_SECONDS = MINUTE
 _MEAN_SECONDS = 10 * MINUTE
@@ -46,10 +46,8 @@ def _judge(ctx: RuleContext) -> Iterator[Judgement]:
     if (wanted := ctx.options.min_duty_percent) is None:
         raise NotApplicableError("it needs --min-duty")
     for job in ctx.jobs:
-        # A failed pod is an attempt that another has replaced.
-        instances = [
-            instance for instance in workers(job) if instance.pod.started_at and instance.pod.phase != "Failed"
-        ]
+        started = (instance for instance in worker_instances(job) if instance.pod.started_at)
+        instances = [instance for instance in started if instance.pod.phase != "Failed"]  # Those have been replaced.
         yield _not_running(job, instances) or _spinning(ctx, job) or _judge_duty(ctx, job, instances, wanted)
 
 
@@ -84,7 +82,7 @@ def _spinning(ctx: RuleContext, job: Job) -> Finding | None:
         return _failure(job, "spinning", f"is not training, although its duty is high ({hang.note}).")
     if isinstance(hang, CannotTell):
         return _failure(job, "may be spinning", f"cannot be judged: {hang.reason}.", certain=False)
-    gpus = exclusive_gpus(running_workers(job))
+    gpus = running_workers(job).gpus
     if len(gpus) < 2 or not all(is_spin(gpu.device.duty_percent, latest_activity(ctx, gpu)) for gpu in gpus):
         return None
     lookback = 3 * MAX_SCRAPE_SECONDS

@@ -12,29 +12,14 @@ from kubectl_gputop.model.devices import IDLE_PERCENT, DeviceKey, Metric
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import Point
 from kubectl_gputop.model.jobs import Instance, Job, JobKey
-from kubectl_gputop.model.samples import MetricNeeds
+from kubectl_gputop.model.samples import CardQuery, MetricNeeds
 from kubectl_gputop.model.units import MINUTE, duration, pluralize
-from kubectl_gputop.rules import spinning
+from kubectl_gputop.rules import spinning, subjects
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.coverage import without_samples
 from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
-from kubectl_gputop.rules.spinning import (
-    LONGEST_CHECKPOINT_SECONDS,
-    SPIN_DUTY_PERCENT,
-    SPIN_SECONDS,
-    PowerFalls,
-    latest_activity,
-)
-from kubectl_gputop.rules.subjects import (
-    AllocatedGpu,
-    cannot_tell,
-    exclusive_gpus,
-    job_finding,
-    points_of,
-    points_of_each,
-    running_workers,
-    unsampled_instances,
-)
+from kubectl_gputop.rules.spinning import LONGEST_CHECKPOINT_SECONDS, SPIN_SECONDS, PowerFalls, latest_activity
+from kubectl_gputop.rules.subjects import AllocatedGpu, Workers, cannot_tell, job_finding, points_of, points_of_each
 from kubectl_gputop.rules.throttling import THROTTLED, judge_throttling
 
 T = TypeVar("T")
@@ -44,14 +29,6 @@ _SUSPECT_MEAN_PERCENT = 80
 # How far power must have fallen where it is the only sign, and where it only confirms the spin of a lone GPU.
 _FALL_ALONE = 0.4
 _FALL_WITH_SPIN = 0.75
-
-
-class _SuspectJob(NamedTuple):
-    """A job in which some GPUs may be spinning now, and at most half are working."""
-
-    job: Job
-    gpus: list[AllocatedGpu]
-    unsampled: list[Instance]
 
 
 class _Stall(NamedTuple):
@@ -81,15 +58,10 @@ class _SpinState(Enum):
 
 def judge_hangs(ctx: RuleContext) -> dict[JobKey, Judgement]:
     """Return a judgement for each job that holds GPUs. The gate, the straggler rule and `idle` read them too."""
-    judgements: dict[JobKey, Judgement] = {}
-    suspects = []
-    for job in filter(running_workers, ctx.jobs):
-        if isinstance(outcome := _screen(ctx, job), _SuspectJob):
-            suspects.append(outcome)
-        else:
-            judgements[job.key] = outcome
-    judgements |= _clear_by_power(ctx, suspects)
-    suspects = [suspect for suspect in suspects if suspect.job.key not in judgements]
+    running = [workers for workers in ctx.shared(subjects.all_workers) if workers.instances]
+    judgements = {workers.job.key: judgement for workers in running if (judgement := _screen(ctx, workers))}
+    judgements |= _clear_by_power(ctx, [workers for workers in running if workers.job.key not in judgements])
+    suspects = [workers for workers in running if workers.job.key not in judgements]
     gpus = [gpu for suspect in suspects for gpu in suspect.gpus]
     metrics = (Metric.DUTY, Metric.MEMORY_ACTIVITY, Metric.POWER)
     points = _Points(*points_of_each(ctx, gpus, metrics, _LOOKBACK_SECONDS))
@@ -111,23 +83,21 @@ def _works_now(ctx: RuleContext, gpu: AllocatedGpu) -> bool:
     return (gpu.device.duty_percent or 0) > IDLE_PERCENT and not _may_spin(ctx, gpu)
 
 
-def _screen(ctx: RuleContext, job: Job) -> Judgement | _SuspectJob:
-    """Judge a job by its latest samples, where those are enough."""
-    instances = running_workers(job)
-    if not all(ctx.has_run_for(instance, SPIN_SECONDS) for instance in instances):
+def _screen(ctx: RuleContext, workers: Workers) -> Judgement | None:
+    """Judge a job by its latest samples, or return None if some GPUs may be spinning and at most half are working."""
+    job, gpus, unsampled = workers.job, workers.gpus, workers.unsampled
+    if not all(ctx.has_run_for(instance, SPIN_SECONDS) for instance in workers.instances):
         return NotApplicable(job.path, f"its pods are younger than {duration(SPIN_SECONDS)}")
-    gpus = exclusive_gpus(instances)
-    unsampled = unsampled_instances(instances)
     if not gpus:
         return without_samples(ctx, job, unsampled) if unsampled else NotApplicable(job.path, "its GPUs are shared")
     working = sum(_works_now(ctx, gpu) for gpu in gpus)
     spinning_gpus = (gpu for gpu in gpus if _may_spin(ctx, gpu))
     if 2 * working <= len(gpus) and any(gpu.recent_duty_percent >= _SUSPECT_MEAN_PERCENT for gpu in spinning_gpus):
-        return _SuspectJob(job, gpus, unsampled)
+        return None
     return without_samples(ctx, job, unsampled) if unsampled and not working else Fine(job.path)
 
 
-def _clear_by_power(ctx: RuleContext, suspects: Sequence[_SuspectJob]) -> dict[JobKey, Judgement]:
+def _clear_by_power(ctx: RuleContext, suspects: Sequence[Workers]) -> dict[JobKey, Judgement]:
     """Return a judgement for each suspect that draws too much power to be hung, or that exports no power.
 
     Without memory activity every busy job is a suspect. One mean for each GPU clears most before their history is read.
@@ -143,9 +113,8 @@ def _clear_by_power(ctx: RuleContext, suspects: Sequence[_SuspectJob]) -> dict[J
         if any(spinning.shows_work(gpu, watts=watts) for gpu in gpus for _, watts in power[gpu.device.key]):
             judgements[job.key] = Fine(job.path)
         elif not all(power[gpu.device.key] for gpu in gpus):
-            judgements[job.key] = NotApplicable(
-                job.path, "neither memory activity nor power is exported", unexported=True
-            )
+            reason = "neither memory activity nor power is exported"
+            judgements[job.key] = NotApplicable(job.path, reason, unexported=True)
     return judgements
 
 
@@ -161,13 +130,13 @@ def _spin_state(ctx: RuleContext, gpu: AllocatedGpu, points: _Points, seconds: f
         return _SpinState.IDLE if duty.complete else _SpinState.UNKNOWN
     high_activity = percentile(activity.values, 0.9) if activity.points else None
     watts = median(power.values) if power.points else None
-    if percentile(duty.values, 0.1) < SPIN_DUTY_PERCENT or spinning.shows_work(gpu, high_activity, watts):
+    if percentile(duty.values, 0.1) < spinning.SPIN_DUTY_PERCENT or spinning.shows_work(gpu, high_activity, watts):
         return _SpinState.WORKING
     sign = power if latest_activity(ctx, gpu) is None else activity
     return _SpinState.SPINNING if duty.complete and sign.complete else _SpinState.UNKNOWN
 
 
-def _judge_history(ctx: RuleContext, suspect: _SuspectJob, points: _Points) -> Judgement | _Stall:
+def _judge_history(ctx: RuleContext, suspect: Workers, points: _Points) -> Judgement | _Stall:
     job, by_state = suspect.job, defaultdict(list)
     for gpu in suspect.gpus:
         by_state[_spin_state(ctx, gpu, points)].append(gpu)
@@ -238,7 +207,7 @@ def _finding(
     job, stuck, idle, unsampled = stall
     power = _rounded_median(stall.values_in(watts))
     earlier = _rounded_median([fall.earlier_watts for fall in stall.values_in(falls)])
-    symptom = f"{len(stuck)} of {pluralize(len(stuck) + len(idle), 'GPU')} at {SPIN_DUTY_PERCENT}% or more"
+    symptom = f"{len(stuck)} of {pluralize(len(stuck) + len(idle), 'GPU')} at {spinning.SPIN_DUTY_PERCENT}% or more"
     if latest_activity(ctx, stuck[0]) is not None:
         symptom += " with no memory activity"
     if power is not None:
@@ -273,14 +242,10 @@ def _is_hung(ctx: RuleContext, stall: _Stall, points: _Points, onset: float) -> 
     """Tell whether every GPU spins, or a rank has not spun for longer than a checkpoint takes."""
     if not (stall.idle or stall.unsampled):
         return True
-    idle_windows = [_window(points.duty[gpu.device.key], LONGEST_CHECKPOINT_SECONDS) for gpu in stall.idle]
-    return (
-        ctx.now - onset >= LONGEST_CHECKPOINT_SECONDS
-        and all(
-            _spin_state(ctx, gpu, points, LONGEST_CHECKPOINT_SECONDS) is not _SpinState.WORKING for gpu in stall.stuck
-        )
-        and all(percentile(window.values, 0.9) <= IDLE_PERCENT for window in idle_windows)
-    )
+    seconds = LONGEST_CHECKPOINT_SECONDS
+    has_worked = any(_spin_state(ctx, gpu, points, seconds) is _SpinState.WORKING for gpu in stall.stuck)
+    idle_duties = (percentile(_window(points.duty[gpu.device.key], seconds).values, 0.9) for gpu in stall.idle)
+    return ctx.now - onset >= seconds and not has_worked and all(duty <= IDLE_PERCENT for duty in idle_duties)
 
 
 def _where_to_look(culprit: AllocatedGpu | Instance, idle_count: int) -> str:
@@ -303,7 +268,7 @@ HUNG: Rule = Rule(
     id="job-hung",
     judge=_judge,
     samples=SampleUse.REQUIRED,
-    needs=spinning.MEMORY_ACTIVITY | MetricNeeds(recent_duty=True) | THROTTLED.needs,
+    needs=MetricNeeds(recent_duty=True, cards=frozenset({CardQuery(Metric.MEMORY_ACTIVITY)})) | THROTTLED.needs,
     reads_history=True,
     explains=frozenset({"job-straggler", "job-partly-idle", "job-underused"}),
 )

@@ -131,8 +131,9 @@ def _confirm(ctx: RuleContext, suspects: Sequence[tuple[AllocatedGpu, _IdleState
     lookback = max(seconds, step * (3 * MAX_SCRAPE_SECONDS // step))  # Enough to show a slow scrape as such.
     frozen, highest_duty = spawn(frozen_cards, ctx, gpus), spawn(duty_by_all_exporters, ctx, gpus, lookback, step)
     duty = ctx.history.of_pods((gpu.instance.pod for gpu in gpus), Metric.DUTY, lookback, step)
-    for (instance, device), states in suspects:
-        state = _state_in_history(ctx, duty[instance.pod.key].get(device.key, []), step)
+    for gpu, states in suspects:
+        device = gpu.device
+        state = _state_in_history(ctx, duty[gpu.instance.pod.key].get(device.key, []), step)
         if state is _IdleState.IDLE and device.card in frozen.result():
             state = _IdleState.FROZEN
         elif state is _IdleState.IDLE and (points := highest_duty.result().get(device.key)):
@@ -184,7 +185,7 @@ def _judge_whole_job(ctx: RuleContext, job: Job, states: _IdleStates) -> Judgeme
 
 
 def _judge_part(ctx: RuleContext, job: Job, states: _IdleStates) -> Judgement | _IdleGpus:
-    instances = running_workers(job)
+    instances = running_workers(job).instances
     gpus, expected = list(allocated_gpus(instances)), sum(instance.usage.expected for instance in instances)
     if expected < 2:
         return NotApplicable(job.path, "it has one GPU")

@@ -12,7 +12,6 @@ from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, latest_window,
 from kubectl_gputop.model.devices import DeviceKey, Metric
 from kubectl_gputop.model.gpu_models import gpu_model
 from kubectl_gputop.model.history import Point
-from kubectl_gputop.model.samples import CardQuery, MetricNeeds
 from kubectl_gputop.model.units import DAY, HOUR, MINUTE
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.subjects import AllocatedGpu, points_of
@@ -24,7 +23,6 @@ _SPIN_POWER_SHARE = 0.55
 """Of the model's rating. A kernel that works inside the cache touches no memory either, but draws more than this."""
 LONGEST_CHECKPOINT_SECONDS = 20 * MINUTE
 """A rank that writes a checkpoint idles while the others spin, and real ones have taken 15 minutes."""
-MEMORY_ACTIVITY = MetricNeeds(cards=frozenset({CardQuery(Metric.MEMORY_ACTIVITY)}))
 
 _BASELINE_SECONDS = 5 * MINUTE
 # Length and step. Each is asked only about the GPUs that the one before has left open.

@@ -18,7 +18,7 @@ from kubectl_gputop.rules.coverage import without_samples
 from kubectl_gputop.rules.hang import HUNG, judge_hangs
 from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
 from kubectl_gputop.rules.spinning import LONGEST_CHECKPOINT_SECONDS, spin_times
-from kubectl_gputop.rules.subjects import AllocatedGpu, cannot_tell, exclusive_gpus_for, job_finding, points_of
+from kubectl_gputop.rules.subjects import AllocatedGpu, cannot_tell, exclusive_gpus, job_finding, points_of
 from kubectl_gputop.threads import spawn
 
 _WINDOW_SECONDS = 10 * MINUTE
@@ -46,7 +46,7 @@ def _judge(ctx: RuleContext) -> Iterator[Judgement]:
     suspects: list[_SuspectRole] = []
     for job in ctx.allocated_jobs:
         instances = [instance for instance in job.instances if instance.allocated]
-        gpus = exclusive_gpus_for(ctx, instances, _WINDOW_SECONDS)
+        gpus = exclusive_gpus(instance for instance in instances if ctx.has_run_for(instance, _WINDOW_SECONDS))
         if job_suspects := list(_screen(job, gpus)):
             suspects += job_suspects
         elif job.usage.expected >= _MIN_GPUS and job.usage.reporting < job.usage.expected:

@@ -1,7 +1,8 @@
 """The GPUs and jobs that rules speak of, and how a finding names them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from kubectl_gputop.analysis.history import DevicePoints
 from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS
@@ -23,7 +24,7 @@ AllocationKey = tuple[PodKey, DeviceKey]
 """A pod and one of its devices. The pods that share a device each have their own history of it."""
 
 
-class AllocatedGpu(NamedTuple):
+class AllocatedGpu(Struct, frozen=True, gc=False):
     """A device together with the instance that holds it."""
 
     instance: Instance
@@ -47,18 +48,35 @@ class AllocatedGpu(NamedTuple):
         return {"pod": self.instance.pod.name, "node": device.node, "index": device.index, "uuid": device.uuid, **more}
 
 
+class Workers(Struct, frozen=True):
+    """The instances of a job that hold GPUs and are there to compute."""
+
+    job: Job
+    instances: list[Instance]
+    gpus: list[AllocatedGpu]
+    """Only the `exclusive_gpus`."""
+    unsampled: list[Instance]
+
+
 def allocated_gpus(instances: Iterable[Instance]) -> Iterator[AllocatedGpu]:
     return (AllocatedGpu(instance, device) for instance in instances for device in instance.devices)
 
 
-def workers(job: Job) -> list[Instance]:
+def worker_instances(job: Job) -> list[Instance]:
     """Return the instances with GPUs that are there to compute."""
     with_gpus = [instance for instance in job.instances if instance.requested]
     return [instance for instance in with_gpus if (instance.role or "").lower() not in _SUPPORT_ROLES] or with_gpus
 
 
-def running_workers(job: Job) -> list[Instance]:
-    return [instance for instance in workers(job) if instance.allocated]
+def running_workers(job: Job) -> Workers:
+    instances = [instance for instance in worker_instances(job) if instance.allocated]
+    unsampled = [instance for instance in instances if instance.usage.reporting < instance.usage.expected]
+    return Workers(job, instances, exclusive_gpus(instances), unsampled)
+
+
+def all_workers(ctx: RuleContext) -> list[Workers]:
+    """Return the workers of each job that holds GPUs. Several rules need them, so ask through `ctx.shared`."""
+    return [running_workers(job) for job in ctx.allocated_jobs]
 
 
 def exclusive_gpus(instances: Iterable[Instance]) -> list[AllocatedGpu]:
@@ -69,15 +87,6 @@ def exclusive_gpus(instances: Iterable[Instance]) -> list[AllocatedGpu]:
         for device in instance.devices
         if not device.shared and device.mig_instance is None and device.duty_percent is not None
     ]
-
-
-def exclusive_gpus_for(ctx: RuleContext, instances: Iterable[Instance], seconds: float) -> list[AllocatedGpu]:
-    """Return the `exclusive_gpus` of the instances that have run for this long."""
-    return exclusive_gpus(instance for instance in instances if ctx.has_run_for(instance, seconds))
-
-
-def unsampled_instances(instances: Iterable[Instance]) -> list[Instance]:
-    return [instance for instance in instances if instance.usage.reporting < instance.usage.expected]
 
 
 def points_of(
@@ -91,7 +100,7 @@ def points_of(
     """Return the history of each GPU while its present pod held it. A GPU without any has an empty list."""
     gpus = list(gpus)
     by_pod = ctx.history.of_pods((gpu.instance.pod for gpu in gpus), metric, seconds, step, aggregation)
-    return {device.key: by_pod[instance.pod.key].get(device.key, []) for instance, device in gpus}
+    return {gpu.device.key: by_pod[gpu.instance.pod.key].get(gpu.device.key, []) for gpu in gpus}
 
 
 def points_of_each(
@@ -122,7 +131,7 @@ def job_finding(
     **evidence: object,
 ) -> Finding:
     """Build a finding on a job. The message continues a sentence that begins with the job's name."""
-    instance, device = culprit if isinstance(culprit, AllocatedGpu) else (culprit, None)
+    instance, device = (culprit.instance, culprit.device) if isinstance(culprit, AllocatedGpu) else (culprit, None)
     return Finding(
         id=rule_id,
         severity=severity,

@@ -18,15 +18,7 @@ from kubectl_gputop.rules.cards import Card
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.coverage import without_samples
 from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
-from kubectl_gputop.rules.subjects import (
-    AllocatedGpu,
-    cannot_tell,
-    exclusive_gpus_for,
-    points_of,
-    points_of_each,
-    running_workers,
-    unsampled_instances,
-)
+from kubectl_gputop.rules.subjects import AllocatedGpu, Workers, all_workers, cannot_tell, points_of, points_of_each
 from kubectl_gputop.threads import spawn
 
 _WINDOW_SECONDS = 10 * MINUTE
@@ -59,29 +51,28 @@ def judge_throttling(ctx: RuleContext) -> dict[JobKey, list[Judgement]]:
     mean_clocks = ctx.metrics.card_values.get(Metric.SM_CLOCK, {})
     judgements: dict[JobKey, list[Judgement]] = defaultdict(list)
     suspects = []
-    for job in ctx.allocated_jobs:
-        for outcome in _screen(ctx, job, mean_clocks):
+    for workers in ctx.shared(all_workers):
+        for outcome in _screen(ctx, workers, mean_clocks):
             if isinstance(outcome, _SuspectGpu):
                 suspects.append(outcome)
             else:
-                judgements[job.key].append(outcome)
+                judgements[workers.job.key].append(outcome)
     for job, judgement in _judge_suspects(ctx, suspects):
         judgements[job.key].append(judgement)
     return dict(judgements)
 
 
-def _screen(ctx: RuleContext, job: Job, mean_clocks: dict[str, float]) -> Iterator[Judgement | _SuspectGpu]:
+def _screen(ctx: RuleContext, workers: Workers, mean_clocks: dict[str, float]) -> Iterator[Judgement | _SuspectGpu]:
     """Clear the GPUs whose mean clock is near that of the job's other GPUs of the same model."""
-    instances = running_workers(job)
-    if unsampled := unsampled_instances(instances):
-        yield without_samples(ctx, job, unsampled)
-    by_model = defaultdict(list)
-    for gpu in exclusive_gpus_for(ctx, instances, _WINDOW_SECONDS):
+    job, by_model = workers.job, defaultdict(list)
+    if workers.unsampled:
+        yield without_samples(ctx, job, workers.unsampled)
+    for gpu in (gpu for gpu in workers.gpus if ctx.has_run_for(gpu.instance, _WINDOW_SECONDS)):
         if gpu.device.card in mean_clocks:
             by_model[gpu.device.model].append(gpu)
         else:
             yield NotApplicable(str(gpu), "its clock is not exported", unexported=True)
-    if not (by_model or unsampled):
+    if not (by_model or workers.unsampled):
         yield NotApplicable(job.path, "its GPUs are new, shared or without clocks")
     for gpus in by_model.values():
         yield from _screen_peers(job, gpus, [mean_clocks[gpu.device.card] for gpu in gpus])
@@ -151,7 +142,7 @@ def _is_at_power_limit(device: Device, power: Sequence[Point]) -> bool:
 
 
 def _finding(suspect: _SuspectGpu, clocks: _Clocks, heat: DevicePoints, events: DevicePoints) -> Finding:
-    instance, device = suspect.gpu
+    instance, device = suspect.gpu.instance, suspect.gpu.device
     celsius = heat[device.key][-1][1] if heat[device.key] else None
     masks = [int(mask) for _, mask in events[device.key]]
     reasons = list(dict.fromkeys(name for bit, name in _CLOCK_EVENTS.items() if any(mask & bit for mask in masks)))

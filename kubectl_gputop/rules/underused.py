@@ -12,7 +12,7 @@ from kubectl_gputop.model.samples import MetricNeeds
 from kubectl_gputop.model.units import MINUTE, duration
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
-from kubectl_gputop.rules.subjects import AllocatedGpu, exclusive_gpus_for, job_finding, points_of, running_workers
+from kubectl_gputop.rules.subjects import AllocatedGpu, all_workers, job_finding, points_of
 
 _WINDOW_SECONDS = 30 * MINUTE
 _LOOKBACK_SECONDS = 40 * MINUTE
@@ -27,10 +27,9 @@ def _judge(ctx: RuleContext) -> Iterator[Judgement]:
     """Judge each job. Advice never fails a check, so it does not apply to a job that it cannot see."""
     ctx.require_history(_WINDOW_SECONDS)
     suspects = []
-    for job in ctx.allocated_jobs:
-        instances = running_workers(job)
-        gpus = exclusive_gpus_for(ctx, instances, _WINDOW_SECONDS)
-        if not gpus or len(gpus) < sum(instance.usage.expected for instance in instances):
+    for workers in ctx.shared(all_workers):
+        job, gpus = workers.job, [gpu for gpu in workers.gpus if ctx.has_run_for(gpu.instance, _WINDOW_SECONDS)]
+        if not gpus or len(gpus) < sum(instance.usage.expected for instance in workers.instances):
             yield NotApplicable(job.path, "some of its GPUs are new, shared or without samples")
         elif 0 < fmean(gpu.recent_duty_percent for gpu in gpus) < _UNDERUSED_PERCENT:
             suspects.append((job, gpus))
