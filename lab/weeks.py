@@ -123,7 +123,7 @@ class Week:
         return "".join(self._random.choices(_SUFFIX_LETTERS, k=length))
 
     def _duties(self, minutes: int) -> list[int]:
-        """Stretches of work and of idleness, each of which lasts a third of the pod's life or more."""
+        """Return two levels of duty in turn, each of which lasts a third of the pod's time or more."""
         cut = self._random.randint(minutes // 3, 2 * minutes // 3)
         levels = self._random.choice([(95, 95), (90, 0), (0, 70), (40, 85), (0, 0), (80, 60)])
         duties: list[int] = []
@@ -137,7 +137,7 @@ class Week:
         self.pods.append(Pod(uid=uid, held=held, exists=exists, duty=self._duties(len(held)), **fields))
 
     def _plan_rollout(self, node: str, gpus: range) -> None:
-        """The first pod lives through the exporter's outage."""
+        """Plan a Deployment whose first pod lives through the exporter's outage."""
         rollout = self._random.randrange(80 * HOUR, 140 * HOUR)
         for held in (range(rollout), range(rollout, WEEK)):
             replica_set = f"serve-{self._suffix(10)}"
@@ -145,13 +145,13 @@ class Week:
             self._add(held, controller=("ReplicaSet", replica_set), owner="alice", node=node, gpus=gpus, **names)
 
     def _plan_reused_name(self, node: str, gpus: range) -> None:
-        """Two people use the same name in turn, on the same cards."""
+        """Let two people use the same name in turn, on the same cards."""
         handover = self._random.randrange(50 * HOUR, 100 * HOUR)
         for owner, held in (("dave", range(5 * HOUR, handover)), ("erin", range(handover + 3 * HOUR, 160 * HOUR))):
             self._add(held, namespace="vision", job="scratch", name="scratch", owner=owner, node=node, gpus=gpus)
 
     def _plan_jobs(self, node: str, gpus: range) -> None:
-        """Jobs wait before they are bound, and every other one is deleted only long after it has ended."""
+        """Plan jobs that wait before they are bound. Every other one is deleted only long after it has ended."""
         shortest, longest = (round(hours * HOUR) for hours in self.job_hours)
         start = self._random.randrange(shortest)
         while start + shortest <= WEEK:
@@ -194,7 +194,7 @@ class Week:
     def _scraped(
         self, scraper: _Scraper, metric: str, labels: dict[str, str], minutes: range, values: Sequence[float]
     ) -> Iterator[RegularSeries]:
-        """`values` has one for each of `minutes`. The first scrape that lacks the series marks it stale."""
+        """Yield what is scraped of one value a minute. The first scrape that lacks the series marks it stale."""
         step, (phase, seconds) = self.step_minutes, divmod(scraper.offset_seconds, 60)
         skipped = (phase - minutes.start) % step
         if not (samples := list(values[skipped::step])):
@@ -209,7 +209,7 @@ class Week:
         yield RegularSeries(metric=metric, labels=labels | scraper.labels, times=times, values=samples)
 
     def exporter_series(self) -> Iterator[RegularSeries]:
-        """Yield dcgm-exporter's series. One label set may come in several stretches, oldest first."""
+        """Yield dcgm-exporter's series. One label set may come in several parts, oldest first."""
         by_card = defaultdict(list)
         for pod in self.pods:
             for gpu in pod.gpus:

@@ -9,14 +9,14 @@ from kubectl_gputop.accounting.attribution import PastJob, attribute
 from kubectl_gputop.accounting.prices import Prices
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.gpu_models import model_name
-from kubectl_gputop.model.grouping import Grouping, UsageRow, Waster
+from kubectl_gputop.model.grouping import Grouping, UsageRow
 from kubectl_gputop.model.ledger import Bucket, Interval, Ledger, PodRecord, total_hours
 from kubectl_gputop.model.ownership import Namespace, find_label, find_owner
 
 K = TypeVar("K")
 
 
-class PodUsage(NamedTuple):
+class DescribedPod(NamedTuple):
     """One pod's record, with what it is grouped and priced by."""
 
     job: PastJob
@@ -31,7 +31,7 @@ class PodUsage(NamedTuple):
 
 def describe_pods(
     ledger: Ledger, state: ClusterState | None, owner_key: str | None, prices: Prices
-) -> Iterator[PodUsage]:
+) -> Iterator[DescribedPod]:
     namespaces = {name: Namespace(name, labels=labels) for name, labels in ledger.namespace_labels.items()}
     namespaces |= state.namespaces if state else {}
     models = _ModelNames(ledger.pods, {node.name: node.model for node in state.nodes} if state else {})
@@ -39,7 +39,9 @@ def describe_pods(
         namespace, deleted = namespaces.get(past.namespace), past.job is None if state else None
         for record, owner in zip(past.pods, _owners(past, namespace, owner_key), strict=True):
             model = models.of(record)
-            yield PodUsage(past, record, namespace, owner, model, prices.of(models.exported(record), model), deleted)
+            yield DescribedPod(
+                past, record, namespace, owner, model, prices.of(models.exported(record), model), deleted
+            )
 
 
 class _ModelNames:
@@ -69,26 +71,23 @@ def _owners(past: PastJob, namespace: Namespace | None, owner_key: str | None) -
         yield pod_owner.name if pod_owner else job_owner
 
 
-def usage_rows(pods: Iterable[PodUsage], grouping: Grouping, namespace: str | None, prices: Prices) -> list[UsageRow]:
-    """Return a row for each job or group, those that held most first."""
-    if grouping.field == "job":
-        rows = [_job_row(members, prices) for members in _grouped(pods, lambda pod: pod.job.key).values()]
-    else:
-        rows = [
-            group_row(name, members, grouping, namespace, prices)
-            for name, members in _grouped(pods, lambda pod: _group_name(pod, grouping)).items()
-        ]
-    return sorted(rows, key=lambda row: (-row.hours.held, -row.hours.shares, row.namespace or "", row.name or ""))
+def job_rows(pods: Iterable[DescribedPod]) -> list[UsageRow]:
+    return [_job_row(members) for members in _grouped(pods, lambda pod: pod.job.key).values()]
 
 
-def _grouped(pods: Iterable[PodUsage], key: Callable[[PodUsage], K]) -> dict[K, list[PodUsage]]:
+def group_rows(pods: Iterable[DescribedPod], grouping: Grouping, namespace: str | None) -> list[UsageRow]:
+    groups = _grouped(pods, lambda pod: _group_name(pod, grouping))
+    return [group_row(name, members, grouping, namespace) for name, members in groups.items()]
+
+
+def _grouped(pods: Iterable[DescribedPod], key: Callable[[DescribedPod], K]) -> dict[K, list[DescribedPod]]:
     groups = defaultdict(list)
     for pod in pods:
         groups[key(pod)].append(pod)
     return groups
 
 
-def _group_name(pod: PodUsage, grouping: Grouping) -> str | None:
+def _group_name(pod: DescribedPod, grouping: Grouping) -> str | None:
     if grouping.label:
         job = pod.job.job
         existing_pods = [instance.pod for instance in job.instances] if job else []
@@ -96,7 +95,7 @@ def _group_name(pod: PodUsage, grouping: Grouping) -> str | None:
     return {"namespace": pod.record.namespace, "owner": pod.owner, "model": pod.model}[grouping.field]
 
 
-def _job_row(pods: Sequence[PodUsage], prices: Prices) -> UsageRow:
+def _job_row(pods: Sequence[DescribedPod]) -> UsageRow:
     job = pods[0].job
     return UsageRow(
         name=job.name,
@@ -106,14 +105,12 @@ def _job_row(pods: Sequence[PodUsage], prices: Prices) -> UsageRow:
         deleted=pods[0].deleted,
         inferred=job.inferred,
         hours=total_hours(pod.record.hours for pod in pods),
-        cost=_cost(pods) if prices else None,
+        cost=_cost(pods),
         buckets=_buckets(pods),
     )
 
 
-def group_row(
-    name: str | None, pods: Sequence[PodUsage], grouping: Grouping, namespace: str | None, prices: Prices
-) -> UsageRow:
+def group_row(name: str | None, pods: Sequence[DescribedPod], grouping: Grouping, namespace: str | None) -> UsageRow:
     # A pod's own series name its namespace and model, but its owner or label may be that of a job that was guessed.
     rests_on_jobs = grouping.field not in ("namespace", "model")
     return UsageRow(
@@ -121,38 +118,28 @@ def group_row(
         namespace=name if name and grouping.field == "namespace" else namespace,
         inferred=rests_on_jobs and any(pod.job.inferred for pod in pods),
         hours=total_hours(pod.record.hours for pod in pods),
-        cost=_cost(pods) if prices else None,
+        cost=_cost(pods),
         top_waster=next(iter(find_wasters(pods)), None),
         buckets=_buckets(pods),
     )
 
 
-def find_wasters(pods: Iterable[PodUsage]) -> list[Waster]:
-    """Return the jobs that have idle hours, most first."""
-    wasters = [
-        Waster(
-            namespace=members[0].job.namespace,
-            name=members[0].job.name,
-            owner=members[0].owner,
-            deleted=members[0].deleted,
-            hours=total_hours(pod.record.hours for pod in members),
-        )
-        for members in _grouped(pods, lambda pod: pod.job.key).values()
-        if any(pod.record.hours.idle for pod in members)
-    ]
-    return sorted(wasters, key=lambda waster: (-waster.hours.idle, waster.namespace, waster.name))
+def find_wasters(pods: Iterable[DescribedPod]) -> list[UsageRow]:
+    """Return the rows of the jobs that have idle hours, most first."""
+    wasters = [row for row in job_rows(pods) if row.hours.idle]
+    return sorted(wasters, key=lambda row: (-row.hours.idle, row.namespace, row.name))
 
 
-def unpriced_models(pods: Iterable[PodUsage]) -> set[str | None]:
+def unpriced_models(pods: Iterable[DescribedPod]) -> set[str | None]:
     return {pod.model for pod in pods if pod.record.hours.held and pod.price is None}
 
 
-def _cost(pods: Sequence[PodUsage]) -> float | None:
+def _cost(pods: Sequence[DescribedPod]) -> float | None:
     """Return None unless every GPU-hour has a price, since a part would be taken for the whole."""
     return None if unpriced_models(pods) else math.fsum(pod.record.hours.held * (pod.price or 0) for pod in pods)
 
 
-def _buckets(pods: Iterable[PodUsage]) -> tuple[Bucket, ...]:
+def _buckets(pods: Iterable[DescribedPod]) -> tuple[Bucket, ...]:
     sums: dict[Interval, tuple[float, float, float]] = defaultdict(lambda: (0, 0, 0))
     for bucket in (bucket for pod in pods for bucket in pod.record.buckets):
         held, sampled, busy = sums[bucket.start, bucket.end]

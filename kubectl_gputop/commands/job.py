@@ -19,7 +19,6 @@ from kubectl_gputop.model.jobs import Job, RemovedJob, Usage
 from kubectl_gputop.model.ledger import PastSource
 from kubectl_gputop.model.pods import NOTHING, GpuCount, total
 from kubectl_gputop.model.results import Result
-from kubectl_gputop.model.samples import MetricNeeds
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.catalog import RULES
 from kubectl_gputop.rules.context import RuleContext
@@ -37,11 +36,9 @@ class JobQuery(Struct, frozen=True, kw_only=True):
 
     selection: Selection = Selection()
     instance: str | None = None
-    shown_metrics: MetricNeeds = MetricNeeds()
-    """What the output shows beyond duty and memory."""
 
     def snapshot_request(self) -> SnapshotRequest:
-        return SnapshotRequest(selection=self.selection, needs=self.shown_metrics | needs_of(RULES))
+        return SnapshotRequest(selection=self.selection, needs=needs_of(RULES))
 
 
 class JobTotals(Struct, frozen=True, kw_only=True):

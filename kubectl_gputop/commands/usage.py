@@ -6,11 +6,18 @@ from collections.abc import Callable, Collection, Iterator
 from msgspec import Struct
 
 from kubectl_gputop.accounting.prices import Prices
-from kubectl_gputop.accounting.usage_rows import describe_pods, find_wasters, group_row, unpriced_models, usage_rows
+from kubectl_gputop.accounting.usage_rows import (
+    describe_pods,
+    find_wasters,
+    group_row,
+    group_rows,
+    job_rows,
+    unpriced_models,
+)
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.devices import IDLE_PERCENT
 from kubectl_gputop.model.errors import GputopError, UsageError
-from kubectl_gputop.model.grouping import Grouping, UsageRow, Waster
+from kubectl_gputop.model.grouping import Grouping, UsageRow
 from kubectl_gputop.model.ledger import Basis, Interval, Ledger, LedgerQuery, LedgerSource, Progress
 from kubectl_gputop.model.ownership import owner_keys
 from kubectl_gputop.model.results import Header, Result
@@ -62,7 +69,7 @@ class UsageReport(Result, frozen=True, kw_only=True):
     has_prices: bool = False
     rows: tuple[UsageRow, ...] = ()
     totals: UsageRow = UsageRow(name=None)
-    wasters: tuple[Waster, ...] = ()
+    wasters: tuple[UsageRow, ...] = ()
     """The jobs with the most idle hours, most first."""
     missing: tuple[Interval, ...] = ()
 
@@ -96,6 +103,8 @@ def report_usage(ledger: Ledger, state: ClusterState | None, header: Header, que
     pods = list(describe_pods(ledger, state, query.owner_key, query.prices))
     if query.owner:
         pods = [pod for pod in pods if query.owner.casefold() == (pod.owner or "").casefold()]
+    rows = job_rows(pods) if query.grouping.field == "job" else group_rows(pods, query.grouping, query.namespace)
+    rows.sort(key=lambda row: (-row.hours.held, -row.hours.shares, row.namespace or "", row.name or ""))
     return UsageReport(
         header=header.with_warnings(*_warnings(ledger, unpriced_models(pods) if query.prices else ())),
         start=query.start,
@@ -106,8 +115,8 @@ def report_usage(ledger: Ledger, state: ClusterState | None, header: Header, que
         idle_below_percent=query.idle_below_percent,
         owner=query.owner,
         has_prices=bool(query.prices),
-        rows=tuple(usage_rows(pods, query.grouping, query.namespace, query.prices)),
-        totals=group_row(None, pods, query.grouping, query.namespace, query.prices),
+        rows=tuple(rows),
+        totals=group_row(None, pods, query.grouping, query.namespace),
         wasters=tuple(find_wasters(pods)[:_MAX_WASTERS]),
         missing=ledger.missing,
     )

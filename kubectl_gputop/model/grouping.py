@@ -32,16 +32,6 @@ class Group(Struct, frozen=True, kw_only=True):
     """None if none is known to be idle, and some could not be judged."""
 
 
-class Waster(Struct, frozen=True, kw_only=True):
-    """A job with idle GPU-hours."""
-
-    namespace: str
-    name: str
-    owner: str | None
-    deleted: bool | None
-    hours: Hours
-
-
 class UsageRow(Struct, frozen=True, kw_only=True):
     """One job or one group. What only a job has is None for a group."""
 
@@ -54,7 +44,9 @@ class UsageRow(Struct, frozen=True, kw_only=True):
     inferred: bool = False
     hours: Hours = Hours()
     cost: float | None = None
-    top_waster: Waster | None = None
+    """None if some of its GPU-hours have no price."""
+    top_waster: "UsageRow | None" = None
+    """The row of its job with the most idle hours."""
     buckets: tuple[Bucket, ...] = ()
     """In order of time, and only where it held something."""
 

@@ -35,7 +35,7 @@ class UsageItem(Item, kw_only=True):
     top_waster_idle_gpu_hours: float | None
 
 
-def _item(row: UsageRow) -> UsageItem:
+def _item(row: UsageRow, has_prices: bool) -> UsageItem:
     hours, waster = row.hours, row.top_waster
     return UsageItem(
         name=row.name,
@@ -50,27 +50,26 @@ def _item(row: UsageRow) -> UsageItem:
         share_hours=rounded(hours.shares, 3),
         mean_duty_cycle_percent=rounded(hours.mean_duty_percent),
         energy_kwh=rounded(hours.energy_kwh, 3),
-        cost=rounded(row.cost),
+        cost=rounded(row.cost) if has_prices else None,
         owner=row.owner,
         top_waster=f"{waster.namespace}/{waster.name}" if waster else None,
         top_waster_idle_gpu_hours=rounded(waster.hours.idle, 3) if waster else None,
     )
 
 
+def _items(report: UsageReport) -> list[UsageItem]:
+    return [_item(row, report.has_prices) for row in report.rows]
+
+
 def _document(report: UsageReport) -> Document:
-    period = {
-        "from": timestamp(report.start),
-        "to": timestamp(report.end),
-        "coveredFrom": timestamp(report.covered_from),
-    }
     return build_document(
         "UsageList",
         report.header,
-        **period,
+        **{"from": timestamp(report.start), "to": timestamp(report.end), "coveredFrom": timestamp(report.covered_from)},
         basis=report.basis.value,
         missing=[{"from": timestamp(start), "to": timestamp(end)} for start, end in report.missing],
-        totals=_item(report.totals),
-        items=[_item(row) for row in report.rows],
+        totals=_item(report.totals, report.has_prices),
+        items=_items(report),
     )
 
 
@@ -102,7 +101,7 @@ def _html(report: UsageReport, streaming: bool) -> str:
 USAGE: View[UsageReport] = View(
     blocks=_blocks,
     document=_document,
-    csv=lambda report: item_columns(UsageItem, [_item(row) for row in report.rows]),
+    csv=lambda report: item_columns(UsageItem, _items(report)),
     names=lambda report: (row.name for row in report.rows if row.name),
     formats={"markdown": _markdown, "html": _html},
 )

@@ -49,13 +49,9 @@ class Chart(Struct, frozen=True, kw_only=True):
 
 def build_chart(report: UsageReport, name_of: Callable[[UsageRow], str]) -> Chart | None:
     """Lay out the charts, or return None if no whole GPU was held."""
-    rows = [row for row in report.rows if row.hours.held and row.buckets]
-    if not rows:
+    if not (groups := _layer_buckets(report, name_of)):
         return None
-    groups = [(name_of(row), color, list(row.buckets)) for row, color in zip(rows, _COLORS, strict=False)]
-    if others := rows[len(_COLORS) :]:
-        groups.append((f"other ({len(others)})", OTHER_COLOR, [bucket for row in others for bucket in row.buckets]))
-    all_buckets = [bucket for row in rows for bucket in row.buckets]
+    all_buckets = [bucket for _, _, buckets in groups for bucket in buckets]
     edges = sorted({edge for bucket in all_buckets for edge in (bucket.start, bucket.end)})
     total = _mean_gpus(edges, all_buckets, lambda bucket: bucket.held)
     gpu_ticks = _gpu_ticks(max(total))
@@ -90,6 +86,15 @@ def build_chart(report: UsageReport, name_of: Callable[[UsageRow], str]) -> Char
         time_ticks=[(x(moment), label) for moment, label in _time_ticks(report.start, report.end)],
         gpu_ticks=[(y(gpus), f"{gpus:,}") for gpus in gpu_ticks],
     )
+
+
+def _layer_buckets(report: UsageReport, name_of: Callable[[UsageRow], str]) -> list[tuple[str, str, list[Bucket]]]:
+    """Return the name, color and buckets of each layer. The rows for which no color is left share one."""
+    rows = [row for row in report.rows if row.hours.held and row.buckets]
+    groups = [(name_of(row), color, list(row.buckets)) for row, color in zip(rows, _COLORS, strict=False)]
+    if others := rows[len(_COLORS) :]:
+        groups.append((f"other ({len(others)})", OTHER_COLOR, [bucket for row in others for bucket in row.buckets]))
+    return groups
 
 
 def _mean_gpus(edges: list[float], buckets: Iterable[Bucket], hours: Callable[[Bucket], float]) -> list[float]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from kubectl_gputop.commands.usage import UsageReport, utc_minute
-from kubectl_gputop.model.grouping import UsageRow, Waster
+from kubectl_gputop.model.grouping import UsageRow
 from kubectl_gputop.model.ledger import COVERAGE_SLACK_SECONDS, Basis, Hours
 from kubectl_gputop.model.units import duration
 from kubectl_gputop.render import text
@@ -32,11 +32,6 @@ def row_name(report: UsageReport, row: UsageRow) -> str:
     return row.name or f"(no {report.grouping.label or report.grouping.field})"
 
 
-def waster_name(report: UsageReport, waster: Waster) -> str:
-    is_implied = report.header.namespace or report.grouping.field == "namespace"
-    return waster.name if is_implied else f"{waster.namespace}/{waster.name}"
-
-
 def _bar(hours: Hours, longest: float) -> Cell:
     busy, sampled, held = (round(_BAR_WIDTH * part / longest) for part in (hours.busy, hours.sampled, hours.held))
     return Cell("█" * busy + "░" * (sampled - busy) + "·" * (held - sampled))
@@ -60,8 +55,10 @@ def usage_table(report: UsageReport, wide: bool, with_bars: bool = True) -> Tabl
         )
 
     def waster_cell(row: UsageRow) -> Cell:
-        waster = row.top_waster
-        return Cell(f"{waster_name(report, waster)} ({amount(waster.hours.idle)})") if waster else text.NOT_APPLICABLE
+        if (waster := row.top_waster) is None:
+            return text.NOT_APPLICABLE
+        namespace = "" if report.header.namespace or report.grouping.field == "namespace" else f"{waster.namespace}/"
+        return Cell(f"{namespace}{waster.name} ({amount(waster.hours.idle)})")
 
     has_gaps = any(row.hours.sampled < 0.99 * row.hours.held for row in rows)
     columns: list[Column[UsageRow]] = [

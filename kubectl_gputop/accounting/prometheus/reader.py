@@ -87,13 +87,13 @@ class _LedgerReader:
 
     def _find_sources(self, chunk: Chunk) -> None:
         """Look for the sources that are not yet known, since they come and go over a long period."""
-        if not self._has_requests:
-            self._has_requests = chunk.has_series(self._kube_state.gpu_requests)
+        has_requests = spawn(lambda: self._has_requests or chunk.has_series(self._kube_state.gpu_requests))
         unknown = [schema for schema in EXPORTERS if schema not in self._schemas]
         queries = promql.presence_queries(unknown, self._matchers, chunk.seconds)
         replies = gather(lambda query: self._client.instant(query, chunk.end), queries)
         present = promql.present_schemas(sample.labels for reply in replies for sample in reply)
         self._schemas = [schema for schema in EXPORTERS if schema in present or schema in self._schemas]
+        self._has_requests = has_requests.result()
 
     def _read_allocations(self, windows: range) -> list[Allocation]:
         """Read a chunk, and start on the next so that the store works while we do. After a refusal, that would hurt."""

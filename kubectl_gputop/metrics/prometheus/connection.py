@@ -2,8 +2,9 @@
 
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import cached_property
 
 from msgspec import Struct
@@ -92,10 +93,8 @@ class PrometheusConnection:
 
     def ledger(self, query: LedgerQuery, progress: Progress) -> Ledger:
         if self.configured:
-            try:
+            with self._explaining(None):
                 return self._read_ledger(self._configured_source().client, self._matchers, query, progress)
-            except GputopError as error:
-                raise self._explained(error) from error
         choice = self._choice or self.discovery.remembered()
         if choice and self.discovery.probe(choice.candidate).schemas:
             return self._ledger_of(choice.candidate, query, progress)
@@ -110,19 +109,19 @@ class PrometheusConnection:
         raise _nothing_found(search)
 
     def _ledger_of(self, candidate: Candidate, query: LedgerQuery, progress: Progress) -> Ledger:
-        try:
+        with self._explaining(candidate):
             return self._read_ledger(self.discovery.client(candidate), self._matchers, query, progress)
-        except GputopError as error:
-            raise GputopError(explain(candidate, error)) from error
 
     def has_series(self, metric: str) -> bool:
-        """Whether the Prometheus that was last read has recent samples of a metric."""
+        """Tell whether the Prometheus that was last read has recent samples of a metric."""
         query = f"count(count_over_time({selector(metric, *self._matchers)}[{MAX_FRESH_SECONDS:.0f}s]))"
         return bool(self._source and self._source.client.instant(query))
 
     def read(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
         if self.configured:
-            return self._read_configured(request, targets)
+            source = self._configured_source()
+            with self._explaining(None):
+                return source.read(request, targets)
         choice = self._choice or self.discovery.remembered()
         if choice:
             try:
@@ -139,10 +138,8 @@ class PrometheusConnection:
         self.discovery.remember(search.choice)
         if search.choice is None:
             raise _nothing_found(search)
-        try:
+        with self._explaining(search.choice.candidate):
             return self._read_chosen(search.choice, request, targets)
-        except GputopError as error:
-            raise GputopError(explain(search.choice.candidate, error)) from error
 
     def _read_chosen(self, choice: Choice, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
         if self._source is None or choice != self._choice:
@@ -163,20 +160,17 @@ class PrometheusConnection:
             )
         return self._source
 
-    def _read_configured(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
-        source = self._configured_source()
+    @contextmanager
+    def _explaining(self, found: Candidate | None) -> Iterator[None]:
+        """Say in an error which Prometheus failed: one that was found, or else the one that the flags name."""
         try:
-            return source.read(request, targets)
+            yield
         except GputopError as error:
-            raise self._explained(error) from error
-
-    def _explained(self, error: GputopError) -> GputopError:
-        if self.service and not self._flags.url:
-            return GputopError(explain(self.service, error))
-        advice = ""
-        if has_status(error, 401, 403):
-            advice = f" {_SIGV4_ADVICE if self._flags.sigv4_region else _TOKEN_ADVICE}"
-        return GputopError(f"Prometheus failed: {str(error).rstrip('.')}.{advice}")
+            if service := found or (not self._flags.url and self.service):
+                raise GputopError(explain(service, error)) from error
+            advice = _SIGV4_ADVICE if self._flags.sigv4_region else _TOKEN_ADVICE
+            ending = f". {advice}" if has_status(error, 401, 403) else "."
+            raise GputopError(f"Prometheus failed: {str(error).rstrip('.')}{ending}") from error
 
     def _direct_client(self, url: str) -> PrometheusClient:
         flags, timeout = self._flags, self._kube.transport.timeout
