@@ -2,6 +2,7 @@
 
 from concurrent.futures import Future
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -15,10 +16,12 @@ from kubectl_gputop.metrics.source import MetricsSource, NoSource
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.errors import GputopError, NotFoundError, UsageError
 from kubectl_gputop.model.history import History
-from kubectl_gputop.model.lookups import Lookups
 from kubectl_gputop.model.samples import Metrics, Targets
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.threads import spawn
+
+if TYPE_CHECKING:
+    from kubectl_gputop.model.lookups import Lookups
 
 
 class Collector:
@@ -43,7 +46,7 @@ class Collector:
         return self.source
 
     @cached_property
-    def lookups(self) -> Lookups:
+    def lookups(self) -> "Lookups":
         from kubectl_gputop.collect.lookups import ClusterLookups
 
         return ClusterLookups(self.factory, self._any_source)

@@ -14,7 +14,6 @@ from kubectl_gputop.collect.job_archive import JobArchive
 from kubectl_gputop.collect.list_errors import fatal_error, informer_warnings
 from kubectl_gputop.discovery.api_types import PartialObjectMetadata, Unstructured
 from kubectl_gputop.discovery.claims import DRA, Claims, read_claim, read_slice
-from kubectl_gputop.discovery.demands import DemandReader, SchedulingPodObject
 from kubectl_gputop.discovery.events import (
     EVENTS,
     WARNING_EVENTS,
@@ -86,7 +85,14 @@ class Inventory:
         self._references: list[Informer[Any]] = []
         self._reservations: list[Informer[Pod]] = []
         self._owner_key, self._with_scheduling = request.owner_key, request.with_scheduling
-        self._demands = DemandReader(resources) if request.with_scheduling else None
+        self._pods: ListSpec[Pod] = ListSpec(PODS, self._with_owners(PodObject), partial(read_pod, resources))
+        self._read_pod_set = resources.pod_set
+        if request.with_scheduling:
+            from kubectl_gputop.discovery.demands import DemandReader, SchedulingPodObject
+
+            demands = DemandReader(resources)
+            self._pods = ListSpec(PODS, self._with_owners(SchedulingPodObject), demands.pod)
+            self._read_pod_set = demands.pod_set
         # Quotas and queues can refuse a job without a look at any pod.
         self._requires_pods = bool(selection.job_name) or not request.with_scheduling
         self._wants_namespaces = request.with_namespaces or bool(selection.owner or request.owner_key)
@@ -97,10 +103,7 @@ class Inventory:
         self._factory.start()
 
     def _open_first_lists(self) -> None:
-        if self._demands:
-            self._open(ListSpec(PODS, self._with_owners(SchedulingPodObject), self._demands.pod))
-        else:
-            self._open(ListSpec(PODS, self._with_owners(PodObject), partial(read_pod, self._resources)))
+        self._open(self._pods)
         if self._requires_nodes or not self._selection.namespace:
             self._open_nodes()
         if self._requires_pods:
@@ -264,7 +267,7 @@ class Inventory:
                 continue
             if adapter := KINDS.get(kind):
                 name = replace(resource.name, short=(*resource.name.short, *adapter.name.short))
-                read = partial(read_workload, (self._demands or self._resources).pod_set, adapter, name)
+                read = partial(read_workload, self._read_pod_set, adapter, name)
                 spec = ListSpec(resource, self._with_owners(Unstructured), read)
             else:
                 api_type = self._with_owners(PartialObjectMetadata)

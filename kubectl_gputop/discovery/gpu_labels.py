@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import chain
 
 Labels = Mapping[str, str]
 
@@ -49,10 +50,11 @@ def model(labels: Labels) -> str | None:
 
 
 def gpu_count(labels: Labels) -> int | None:
-    counts = [_number(labels.get(key, "")) for key in _COUNT_LABELS]
-    for prefix in _AMD_COUNT_PREFIXES:
-        counts.append(sum(_number(value) for key, value in labels.items() if key.startswith(prefix)))
-    return next(filter(None, counts), None)
+    counts = (_number(labels.get(key, "")) for key in _COUNT_LABELS)
+    amd_counts = (
+        sum(_number(labels[key]) for key in labels if key.startswith(prefix)) for prefix in _AMD_COUNT_PREFIXES
+    )
+    return next(filter(None, chain(counts, amd_counts)), None)
 
 
 def gpu_label(labels: Labels) -> str | None:
@@ -61,7 +63,7 @@ def gpu_label(labels: Labels) -> str | None:
     if labels.get("nvidia.com/gpu.present") == "false":
         return None
     amd_counts = (key for key in labels if key.startswith(_AMD_COUNT_PREFIXES))
-    keys = (key for key in (*_COUNT_LABELS, *amd_counts, *_MODEL_LABELS, *_PRESENCE_LABELS) if key in labels)
+    keys = (key for key in chain(_COUNT_LABELS, amd_counts, _MODEL_LABELS, _PRESENCE_LABELS) if key in labels)
     return next((f"{key}={labels[key]}" for key in keys if not _NOT_A_GPU.fullmatch(labels[key])), None)
 
 

@@ -1,6 +1,5 @@
 """Reads a Pod object into the model's Pod, with the status that `kubectl get pods` shows."""
 
-from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
@@ -113,7 +112,7 @@ def read_pod(resources: GpuResources, pod: PodObject) -> Pod:
         status=_display_status(pod),
         reason=status.message or None,
         terminations=containers.terminations,
-        stop_reasons=tuple(_stop_reasons(pod, containers.terminations)),
+        stop_reasons=_stop_reasons(pod, containers.terminations),
         has_started=status.phase in ("Running", "Succeeded", "Unknown") or _has_run(status),
         terminating=meta.deletion_timestamp is not None,
         restarts=containers.restarts,
@@ -181,16 +180,16 @@ def _not_running(result: Pod, pod: PodObject, containers: _Containers) -> Pod:
     return replace(result, reason=reason, unscheduled_since=seconds(_scheduled_at(pod)))
 
 
-def _stop_reasons(pod: PodObject, terminations: tuple[Termination, ...]) -> Iterator[StopReason]:
+def _stop_reasons(pod: PodObject, terminations: tuple[Termination, ...]) -> tuple[StopReason, ...]:
     meta, status = pod.metadata, pod.status
     if status.phase != "Failed" and not meta.deletion_timestamp:
-        return  # DisruptionTarget can be set without a deletion following.
-    if status.is_true("DisruptionTarget"):
-        yield status.condition("DisruptionTarget").as_stop_reason(meta)
+        return ()  # DisruptionTarget can be set without a deletion following.
+    reasons = [status.condition("DisruptionTarget").as_stop_reason(meta)] if status.is_true("DisruptionTarget") else []
     if status.reason:
         first_exit = min(filter(None, (termination.finished_at for termination in terminations)), default=None)
         time = first_exit or seconds(status.last_change() or meta.creation_timestamp) or 0
-        yield StopReason(condition=None, reason=status.reason, message=status.message, time=time)
+        reasons.append(StopReason(condition=None, reason=status.reason, message=status.message, time=time))
+    return tuple(reasons)
 
 
 def _has_run(status: _PodStatus) -> bool:

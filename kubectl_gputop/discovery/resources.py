@@ -21,7 +21,7 @@ _SUFFIXES = {
     **{f"{letter}i": 1024.0**power for power, letter in enumerate("KMGTPE", 1)},
 }
 _QUANTITY = re.compile(r"(\+?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?)([A-Za-z]{0,2})")
-_NO_REQUEST = GpuRequest()
+_MAX_REMEMBERED = 4096
 
 
 @lru_cache(maxsize=256)
@@ -42,6 +42,7 @@ class GpuResources:
     def __init__(self, extra: Iterable[str] = ()) -> None:
         self._extra = frozenset(extra)
         self._resource_types: dict[str, ResourceType | None] = {}
+        self._requests: dict[bytes, GpuRequest] = {}
 
     def resource_type(self, name: str) -> ResourceType | None:
         if name not in self._resource_types:
@@ -72,11 +73,20 @@ class GpuResources:
         return PodSet(role, count, self.request_of_spec(spec, annotations))
 
     def request_of_spec(self, spec: PodSpec, annotations: Annotations) -> GpuRequest:
-        """Count the GPUs, shares and claims that one pod asks for."""
+        """Count the GPUs, shares and claims that one pod asks for. Most pods ask for the same as some other."""
+        fraction, cards = _fraction(annotations), allocated_cards(annotations)
+        key = msgspec.msgpack.encode((spec.containers, spec.init_containers, spec.resource_claims, fraction, cards))
+        if (request := self._requests.get(key)) is None:
+            if len(self._requests) > _MAX_REMEMBERED:
+                self._requests.clear()
+            request = self._requests[key] = self._request(spec, fraction, cards)
+        return request
+
+    def _request(self, spec: PodSpec, fraction: float, cards: tuple[str, ...]) -> GpuRequest:
         containers, init_containers = self._with_gpus(spec.containers), self._with_gpus(spec.init_containers)
-        fraction, uncounted = _fraction(annotations), self._uncounted_limits(spec)
+        uncounted = self._uncounted_limits(spec)
         if not (containers or init_containers or fraction or spec.resource_claims):
-            return GpuRequest(uncounted_resources=uncounted) if uncounted else _NO_REQUEST
+            return GpuRequest(uncounted_resources=uncounted)
         units = count_gpus(
             (amounts for _, amounts in containers),
             ((amounts, container.is_sidecar) for container, amounts in init_containers),
@@ -90,7 +100,7 @@ class GpuResources:
             claims=tuple(ClaimRef(claim.resource_claim_name, claim.resource_claim_template_name) for claim in claims),
             slots=units.slots,
             containers=tuple(container.name for container in holders or spec.containers or ()),
-            cards=allocated_cards(annotations),
+            cards=cards,
             uncounted_resources=uncounted,
         )
 
