@@ -81,9 +81,6 @@ class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
         if self.skip and not (_matching_rules(self.only or RULE_IDS) | self.implied_rules) - skipped:
             raise UsageError("--skip leaves no rule to apply")
 
-    def command_words(self) -> list[str]:
-        return ["check", *filter(None, [self.target])]
-
     def query(self, namespace: str | None) -> CheckQuery:
         kind, name = split_target(self.target)
         whole_cluster = not (namespace or name or self.selector)

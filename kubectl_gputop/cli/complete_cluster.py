@@ -19,9 +19,6 @@ class CompletionOptions(ClusterOptions, frozen=True, kw_only=True):
 
     target: str | None = None
 
-    def command_words(self) -> list[str]:
-        return []
-
 
 def names_in_cluster(options: CompletionOptions, wanted: str, partial: str) -> list[str]:
     terminal_taken.set()  # A login must not prompt in the middle of the user's line.

@@ -21,14 +21,9 @@ def complete(words: Sequence[str]) -> list[str]:
     command = load_command("job" if position is None else typed[position])
     if command is None:
         return [_NO_FILES]
-    args = [word for index, word in enumerate(typed) if index != position]
+    args = typed if position is None else [*typed[:position], *typed[position + 1 :]]
     options = {name: param for param in command.params if isinstance(param, click.Option) for name in param.opts}
-    flag, equals, value = partial.partition("=")
-    option: click.Option | None = None
-    if equals and flag in options:
-        option, partial = options[flag], value
-    elif args and args[-1] in options and not options[args[-1]].is_flag:
-        option = options[args.pop()]
+    option, partial = _awaited_option(options, args, partial)
     if option and option.metavar == "FILE":
         return [_FILES]
     candidates: Iterable[str]
@@ -39,6 +34,16 @@ def complete(words: Sequence[str]) -> list[str]:
     else:
         candidates = _values(command, option, args, partial)
     return [*sorted({word for word in candidates if word.startswith(partial) and word.isprintable()}), _NO_FILES]
+
+
+def _awaited_option(options: dict[str, click.Option], args: list[str], partial: str) -> tuple[click.Option | None, str]:
+    """Return the flag whose value is being typed, if any, and the value so far. That flag is taken off `args`."""
+    flag, equals, value = partial.partition("=")
+    if equals and flag in options:
+        return options[flag], value
+    if args and args[-1] in options and not options[args[-1]].is_flag:
+        return options[args.pop()], partial
+    return None, partial
 
 
 def _values(command: click.Command, option: click.Option | None, args: list[str], partial: str) -> Iterable[str]:

@@ -20,9 +20,6 @@ class DeviceOptions(ClusterOptions, frozen=True, kw_only=True):
         """Whether `-n` was given. The context's namespace comes second, since an administrator's holds no GPUs."""
         return bool(self.namespace)
 
-    def command_words(self) -> list[str]:
-        return ["device"]
-
 
 @click.command(cls=flags.Command)
 @click.option("--node", "nodes", metavar="NAME", multiple=True, help="Only this node's; repeatable.")

@@ -98,16 +98,16 @@ def dispatch(args: Sequence[str]) -> int:
         raise KeyboardInterrupt from None
     except click.ClickException as error:
         context = getattr(error, "ctx", None)
-        _say(f"{error.format_message()} See `{context.command_path if context else PROGRAM} --help`.")
+        _report(f"{error.format_message()} See `{context.command_path if context else PROGRAM} --help`.")
         return 2
     except GputopError as error:
-        _say(str(error))
+        _report(str(error))
         return error.exit_code
     except Exception as error:
-        _say(f"a bug in gputop ({type(error).__name__}: {error}). Run it with -v 1 for the traceback.")
+        _report(f"a bug in gputop ({type(error).__name__}: {error}). Run it with -v 1 for the traceback.")
         return 3
 
 
-def _say(message: str) -> None:
+def _report(message: str) -> None:
     logging.getLogger(__name__).info("the command failed", exc_info=True)
     say(f"error: {message}")

@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from kubectl_gputop import __version__
-from kubectl_gputop.cli.output_format import OutputFormat
+from kubectl_gputop.model.errors import UsageError
 from kubectl_gputop.model.units import DAY, HOUR, parse_duration
 
 F = TypeVar("F", bound=Callable[..., Any])
+_FlagSettings = tuple[Sequence[str], dict[str, Any]]
 VERSION_MESSAGE = "kubectl gputop %(version)s"
 FORMATS = ("wide", "json", "yaml", "csv", "name")
 SOURCES = ("auto", "prometheus", "exporter", "exec", "none")
+_TEMPLATE_FORMATS = {"jsonpath": "TEMPLATE", "jsonpath-file": "FILE", "custom-columns": "HEADER:PATH,..."}
 _METRICS = "Metrics (each is also a variable, like GPUTOP_PROMETHEUS_URL)"
 _CONNECTION = "Connection (as for kubectl)"
 _MAX_DURATION_SECONDS = 10**8
@@ -22,6 +25,8 @@ _MAX_TIMEOUT_SECONDS = 7 * DAY
 
 
 class Duration(click.ParamType[float]):
+    """A value like `10m`, as seconds."""
+
     name = "duration"
 
     def __init__(self, at_least: str = "0s") -> None:
@@ -39,12 +44,34 @@ class Duration(click.ParamType[float]):
 
 
 class Percent(click.ParamType[float]):
+    """A value like `5` or `5%`."""
+
     name = "percent"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         if not re.fullmatch(r"\d+(\.\d+)?%?", str(value)) or (percent := float(str(value).rstrip("%"))) > 100:
             self.fail(f"{value!r} is not a percentage from 0 to 100.", param, ctx)
         return percent
+
+
+class OutputFormat(click.Choice[str]):
+    """One of the command's formats, or `FORMAT=TEMPLATE`. A bad template is refused here, before any request."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        name, _, template = str(value).partition("=")
+        if name not in _TEMPLATE_FORMATS:
+            return super().convert(value, param, ctx)
+        if not template:
+            self.fail(f"write it as {name}={_TEMPLATE_FORMATS[name]}.", param, ctx)
+        from kubectl_gputop.render.template_formats import document_printer
+
+        try:
+            if name == "jsonpath-file":
+                name, template = "jsonpath", Path(template).read_text(encoding="utf-8")
+            document_printer(f"{name}={template}")
+        except (UsageError, OSError, UnicodeError) as error:
+            self.fail(f"{error}.", param, ctx)
+        return f"{name}={template}"
 
 
 class Flag(click.Option):
@@ -70,6 +97,8 @@ def write_sections(formatter: click.HelpFormatter, ctx: click.Context, params: S
 
 
 class Command(click.Command):
+    """A command that takes flags and prints its help as kubectl does."""
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         params = self.get_params(ctx)
         write_sections(formatter, ctx, [param for param in params if not is_global(param)])
@@ -84,7 +113,7 @@ class Command(click.Command):
 
 
 def _as_click_spells(word: str, switches: dict[str, click.Option]) -> list[str]:
-    """kubectl also takes `-o=json` and `--all-namespaces=true`."""
+    """Rewrite the spellings that only kubectl takes, such as `-o=json` and `--all-namespaces=true`."""
     name, equals, value = word.partition("=")
     if equals and name in switches and value.lower() in ("true", "false"):
         return [name] if value.lower() == "true" else switches[name].secondary_opts[:1]
@@ -98,20 +127,23 @@ def awaits_value(word: str, valued: Collection[str]) -> bool:
     return first_valued == len(word) - 1
 
 
-def _group(section: str, *flags: tuple[Sequence[str], dict[str, Any]]) -> Callable[[F], F]:
-    def decorate(command: F) -> F:
-        for names, settings in reversed(flags):
-            command = click.option(*names, cls=Flag, section=section, **settings)(command)
+class _Flags:
+    """A decorator that gives a command some flags, which --help lists under one heading."""
+
+    def __init__(self, section: str, *flags: _FlagSettings) -> None:
+        self._section, self._flags = section, flags
+
+    def __call__(self, command: F) -> F:
+        for names, settings in reversed(self._flags):
+            command = click.option(*names, cls=Flag, section=self._section, **settings)(command)
         return command
 
-    return decorate
 
-
-def _flag(*names: str, **settings: Any) -> tuple[Sequence[str], dict[str, Any]]:
+def _flag(*names: str, **settings: Any) -> _FlagSettings:
     return names, settings
 
 
-def _metrics_flag(name: str, metavar: str | None, text: str, **settings: Any) -> tuple[Sequence[str], dict[str, Any]]:
+def _metrics_flag(name: str, metavar: str | None, text: str, **settings: Any) -> _FlagSettings:
     variable = "GPUTOP_" + name.removeprefix("--").replace("-", "_").upper()
     return _flag(name, metavar=metavar, help=text, envvar=variable, **settings)
 
@@ -121,7 +153,7 @@ class _Lines(click.types.StringParamType):
 
 
 def output(*formats: str) -> Callable[[F], F]:
-    group: Callable[[F], F] = _group(
+    group = _Flags(
         "Output",
         _flag(
             "-o",
@@ -131,13 +163,7 @@ def output(*formats: str) -> Callable[[F], F]:
         ),
         _flag("--no-headers", is_flag=True, help="Print only the rows: no header and no totals."),
         _flag(
-            "-v",
-            "--v",
-            "verbosity",
-            type=int,
-            default=0,
-            metavar="LEVEL",
-            help="1 logs requests and tracebacks, 2 queries too.",
+            "-v", "--v", "verbosity", default=0, metavar="LEVEL", help="1 logs requests and tracebacks, 2 queries too."
         ),
         _flag(
             "--request-timeout",
@@ -152,107 +178,76 @@ def output(*formats: str) -> Callable[[F], F]:
     return lambda command: group(click.version_option(__version__, message=VERSION_MESSAGE)(command))
 
 
-def refresh(command: F) -> F:
-    return _group(
-        "Output",
-        _flag(
-            "-r",
-            "--refresh",
-            "-w",
-            "--watch",
-            "refresh",
-            is_flag=True,
-            help="Keep it up to date until Ctrl-C.",
-        ),
-        _flag("--interval", type=Duration("100ms"), default="2s", help="Time between frames (2s)."),
-    )(command)
-
-
-def scope(command: F) -> F:
-    return _group(
-        "Options",
-        _flag("-n", "--namespace", metavar="NAME", help="Look in this namespace, not the context's."),
-        _flag("-A", "--all-namespaces", is_flag=True, help="Look in all namespaces."),
-    )(command)
-
-
-def owner(command: F) -> F:
-    return _group("Options", _flag("--owner", metavar="NAME", help="Only the jobs of this owner."))(command)
-
-
-def label_columns(command: F) -> F:
-    return _group(
-        "Output",
-        _flag(
-            "-L",
-            "--label-columns",
-            metavar="KEY",
-            multiple=True,
-            callback=lambda ctx, param, values: tuple(key for keys in values for key in keys.split(",") if key),
-            help="Show this label as a column; repeatable.",
-        ),
-    )(command)
-
-
-def log(command: F) -> F:
-    return _group("Output", _flag("--log", metavar="FILE", help="Append a CSV line for each GPU and sample."))(command)
-
-
-def idleness(command: F) -> F:
-    return _group(
-        "Options",
-        _flag("--for", "idle_seconds", type=Duration("1s"), default="30m", help="Idle means idle this long (30m)."),
-        _flag("--below", type=Percent(), default="5", help="Idle means at or below this duty cycle (5)."),
-    )(command)
-
-
-def unused_scope(command: F) -> F:
-    """Nodes belong to no namespace. As in kubectl, the flags are accepted all the same."""
-    return _group(
-        "Options", _flag("-n", "--namespace", hidden=True), _flag("-A", "--all-namespaces", is_flag=True, hidden=True)
-    )(command)
+refresh = _Flags(
+    "Output",
+    _flag("-r", "--refresh", "-w", "--watch", "refresh", is_flag=True, help="Keep it up to date until Ctrl-C."),
+    _flag("--interval", type=Duration("100ms"), default="2s", help="Time between frames (2s)."),
+)
+scope = _Flags(
+    "Options",
+    _flag("-n", "--namespace", metavar="NAME", help="Look in this namespace, not the context's."),
+    _flag("-A", "--all-namespaces", is_flag=True, help="Look in all namespaces."),
+)
+# Nodes belong to no namespace. As in kubectl, the flags are accepted all the same.
+unused_scope = _Flags(
+    "Options", _flag("-n", "--namespace", hidden=True), _flag("-A", "--all-namespaces", is_flag=True, hidden=True)
+)
+owner = _Flags("Options", _flag("--owner", metavar="NAME", help="Only the jobs of this owner."))
+label_columns = _Flags(
+    "Output",
+    _flag(
+        "-L",
+        "--label-columns",
+        metavar="KEY",
+        multiple=True,
+        callback=lambda ctx, param, values: tuple(key for keys in values for key in keys.split(",") if key),
+        help="Show this label as a column; repeatable.",
+    ),
+)
+log = _Flags("Output", _flag("--log", metavar="FILE", help="Append a CSV line for each GPU and sample."))
+idleness = _Flags(
+    "Options",
+    _flag("--for", "idle_seconds", type=Duration("1s"), default="30m", help="Idle means idle this long (30m)."),
+    _flag("--below", type=Percent(), default="5", help="Idle means at or below this duty cycle (5)."),
+)
+_metrics = _Flags(
+    _METRICS,
+    _metrics_flag("--source", None, "Where samples come from (auto).", type=click.Choice(SOURCES), default="auto"),
+    _metrics_flag("--prometheus-url", "URL", "Query this address directly."),
+    _metrics_flag("--prometheus-service", "NS/NAME[:PORT][/PREFIX]", "Query this Service through the API server."),
+    _metrics_flag("--prometheus-token-file", "FILE", "Bearer token for --prometheus-url."),
+    _metrics_flag("--prometheus-token-command", "COMMAND", "A command that prints that token."),
+    _metrics_flag("--prometheus-sigv4", "REGION", "Sign the requests to --prometheus-url, for Amazon."),
+    _metrics_flag(
+        "--prometheus-header", "'NAME: VALUE'", "Send this header; repeatable.", multiple=True, type=_Lines()
+    ),
+    _metrics_flag("--prometheus-ca", "FILE", "Certificate authority of --prometheus-url."),
+    _metrics_flag("--prometheus-selector", "MATCHERS", "Narrow a shared store, as in 'cluster=\"a\"'."),
+    _metrics_flag("--gpu-resource", "NAME", "Count this resource as a GPU too; repeatable.", multiple=True),
+    _metrics_flag("--owner-key", "KEY", "The label or annotation that names a job's owner at your site."),
+)
+_connection = _Flags(
+    _CONNECTION,
+    _flag("--kubeconfig", metavar="FILE"),
+    _flag("--context", metavar="NAME"),
+    _flag("--cluster", metavar="NAME"),
+    _flag("--user", metavar="NAME"),
+    _flag("-s", "--server", metavar="URL"),
+    _flag("--token", metavar="TOKEN"),
+    _flag("--as", "as_user", metavar="USER"),
+    _flag("--as-group", metavar="GROUP", multiple=True),
+    _flag("--as-uid", metavar="UID"),
+    _flag("--certificate-authority", metavar="FILE"),
+    _flag("--client-certificate", metavar="FILE"),
+    _flag("--client-key", metavar="FILE"),
+    _flag("--tls-server-name", metavar="NAME"),
+    _flag("--insecure-skip-tls-verify", is_flag=True),
+    _flag("--disable-compression", is_flag=True),
+    _flag("--username", hidden=True),
+    _flag("--password", hidden=True),
+    _flag("--cache-dir", hidden=True),
+)
 
 
 def cluster(command: F) -> F:
-    metrics: Callable[[F], F] = _group(
-        _METRICS,
-        _metrics_flag("--source", None, "Where samples come from (auto).", type=click.Choice(SOURCES), default="auto"),
-        _metrics_flag("--prometheus-url", "URL", "Query this address directly."),
-        _metrics_flag("--prometheus-service", "NS/NAME[:PORT][/PREFIX]", "Query this Service through the API server."),
-        _metrics_flag("--prometheus-token-file", "FILE", "Bearer token for --prometheus-url."),
-        _metrics_flag("--prometheus-token-command", "COMMAND", "A command that prints that token."),
-        _metrics_flag("--prometheus-sigv4", "REGION", "Sign the requests to --prometheus-url, for Amazon."),
-        _metrics_flag(
-            "--prometheus-header",
-            "'NAME: VALUE'",
-            "Send this header; repeatable.",
-            multiple=True,
-            type=_Lines(),
-        ),
-        _metrics_flag("--prometheus-ca", "FILE", "Certificate authority of --prometheus-url."),
-        _metrics_flag("--prometheus-selector", "MATCHERS", "Narrow a shared store, as in 'cluster=\"a\"'."),
-        _metrics_flag("--gpu-resource", "NAME", "Count this resource as a GPU too; repeatable.", multiple=True),
-        _metrics_flag("--owner-key", "KEY", "The label or annotation that names a job's owner at your site."),
-    )
-    connection: Callable[[F], F] = _group(
-        _CONNECTION,
-        _flag("--kubeconfig", metavar="FILE"),
-        _flag("--context", metavar="NAME"),
-        _flag("--cluster", metavar="NAME"),
-        _flag("--user", metavar="NAME"),
-        _flag("-s", "--server", metavar="URL"),
-        _flag("--token", metavar="TOKEN"),
-        _flag("--as", "as_user", metavar="USER"),
-        _flag("--as-group", metavar="GROUP", multiple=True),
-        _flag("--as-uid", metavar="UID"),
-        _flag("--certificate-authority", metavar="FILE"),
-        _flag("--client-certificate", metavar="FILE"),
-        _flag("--client-key", metavar="FILE"),
-        _flag("--tls-server-name", metavar="NAME"),
-        _flag("--insecure-skip-tls-verify", is_flag=True),
-        _flag("--disable-compression", is_flag=True),
-        _flag("--username", hidden=True),
-        _flag("--password", hidden=True),
-        _flag("--cache-dir", hidden=True),
-    )
-    return metrics(connection(command))
+    return _metrics(_connection(command))

@@ -24,7 +24,7 @@ _MAX_WARNINGS = 5
 
 @contextlib.contextmanager
 def host_reader(options: HostOptions) -> Iterator[Callable[[], HostList]]:
-    """Yields a function that reads the devices. Leaving the block stops every command that it started."""
+    """Yield a function that reads the devices. Leaving the block stops every command that it started."""
     hosts = options.hosts
     for host in hosts:
         check_destination(host)

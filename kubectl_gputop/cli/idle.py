@@ -16,9 +16,6 @@ class IdleOptions(ClusterOptions, frozen=True, kw_only=True):
     idle_seconds: float
     below: float
 
-    def command_words(self) -> list[str]:
-        return ["idle"]
-
 
 @click.command(cls=flags.Command)
 @flags.scope

@@ -55,9 +55,6 @@ class JobOptions(ClusterOptions, frozen=True, kw_only=True):
         if self.other_targets and (self.instance or self.refresh):
             raise UsageError(f"{'--instance' if self.instance else '--refresh'} takes one job, not several")
 
-    def command_words(self) -> list[str]:
-        return ["job", *filter(None, [self.target])]
-
     def selection(self, namespace: str | None, target: str | None) -> Selection:
         kind, name = split_target(target)
         return Selection(

@@ -1,4 +1,4 @@
-"""This module appends samples to the file of `--log`, whose format docs/hosts.md describes."""
+"""Appends samples to the file of `--log`, whose format docs/hosts.md describes."""
 
 import contextlib
 import io

@@ -1,4 +1,4 @@
-"""This module defines format 1 of the `--log` file, and explains why a file is not in that format."""
+"""Defines format 1 of the `--log` file, and explains why a file is not in that format."""
 
 import codecs
 import re

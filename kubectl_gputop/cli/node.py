@@ -18,9 +18,6 @@ class NodeOptions(ClusterOptions, frozen=True, kw_only=True):
     def namespaced(self) -> bool:
         return False
 
-    def command_words(self) -> list[str]:
-        return ["node", *self.names]
-
 
 @click.command(cls=flags.Command)
 @click.argument("names", metavar="[NAME]...", nargs=-1)

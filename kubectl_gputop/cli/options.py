@@ -24,9 +24,11 @@ class Options(Struct, frozen=True, kw_only=True):
     label_columns: tuple[str, ...] = ()
     on_command_line: frozenset[str]
     """The names of the fields that were typed, rather than taken from a variable or a default."""
+    words: tuple[str, ...]
+    """The command and its first argument, for suggesting it again with other flags."""
 
     def validate(self) -> None:
-        """Raises UsageError for flags that contradict each other. It does no I/O."""
+        """Raise UsageError for flags that contradict each other. It does no I/O."""
 
 
 class ClusterOptions(Options, frozen=True, kw_only=True):
@@ -71,10 +73,6 @@ class ClusterOptions(Options, frozen=True, kw_only=True):
         """Whether the command is about a namespace, unlike those about nodes."""
         return True
 
-    def command_words(self) -> list[str]:
-        """The command and its arguments, for suggesting it again with other flags."""
-        raise NotImplementedError
-
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -83,11 +81,14 @@ def parse_options(options_type: type[OptionsT], context: click.Context, ignore_u
     fields = options_type.__struct_fields__
     values = {name: value for name, value in context.params.items() if name in fields or not ignore_unknown}
     typed = (name for name in context.params if context.get_parameter_source(name) is ParameterSource.COMMANDLINE)
-    return options_type(**values, on_command_line=frozenset(typed))
+    arguments = (param for param in context.command.params if isinstance(param, click.Argument))
+    first = next((context.params[str(argument.name)] for argument in arguments), None)
+    words = (str(context.command.name), *([first] if isinstance(first, str) else first or ()))
+    return options_type(**values, on_command_line=frozenset(typed), words=words)
 
 
 def pass_options(options_type: type[OptionsT]) -> Callable[[Callable[[OptionsT], int]], Callable[..., int]]:
-    """Makes a command's function take one validated Options in place of click's keyword arguments."""
+    """Make a command's function take one validated Options in place of click's keyword arguments."""
 
     def decorate(run: Callable[[OptionsT], int]) -> Callable[..., int]:
         @functools.wraps(run)
@@ -102,7 +103,7 @@ def pass_options(options_type: type[OptionsT]) -> Callable[[Callable[[OptionsT],
 
 
 def split_target(target: str | None) -> tuple[str | None, str | None]:
-    """Splits `[KIND/]NAME` into the kind and the name."""
+    """Split `[KIND/]NAME` into the kind and the name."""
     if target is None:
         return None, None
     kind, slash, name = target.rpartition("/")

@@ -74,7 +74,7 @@ class Session:
 
 def _without_prometheus(options: ClusterOptions, namespace: str | None) -> str:
     """Return the command with another source. It is built anew, since the typed one may hold a token."""
-    words = options.command_words()
+    words = list(options.words)
     if namespace:
         words += ["-n", namespace, "--source", "exec"]
     else:

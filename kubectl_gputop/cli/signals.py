@@ -1,4 +1,4 @@
-"""This module decides what SIGTERM and SIGHUP do, so that neither leaves a child process behind."""
+"""Decides what SIGTERM and SIGHUP do, so that neither leaves a child process behind."""
 
 import contextlib
 import signal

@@ -1,4 +1,4 @@
-"""This module prepares the standard streams, so that one that is closed, full or broken has a defined effect."""
+"""Prepares the standard streams, so that one that is closed, full or broken has a defined effect."""
 
 import contextlib
 import io
@@ -11,7 +11,7 @@ from kubectl_gputop.model.errors import GputopError
 
 
 class _GuardedOutput(io.RawIOBase):
-    """This stream passes bytes on, and hands a failure to `on_error`. It also covers what libraries print."""
+    """Passes bytes on, and hands a failure to `on_error`. It also covers what libraries print."""
 
     def __init__(self, stream: TextIO, on_error: Callable[[OSError], None]) -> None:
         self._stream, self._on_error = stream, on_error

@@ -1,4 +1,4 @@
-"""This module says whether a stream is a terminal, and shows a spinner on one during a wait."""
+"""Messages, spinners and progress bars on stderr, as far as it is a terminal."""
 
 import contextlib
 import os

@@ -76,12 +76,12 @@ class InformerFactory:
         return informer
 
     def finish_discovery(self) -> None:
-        """Waits for the first API discovery. Later ones run in the background."""
+        """Wait for the first API discovery. Later ones run in the background."""
         if self._first_discovery:
             self._first_discovery.result()
 
     def resource_of(self, kind: KindKey) -> Resource | None:
-        """Returns None for a kind that is not served, or not known to be."""
+        """Return the resource of a kind, or None if it is not served or not known to be."""
         self._wanted_kinds.add(kind)
         try:
             return BUILT_IN_OWNERS.get(kind) or (self.api_discovery.find(*kind) if self.api_discovery else None)
@@ -90,12 +90,12 @@ class InformerFactory:
             return None
 
     def stale_cause(self) -> GputopError | None:
-        """Why what the informers hold may be out of date, if it may."""
+        """Return why what the informers hold may be out of date, if it may."""
         causes = (informer.stale_cause() for informer in self._informers)
         return self._heartbeat_error or next(filter(None, causes), self._rediscovery_error)
 
     def awaited_resource(self) -> Resource | None:
-        """A resource whose first list is still under way."""
+        """Return a resource whose first list is still under way."""
         return next((informer.resource for informer in self._informers if informer.awaits_first_list), None)
 
     def _discover(self) -> None:
@@ -124,7 +124,7 @@ class InformerFactory:
             self._discover()
 
     def _locate(self, resource: Resource) -> Resource | None:
-        """A kind counts as uninstalled only if API discovery works and lacks it. A broken gateway answers 404 too."""
+        """Return where a kind is served now, or None if API discovery works and lacks it. Gateways answer 404 too."""
         if not resource.name.group:
             return resource
         try:
@@ -133,7 +133,7 @@ class InformerFactory:
             return resource
 
     def _send_heartbeats(self) -> None:
-        """Notices a stalled server sooner than its watches can, which look like those of a quiet cluster."""
+        """Notice a stalled server sooner than its watches can, which look like those of a quiet cluster."""
         transport = self.client.transport
         while not self._closed.wait(_HEARTBEAT_SECONDS):
             try:

@@ -56,7 +56,7 @@ class AutoSource:
     """Reads Prometheus or, if none is found, the fallback. It keeps its choice, so that history is of one piece."""
 
     def __init__(self, prometheus: PrometheusConnection, fallback: MetricsSource | None, alternative: str) -> None:
-        """`alternative` is a command for the user to try when neither works."""
+        """Take the two sources, and a command for the user to try when neither works."""
         self.prometheus, self._fallback, self._alternative = prometheus, fallback, alternative
         self._chosen: MetricsSource | None = None
         self._warnings: tuple[ReportWarning, ...] = ()

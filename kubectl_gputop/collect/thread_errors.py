@@ -8,7 +8,7 @@ log = logging.getLogger(__name__)
 
 
 def as_cause(error: Exception, activity: str) -> GputopError:
-    """A thread that died of an unexpected exception would leave a frozen view that looks current."""
+    """Log an error and return it as a cause. A thread that died of it would leave a frozen view that looks current."""
     if isinstance(error, GputopError):
         log.info("%s failed: %s", activity, error)
         return error

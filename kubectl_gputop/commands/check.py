@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -98,22 +98,27 @@ def run_check(snapshot: Snapshot, history: History, query: CheckQuery) -> CheckR
 def _check(rule_id: str, result: RuleResult | None, findings: Iterable[Finding], query: CheckQuery) -> Check:
     if result is None:
         return Check(rule_id, CheckStatus.SKIPPED, "--skip names it" if rule_id in query.skip else "not in --only")
-    own = [finding for finding in findings if finding.id == rule_id]
-    # Several findings on one card are one subject.
-    faulty = {(finding.jobs, finding.node, finding.uuid) for finding in own if finding.severity is not Severity.UNKNOWN}
-    unseen = [finding for finding in own if finding.severity is Severity.UNKNOWN]
+    found = [finding for finding in findings if finding.id == rule_id]
+    unseen = [finding.message for finding in found if finding.severity is Severity.UNKNOWN]
     not_judged = [judgement for judgement in result.judgements if isinstance(judgement, CannotTell | NotApplicable)]
-    judged = len(faulty) + sum(isinstance(judgement, Fine) for judgement in result.judgements)
-    unknown_reason = result.unknown_reason or (unseen[0].message if unseen else None)
-    if any(finding.severity in (Severity.ERROR, Severity.WARNING) for finding in own):
-        status, reason = CheckStatus.FAILED, unknown_reason
-    elif unknown_reason:
-        status, reason = CheckStatus.UNKNOWN, unknown_reason
+    judged, reason = _judged_count(result, found), result.unknown_reason or next(iter(unseen), None)
+    if any(finding.severity in (Severity.ERROR, Severity.WARNING) for finding in found):
+        status = CheckStatus.FAILED
+    elif reason:
+        status = CheckStatus.UNKNOWN
     elif result.skipped_because or (not_judged and not judged):
         status, reason = CheckStatus.SKIPPED, result.skipped_because or not_judged[0].reason
     else:
-        status, reason = CheckStatus.PASSED, None
+        status = CheckStatus.PASSED
     return Check(rule_id, status, reason, judged, len(not_judged) + len(unseen))
+
+
+def _judged_count(result: RuleResult, findings: Iterable[Finding]) -> int:
+    """Count the subjects that a rule has judged. Several findings on one card are one subject."""
+    faulty = {
+        (finding.jobs, finding.node, finding.uuid) for finding in findings if finding.severity is not Severity.UNKNOWN
+    }
+    return len(faulty) + sum(isinstance(judgement, Fine) for judgement in result.judgements)
 
 
 def _unknown_reasons(report: FindingReport, view: ClusterView, query: CheckQuery) -> list[str]:
@@ -125,16 +130,16 @@ def _unknown_reasons(report: FindingReport, view: ClusterView, query: CheckQuery
     if query.wants(METRICS_MISSING.id) or METRICS_MISSING.id in query.skip:
         warnings = [warning for warning in warnings if warning.code not in _MISSING_SAMPLE_CODES]
     # A warning names the cause, and then the rules that it blinds would only repeat it.
-    reasons = [warning.message for warning in warnings] or _blind_spots(report)
+    return [*([warning.message for warning in warnings] or _blind_spots(report)), *_unmet_requests(report, query)]
+
+
+def _unmet_requests(report: FindingReport, query: CheckQuery) -> Iterator[str]:
     # A pattern may select rules that lack their data, but a check in which none could run has shown nothing.
     is_empty = all(result.skipped_because for result in report.results)
-    return reasons + [
-        f"--only names {result.rule.id}, but {reason}"
-        for result in report.results
-        if (result.rule.id in query.required or is_empty)
-        and not result.rule.advisory
-        and (reason := _why_unavailable(result))
-    ]
+    for result in report.results:
+        is_needed = (result.rule.id in query.required or is_empty) and not result.rule.advisory
+        if is_needed and (reason := _why_unavailable(result)):
+            yield f"--only names {result.rule.id}, but {reason}"
 
 
 def _blind_spots(report: FindingReport) -> list[str]:
@@ -149,7 +154,7 @@ def _blind_spots(report: FindingReport) -> list[str]:
 
 
 def _why_unavailable(result: RuleResult) -> str | None:
-    """Why a rule lacks its data here, as opposed to having subjects that are too young or shared."""
+    """Return why a rule lacks its data here, as opposed to having subjects that are too young or shared."""
     unexported = (
         f"{judgement.subject}: {judgement.reason}"
         for judgement in result.judgements
@@ -159,7 +164,7 @@ def _why_unavailable(result: RuleResult) -> str | None:
 
 
 def without_answer(error: GputopError) -> CheckResult:
-    """The result of a check that could not even take a snapshot."""
+    """Return the result of a check that could not even take a snapshot."""
     header = Header(now=time.time(), warnings=(ReportWarning(WarningCode.NO_CLUSTER, str(error)),))
     return CheckResult(header=header, unknown_reasons=(str(error),))
 

@@ -32,7 +32,7 @@ def list_devices(
 
 
 def _held_devices(jobs: Iterable[Job], node_names: Collection[str]) -> list[Device]:
-    """One namespace's devices are known from its jobs, so they need no right to list nodes."""
+    """Return one namespace's devices from its jobs, which takes no right to list nodes."""
     devices: dict[object, Device] = {}
     for job in jobs:
         errors = {finding.card: finding.short_note for finding in job.findings if finding.severity is Severity.ERROR}

@@ -1,5 +1,7 @@
 """`idle`: the jobs whose GPUs could be reclaimed."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -14,7 +16,7 @@ from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext, RuleOptions
 from kubectl_gputop.rules.exemptions import apply_exemptions
 from kubectl_gputop.rules.hang import HUNG, judge_hangs
-from kubectl_gputop.rules.idle import IDLE, judge_idleness
+from kubectl_gputop.rules.idle import IDLE, IdleOutcome, judge_idleness
 
 
 class IdleQuery(Struct, frozen=True, kw_only=True):
@@ -50,15 +52,10 @@ def list_idle_jobs(snapshot: Snapshot, history: History, query: IdleQuery) -> Id
     except NotApplicableError as why:
         if not reasons:
             header = header.with_warnings(ReportWarning(WarningCode.NO_HISTORY, f"idleness is unknown: {why}."))
-        holding, totals = tuple(job for job in view.jobs if job.allocated), JobTotals.of(view.jobs)
-        return IdleList(header=header, totals=totals, unknown_jobs=holding, unknown_reasons=(*reasons, str(why)))
+        with_gpus, totals = tuple(job for job in view.jobs if job.allocated), JobTotals.of(view.jobs)
+        return IdleList(header=header, totals=totals, unknown_jobs=with_gpus, unknown_reasons=(*reasons, str(why)))
     hung = _hung_jobs(ctx) if query.with_hangs else {}
-    idle = [
-        replace(outcome.job, idleness=outcome.idleness, findings=tuple(apply_exemptions([finding], ctx)))
-        for outcome in outcomes
-        if (finding := outcome.finding) and outcome.job.key not in hung
-    ]
-    idle.sort(key=lambda job: -job.idleness.gpu_hours if job.idleness else 0)
+    idle = _idle_jobs(ctx, [outcome for outcome in outcomes if outcome.job.key not in hung])
     old_enough = [outcome for outcome in outcomes if _is_old_enough(ctx, outcome.job)]
     unknown = tuple(outcome.job for outcome in old_enough if outcome.is_undecided and outcome.job.key not in hung)
     if old_enough and len(unknown) == len(old_enough):
@@ -73,6 +70,15 @@ def list_idle_jobs(snapshot: Snapshot, history: History, query: IdleQuery) -> Id
         unknown_jobs=unknown,
         unknown_reasons=tuple(reasons),
     )
+
+
+def _idle_jobs(ctx: RuleContext, outcomes: Iterable[IdleOutcome]) -> list[Job]:
+    idle = (
+        replace(outcome.job, idleness=outcome.idleness, findings=tuple(apply_exemptions([outcome.finding], ctx)))
+        for outcome in outcomes
+        if outcome.finding
+    )
+    return sorted(idle, key=lambda job: -job.idleness.gpu_hours if job.idleness else 0)
 
 
 def _hung_jobs(ctx: RuleContext) -> dict[JobKey, Job]:

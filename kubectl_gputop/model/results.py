@@ -40,12 +40,12 @@ class Result(Struct, frozen=True, kw_only=True):
         return replace(self, header=self.header.with_warnings(*warnings))
 
     def shown_at(self, now: float, warnings: Iterable[ReportWarning]) -> Self:
-        """The same answer at a later time, when its samples are that much older."""
+        """Return the same answer at a later time, when its samples are that much older."""
         age = self.header.sample_age_seconds and self.header.sample_age_seconds + now - self.header.now
         return replace(self, header=replace(self.header, now=now, sample_age_seconds=age, warnings=tuple(warnings)))
 
     def emptied(self, now: float, warning: ReportWarning) -> Self:
-        """The result that is left when what it showed no longer exists."""
+        """Return the result that is left when what it showed no longer exists."""
         return type(self)(header=replace(self.header, now=now, sample_age_seconds=None, warnings=(warning,)))
 
 

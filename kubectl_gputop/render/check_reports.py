@@ -74,14 +74,14 @@ def to_annotations(result: CheckResult) -> str:
 
 
 _FINDING_COLUMNS: list[Column[Finding]] = [
-    Column(id="severity", header="Severity", cell=lambda finding: Cell(finding.severity.value)),
-    Column(id="rule", header="Rule", cell=lambda finding: Cell(finding.id)),
-    Column(id="finding", header="Finding", cell=lambda finding: Cell(_message(finding))),
+    Column("Severity", lambda finding: Cell(finding.severity.value)),
+    Column("Rule", lambda finding: Cell(finding.id)),
+    Column("Finding", lambda finding: Cell(_message(finding))),
 ]
 _UNAPPLIED_COLUMNS: list[Column[Check]] = [
-    Column(id="rule", header="Rule", cell=lambda check: Cell(check.id)),
-    Column(id="status", header="Status", cell=lambda check: Cell(check.status.value)),
-    Column(id="reason", header="Reason", cell=lambda check: Cell(check.reason or "")),
+    Column("Rule", lambda check: Cell(check.id)),
+    Column("Status", lambda check: Cell(check.status.value)),
+    Column("Reason", lambda check: Cell(check.reason or "")),
 ]
 
 

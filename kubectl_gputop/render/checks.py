@@ -13,12 +13,10 @@ from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color, sample_age
 from kubectl_gputop.render.views import View
 
-_FINDING_COLUMNS: list[Column[Finding]] = [Column(id="finding", header="", cell=finding_line)]
+_FINDING_COLUMNS: list[Column[Finding]] = [Column("", finding_line)]
 
 
-class CheckItem(Item, kw_only=True):
-    """This item is the outcome of one rule."""
-
+class _CheckItem(Item, kw_only=True):
     id: str
     status: str
     reason: str | None
@@ -26,8 +24,8 @@ class CheckItem(Item, kw_only=True):
     not_judged: int
 
 
-def _check_item(check: Check) -> CheckItem:
-    return CheckItem(
+def _check_item(check: Check) -> _CheckItem:
+    return _CheckItem(
         id=check.id, status=check.status.value, reason=check.reason, judged=check.judged, not_judged=check.not_judged
     )
 
@@ -90,7 +88,7 @@ def progress_line(result: CheckResult) -> str:
     """Say in one line what a check is still waiting for. It has no figure that changes with every sample."""
     states = [
         f"{job.name} is {job.status}, with {job.allocated.gpus} of {pluralize(job.requested.gpus, 'GPU')}"
-        for job in result.jobs[:1]
+        for job in result.jobs
         if len(result.jobs) == 1
     ]
     blocking = (finding for finding in result.findings if finding.severity in (*result.failing, Severity.UNKNOWN))

@@ -6,25 +6,19 @@ from kubectl_gputop.model.samples import MetricNeeds
 from kubectl_gputop.render import text
 from kubectl_gputop.render.tables import Column
 
-DUTY: Column[Usage] = Column(
-    id="duty", header="DUTY", cell=text.mean_duty, sort_key=lambda usage: (usage.duty_percent,)
-)
+DUTY: Column[Usage] = Column("DUTY", text.mean_duty, sort_key=lambda usage: (usage.duty_percent,))
 RECENT_DUTY: Column[Usage] = Column(
-    id="recent-duty",
-    header="AVG-10M",
-    cell=lambda usage: text.recent_duty(usage.recent_duty_percent),
+    "AVG-10M",
+    lambda usage: text.recent_duty(usage.recent_duty_percent),
     sort_key=lambda usage: (usage.recent_duty_percent,),
     priority=1,
     is_relevant=lambda usage: usage.recent_duty_percent is not None,
     needs=MetricNeeds(recent_duty=True),
 )
-MEMORY: Column[Usage] = Column(
-    id="memory", header="MEMORY", cell=text.memory_percent, sort_key=lambda usage: (usage.memory_percent,)
-)
+MEMORY: Column[Usage] = Column("MEMORY", text.memory_percent, sort_key=lambda usage: (usage.memory_percent,))
 POWER: Column[Usage] = Column(
-    id="power",
-    header="POWER",
-    cell=lambda usage: text.known(usage.power_watts, "W"),
+    "POWER",
+    lambda usage: text.known(usage.power_watts, "W"),
     sort_key=lambda usage: (usage.power_watts,),
     needs=MetricNeeds(latest=frozenset({Metric.POWER})),
 )

@@ -53,51 +53,39 @@ def _latest(metric: Metric) -> MetricNeeds:
     return MetricNeeds(latest=frozenset({metric}))
 
 
-NODE: Column[Device] = Column(id="node", header="NODE", cell=lambda device: text.known(device.node))
-GPU: Column[Device] = Column(id="gpu", header="GPU", cell=_gpu_cell)
-MODEL: Column[Device] = Column(id="model", header="MODEL", cell=lambda device: text.known(device.model), priority=4)
+NODE: Column[Device] = Column("NODE", lambda device: text.known(device.node))
+GPU: Column[Device] = Column("GPU", _gpu_cell)
+MODEL: Column[Device] = Column("MODEL", lambda device: text.known(device.model), priority=4)
 DUTY: Column[Device] = Column(
-    id="duty",
-    header="DUTY",
-    cell=lambda device: text.duty(device.duty_percent),
-    sort_key=lambda device: (device.duty_percent,),
+    "DUTY", lambda device: text.duty(device.duty_percent), sort_key=lambda device: (device.duty_percent,)
 )
 MEMORY: Column[Device] = Column(
-    id="memory",
-    header="MEMORY",
-    cell=lambda device: text.memory(device.memory_used_bytes, device.memory_total_bytes),
+    "MEMORY",
+    lambda device: text.memory(device.memory_used_bytes, device.memory_total_bytes),
     sort_key=lambda device: (device.memory_used_bytes,),
     priority=1,
 )
 POWER: Column[Device] = Column(
-    id="power",
-    header="POWER",
-    cell=lambda device: text.known(device.power_watts, "W"),
+    "POWER",
+    lambda device: text.known(device.power_watts, "W"),
     sort_key=lambda device: (device.power_watts,),
     priority=2,
     needs=_latest(Metric.POWER),
 )
 TEMPERATURE: Column[Device] = Column(
-    id="temperature",
-    header="TEMP",
-    cell=_temperature_cell,
+    "TEMP",
+    _temperature_cell,
     sort_key=lambda device: (device.temperature_celsius,),
     priority=2,
     needs=_latest(Metric.TEMPERATURE),
 )
 FAN: Column[Device] = Column(
-    id="fan",
-    header="FAN",
-    cell=lambda device: text.known(device.fan_percent, "%"),
-    priority=7,
-    needs=_latest(Metric.FAN),
+    "FAN", lambda device: text.known(device.fan_percent, "%"), priority=7, needs=_latest(Metric.FAN)
 )
-UUID: Column[Device] = Column(id="uuid", header="UUID", cell=lambda device: text.known(device.uuid), priority=6)
-PCI_BUS_ID: Column[Device] = Column(
-    id="pci-bus-id", header="PCI-BUS-ID", cell=lambda device: text.known(device.pci_bus_id), priority=5
-)
-HOLDER: Column[Device] = Column(id="holder", header="HOLDER", cell=_holder_cell)
-NOTE: Column[Device] = Column(id="note", header="NOTE", cell=lambda device: Cell(device.error or "", Color.WARN))
+UUID: Column[Device] = Column("UUID", lambda device: text.known(device.uuid), priority=6)
+PCI_BUS_ID: Column[Device] = Column("PCI-BUS-ID", lambda device: text.known(device.pci_bus_id), priority=5)
+HOLDER: Column[Device] = Column("HOLDER", _holder_cell)
+NOTE: Column[Device] = Column("NOTE", lambda device: Cell(device.error or "", Color.WARN))
 
 SAMPLE_COLUMNS = (DUTY, MEMORY, POWER, TEMPERATURE)
 

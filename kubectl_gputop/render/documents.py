@@ -1,4 +1,4 @@
-"""A document is a result as plain data. This module puts items into one, and writes it as JSON or YAML."""
+"""Puts items into a document, which is a result as plain data, and writes it as JSON or YAML."""
 
 import json
 from typing import Any
@@ -19,9 +19,7 @@ class WarningItem(Item, kw_only=True):
     message: str
 
 
-class MetricsItem(Item, kw_only=True):
-    """This item says where a document's samples came from, and how old the oldest is."""
-
+class _MetricsItem(Item, kw_only=True):
     source: str
     sample_age_seconds: float | None
 
@@ -36,7 +34,7 @@ def build_document(kind: str, header: Header, **body: object) -> Document:
         "complete": header.complete,
         "stale": header.stale,
         "warnings": [WarningItem(code=warning.code, message=warning.message) for warning in header.warnings],
-        "metrics": MetricsItem(source=header.source, sample_age_seconds=rounded(header.sample_age_seconds, 1)),
+        "metrics": _MetricsItem(source=header.source, sample_age_seconds=rounded(header.sample_age_seconds, 1)),
     }
     present = {key: value for key, value in body.items() if value is not msgspec.UNSET}
     document: Document = msgspec.to_builtins(common | present, str_keys=True)

@@ -32,22 +32,16 @@ def process_table(devices: Sequence[Device]) -> Table[ProcessRow]:
     columns: list[Column[ProcessRow]] = [
         NODE.with_priority(2).through(lambda row: row.device),
         GPU.with_priority(1).through(lambda row: row.device),
-        Column(id="pid", header="PID", cell=lambda row: text.known(row.process.pid)),
-        Column(id="user", header="USER", cell=lambda row: text.known(row.process.user)),
+        Column("PID", lambda row: text.known(row.process.pid)),
+        Column("USER", lambda row: text.known(row.process.user)),
         Column(
-            id="memory",
-            header="MEMORY",
-            cell=lambda row: Cell(text.mebibytes(row.process.memory_used_bytes)),
+            "MEMORY",
+            lambda row: Cell(text.mebibytes(row.process.memory_used_bytes)),
             sort_key=lambda row: (row.process.memory_used_bytes,),
         ),
-        Column(id="rank", header="RANK", cell=_rank_cell, is_relevant=lambda row: row.process.rank is not None),
-        Column(
-            id="job",
-            header="JOB",
-            cell=lambda row: Cell(row.process.job_id or "-"),
-            is_relevant=lambda row: row.process.job_id,
-        ),
-        Column(id="command", header="COMMAND", cell=lambda row: text.known(row.process.command)),
+        Column("RANK", _rank_cell, is_relevant=lambda row: row.process.rank is not None),
+        Column("JOB", lambda row: Cell(row.process.job_id or "-"), is_relevant=lambda row: row.process.job_id),
+        Column("COMMAND", lambda row: text.known(row.process.command)),
     ]
     return Table(columns=columns, rows=rows, ends_in_prose=True)
 

@@ -10,7 +10,7 @@ from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.units import duration, gibibytes, pluralize
 from kubectl_gputop.render import text
 from kubectl_gputop.render.documents import Document
-from kubectl_gputop.render.job_items import IDLE_KEYS, JobItem, job_item
+from kubectl_gputop.render.items import IDLE_KEYS, JobItem, job_item
 from kubectl_gputop.render.jobs import (
     ALLOCATED,
     JOBS,
@@ -21,7 +21,7 @@ from kubectl_gputop.render.jobs import (
     job_document,
     job_names,
 )
-from kubectl_gputop.render.records import CsvColumns, Part, csv_columns
+from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color
 from kubectl_gputop.render.views import View
@@ -53,24 +53,18 @@ def idle_table(jobs: Sequence[Job], header: Header, wide: bool) -> Table[Job]:
     columns: list[Column[Job]] = [
         *identity_columns(header),
         OWNER.with_priority(1).shown_if_any(lambda job: job.owner),
-        Column(
-            id="model",
-            header="MODEL",
-            cell=lambda job: text.optional(job.idleness.model if job.idleness else None),
-            priority=3,
-        ),
-        Column(id="idle-gpus", header="IDLE-GPUS", cell=_idle_gpus_cell),
-        Column(id="idle-for", header="IDLE-FOR", cell=_idle_cell(_idle_time)),
-        Column(id="gpu-hours", header="GPU-HOURS", cell=_idle_cell(_idle_gpu_hours)),
-        Column(id="memory-held", header="MEMORY-HELD", cell=_idle_cell(_idle_memory), priority=2),
+        Column("MODEL", lambda job: text.optional(job.idleness.model if job.idleness else None), priority=3),
+        Column("IDLE-GPUS", _idle_gpus_cell),
+        Column("IDLE-FOR", _idle_cell(_idle_time)),
+        Column("GPU-HOURS", _idle_cell(_idle_gpu_hours)),
+        Column("MEMORY-HELD", _idle_cell(_idle_memory), priority=2),
         # Every job here is idle, so no status stands out in color.
         replace(STATUS, cell=lambda job: Cell(job.status), priority=0),
-        Column(id="node", header="NODE", cell=lambda job: text.optional(job.findings[0].node), priority=2),
-        Column(id="pod", header="POD", cell=lambda job: text.optional(job.findings[0].pod), shown=wide),
+        Column("NODE", lambda job: text.optional(job.findings[0].node), priority=2),
+        Column("POD", lambda job: text.optional(job.findings[0].pod), shown=wide),
         Column(
-            id="note",
-            header="NOTE",
-            cell=lambda job: Cell("gputop/ignore" if job.findings[0].exempted_by else "", Color.FAINT),
+            "NOTE",
+            lambda job: Cell("gputop/ignore" if job.findings[0].exempted_by else "", Color.FAINT),
             is_relevant=lambda job: any(finding.exempted_by for finding in job.findings),
         ),
     ]
@@ -81,7 +75,7 @@ def _unknown_table(jobs: Sequence[Job], header: Header) -> Table[Job]:
     columns: list[Column[Job]] = [
         *identity_columns(header),
         ALLOCATED,
-        Column(id="reporting", header="REPORTING", cell=lambda job: Cell(str(job.usage.reporting))),
+        Column("REPORTING", lambda job: Cell(str(job.usage.reporting))),
     ]
     return Table(columns=columns, rows=jobs)
 
@@ -110,15 +104,10 @@ def _idle_document(result: IdleList) -> Document:
     return job_document(result, unknown=unknown, hung=hung)
 
 
-def _idle_csv(result: IdleList) -> CsvColumns:
-    jobs = [job_item(job) for job in result.jobs]
-    return csv_columns(Part(item_type=JobItem, items=jobs, always=IDLE_KEYS))
-
-
 IDLE: View[IdleList] = View(
     blocks=_idle_blocks,
     document=_idle_document,
-    csv=_idle_csv,
+    csv=lambda result: item_columns(JobItem, [job_item(job) for job in result.jobs], always=IDLE_KEYS),
     names=job_names,
     nothing="No idle GPUs found",
     empty_table=lambda wide: idle_table((), Header(now=0), wide),

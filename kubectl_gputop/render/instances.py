@@ -27,17 +27,13 @@ def _status_cell(instance: Instance) -> Cell:
     return Cell(pod.status, Color.BAD if pod.crashing or pod.phase == "Failed" else Color.PLAIN)
 
 
-NAME: Column[Instance] = Column(id="instance", header="INSTANCE", cell=lambda instance: Cell(instance.pod.name))
-ROLE: Column[Instance] = Column(id="role", header="ROLE", cell=lambda instance: Cell(instance.role or "-"), priority=5)
-NODE_RANK: Column[Instance] = Column(id="node-rank", header="NODE-RANK", cell=_node_rank_cell, priority=4)
-PROCESS_RANKS: Column[Instance] = Column(id="ranks", header="RANKS", cell=_process_ranks_cell, priority=5)
-STATUS: Column[Instance] = Column(id="status", header="STATUS", cell=_status_cell, priority=2)
-RESTARTS: Column[Instance] = Column(
-    id="restarts", header="RESTARTS", cell=lambda instance: Cell(str(instance.pod.restarts)), priority=5
-)
-NODE: Column[Instance] = Column(
-    id="node", header="NODE", cell=lambda instance: text.optional(instance.pod.node), priority=3
-)
+NAME: Column[Instance] = Column("INSTANCE", lambda instance: Cell(instance.pod.name))
+ROLE: Column[Instance] = Column("ROLE", lambda instance: Cell(instance.role or "-"), priority=5)
+NODE_RANK: Column[Instance] = Column("NODE-RANK", _node_rank_cell, priority=4)
+PROCESS_RANKS: Column[Instance] = Column("RANKS", _process_ranks_cell, priority=5)
+STATUS: Column[Instance] = Column("STATUS", _status_cell, priority=2)
+RESTARTS: Column[Instance] = Column("RESTARTS", lambda instance: Cell(str(instance.pod.restarts)), priority=5)
+NODE: Column[Instance] = Column("NODE", lambda instance: text.optional(instance.pod.node), priority=3)
 
 
 def pod_columns(wide: bool, with_process_ranks: bool = False) -> list[Column[Instance]]:
@@ -93,9 +89,8 @@ def instance_table(instances: Sequence[Instance], wide: bool) -> Table[InstanceR
     ]
     gpu, duty, *others = device_columns(wide)
     recent_duty: Column[InstanceRow] = Column(
-        id="recent-duty",
-        header="AVG-10M",
-        cell=lambda row: text.recent_duty(row.device.recent_duty_percent),
+        "AVG-10M",
+        lambda row: text.recent_duty(row.device.recent_duty_percent),
         priority=1,
         is_relevant=lambda row: row.device.recent_duty_percent is not None,
         needs=MetricNeeds(recent_duty=True),

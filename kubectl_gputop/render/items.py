@@ -7,10 +7,11 @@ is a key that only some documents have; an unknown value is None. An item's `__s
 import time
 from functools import lru_cache
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, field
 
 from kubectl_gputop.model.devices import Device, Holder, Process
 from kubectl_gputop.model.findings import Finding
+from kubectl_gputop.model.jobs import Instance, Job, Period, RemovedJob
 from kubectl_gputop.model.pods import GpuCount
 
 
@@ -53,12 +54,12 @@ class HolderItem(Item, kw_only=True):
         return "/".join(filter(None, (self.namespace, self.pod) if self.pod else (self.user, self.job)))
 
 
-def holder_item(holder: Holder) -> HolderItem:
+def _holder_item(holder: Holder) -> HolderItem:
     return HolderItem(namespace=holder.namespace, pod=holder.pod, job=holder.job, user=holder.user)
 
 
 class ProcessItem(Item, kw_only=True):
-    """This item is a process that nvidia-smi lists on a device."""
+    """A process that nvidia-smi lists on a device."""
 
     pid: int | None
     user: str | None
@@ -72,7 +73,7 @@ class ProcessItem(Item, kw_only=True):
         return str(self.pid)
 
 
-def process_item(process: Process) -> ProcessItem:
+def _process_item(process: Process) -> ProcessItem:
     return ProcessItem(
         pid=process.pid,
         user=process.user,
@@ -85,7 +86,7 @@ def process_item(process: Process) -> ProcessItem:
 
 
 class DeviceItem(Item, kw_only=True):
-    """This item is a GPU or a MIG slice, with its latest sample."""
+    """A GPU or a MIG slice, with its latest sample."""
 
     node: str | None
     index: int | None
@@ -128,14 +129,14 @@ def device_item(device: Device) -> DeviceItem:
         power_watts=rounded(device.power_watts, 3),
         temperature_celsius=rounded(device.temperature_celsius),
         fan_percent=rounded(device.fan_percent),
-        holders=list(map(holder_item, device.holders)),
+        holders=list(map(_holder_item, device.holders)),
         condor_id=device.scheduler_id or UNSET,
-        processes=UNSET if device.processes is None else [process_item(process) for process in device.processes],
+        processes=UNSET if device.processes is None else list(map(_process_item, device.processes)),
     )
 
 
 class JobRefItem(Item, kw_only=True):
-    """This item names a job that a finding is about."""
+    """Names a job that a finding is about."""
 
     namespace: str
     name: str
@@ -146,7 +147,7 @@ class JobRefItem(Item, kw_only=True):
 
 
 class FindingItem(Item, kw_only=True):
-    """This item is a problem that a rule found."""
+    """A problem that a rule found."""
 
     id: str
     severity: str
@@ -175,4 +176,168 @@ def finding_item(finding: Finding) -> FindingItem:
         node=finding.node,
         uuid=finding.uuid,
         exempted_by=finding.exempted_by,
+    )
+
+
+class HistoryItem(Item, kw_only=True):
+    """Sums up what a job or an instance did in the period of `--since`."""
+
+    mean_duty_cycle_percent: float | None
+    mean_tensor_active_percent: float | None
+    peak_memory_used_bytes: int | None
+    gpu_hours: float | None
+    held_seconds: int
+    coverage_percent: float | None
+    mean_power_watts: float | None
+    energy_kwh: float | None
+
+
+def _history_item(period: Period) -> HistoryItem:
+    return HistoryItem(
+        mean_duty_cycle_percent=rounded(period.mean_duty_percent),
+        mean_tensor_active_percent=rounded(period.mean_tensor_percent),
+        peak_memory_used_bytes=period.peak_memory_used_bytes,
+        gpu_hours=rounded(period.gpu_hours),
+        held_seconds=round(period.held_seconds),
+        coverage_percent=rounded(period.coverage_percent, 1),
+        mean_power_watts=rounded(period.mean_power_watts),
+        energy_kwh=rounded(period.energy_kwh, 3),
+    )
+
+
+class InstanceItem(Item, kw_only=True):
+    """One pod of a job, with its devices."""
+
+    name: str
+    role: str | None
+    rank: int | None
+    status: str
+    reason: str | None
+    restarts: int
+    node: str | None
+    requested_gpus: int | None
+    allocated_gpus: int | None
+    requested_shares: float | None
+    allocated_shares: float | None
+    history: HistoryItem | UnsetType = UNSET
+    devices: list[DeviceItem]
+
+
+def instance_item(instance: Instance) -> InstanceItem:
+    return InstanceItem(
+        name=instance.pod.name,
+        role=instance.role,
+        rank=instance.rank,
+        status=instance.pod.status,
+        reason=instance.pod.reason,
+        restarts=instance.pod.restarts,
+        node=instance.pod.node,
+        requested_gpus=gpus_of(instance.requested),
+        allocated_gpus=gpus_of(instance.allocated),
+        requested_shares=shares_of(instance.requested),
+        allocated_shares=shares_of(instance.allocated),
+        history=_history_item(instance.history) if instance.history else UNSET,
+        devices=[device_item(device) for device in instance.devices],
+    )
+
+
+class InstanceRefItem(Item, kw_only=True):
+    """Names an instance and its job at the start of a CSV record."""
+
+    namespace: str
+    job: str
+    instance: str
+
+
+class JobItem(Item, kw_only=True):
+    """A job. `--since` adds its history, `idle` the idle keys, and `job NAME` its instances."""
+
+    namespace: str
+    name: str
+    kind: str
+    api_group: str
+    uid: str | None
+    labels: dict[str, str]
+    queue: str | None
+    status: str
+    reason: str | None
+    created_at: str | None
+    chief_node: str | None
+    requested_gpus: int | None
+    allocated_gpus: int | None
+    reporting_gpus: int
+    requested_shares: float | None
+    allocated_shares: float | None
+    duty_cycle_percent: float | None
+    memory_used_bytes: int | None
+    memory_total_bytes: int | None
+    findings: list[FindingItem]
+    history: HistoryItem | UnsetType = UNSET
+    idle_gpus: int | UnsetType = UNSET
+    idle_shares: int | UnsetType = UNSET
+    idle_seconds: int | UnsetType = UNSET
+    idle_gpu_hours: float | UnsetType | None = UNSET
+    idle_at_least: bool | UnsetType = UNSET
+    idle_memory_used_bytes: int | UnsetType | None = UNSET
+    instances: list[InstanceItem] | UnsetType = UNSET
+    owner: str | None
+    recent_duty_cycle_percent: float | None
+    power_watts: float | None
+
+
+IDLE_KEYS = frozenset(key for key in JobItem.__struct_encode_fields__ if key.startswith("idle"))
+
+
+def job_item(job: Job, with_instances: bool = False) -> JobItem:
+    item = JobItem(
+        namespace=job.namespace,
+        name=job.name,
+        kind=job.kind.kind,
+        api_group=job.kind.group,
+        uid=job.uid,
+        labels=job.labels,
+        queue=job.queue,
+        status=job.status.value,
+        reason=job.reason,
+        created_at=timestamp(job.created_at),
+        chief_node=job.chief.node if job.chief else None,
+        requested_gpus=gpus_of(job.requested),
+        allocated_gpus=gpus_of(job.allocated),
+        reporting_gpus=job.usage.reporting,
+        requested_shares=shares_of(job.requested),
+        allocated_shares=shares_of(job.allocated),
+        duty_cycle_percent=rounded(job.usage.duty_percent),
+        memory_used_bytes=job.usage.memory_used_bytes,
+        memory_total_bytes=job.usage.memory_total_bytes,
+        findings=[finding_item(finding) for finding in job.findings],
+        history=_history_item(job.history) if job.history else UNSET,
+        instances=[instance_item(instance) for instance in job.instances] if with_instances else UNSET,
+        owner=job.owner,
+        recent_duty_cycle_percent=rounded(job.usage.recent_duty_percent),
+        power_watts=rounded(job.usage.power_watts),
+    )
+    if idleness := job.idleness:
+        item.idle_gpus, item.idle_shares = idleness.gpus, idleness.shares
+        item.idle_seconds, item.idle_at_least = round(idleness.seconds), idleness.at_least
+        item.idle_gpu_hours, item.idle_memory_used_bytes = rounded(idleness.gpu_hours), idleness.memory_used_bytes
+    return item
+
+
+class RemovedJobItem(Item, kw_only=True):
+    """A job that a live view listed until it finished or was deleted."""
+
+    namespace: str
+    name: str
+    kind: str
+    status: str
+    removed_at: str | None = field(name="at")
+
+
+def removed_job_item(removed: RemovedJob) -> RemovedJobItem:
+    return RemovedJobItem(
+        namespace=removed.job.namespace,
+        name=removed.job.name,
+        kind=removed.job.kind.kind,
+        status=removed.status,
+        removed_at=timestamp(removed.at),
     )

@@ -13,20 +13,10 @@ from kubectl_gputop.model.pods import GpuCount
 from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.samples import SENSORS
 from kubectl_gputop.model.units import duration, number, pluralize
-from kubectl_gputop.render import device_sums, text
+from kubectl_gputop.render import device_sums, items, text
 from kubectl_gputop.render.documents import Document, build_document
 from kubectl_gputop.render.instances import instance_rows, instance_table
-from kubectl_gputop.render.items import DeviceItem, device_item
-from kubectl_gputop.render.job_items import (
-    InstanceItem,
-    InstanceRefItem,
-    JobItem,
-    instance_item,
-    job_item,
-    job_totals_item,
-    removed_job_item,
-)
-from kubectl_gputop.render.records import CsvColumns, Part, csv_columns, item_columns
+from kubectl_gputop.render.records import CsvColumns, item_columns, side_by_side
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color, CommandCell
 from kubectl_gputop.render.views import View
@@ -49,38 +39,26 @@ def _note_cell(job: Job) -> Cell:
     return Cell(job.reason or (f"{job.findings[0].id} ignored" if job.findings else ""), Color.FAINT)
 
 
-NAMESPACE: Column[Job] = Column(id="namespace", header="NAMESPACE", cell=lambda job: Cell(job.namespace), priority=1)
-NAME: Column[Job] = Column(id="name", header="NAME", cell=lambda job: Cell(job.name))
-KIND: Column[Job] = Column(id="kind", header="KIND", cell=_kind_cell, priority=4)
+NAMESPACE: Column[Job] = Column("NAMESPACE", lambda job: Cell(job.namespace), priority=1)
+NAME: Column[Job] = Column("NAME", lambda job: Cell(job.name))
+KIND: Column[Job] = Column("KIND", _kind_cell, priority=4)
 STATUS: Column[Job] = Column(
-    id="status",
-    header="STATUS",
-    cell=lambda job: Cell(job.status, _STATUS_COLORS.get(job.status, Color.PLAIN)),
-    priority=2,
+    "STATUS", lambda job: Cell(job.status, _STATUS_COLORS.get(job.status, Color.PLAIN)), priority=2
 )
 REQUESTED: Column[Job] = Column(
-    id="requested",
-    header="REQUESTED",
-    cell=lambda job: text.gpus(job.requested),
-    sort_key=lambda job: (job.requested.gpus,),
-    priority=3,
+    "REQUESTED", lambda job: text.gpus(job.requested), sort_key=lambda job: (job.requested.gpus,), priority=3
 )
 ALLOCATED: Column[Job] = Column(
-    id="allocated",
-    header="ALLOCATED",
-    cell=lambda job: text.gpus(job.allocated),
-    sort_key=lambda job: (job.allocated.gpus,),
+    "ALLOCATED", lambda job: text.gpus(job.allocated), sort_key=lambda job: (job.allocated.gpus,)
 )
 GPUS: Column[Job] = Column(
-    id="gpus",
-    header="GPUS",
-    cell=lambda job: Cell(f"{text.gpus(job.allocated).text}/{text.gpus(job.requested).text}"),
+    "GPUS",
+    lambda job: Cell(f"{text.gpus(job.allocated).text}/{text.gpus(job.requested).text}"),
     sort_key=lambda job: (job.requested.gpus, job.requested.shares),
 )
 SHARES: Column[Job] = Column(
-    id="shares",
-    header="SHARES",
-    cell=lambda job: text.shares(job.allocated.shares, job.requested.shares),
+    "SHARES",
+    lambda job: text.shares(job.allocated.shares, job.requested.shares),
     sort_key=lambda job: (job.allocated.shares,),
     priority=5,
 )
@@ -88,22 +66,19 @@ DUTY: Column[Job] = device_sums.DUTY.through(lambda job: job.usage)
 RECENT_DUTY: Column[Job] = device_sums.RECENT_DUTY.through(lambda job: job.usage)
 MEMORY: Column[Job] = device_sums.MEMORY.with_priority(2).through(lambda job: job.usage)
 POWER: Column[Job] = device_sums.POWER.with_priority(8).through(lambda job: job.usage)
-NODE: Column[Job] = Column(
-    id="node", header="NODE", cell=lambda job: text.optional(job.chief.node if job.chief else None), priority=7
-)
+NODE: Column[Job] = Column("NODE", lambda job: text.optional(job.chief.node if job.chief else None), priority=7)
 NODE_IP: Column[Job] = Column(
-    id="node-ip", header="NODE-IP", cell=lambda job: text.optional(job.chief.node_ip if job.chief else None), priority=9
+    "NODE-IP", lambda job: text.optional(job.chief.node_ip if job.chief else None), priority=9
 )
-OWNER: Column[Job] = Column(id="owner", header="OWNER", cell=lambda job: text.optional(job.owner), priority=5)
-QUEUE: Column[Job] = Column(id="queue", header="QUEUE", cell=lambda job: text.optional(job.queue), priority=9)
-NOTE: Column[Job] = Column(id="note", header="NOTE", cell=_note_cell)
+OWNER: Column[Job] = Column("OWNER", lambda job: text.optional(job.owner), priority=5)
+QUEUE: Column[Job] = Column("QUEUE", lambda job: text.optional(job.queue), priority=9)
+NOTE: Column[Job] = Column("NOTE", _note_cell)
 
 
 def _age_column(now: float) -> Column[Job]:
     return Column(
-        id="age",
-        header="AGE",
-        cell=lambda job: text.age(now, job.created_at),
+        "AGE",
+        lambda job: text.age(now, job.created_at),
         sort_key=lambda job: (None if job.created_at is None else -job.created_at,),
         priority=6,
     )
@@ -224,12 +199,18 @@ def _job_detail_blocks(result: JobList, wide: bool) -> list[Block]:
 
 
 def job_document(result: JobList, with_instances: bool = False, **extra: object) -> Document:
+    requested, allocated = result.totals.requested, result.totals.allocated
     return build_document(
         "JobList",
         result.header,
-        totals=job_totals_item(requested=result.totals.requested, allocated=result.totals.allocated),
-        items=[job_item(job, with_instances) for job in result.jobs],
-        departed=[removed_job_item(removed) for removed in result.departed] or UNSET,
+        totals={
+            "requestedGpus": requested.gpus,
+            "allocatedGpus": allocated.gpus,
+            "requestedShares": items.rounded(requested.shares, 6),
+            "allocatedShares": items.rounded(allocated.shares, 6),
+        },
+        items=[items.job_item(job, with_instances) for job in result.jobs],
+        departed=[items.removed_job_item(removed) for removed in result.departed] or UNSET,
         **extra,
     )
 
@@ -243,14 +224,14 @@ def _instance_csv(result: JobList) -> CsvColumns:
     names, instances, devices = [], [], []
     for job in result.jobs:
         for instance, device in instance_rows(job.instances):
-            names.append(InstanceRefItem(namespace=job.namespace, job=job.name, instance=instance.pod.name))
-            instances.append(instance_item(instance))
-            devices.append(device_item(device))
+            names.append(items.InstanceRefItem(namespace=job.namespace, job=job.name, instance=instance.pod.name))
+            instances.append(items.instance_item(instance))
+            devices.append(items.device_item(device))
     history = ["history"] if any(job.history for job in result.jobs) else []
-    return csv_columns(
-        Part(item_type=InstanceRefItem, items=names),
-        Part(item_type=InstanceItem, items=instances, omit=["name", "devices"], always=history),
-        Part(item_type=DeviceItem, items=devices, omit=["node", "free", "holders"]),
+    return side_by_side(
+        item_columns(items.InstanceRefItem, names),
+        item_columns(items.InstanceItem, instances, omit=["name", "devices"], always=history),
+        item_columns(items.DeviceItem, devices, omit=["node", "free", "holders"]),
         # A key that is added to any of these items, or to HistoryItem, is appended here.
         last=["meanPowerWatts", "energyKwh"],
     )
@@ -259,7 +240,7 @@ def _instance_csv(result: JobList) -> CsvColumns:
 JOBS: View[JobList] = View(
     blocks=_job_blocks,
     document=job_document,
-    csv=lambda result: item_columns(JobItem, [job_item(job) for job in result.jobs]),
+    csv=lambda result: item_columns(items.JobItem, [items.job_item(job) for job in result.jobs]),
     names=job_names,
     nothing="No GPU jobs found",
     empty_table=lambda wide: job_table((), Header(now=0), wide),

@@ -1,4 +1,4 @@
-"""This module prints a document through one of kubectl's JSONPath templates.
+"""Prints a document through one of kubectl's JSONPath templates.
 
 kubectl's dialect is older than RFC 9535. Each path is rewritten in the standard's syntax, and a library evaluates it.
 """

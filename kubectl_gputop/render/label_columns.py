@@ -1,4 +1,4 @@
-"""This module adds the columns that `-L KEY` asks for."""
+"""Adds the columns that `-L KEY` asks for."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,5 +29,4 @@ def with_label_columns(view: View[R], keys: Sequence[str]) -> View[R]:
 
 
 def _label_column(key: str) -> Column[Any]:
-    header = key.rpartition("/")[2].upper()
-    return Column(id=f"label:{key}", header=header, cell=lambda row: Cell(row.labels.get(key, "")))
+    return Column(key.rpartition("/")[2].upper(), lambda row: Cell(row.labels.get(key, "")), id=f"label:{key}")

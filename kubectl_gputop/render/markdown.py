@@ -1,4 +1,4 @@
-"""This module prints a command's blocks as GitHub-flavored Markdown, for a chat, an issue or a CI summary."""
+"""Prints a command's blocks as GitHub-flavored Markdown, for a chat, an issue or a CI summary."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -20,13 +20,13 @@ def escape(text: str) -> str:
 
 
 def to_markdown(blocks: Sequence[Block]) -> str:
-    """Each line becomes a paragraph, and each table that has rows becomes a table."""
+    """Write each line as a paragraph, and each table that has rows as a table."""
     parts = [_paragraph(block) if isinstance(block, Cell) else _table(block) for block in blocks]
     return "\n".join(f"{part}\n" for part in parts if part)
 
 
 def is_numeric(cells: Iterable[Cell]) -> bool:
-    """A column of numbers is aligned to the right."""
+    """Tell whether a column holds numbers, which are aligned to the right."""
     return all(_NUMBER.fullmatch(cell.text) or cell.text in (NA, NOT_APPLICABLE.text) for cell in cells)
 
 

@@ -30,9 +30,7 @@ from kubectl_gputop.render.text import Cell, Color
 from kubectl_gputop.render.views import View
 
 
-class NodeItem(Item, kw_only=True):
-    """This item is a node. `node NAME` adds its devices."""
-
+class _NodeItem(Item, kw_only=True):
     name: str
     status: str
     schedulable: bool
@@ -52,8 +50,8 @@ class NodeItem(Item, kw_only=True):
     findings: list[FindingItem]
 
 
-def _node_item(node: Node, with_devices: bool = False) -> NodeItem:
-    return NodeItem(
+def _node_item(node: Node, with_devices: bool = False) -> _NodeItem:
+    return _NodeItem(
         name=node.name,
         status=node.status,
         schedulable=node.schedulable,
@@ -74,9 +72,7 @@ def _node_item(node: Node, with_devices: bool = False) -> NodeItem:
     )
 
 
-class ModelItem(Item, kw_only=True):
-    """This item adds up the nodes of one GPU model."""
-
+class _ModelItem(Item, kw_only=True):
     model: str | None
     nodes: int
     free_nodes: int
@@ -91,8 +87,8 @@ class ModelItem(Item, kw_only=True):
     restricted_gpus: int | None
 
 
-def _model_item(total: ModelTotal) -> ModelItem:
-    return ModelItem(
+def _model_item(total: ModelTotal) -> _ModelItem:
+    return _ModelItem(
         model=total.model,
         nodes=total.nodes,
         free_nodes=total.free_nodes,
@@ -109,8 +105,8 @@ def _model_item(total: ModelTotal) -> ModelItem:
 
 
 def _status_cell(node: Node) -> Cell:
-    color = Color.BAD if node.status != "Ready" else Color.PLAIN if node.schedulable else Color.WARN
-    return Cell(node.status + ("" if node.schedulable else ",SchedulingDisabled"), color)
+    suffix, color = ("", Color.PLAIN) if node.schedulable else (",SchedulingDisabled", Color.WARN)
+    return Cell(node.status + suffix, color if node.status == "Ready" else Color.BAD)
 
 
 def _shares_cell(node: Node) -> Cell:
@@ -126,36 +122,29 @@ def _note_cell(node: Node) -> Cell:
     if node.unusual_taints:
         remarks.append(("restricted by taint " if node.restricted else "taint ") + ", ".join(node.unusual_taints))
     severities = {finding.severity for finding in node.findings}
-    color = Color.BAD if Severity.ERROR in severities else Color.WARN if Severity.WARNING in severities else Color.FAINT
-    return Cell(", ".join(remarks), color)
+    color = Color.WARN if Severity.WARNING in severities else Color.FAINT
+    return Cell(", ".join(remarks), Color.BAD if Severity.ERROR in severities else color)
 
 
 # A node and a model's total have these columns in common.
 _Capacity = Node | ModelTotal
-_MODEL: Column[_Capacity] = Column(id="model", header="MODEL", cell=lambda row: text.known(row.model), priority=4)
+_MODEL: Column[_Capacity] = Column("MODEL", lambda row: text.known(row.model), priority=4)
 _TOTAL: Column[_Capacity] = Column(
-    id="total", header="TOTAL", cell=lambda row: Cell(str(row.total_gpus)), sort_key=lambda row: (row.total_gpus,)
+    "TOTAL", lambda row: Cell(str(row.total_gpus)), sort_key=lambda row: (row.total_gpus,)
 )
 _PHYSICAL: Column[_Capacity] = Column(
-    id="physical",
-    header="PHYSICAL",
-    cell=lambda row: text.known(row.physical_gpus),
+    "PHYSICAL",
+    lambda row: text.known(row.physical_gpus),
     priority=4,
     is_relevant=lambda row: row.physical_gpus not in (None, row.total_gpus),
 )
 _ALLOCATED: Column[_Capacity] = Column(
-    id="allocated",
-    header="ALLOCATED",
-    cell=lambda row: text.gpus(row.allocated),
-    sort_key=lambda row: (row.allocated.gpus,),
+    "ALLOCATED", lambda row: text.gpus(row.allocated), sort_key=lambda row: (row.allocated.gpus,)
 )
-_FREE: Column[_Capacity] = Column(
-    id="free", header="FREE", cell=lambda row: text.known(row.free_gpus), sort_key=lambda row: (row.free_gpus,)
-)
+_FREE: Column[_Capacity] = Column("FREE", lambda row: text.known(row.free_gpus), sort_key=lambda row: (row.free_gpus,))
 _UNHEALTHY: Column[_Capacity] = Column(
-    id="unhealthy",
-    header="UNHEALTHY",
-    cell=lambda row: Cell(str(row.unhealthy_gpus), Color.BAD if row.unhealthy_gpus else Color.PLAIN),
+    "UNHEALTHY",
+    lambda row: Cell(str(row.unhealthy_gpus), Color.BAD if row.unhealthy_gpus else Color.PLAIN),
     sort_key=lambda row: (row.unhealthy_gpus,),
     priority=1,
 )
@@ -163,8 +152,8 @@ _UNHEALTHY: Column[_Capacity] = Column(
 
 def node_table(nodes: Sequence[Node], wide: bool) -> Table[Node]:
     columns: list[Column[Node]] = [
-        Column(id="name", header="NAME", cell=lambda node: Cell(node.name)),
-        Column(id="status", header="STATUS", cell=_status_cell, priority=1),
+        Column("NAME", lambda node: Cell(node.name)),
+        Column("STATUS", _status_cell, priority=1),
         _MODEL,
         _TOTAL,
         _PHYSICAL,
@@ -172,26 +161,15 @@ def node_table(nodes: Sequence[Node], wide: bool) -> Table[Node]:
         _FREE,
         _UNHEALTHY,
         Column(
-            id="shares",
-            header="SHARES",
-            cell=_shares_cell,
-            priority=3,
-            is_relevant=lambda node: node.allocated.shares or node.total_shares != 0,
+            "SHARES", _shares_cell, priority=3, is_relevant=lambda node: node.allocated.shares or node.total_shares != 0
         ),
         device_sums.DUTY.through(lambda node: node.usage),
         device_sums.MEMORY.with_priority(3).through(lambda node: node.usage),
         device_sums.POWER.with_priority(6).shown_if(wide).through(lambda node: node.usage),
+        Column("TAINTS", lambda node: text.optional(",".join(node.taint_names)), priority=7, shown=wide),
         Column(
-            id="taints",
-            header="TAINTS",
-            cell=lambda node: text.optional(",".join(node.taint_names)),
-            priority=7,
-            shown=wide,
-        ),
-        Column(
-            id="note",
-            header="NOTE",
-            cell=_note_cell,
+            "NOTE",
+            _note_cell,
             priority=0 if any(node.findings for node in nodes) else 5,
             is_relevant=lambda node: _note_cell(node).text,
         ),
@@ -202,29 +180,26 @@ def node_table(nodes: Sequence[Node], wide: bool) -> Table[Node]:
 def _model_table(models: Sequence[ModelTotal]) -> Table[ModelTotal]:
     columns: list[Column[ModelTotal]] = [
         _MODEL,
-        Column(id="nodes", header="NODES", cell=lambda total: Cell(str(total.nodes)), priority=3),
-        Column(id="wholly-free", header="WHOLLY-FREE", cell=lambda total: Cell(str(total.free_nodes)), priority=2),
+        Column("NODES", lambda total: Cell(str(total.nodes)), priority=3),
+        Column("WHOLLY-FREE", lambda total: Cell(str(total.free_nodes)), priority=2),
         _TOTAL,
         _PHYSICAL,
         _ALLOCATED,
         _FREE,
         Column(
-            id="schedulable",
-            header="SCHEDULABLE",
-            cell=lambda total: text.known(total.schedulable_gpus),
+            "SCHEDULABLE",
+            lambda total: text.known(total.schedulable_gpus),
             is_relevant=lambda total: total.schedulable_gpus != total.free_gpus,
         ),
         Column(
-            id="restricted",
-            header="RESTRICTED",
-            cell=lambda total: text.known(total.restricted_gpus),
+            "RESTRICTED",
+            lambda total: text.known(total.restricted_gpus),
             is_relevant=lambda total: total.restricted_gpus != 0,
         ),
         _UNHEALTHY,
         Column(
-            id="shares",
-            header="SHARES",
-            cell=lambda total: text.shares(total.allocated.shares, total.total_shares),
+            "SHARES",
+            lambda total: text.shares(total.allocated.shares, total.total_shares),
             is_relevant=lambda total: total.total_shares != 0,
         ),
     ]
@@ -262,7 +237,7 @@ def _node_document(result: NodeList, with_devices: bool = False) -> Document:
 NODES: View[NodeList] = View(
     blocks=_node_blocks,
     document=_node_document,
-    csv=lambda result: item_columns(NodeItem, [_node_item(node) for node in result.nodes]),
+    csv=lambda result: item_columns(_NodeItem, [_node_item(node) for node in result.nodes]),
     names=lambda result: (f"node/{node.name}" for node in result.nodes),
     nothing="No GPU nodes found",
     empty_table=partial(node_table, ()),

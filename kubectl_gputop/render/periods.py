@@ -55,9 +55,8 @@ def _period_columns(rows: Sequence[Row], with_energy: bool) -> list[Column[Row]]
 
     def column(header: str, cell: Callable[[Period], Cell], shown: bool = True, priority: int = 0) -> Column[Row]:
         return Column(
-            id=header.lower(),
-            header=header,
-            cell=lambda row: cell(row.history) if row.history else text.NOT_APPLICABLE,
+            header,
+            lambda row: cell(row.history) if row.history else text.NOT_APPLICABLE,
             shown=shown,
             priority=priority,
         )

@@ -1,13 +1,13 @@
-"""This module writes items as CSV records. The header follows from the items' types, so it needs no record."""
+"""Writes items as CSV records. The header follows from the items' types, so it needs no record."""
 
 import csv
 import io
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from types import UnionType
 from typing import get_args
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET
 from msgspec.structs import fields
 
 from kubectl_gputop.render.items import Item
@@ -17,54 +17,42 @@ from kubectl_gputop.render.text import printable
 _fields = cache(fields)
 
 
-class Part(Struct, frozen=True, kw_only=True):
-    """A part is a run of CSV columns that come from one type of item, with one item for each record."""
-
-    item_type: type[Item]
-    items: Sequence[Item]
-    omit: Collection[str] = ()
-    """These keys are not columns."""
-    always: Collection[str] = ()
-    """These optional keys are always columns. Any other optional key is a column only if some item has it."""
-
-
 CsvColumns = dict[str, list[object]]
 """Each column's name is mapped to its value in each record."""
 
 
-def csv_columns(*parts: Part, last: Sequence[str] = ()) -> CsvColumns:
-    """Put the columns of the parts side by side, and move those named in `last` to the end, in that order.
+def item_columns(
+    item_type: type[Item], items: Sequence[Item], omit: Collection[str] = (), always: Collection[str] = ()
+) -> CsvColumns:
+    """Return the columns of records that are one item each, without the keys in `omit`.
+
+    An optional key is a column only if some item has it, or if it is in `always`.
+    """
+    columns: CsvColumns = {}
+    for field in _fields(item_type):
+        key, values = field.encode_name, [getattr(item, field.name) for item in items]
+        if key in omit or (field.default is UNSET and key not in always and all(value is UNSET for value in values)):
+            continue
+        if nested_type := _nested_item_type(field.type):
+            for nested in _fields(nested_type):
+                columns[nested.encode_name] = [getattr(value, nested.name) if value else None for value in values]
+        else:
+            columns[key] = values
+    return columns
+
+
+def side_by_side(*parts: CsvColumns, last: Sequence[str] = ()) -> CsvColumns:
+    """Join the columns of several items, and move those named in `last` to the end, in that order.
 
     Released columns keep their positions. So a new key that would land before one of them is appended to `last`.
     """
     columns: CsvColumns = {}
     for part in parts:
-        for key, values in _part_columns(part):
-            if key in columns:
-                raise ValueError(f"two parts of a CSV record have the key {key}")
-            columns[key] = values
+        if repeated := columns.keys() & part.keys():
+            raise ValueError(f"two parts of a CSV record have the keys {sorted(repeated)}")
+        columns |= part
     moved = {key: columns.pop(key) for key in last if key in columns}
     return columns | moved
-
-
-def item_columns(item_type: type[Item], items: Sequence[Item]) -> CsvColumns:
-    """Return the columns of records that are one item each."""
-    return csv_columns(Part(item_type=item_type, items=items))
-
-
-def _part_columns(part: Part) -> Iterator[tuple[str, list[object]]]:
-    for field in _fields(part.item_type):
-        key = field.encode_name
-        if key in part.omit:
-            continue
-        values = [getattr(item, field.name) for item in part.items]
-        if field.default is UNSET and key not in part.always and all(value is UNSET for value in values):
-            continue
-        if nested_type := _nested_item_type(field.type):
-            for nested in _fields(nested_type):
-                yield nested.encode_name, [getattr(value, nested.name) if value else None for value in values]
-        else:
-            yield key, values
 
 
 def _nested_item_type(annotation: object) -> type[Item] | None:

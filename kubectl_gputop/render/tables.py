@@ -1,4 +1,4 @@
-"""This module defines columns and tables, and prints them as plain text for a terminal or a pipe."""
+"""Defines columns and tables, and prints them as plain text for a terminal or a pipe."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 import click
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from kubectl_gputop.model.samples import MetricNeeds
 from kubectl_gputop.render.text import Cell, Color, CommandCell, printable
@@ -29,13 +29,13 @@ OuterRow = TypeVar("OuterRow")
 _NAME_IDS = frozenset({"namespace", "name", "instance"})
 
 
-class Column(Struct, Generic[Row], frozen=True, kw_only=True):
+class Column(Struct, Generic[Row], frozen=True):
     """A column says how one value of a row is shown and sorted, in the plain tables and on the live screen."""
 
-    id: str
-    """Code and `--sort-by` refer to the column by its id, which is unique in a table."""
     header: str
     cell: Callable[[Row], Cell]
+    id: str = ""
+    """Code and `--sort-by` refer to the column by its id, which is unique in a table. By default it is the header."""
     sort_key: Callable[[Row], tuple[float | None, ...]] | None = None
     """These numbers order the rows, largest first. A column without them is sorted by its text."""
     priority: int = 0
@@ -45,6 +45,9 @@ class Column(Struct, Generic[Row], frozen=True, kw_only=True):
     """With this, the column is shown only if it holds for some row."""
     needs: MetricNeeds = MetricNeeds()
     """The metrics that its cells show, beyond duty and memory."""
+
+    def __post_init__(self) -> None:
+        force_setattr(self, "id", self.id or self.header.lower())
 
     def shown_if_any(self, is_relevant: Callable[[Row], object]) -> "Column[Row]":
         return replace(self, is_relevant=is_relevant)

@@ -1,4 +1,4 @@
-"""This module implements the formats of `-o` that carry a template: `jsonpath=` and `custom-columns=`."""
+"""Implements the formats of `-o` that carry a template: `jsonpath=` and `custom-columns=`."""
 
 import re
 from collections.abc import Callable
@@ -37,10 +37,10 @@ def _parse_column(spec: str) -> Column[Any]:
         values = ["<none>" if value is None else format_value(value) for value in path.find(item)]
         return Cell(",".join(values) if values else "<none>")
 
-    return Column(id=spec, header=header, cell=cell)
+    return Column(header, cell)
 
 
 def _print_columns(columns: list[Column[Any]], document: Document, style: Style) -> str:
-    """A list has a row for each item, and any other document is one row. No column is dropped to fit a terminal."""
+    """Print a row for each item, or one for a document without items. No column is dropped to fit a terminal."""
     table = Table(columns=columns, rows=document.get("items", [document]))
     return format_blocks([table], Style(headers=style.headers, wide=True))

@@ -1,4 +1,4 @@
-"""This module turns values into the text of a table's cells. An unknown value is shown as N/A, never as 0."""
+"""Turns values into the text of a table's cells. An unknown value is shown as N/A, never as 0."""
 
 from enum import Enum
 from itertools import pairwise
@@ -37,7 +37,7 @@ class Cell(Struct, frozen=True, gc=False):
 
 
 class CommandCell(Cell, frozen=True, gc=False):
-    """This line ends in a shell command, which must survive being wrapped and pasted."""
+    """A line that ends in a shell command, which must survive being wrapped and pasted."""
 
 
 NOT_APPLICABLE = Cell("-", Color.FAINT)
@@ -73,15 +73,12 @@ def shares(allocated: float, total: float | None) -> Cell:
 def duty(percent: float | None) -> Cell:
     if percent is None:
         return known(None)
-    return Cell(
-        f"{percent:.0f}%",
-        Color.WARN if percent <= IDLE_PERCENT else Color.GOOD if percent >= 50 else Color.PLAIN,
-        percent,
-    )
+    busy_color = Color.GOOD if percent >= 50 else Color.PLAIN
+    return Cell(f"{percent:.0f}%", Color.WARN if percent <= IDLE_PERCENT else busy_color, percent)
 
 
 def recent_duty(percent: float | None) -> Cell:
-    """One garbage sample puts a mean out of range. It has no bar, since the latest duty's stands beside it."""
+    """Show a mean without a bar, since the latest duty's stands beside it. One garbage sample puts it out of range."""
     cell = duty(percent if percent is not None and 0 <= percent <= 100 else None)
     return Cell(cell.text, cell.color)
 
@@ -121,7 +118,7 @@ def sample_age(header: Header) -> str:
 
 
 def sparkline(percents: tuple[float | None, ...]) -> str:
-    """Draw percentages as one line of bars. A dot is a stretch without samples."""
+    """Draw percentages as one line of bars. A dot is an interval without samples."""
     return "".join("·" if value is None else _SPARKS[min(7, int(value / 12.5))] for value in percents)
 
 

@@ -1,4 +1,4 @@
-"""This package is the interactive screen of `--refresh`.
+"""The interactive screen of `--refresh`.
 
 It shows the frames of the functions that it is handed, and knows nothing of how they are fetched.
 

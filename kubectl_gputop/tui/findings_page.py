@@ -19,10 +19,10 @@ def _subject(finding: Finding) -> Cell:
 
 
 _COLUMNS: list[Column[Finding]] = [
-    Column(id="severity", header="SEVERITY", cell=lambda row: Cell(row.severity.value, finding_line(row).color)),
-    Column(id="id", header="FINDING", cell=lambda row: Cell(row.id)),
-    Column(id="subject", header="SUBJECT", cell=_subject),
-    Column(id="message", header="MESSAGE", cell=lambda row: Cell(row.message)),
+    Column("SEVERITY", lambda row: Cell(row.severity.value, finding_line(row).color)),
+    Column("FINDING", lambda row: Cell(row.id)),
+    Column("SUBJECT", _subject),
+    Column("MESSAGE", lambda row: Cell(row.message)),
 ]
 _DETAIL_LINES = 4
 

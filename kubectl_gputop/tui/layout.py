@@ -1,4 +1,4 @@
-"""This module fits a table to the live screen."""
+"""Fits a table to the live screen."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _MIN_TEXT_WIDTH = 6
 
 
 def _searched_text(row: object, cells: list[Cell]) -> str:
-    """The filter also finds a job by its owner, and a job or a node by its labels, though no column shows them."""
+    """Return what the filter searches: the cells, and the owner and labels that no column shows."""
     texts = [cell.text for cell in cells]
     if isinstance(row, Job | Node):
         texts += [f"{key}={value}" for key, value in row.labels.items()]

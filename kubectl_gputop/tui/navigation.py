@@ -11,7 +11,7 @@ from kubectl_gputop.tui.pages import Page
 
 
 class Destination(Struct, frozen=True, eq=False):
-    """A destination is one visit to a view. It equals only itself, so a late frame of an earlier visit is dropped."""
+    """One visit to a view. It equals only itself, so a late frame of an earlier visit is dropped."""
 
     page: type[Page[Any]]
     namespace: str | None

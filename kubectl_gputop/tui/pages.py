@@ -39,7 +39,7 @@ _MIN_GRID_LINES = 2
 
 # `job NAME` prints a row for each device. A job's page has a row for each instance, and sums its devices up in these.
 _INSTANCE_USAGE_COLUMNS: list[Column[Instance]] = [
-    Column(id="gpus", header="GPUS", cell=lambda instance: Cell(plots.gpu_strip(instance) or "-")),
+    Column("GPUS", lambda instance: Cell(plots.gpu_strip(instance) or "-")),
     device_sums.DUTY.through(lambda instance: instance.usage),
     device_sums.MEMORY.with_priority(1).through(lambda instance: instance.usage),
     device_sums.POWER.with_priority(4).through(lambda instance: instance.usage),

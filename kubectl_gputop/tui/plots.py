@@ -1,4 +1,4 @@
-"""This module draws a job's recent history, and a grid with a mark for each of its GPUs."""
+"""Draws a job's recent history, and a grid with a mark for each of its GPUs."""
 
 import math
 import time
@@ -9,12 +9,13 @@ from msgspec import Struct
 from plotille import Canvas
 
 from kubectl_gputop.model.jobs import Instance, Period
-from kubectl_gputop.model.units import duration
+from kubectl_gputop.model.units import DAY, MINUTE, duration
 from kubectl_gputop.tui.spans import Line, Span, fitted
 
 _TITLE_AND_AXIS_LINES = 3
 MIN_HEIGHT = _TITLE_AND_AXIS_LINES + 2
 _MIN_WIDTH = 72
+_TIME_PATTERNS = ((10 * MINUTE, "%H:%M:%S"), (DAY, "%H:%M"), (4 * DAY, "%a %Hh"), (math.inf, "%m-%d"))
 _GRID_LEGEND: Line = [
     ("■", "green"),
     (" 70%+  ", "dim"),
@@ -25,8 +26,8 @@ _GRID_LEGEND: Line = [
 ]
 
 
-class _Series(Struct, frozen=True, kw_only=True):
-    """A series is the values of one plot, whose scale runs from 0 to `top`."""
+class _Plot(Struct, frozen=True, kw_only=True):
+    """The values of one plot, whose scale runs from 0 to `top`."""
 
     title: str
     values: tuple[float | None, ...]
@@ -52,44 +53,44 @@ def _side_by_side(period: Period, width: int, height: int) -> tuple[Line, ...]:
     length = duration(round(period.end - period.start))
     peak_watts = max((watts for watts in period.power_watts if watts is not None), default=0)
     top_watts = max(1, math.ceil(peak_watts / 100)) * 100
-    series = (
-        _Series(title=f"DUTY {length}", values=period.duty_percent, top=100, unit="%", style="green"),
-        _Series(title=f"MEMORY {length}", values=period.memory_percent, top=100, unit="%", style="blue"),
-        _Series(title=f"POWER/GPU {length}", values=period.power_watts, top=top_watts, unit="W", style="magenta"),
+    plots = (
+        _Plot(title=f"DUTY {length}", values=period.duty_percent, top=100, unit="%", style="green"),
+        _Plot(title=f"MEMORY {length}", values=period.memory_percent, top=100, unit="%", style="blue"),
+        _Plot(title=f"POWER/GPU {length}", values=period.power_watts, top=top_watts, unit="W", style="magenta"),
     )
-    plots = [_plot(metric, period, width // len(series), height) for metric in series]
-    return tuple([span for line in lines for span in line] for lines in zip(*plots, strict=True))
+    drawn = [_draw(plot, period, width // len(plots), height) for plot in plots]
+    return tuple([span for line in lines for span in line] for lines in zip(*drawn, strict=True))
 
 
-def _plot(series: _Series, period: Period, width: int, height: int) -> list[Line]:
+def _draw(plot: _Plot, period: Period, width: int, height: int) -> list[Line]:
     """Draw one plot with its title and axes. Every line is exactly `width` cells wide."""
-    margin = len(f"{series.top}{series.unit}") + 1
+    margin = len(f"{plot.top}{plot.unit}") + 1
     columns, rows = width - margin - 1, height - _TITLE_AND_AXIS_LINES
     # Only an odd number of rows has one in the middle.
-    ticks = {0: series.top, rows - 1: 0} | ({rows // 2: series.top // 2} if rows % 2 else {})
-    curve, style = _curve(series, columns, rows), series.style
-    if all(value is None for value in series.values):
+    ticks = {0: plot.top, rows - 1: 0} | ({rows // 2: plot.top // 2} if rows % 2 else {})
+    curve, style = _curve(plot, columns, rows), plot.style
+    if all(value is None for value in plot.values):
         ticks, style = {}, "dim"
         curve[rows // 2] = "no samples".center(columns)
-    lines: list[Line] = [[(fitted(" " * margin + series.title, width), "bold")]]
+    lines: list[Line] = [[(fitted(" " * margin + plot.title, width), "bold")]]
     for row, dots in enumerate(curve):
-        label = f"{ticks[row]}{series.unit}┤" if row in ticks else "│"
+        label = f"{ticks[row]}{plot.unit}┤" if row in ticks else "│"
         lines.append([(label.rjust(margin), "dim"), (f"{dots} ", style)])
     axis, times = _time_axis(period, columns)
     return [*lines, [(f"{'└':>{margin}}{axis} ", "dim")], [(fitted(" " * margin + times, width), "dim")]]
 
 
-def _curve(series: _Series, columns: int, rows: int) -> list[str]:
+def _curve(plot: _Plot, columns: int, rows: int) -> list[str]:
     """Draw the values in Braille dots. Only neighboring samples are joined, so that a gap stays empty."""
     x_dots, y_dots = 2 * columns, 4 * rows
     canvas = Canvas(columns, rows, xmin=0, ymin=0, xmax=x_dots, ymax=y_dots)
-    x_step = (x_dots - 1) / max(1, len(series.values) - 1)
+    x_step = (x_dots - 1) / max(1, len(plot.values) - 1)
     previous = None
-    for index, value in enumerate(series.values):
+    for index, value in enumerate(plot.values):
         if value is None:
             previous = None
             continue
-        point = index * x_step, max(0, min(1, value / series.top)) * (y_dots - 1)
+        point = index * x_step, max(0, min(1, value / plot.top)) * (y_dots - 1)
         canvas.line(*(previous or point), *point)
         previous = point
     return str(canvas.plot(linesep="\n")).replace("\N{BRAILLE PATTERN BLANK}", " ").split("\n")
@@ -98,7 +99,7 @@ def _curve(series: _Series, columns: int, rows: int) -> list[str]:
 def _time_axis(period: Period, columns: int) -> tuple[str, str]:
     """Return the axis and its labels, which are local times from the period's start to its end."""
     seconds = period.end - period.start
-    pattern = "%H:%M:%S" if seconds < 600 else "%H:%M" if seconds < 86400 else "%m-%d" if seconds > 345600 else "%a %Hh"
+    pattern = next(pattern for up_to, pattern in _TIME_PATTERNS if seconds < up_to)
     label_width = len(time.strftime(pattern, time.localtime(period.start)))
     intervals = max(1, min(6, columns // (2 * label_width + 2)))
     axis, labels = ["─"] * columns, ""
@@ -118,7 +119,9 @@ def _duties(instance: Instance) -> list[float | None]:
 def _glyph(duty: float | None) -> Span:
     if duty is None:
         return "·", "dim"
-    return ("■", "green") if duty >= 70 else ("▄", "yellow") if duty >= 20 else ("▁", "bold red")
+    if duty < 20:
+        return "▁", "bold red"
+    return ("■", "green") if duty >= 70 else ("▄", "yellow")
 
 
 def _coldest(duties: Sequence[float | None]) -> float | None:

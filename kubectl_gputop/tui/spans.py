@@ -1,4 +1,4 @@
-"""A line of the live screen is a list of spans, which are styled pieces of text. This module builds such lines."""
+"""A line of the live screen is a list of spans, which are styled pieces of text."""
 
 from collections.abc import Sequence
 

@@ -28,7 +28,7 @@ class WhyPage(Page[Frame]):
         header = ""
         if isinstance(self.answer, ExplainedJob):
             header = time.strftime("As of %H:%M:%SZ; y asks again.", time.gmtime(self.answer.header.now))
-        column: Column[_NumberedLine] = Column(id="line", header=header, cell=lambda row: row[1])
+        column: Column[_NumberedLine] = Column(header, lambda row: row[1])
         return Table(columns=[column], rows=list(enumerate(self._lines())))
 
     def key(self, row: _NumberedLine) -> Hashable:

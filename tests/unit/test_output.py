@@ -11,10 +11,10 @@ from kubectl_gputop.model.devices import Device, Holder, Process
 from kubectl_gputop.model.jobs import GroupKind, Job, RemovedJob, Usage
 from kubectl_gputop.model.pods import GpuCount
 from kubectl_gputop.model.warnings import WarningCode
-from kubectl_gputop.render import items, job_items
+from kubectl_gputop.render import items
 from kubectl_gputop.render.documents import WarningItem
 from kubectl_gputop.render.jobs import sort_jobs
-from kubectl_gputop.render.records import Part, csv_columns, item_columns, to_csv
+from kubectl_gputop.render.records import item_columns, side_by_side, to_csv
 from tests.support import ROOT
 
 
@@ -37,7 +37,7 @@ def test_an_empty_list_has_the_csv_header_of_a_full_one(cli, command):
 
 
 @pytest.mark.parametrize("command", ["job -A", "idle -A", "node", "device", "host --processes", "check -A", "doctor"])
-def test_the_csv_columns_are_the_keys_of_the_json_and_yaml_items(cli, command):
+def test_the_side_by_side_are_the_keys_of_the_json_and_yaml_items(cli, command):
     header = csv_rows(cli(f"{command} --demo -o csv", code=None).out)[0]
     assert list(json.loads(cli(f"{command} --demo -o json", code=None).out)["items"][0]) == header
     assert list(yaml.safe_load(cli(f"{command} --demo -o yaml", code=None).out)["items"][0]) == header
@@ -51,20 +51,20 @@ def test_an_optional_key_is_a_column_only_if_some_item_has_it():
 
 
 def test_a_new_key_of_an_earlier_part_can_be_moved_behind_the_released_columns():
-    class OwnedInstance(job_items.InstanceRefItem, kw_only=True):
+    class OwnedInstance(items.InstanceRefItem, kw_only=True):
         owner_name: str
 
     parts = (
-        Part(item_type=OwnedInstance, items=[OwnedInstance(namespace="a", job="b", instance="c", owner_name="ada")]),
-        Part(item_type=WarningItem, items=[WarningItem(code="d", message="e")]),
+        item_columns(OwnedInstance, [OwnedInstance(namespace="a", job="b", instance="c", owner_name="ada")]),
+        item_columns(WarningItem, [WarningItem(code="d", message="e")]),
     )
-    text = to_csv(csv_columns(*parts, last=["ownerName"]), with_header=True)
+    text = to_csv(side_by_side(*parts, last=["ownerName"]), with_header=True)
     assert text == "namespace,job,instance,code,message,ownerName\na,b,c,d,e,ada\n"
 
 
 def test_two_parts_cannot_have_the_same_key():
     with pytest.raises(ValueError, match="node"):
-        csv_columns(Part(item_type=job_items.InstanceItem, items=[]), Part(item_type=items.DeviceItem, items=[]))
+        side_by_side(item_columns(items.InstanceItem, []), item_columns(items.DeviceItem, []))
 
 
 def test_a_stream_of_records_begins_with_the_time_and_lists_stay_text():
@@ -85,8 +85,8 @@ def job(path, kind="Job", **fields):
 
 
 def test_a_removed_job_keeps_its_released_keys():
-    item = job_items.removed_job_item(RemovedJob(job("a/b"), 0, deleted=True))
-    text = to_csv(item_columns(job_items.RemovedJobItem, [item]), with_header=True)
+    item = items.removed_job_item(RemovedJob(job("a/b"), 0, deleted=True))
+    text = to_csv(item_columns(items.RemovedJobItem, [item]), with_header=True)
     assert text == "namespace,name,kind,status,at\na,b,Job,Deleted,1970-01-01T00:00:00Z\n"
 
 
