@@ -27,7 +27,7 @@ class _Commands(click.Group):
 
 def load_command(word: str) -> click.Command | None:
     name = PLURALS.get(word, word)
-    module = "global_flags" if name == "options" else name
+    module = "flags" if name == "options" else name
     command: click.Command | None = (
         getattr(import_module(f"{__package__}.{module}"), name) if name in COMMANDS else None
     )

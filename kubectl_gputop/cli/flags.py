@@ -82,11 +82,11 @@ class Flag(click.Option):
         self.section = section
 
 
-def is_global(param: click.Parameter) -> bool:
+def _is_global(param: click.Parameter) -> bool:
     return isinstance(param, Flag) and param.section in (_METRICS, _CONNECTION)
 
 
-def write_sections(formatter: click.HelpFormatter, ctx: click.Context, params: Sequence[click.Parameter]) -> None:
+def _write_sections(formatter: click.HelpFormatter, ctx: click.Context, params: Sequence[click.Parameter]) -> None:
     sections: dict[str, list[tuple[str, str]]] = {}
     for param in params:
         if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
@@ -101,8 +101,8 @@ class Command(click.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         params = self.get_params(ctx)
-        write_sections(formatter, ctx, [param for param in params if not is_global(param)])
-        if any(map(is_global, params)):
+        _write_sections(formatter, ctx, [param for param in params if not _is_global(param)])
+        if any(map(_is_global, params)):
             formatter.write_paragraph()
             formatter.write_text("`kubectl gputop options` lists the connection and metrics flags.")
 
@@ -251,3 +251,14 @@ _connection = _Flags(
 
 def cluster(command: F) -> F:
     return _metrics(_connection(command))
+
+
+@click.command(help="The connection and metrics flags of all commands.")
+@click.pass_context
+def options(ctx: click.Context) -> int:
+    """Print the flags that, as with kubectl, a command's own help leaves out."""
+    formatter = ctx.make_formatter()
+    formatter.write_text("Every command that talks to a cluster takes these flags.")
+    _write_sections(formatter, ctx, click.command()(cluster(lambda: None)).params)
+    click.echo(formatter.getvalue(), nl=False)
+    return 0

@@ -10,13 +10,10 @@ from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.cli import flags
 from kubectl_gputop.cli.options import ClusterOptions, pass_options, split_target
 from kubectl_gputop.model.errors import UsageError
-from kubectl_gputop.model.grouping import Grouping, parse_grouping
+from kubectl_gputop.model.grouping import parse_grouping
 from kubectl_gputop.model.selectors import parse_selector
 
 if TYPE_CHECKING:
-    from kubectl_gputop.collect.collector import Collector
-    from kubectl_gputop.commands.job import GroupList, JobList
-    from kubectl_gputop.live.question import Question
     from kubectl_gputop.render.views import View
 
 
@@ -102,18 +99,35 @@ def job(options: JobOptions) -> int:
       kubectl gputop job run-1 run-2 --since 7d
     """
     from kubectl_gputop.cli.runner import Runner
+    from kubectl_gputop.commands.job import JobHistory, JobQuery, group_jobs, groups_request, list_jobs
+    from kubectl_gputop.live.question import on_history, with_rules
+    from kubectl_gputop.render.jobs import sort_jobs
 
     grouping = parse_grouping(options.by, ("owner", "namespace", "model")) if options.by else None
     runner = Runner(options, _view(options))
     selection = options.selection(runner.session.namespace, options.target)
     if grouping:
-        runner.run(_groups(selection, grouping))
-    elif options.since:
-        runner.run(_past(options, selection, options.since))
-    else:
-        # From the live screen, the user may open any instance.
-        instance = None if runner.printer.interactive else options.instance
-        runner.run(_jobs(selection, instance, options.sort_by), instance=options.instance)
+        runner.run(on_history(groups_request(selection), partial(group_jobs, grouping=grouping), selection))
+        return 0
+    others = [options.selection(selection.namespace, target) for target in options.other_targets]
+    # From the live screen, the user may open any job and any instance.
+    is_browsing = runner.printer.interactive and not options.since
+    query = JobQuery(
+        selection=replace(selection, job_name=None, kind=None, all_jobs=True) if others else selection,
+        instance=None if is_browsing else options.instance,
+    )
+    question = with_rules(replace(query.snapshot_request(), only_selected=True), list_jobs, query)
+    question = question.then(lambda result: replace(result, jobs=sort_jobs(result.jobs, options.sort_by)))
+    if options.since:
+        past = partial(JobHistory, query=query, seconds=options.since, gpu_resources=options.gpu_resource)
+        if options.refresh:
+            question = replace(question, periods=lambda snapshot, source, job: past(source).periods(snapshot, job))
+        else:
+            named = [selection, *others]
+            question = replace(
+                question, function=lambda snapshot, collector, _: past(collector.source).read(snapshot, named)
+            )
+    runner.run(question, instance=options.instance)
     return 0
 
 
@@ -129,38 +143,3 @@ def _view(options: JobOptions) -> "View[Any]":
     from kubectl_gputop.render.jobs import JOB_DETAIL, JOBS
 
     return JOB_DETAIL if options.target else JOBS
-
-
-def _jobs(selection: Selection, instance: str | None, sort_by: str) -> "Question[JobList]":
-    from kubectl_gputop.commands.job import JobQuery, list_jobs
-    from kubectl_gputop.live.question import with_rules
-    from kubectl_gputop.render.jobs import sort_jobs
-
-    query = JobQuery(selection=selection, instance=instance)
-    question = with_rules(replace(query.snapshot_request(), only_selected=True), list_jobs, query)
-    return question.then(lambda result: replace(result, jobs=sort_jobs(result.jobs, sort_by)))
-
-
-def _past(options: JobOptions, selection: Selection, seconds: float) -> "Question[JobList]":
-    from kubectl_gputop.commands.job import JobHistory, JobQuery
-
-    others = [options.selection(selection.namespace, target) for target in options.other_targets]
-    listed = replace(selection, job_name=None, kind=None, all_jobs=True) if others else selection
-
-    def history(collector: "Collector") -> JobHistory:
-        query = JobQuery(selection=listed, instance=options.instance)
-        return JobHistory(collector.source, query, seconds, options.gpu_resource)
-
-    present = _jobs(listed, options.instance, options.sort_by)
-    if options.refresh:
-        return replace(present, periods=lambda snapshot, collector, job: history(collector).periods(snapshot, job))
-    return replace(
-        present, function=lambda snapshot, collector, _: history(collector).read(snapshot, [selection, *others])
-    )
-
-
-def _groups(selection: Selection, grouping: Grouping) -> "Question[GroupList]":
-    from kubectl_gputop.commands.job import group_jobs, groups_request
-    from kubectl_gputop.live.question import on_history
-
-    return on_history(groups_request(selection), partial(group_jobs, grouping=grouping), selection)

@@ -20,7 +20,7 @@ from kubectl_gputop.model.units import DAY
 from kubectl_gputop.model.warnings import WarningCode
 from kubectl_gputop.render.tables import Style
 from kubectl_gputop.render.text import Color
-from kubectl_gputop.render.views import View, render
+from kubectl_gputop.render.views import View, render, with_label_columns
 
 if TYPE_CHECKING:
     from kubectl_gputop.tui.navigation import Navigator
@@ -44,8 +44,6 @@ class Printer(Generic[R]):
 
     def __init__(self, view: View[R], options: Options) -> None:
         if options.label_columns:
-            from kubectl_gputop.render.label_columns import with_label_columns
-
             view = with_label_columns(view, options.label_columns)
         self._view, self._output, self._interval = view, options.output, options.interval
         self._warned: set[WarningCode] = set()
@@ -96,9 +94,9 @@ class Printer(Generic[R]):
         """Show the live screen or print plain frames, until Ctrl-C or until the reader goes."""
         with contextlib.suppress(KeyboardInterrupt):
             if self.interactive:
-                from kubectl_gputop.cli import top
+                from kubectl_gputop.cli import screen
 
-                top.show(self._view, next_frame, self._interval, self.style.wide, instance, navigator)
+                screen.show(self._view, next_frame, self._interval, self.style.wide, instance, navigator)
                 return
             while True:
                 started = time.monotonic()

@@ -52,7 +52,7 @@ class Runner(Generic[R]):
             if record:  # The keys stay off, since another view would leave a gap in the record.
                 self.printer.follow(lambda focus: record(view.frame(focus)))
             elif self.printer.interactive:
-                from kubectl_gputop.cli.navigator import ClusterNavigator
+                from kubectl_gputop.cli.screen import ClusterNavigator
 
                 navigator = ClusterNavigator(self.session, view, question.request.selection, idleness or RuleOptions())
                 self.printer.follow(view.frame, instance, navigator)

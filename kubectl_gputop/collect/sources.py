@@ -1,11 +1,16 @@
 """The metrics sources that depend on what is in the cluster: the exporters' pods, and the choice of `auto`."""
 
+from collections.abc import Iterable
 from concurrent.futures import Future
+from functools import partial
 
 from msgspec.structs import replace
 
-from kubectl_gputop.collect.exporter_pods import ExporterPods, running_exporters
+from kubectl_gputop.collect.informer import Informer, ListSpec
 from kubectl_gputop.collect.informer_factory import InformerFactory
+from kubectl_gputop.discovery.pods import PodObject, read_pod
+from kubectl_gputop.discovery.resources import GpuResources
+from kubectl_gputop.kube.api_discovery import PODS
 from kubectl_gputop.metrics.prometheus.connection import NoPrometheusError, PrometheusConnection
 from kubectl_gputop.metrics.scrape import scrape_exporters
 from kubectl_gputop.metrics.source import (
@@ -16,11 +21,48 @@ from kubectl_gputop.metrics.source import (
     problem_of,
     refresh_seconds_for,
 )
-from kubectl_gputop.model.errors import GputopError, UsageError
+from kubectl_gputop.model.devices import PodKey
+from kubectl_gputop.model.errors import GputopError, UsageError, has_status
+from kubectl_gputop.model.exporter_pods import AMD_OPERATOR_APP, APP_LABELS, APPS, exporter_port
 from kubectl_gputop.model.history import HistoryQuery, TimeSeries
 from kubectl_gputop.model.ledger import Ledger, LedgerQuery, Progress
+from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.samples import Metrics, MetricsRequest, Targets
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
+
+_USUAL_NAMESPACES = ("gpu-operator", "nvidia-gpu-operator", "kube-amd-gpu", "monitoring", "kube-system")
+_SELECTORS = tuple(f"{label} in ({','.join((*APPS, AMD_OPERATOR_APP))})" for label in APP_LABELS)
+
+
+def _running_exporters(pods: Iterable[Pod]) -> list[Pod]:
+    return [pod for pod in pods if pod.phase == "Running" and not pod.terminating and exporter_port(pod)]
+
+
+class _ExporterPods:
+    """Looks for exporters by their labels, for a command that has listed only one namespace's pods."""
+
+    def __init__(self, factory: InformerFactory) -> None:
+        self._factory = factory
+        self._informers: list[Informer[Pod]] = []
+
+    def find(self, own_namespace: str) -> list[Pod]:
+        if not self._informers:
+            self._informers = self._list_in([None])
+            if self._informers[0].items() is None and has_status(self._informers[0].error, 403):
+                self._informers += self._list_in({*_USUAL_NAMESPACES, own_namespace})
+            if not self._exporters():  # AMD's chart begins its `app` label with the release's name.
+                self._informers += self._list_in({*_USUAL_NAMESPACES, own_namespace}, ["app"])
+        pods = self._exporters()
+        if not pods and (error := self._informers[0].error):
+            raise GputopError("you may not list pods where the exporters run.") if has_status(error, 403) else error
+        return list(pods.values())
+
+    def _exporters(self) -> dict[PodKey, Pod]:
+        return {pod.key: pod for informer in self._informers for pod in _running_exporters(informer.items() or ())}
+
+    def _list_in(self, namespaces: Iterable[str | None], selectors: Iterable[str] = _SELECTORS) -> list[Informer[Pod]]:
+        specs = [ListSpec(PODS, PodObject, partial(read_pod, GpuResources()), False, text) for text in selectors]
+        return [self._factory.informer(spec, namespace) for namespace in namespaces for spec in specs]
 
 
 class ScrapeSource(WithoutLedger):
@@ -28,7 +70,7 @@ class ScrapeSource(WithoutLedger):
 
     def __init__(self, factory: InformerFactory, max_nodes: int | None = None) -> None:
         self._transport, self._max_nodes = factory.client.transport, max_nodes
-        self._exporter_pods = ExporterPods(factory)
+        self._exporter_pods = _ExporterPods(factory)
         self.refresh_seconds = refresh_seconds_for(0)
 
     def history(self, query: HistoryQuery) -> list[TimeSeries]:
@@ -40,7 +82,7 @@ class ScrapeSource(WithoutLedger):
             if request.namespace:
                 exporters = self._exporter_pods.find(request.namespace)
             else:
-                exporters = running_exporters(wanted.listed_pods)
+                exporters = _running_exporters(wanted.listed_pods)
             if not exporters:
                 raise GputopError("no running pod looks like a GPU exporter.")
         pods = [pod for pod in exporters if pod.node in wanted.nodes]

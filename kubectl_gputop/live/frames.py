@@ -33,7 +33,7 @@ class LiveView(Generic[R]):
         self._rules = RuleCache(snapshots)
         self._results: BackgroundCache[R] = BackgroundCache()
         read = question.periods
-        self._periods = read and PeriodCache(snapshots, lambda snapshot, job: read(snapshot, collector, job))
+        self._periods = read and PeriodCache(snapshots, lambda snapshot, job: read(snapshot, collector.source, job))
         self._last: R | None = None
         self.set_plot_seconds(DEFAULT_PLOT_SECONDS)
 

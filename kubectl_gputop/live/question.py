@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from kubectl_gputop.accounting.periods import JobPeriods
 from kubectl_gputop.analysis.snapshot import Snapshot, SnapshotRequest
 from kubectl_gputop.collect.collector import Collector
+from kubectl_gputop.metrics.source import MetricsSource
 from kubectl_gputop.model.history import History
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.results import R
@@ -25,7 +26,7 @@ class Question(Struct, Generic[R], frozen=True, kw_only=True):
     function: Callable[[Snapshot, Collector, Evaluator], R]
     rests_on_history: bool = False
     """The whole result is slow to make, so a live view keeps it between frames."""
-    periods: Callable[[Snapshot, Collector, Job], JobPeriods] | None = None
+    periods: Callable[[Snapshot, MetricsSource, Job], JobPeriods] | None = None
     """A live view adds this to the one job of the result, once it has arrived."""
 
     def answer(self, snapshot: Snapshot, collector: Collector) -> R:

@@ -9,7 +9,7 @@ from kubectl_gputop.commands.check import CheckResult
 from kubectl_gputop.model.findings import Check, CheckStatus, Finding, Severity, Verdict
 from kubectl_gputop.render.checks import CHECK, verdict_line
 from kubectl_gputop.render.items import timestamp
-from kubectl_gputop.render.jobs import finding_line
+from kubectl_gputop.render.jobs import finding_line, finding_message
 from kubectl_gputop.render.markdown import to_markdown
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color, printable
@@ -17,10 +17,6 @@ from kubectl_gputop.render.text import Cell, Color, printable
 _ANNOTATION_LEVELS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.UNKNOWN: "warning"}
 # A Pushgateway and a scrape both replace `job` with their own, so `job_name` repeats it.
 _FINDING_LABELS = ("id", "severity", "namespace", "job", "job_name", "node")
-
-
-def _message(finding: Finding) -> str:
-    return finding.message + (f" (ignored by the annotation on {finding.exempted_by})" if finding.exempted_by else "")
 
 
 def to_junit(result: CheckResult) -> str:
@@ -60,7 +56,7 @@ def to_annotations(result: CheckResult) -> str:
         (
             "error" if finding.severity in result.failing else _ANNOTATION_LEVELS.get(finding.severity, "notice"),
             finding.id,
-            _message(finding),
+            finding_message(finding),
         )
         for finding in result.findings
     ]
@@ -76,7 +72,7 @@ def to_annotations(result: CheckResult) -> str:
 _FINDING_COLUMNS: list[Column[Finding]] = [
     Column("Severity", lambda finding: Cell(finding.severity.value)),
     Column("Rule", lambda finding: Cell(finding.id)),
-    Column("Finding", lambda finding: Cell(_message(finding))),
+    Column("Finding", lambda finding: Cell(finding_message(finding))),
 ]
 _UNAPPLIED_COLUMNS: list[Column[Check]] = [
     Column("Rule", lambda check: Cell(check.id)),

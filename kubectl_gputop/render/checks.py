@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 
 from kubectl_gputop.commands.check import CheckResult
-from kubectl_gputop.model.findings import Check, CheckStatus, Finding, Severity, Verdict
+from kubectl_gputop.model.findings import CheckStatus, Finding, Severity, Verdict
 from kubectl_gputop.model.units import join_truncated, pluralize
 from kubectl_gputop.render.documents import Document, build_document
 from kubectl_gputop.render.items import FindingItem, Item, finding_item
@@ -22,12 +22,6 @@ class _CheckItem(Item, kw_only=True):
     reason: str | None
     judged: int
     not_judged: int
-
-
-def _check_item(check: Check) -> _CheckItem:
-    return _CheckItem(
-        id=check.id, status=check.status.value, reason=check.reason, judged=check.judged, not_judged=check.not_judged
-    )
 
 
 def verdict_line(result: CheckResult) -> Cell:
@@ -71,7 +65,7 @@ def _check_document(result: CheckResult) -> Document:
         result.header,
         verdict=result.verdict.name.lower(),
         doubts=list(result.unknown_reasons),
-        checks=[_check_item(check) for check in result.checks],
+        checks=[_CheckItem.of(check, status=check.status.value) for check in result.checks],
         items=[finding_item(finding) for finding in result.findings],
     )
 

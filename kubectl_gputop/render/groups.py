@@ -22,12 +22,10 @@ class _GroupItem(Item, kw_only=True):
 
 
 def _item(group: Group) -> _GroupItem:
-    return _GroupItem(
-        name=group.name,
-        jobs=group.jobs,
+    return _GroupItem.of(
+        group,
         allocated_gpus=gpus_of(group.allocated),
         requested_gpus=gpus_of(group.requested),
-        idle_gpus=group.idle_gpus,
         allocated_shares=rounded(group.allocated.shares, 6),
     )
 

@@ -24,7 +24,8 @@ class ProcessRow(NamedTuple):
 
 def _rank_cell(row: ProcessRow) -> Cell:
     rank, size = row.process.rank, row.process.world_size
-    return text.NOT_APPLICABLE if rank is None else Cell(str(rank) if size is None else f"{rank}/{size}")
+    label = str(rank) if size is None else f"{rank}/{size}"
+    return text.NOT_APPLICABLE if rank is None else Cell(label)
 
 
 def process_table(devices: Sequence[Device]) -> Table[ProcessRow]:

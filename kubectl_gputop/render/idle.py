@@ -42,7 +42,8 @@ def _idle_time(idleness: Idleness) -> str:
 
 
 def _idle_gpu_hours(idleness: Idleness) -> str:
-    return f"{'>' if idleness.at_least else ''}{idleness.gpu_hours:.1f}" if idleness.gpus else "-"
+    bound = ">" if idleness.at_least else ""
+    return f"{bound}{idleness.gpu_hours:.1f}" if idleness.gpus else "-"
 
 
 def _idle_memory(idleness: Idleness) -> str:

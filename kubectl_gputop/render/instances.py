@@ -27,25 +27,16 @@ def _status_cell(instance: Instance) -> Cell:
     return Cell(pod.status, Color.BAD if pod.crashing or pod.phase == "Failed" else Color.PLAIN)
 
 
-NAME: Column[Instance] = Column("INSTANCE", lambda instance: Cell(instance.pod.name))
-ROLE: Column[Instance] = Column("ROLE", lambda instance: Cell(instance.role or "-"), priority=5)
-NODE_RANK: Column[Instance] = Column("NODE-RANK", _node_rank_cell, priority=4)
-PROCESS_RANKS: Column[Instance] = Column("RANKS", _process_ranks_cell, priority=5)
-STATUS: Column[Instance] = Column("STATUS", _status_cell, priority=2)
-RESTARTS: Column[Instance] = Column("RESTARTS", lambda instance: Cell(str(instance.pod.restarts)), priority=5)
-NODE: Column[Instance] = Column("NODE", lambda instance: text.optional(instance.pod.node), priority=3)
-
-
-def pod_columns(wide: bool, with_process_ranks: bool = False) -> list[Column[Instance]]:
+def pod_columns(wide: bool, with_ranks: bool = False) -> list[Column[Instance]]:
     """Return the columns with which every table of instances begins."""
     return [
-        NAME,
-        ROLE.shown_if(wide),
-        NODE_RANK.shown_if_any(lambda instance: instance.rank is not None),
-        PROCESS_RANKS.shown_if(with_process_ranks).shown_if_any(lambda instance: instance.process_ranks),
-        STATUS,
-        RESTARTS.shown_if(wide),
-        NODE,
+        Column("INSTANCE", lambda instance: Cell(instance.pod.name)),
+        Column("ROLE", lambda instance: Cell(instance.role or "-"), priority=5, shown=wide),
+        Column("NODE-RANK", _node_rank_cell, priority=4, is_relevant=lambda instance: instance.rank is not None),
+        Column("RANKS", _process_ranks_cell, priority=5, is_relevant=lambda row: with_ranks and row.process_ranks),
+        Column("STATUS", _status_cell, priority=2),
+        Column("RESTARTS", lambda instance: Cell(str(instance.pod.restarts)), priority=5, shown=wide),
+        Column("NODE", lambda instance: text.optional(instance.pod.node), priority=3),
     ]
 
 
@@ -85,7 +76,7 @@ def device_columns(wide: bool) -> list[Column[InstanceRow]]:
 
 def instance_table(instances: Sequence[Instance], wide: bool) -> Table[InstanceRow]:
     leading: list[Column[InstanceRow]] = [
-        column.through(lambda row: row.instance) for column in pod_columns(wide, with_process_ranks=wide)
+        column.through(lambda row: row.instance) for column in pod_columns(wide, with_ranks=wide)
     ]
     gpu, duty, *others = device_columns(wide)
     recent_duty: Column[InstanceRow] = Column(

@@ -5,11 +5,13 @@ is a key that only some documents have; an unknown value is None. An item's `__s
 """
 
 import time
-from functools import lru_cache
+from functools import cache, lru_cache
+from typing import Self
 
 from msgspec import UNSET, Struct, UnsetType, field
+from msgspec.structs import fields
 
-from kubectl_gputop.model.devices import Device, Holder, Process
+from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.jobs import Instance, Job, Period, RemovedJob
 from kubectl_gputop.model.pods import GpuCount
@@ -17,6 +19,17 @@ from kubectl_gputop.model.pods import GpuCount
 
 class Item(Struct, rename="camel", gc=False):
     """An item is one object of an output document. Its keys are the names of its fields in camel case."""
+
+    @classmethod
+    def of(cls, source: object, **values: object) -> Self:
+        """Make an item of these values. Each other field that has no default is the source's attribute of its name."""
+        copied = {name: getattr(source, name) for name in _required_fields(cls) if name not in values}
+        return cls(**copied, **values)
+
+
+@cache
+def _required_fields(item_type: type[Item]) -> list[str]:
+    return [info.name for info in fields(item_type) if info.required]
 
 
 @lru_cache(maxsize=4096)
@@ -54,10 +67,6 @@ class HolderItem(Item, kw_only=True):
         return "/".join(filter(None, (self.namespace, self.pod) if self.pod else (self.user, self.job)))
 
 
-def _holder_item(holder: Holder) -> HolderItem:
-    return HolderItem(namespace=holder.namespace, pod=holder.pod, job=holder.job, user=holder.user)
-
-
 class ProcessItem(Item, kw_only=True):
     """A process that nvidia-smi lists on a device."""
 
@@ -71,18 +80,6 @@ class ProcessItem(Item, kw_only=True):
 
     def __str__(self) -> str:
         return str(self.pid)
-
-
-def _process_item(process: Process) -> ProcessItem:
-    return ProcessItem(
-        pid=process.pid,
-        user=process.user,
-        command=process.command,
-        memory_used_bytes=process.memory_used_bytes,
-        rank=process.rank,
-        world_size=process.world_size,
-        job_id=process.job_id,
-    )
 
 
 class DeviceItem(Item, kw_only=True):
@@ -111,27 +108,16 @@ class DeviceItem(Item, kw_only=True):
 
 
 def device_item(device: Device) -> DeviceItem:
-    return DeviceItem(
-        node=device.node,
-        index=device.index,
-        uuid=device.uuid,
-        pci_bus_id=device.pci_bus_id,
-        model=device.model,
-        mig_instance=device.mig_instance,
-        mig_profile=device.mig_profile,
-        shared=device.shared,
-        free=device.free,
+    return DeviceItem.of(
+        device,
         sampled_at=timestamp(device.sampled_at),
-        error=device.error,
         duty_cycle_percent=rounded(device.duty_percent),
-        memory_used_bytes=device.memory_used_bytes,
-        memory_total_bytes=device.memory_total_bytes,
         power_watts=rounded(device.power_watts, 3),
         temperature_celsius=rounded(device.temperature_celsius),
         fan_percent=rounded(device.fan_percent),
-        holders=list(map(_holder_item, device.holders)),
+        holders=list(map(HolderItem.of, device.holders)),
         condor_id=device.scheduler_id or UNSET,
-        processes=UNSET if device.processes is None else list(map(_process_item, device.processes)),
+        processes=UNSET if device.processes is None else list(map(ProcessItem.of, device.processes)),
     )
 
 
@@ -165,17 +151,11 @@ class FindingItem(Item, kw_only=True):
 
 
 def finding_item(finding: Finding) -> FindingItem:
-    return FindingItem(
-        id=finding.id,
+    return FindingItem.of(
+        finding,
         severity=finding.severity.value,
-        message=finding.message,
         since=timestamp(finding.since),
-        evidence=finding.evidence,
-        jobs=[JobRefItem(namespace=job.namespace, name=job.name, kind=job.kind) for job in finding.jobs],
-        pod=finding.pod,
-        node=finding.node,
-        uuid=finding.uuid,
-        exempted_by=finding.exempted_by,
+        jobs=[JobRefItem.of(job) for job in finding.jobs],
     )
 
 
@@ -224,14 +204,10 @@ class InstanceItem(Item, kw_only=True):
 
 
 def instance_item(instance: Instance) -> InstanceItem:
-    return InstanceItem(
-        name=instance.pod.name,
+    return InstanceItem.of(
+        instance.pod,
         role=instance.role,
         rank=instance.rank,
-        status=instance.pod.status,
-        reason=instance.pod.reason,
-        restarts=instance.pod.restarts,
-        node=instance.pod.node,
         requested_gpus=gpus_of(instance.requested),
         allocated_gpus=gpus_of(instance.allocated),
         requested_shares=shares_of(instance.requested),
@@ -289,16 +265,11 @@ IDLE_KEYS = frozenset(key for key in JobItem.__struct_encode_fields__ if key.sta
 
 
 def job_item(job: Job, with_instances: bool = False) -> JobItem:
-    item = JobItem(
-        namespace=job.namespace,
-        name=job.name,
+    item = JobItem.of(
+        job,
         kind=job.kind.kind,
         api_group=job.kind.group,
-        uid=job.uid,
-        labels=job.labels,
-        queue=job.queue,
         status=job.status.value,
-        reason=job.reason,
         created_at=timestamp(job.created_at),
         chief_node=job.chief.node if job.chief else None,
         requested_gpus=gpus_of(job.requested),
@@ -312,7 +283,6 @@ def job_item(job: Job, with_instances: bool = False) -> JobItem:
         findings=[finding_item(finding) for finding in job.findings],
         history=_history_item(job.history) if job.history else UNSET,
         instances=[instance_item(instance) for instance in job.instances] if with_instances else UNSET,
-        owner=job.owner,
         recent_duty_cycle_percent=rounded(job.usage.recent_duty_percent),
         power_watts=rounded(job.usage.power_watts),
     )
@@ -334,10 +304,6 @@ class RemovedJobItem(Item, kw_only=True):
 
 
 def removed_job_item(removed: RemovedJob) -> RemovedJobItem:
-    return RemovedJobItem(
-        namespace=removed.job.namespace,
-        name=removed.job.name,
-        kind=removed.job.kind.kind,
-        status=removed.status,
-        removed_at=timestamp(removed.at),
+    return RemovedJobItem.of(
+        removed.job, kind=removed.job.kind.kind, status=removed.status, removed_at=timestamp(removed.at)
     )

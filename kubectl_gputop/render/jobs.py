@@ -141,9 +141,12 @@ def _removed_job_lines(result: JobList) -> list[Block]:
     return [Cell(removed_job_line(removed, result.header.now), Color.FAINT) for removed in latest]
 
 
+def finding_message(finding: Finding) -> str:
+    return finding.message + (f" (ignored by the annotation on {finding.exempted_by})" if finding.exempted_by else "")
+
+
 def finding_line(finding: Finding) -> Cell:
-    ignored = f" (ignored by the annotation on {finding.exempted_by})" if finding.exempted_by else ""
-    line = f"{finding.severity}: {finding.id}: {finding.message}{ignored}"
+    line = f"{finding.severity}: {finding.id}: {finding_message(finding)}"
     return Cell(line, _SEVERITY_COLORS.get(finding.severity, Color.FAINT))
 
 

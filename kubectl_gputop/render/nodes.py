@@ -11,19 +11,10 @@ from kubectl_gputop.model.findings import Severity
 from kubectl_gputop.model.nodes import ModelTotal, Node
 from kubectl_gputop.model.samples import SENSORS
 from kubectl_gputop.model.units import pluralize
-from kubectl_gputop.render import device_sums, text
+from kubectl_gputop.render import device_sums, items, text
 from kubectl_gputop.render.devices import device_table
 from kubectl_gputop.render.documents import Document, build_document
-from kubectl_gputop.render.items import (
-    DeviceItem,
-    FindingItem,
-    Item,
-    device_item,
-    finding_item,
-    gpus_of,
-    rounded,
-    shares_of,
-)
+from kubectl_gputop.render.items import DeviceItem, FindingItem, Item
 from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color
@@ -51,24 +42,16 @@ class _NodeItem(Item, kw_only=True):
 
 
 def _node_item(node: Node, with_devices: bool = False) -> _NodeItem:
-    return _NodeItem(
-        name=node.name,
-        status=node.status,
-        schedulable=node.schedulable,
+    return _NodeItem.of(
+        node,
         taints=list(node.taint_names),
-        model=node.model,
         modes=sorted(node.modes),
-        total_gpus=node.total_gpus,
-        allocated_gpus=gpus_of(node.allocated),
-        free_gpus=node.free_gpus,
-        unhealthy_gpus=node.unhealthy_gpus,
-        total_shares=rounded(node.total_shares),
-        allocated_shares=shares_of(node.allocated),
-        duty_cycle_percent=rounded(node.usage.duty_percent),
-        devices=[device_item(device) for device in node.devices] if with_devices else UNSET,
-        physical_gpus=node.physical_gpus,
-        restricted=node.restricted,
-        findings=[finding_item(finding) for finding in node.findings],
+        allocated_gpus=items.gpus_of(node.allocated),
+        total_shares=items.rounded(node.total_shares),
+        allocated_shares=items.shares_of(node.allocated),
+        duty_cycle_percent=items.rounded(node.usage.duty_percent),
+        devices=[items.device_item(device) for device in node.devices] if with_devices else UNSET,
+        findings=[items.finding_item(finding) for finding in node.findings],
     )
 
 
@@ -88,19 +71,11 @@ class _ModelItem(Item, kw_only=True):
 
 
 def _model_item(total: ModelTotal) -> _ModelItem:
-    return _ModelItem(
-        model=total.model,
-        nodes=total.nodes,
-        free_nodes=total.free_nodes,
-        total_gpus=total.total_gpus,
-        allocated_gpus=gpus_of(total.allocated),
-        free_gpus=total.free_gpus,
-        schedulable_gpus=total.schedulable_gpus,
-        unhealthy_gpus=total.unhealthy_gpus,
-        total_shares=rounded(total.total_shares),
-        allocated_shares=shares_of(total.allocated),
-        physical_gpus=total.physical_gpus,
-        restricted_gpus=total.restricted_gpus,
+    return _ModelItem.of(
+        total,
+        allocated_gpus=items.gpus_of(total.allocated),
+        total_shares=items.rounded(total.total_shares),
+        allocated_shares=items.shares_of(total.allocated),
     )
 
 

@@ -62,13 +62,13 @@ class Column(Struct, Generic[Row], frozen=True):
         """Return this column for a table whose rows contain this column's rows."""
         cell, sort_key, is_relevant = self.cell, self.sort_key, self.is_relevant
         return Column(
-            id=self.id,
-            header=self.header,
+            self.header,
             cell=lambda row: cell(part_of(row)),
             sort_key=sort_key and (lambda row: sort_key(part_of(row))),
+            is_relevant=is_relevant and (lambda row: is_relevant(part_of(row))),
+            id=self.id,
             priority=self.priority,
             shown=self.shown,
-            is_relevant=is_relevant and (lambda row: is_relevant(part_of(row))),
             needs=self.needs,
         )
 

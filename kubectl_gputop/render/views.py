@@ -1,17 +1,18 @@
 """A view says what one command prints, and `render` writes any view in one format of `-o`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kubectl_gputop.model.results import R
 from kubectl_gputop.model.samples import MetricNeeds
 from kubectl_gputop.render.documents import Document, to_json, to_yaml
 from kubectl_gputop.render.items import timestamp
 from kubectl_gputop.render.records import CsvColumns, to_csv
-from kubectl_gputop.render.tables import Block, Style, Table, format_blocks
-from kubectl_gputop.render.text import printable
+from kubectl_gputop.render.tables import Block, Column, Style, Table, format_blocks
+from kubectl_gputop.render.text import Cell, printable
 
 
 class View(Struct, Generic[R], frozen=True, kw_only=True):
@@ -55,3 +56,24 @@ def render(view: View[R], result: R, output: str | None, style: Style, streaming
     from kubectl_gputop.render.template_formats import document_printer
 
     return document_printer(output)(view.document(result), style)
+
+
+def with_label_columns(view: View[R], keys: Sequence[str]) -> View[R]:
+    """Return a view whose first table of jobs or nodes has a column for each label."""
+    columns = [_label_column(key) for key in keys]
+
+    def blocks(result: R, wide: bool) -> list[Block]:
+        extended = list(view.blocks(result, wide))
+        for position, block in enumerate(extended):
+            if isinstance(block, Table) and block.rows and hasattr(block.rows[0], "labels"):
+                # Prose stays last, where it can be cut to the terminal's width.
+                end = len(block.columns) - block.ends_in_prose
+                extended[position] = replace(block, columns=[*block.columns[:end], *columns, *block.columns[end:]])
+                break
+        return extended
+
+    return replace(view, blocks=blocks)
+
+
+def _label_column(key: str) -> Column[Any]:
+    return Column(key.rpartition("/")[2].upper(), lambda row: Cell(row.labels.get(key, "")), id=f"label:{key}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from functools import lru_cache, partial
 
 from rich.segment import Segment
@@ -10,7 +11,6 @@ from textual import events
 from textual.app import App, ComposeResult
 from textual.binding import Binding
 from textual.geometry import Region
-from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
@@ -73,22 +73,6 @@ class _Canvas(Widget):
         self.redraw()
 
 
-class FrameReady(Message):
-    """Carries a view's frame, or the error in its place, to the screen's thread."""
-
-    def __init__(self, destination: Destination | None, answer: Frame | Exception) -> None:
-        super().__init__()
-        self.destination, self.answer = destination, answer
-
-
-class ExplanationReady(Message):
-    """Carries the answer of `why` to the screen's thread."""
-
-    def __init__(self, page: WhyPage, answer: ExplainedJob | Exception) -> None:
-        super().__init__()
-        self.page, self.answer = page, answer
-
-
 class Top(App[Exception]):
     """The live screen. `run` returns the error that has ended it, if any.
 
@@ -108,18 +92,18 @@ class Top(App[Exception]):
         self._feeders, self._explainers = Workers(_MAX_FEEDS), Workers(1)
 
     def _new_feed(self, fetch: Fetch) -> Feed:
-        destination = self._state.destination
-        return Feed(fetch, self._interval, lambda answer: self._post_from_thread(FrameReady(destination, answer)))
+        return Feed(fetch, self._interval, partial(self._hand_over, self._take_frame, self._state.destination))
 
     def _explain(self, navigator: Navigator, page: WhyPage) -> None:
         try:
-            self._post_from_thread(ExplanationReady(page, navigator.explain(page.job)))
+            self._hand_over(self._take_explanation, page, navigator.explain(page.job))
         except Exception as error:
-            self._post_from_thread(ExplanationReady(page, error))
+            self._hand_over(self._take_explanation, page, error)
 
-    def _post_from_thread(self, message: Message) -> None:
+    def _hand_over(self, take: Callable[..., None], *answer: object) -> None:
+        """Have the screen's thread take an answer that another thread has fetched."""
         with contextlib.suppress(RuntimeError):  # The event loop may have closed meanwhile.
-            self.post_message(message)
+            self.call_later(take, *answer)
 
     def compose(self) -> ComposeResult:
         yield self._canvas
@@ -156,16 +140,15 @@ class Top(App[Exception]):
         if self._feed.focus not in (None, previous_focus):
             self._feed.wake()
 
-    def on_frame_ready(self, message: FrameReady) -> None:
-        answer = message.answer
+    def _take_frame(self, destination: Destination | None, answer: Frame | Exception) -> None:
         # A view that a key has opened may be denied or out of reach, and is tried again. Any other error ends us.
-        is_refusal = isinstance(answer, GputopError) and message.destination is not self._first_destination
+        is_refusal = isinstance(answer, GputopError) and destination is not self._first_destination
         if isinstance(answer, Exception) and not is_refusal:
             self.exit(answer)
             return
-        self._state.receive(message.destination, answer)
+        self._state.receive(destination, answer)
         self._redraw()
 
-    def on_explanation_ready(self, message: ExplanationReady) -> None:
-        self._state.receive_explanation(message.page, message.answer)
+    def _take_explanation(self, page: WhyPage, answer: ExplainedJob | Exception) -> None:
+        self._state.receive_explanation(page, answer)
         self._redraw()

@@ -119,21 +119,16 @@ def _dim_removed_jobs(column: Column[Job], removed_jobs: dict[JobKey, RemovedJob
     return replace(column, cell=cell)
 
 
-class IdlePage(Page[IdleList]):
+class IdlePage(JobsPage):
     """Lists the jobs that hold idle GPUs."""
 
     title = "idle"
 
-    def table(self, frame: IdleList, wide: bool) -> Table[Job]:
+    def table(self, frame: JobList, wide: bool) -> Table[Job]:
         return idle_table(frame.jobs, frame.header, wide)
 
-    def key(self, row: Job) -> Hashable:
-        return row.key
-
-    def open(self, row: Job, frame: IdleList) -> Page[Any]:
-        return JobPage(row)
-
-    def heading(self, frame: IdleList, width: int, height: int) -> list[Line]:
+    def heading(self, frame: JobList, width: int, height: int) -> list[Line]:
+        assert isinstance(frame, IdleList)
         lines: list[Line] = []
         for title, others in (("Probably hung", frame.hung_jobs), ("Unknown, for lack of samples", frame.unknown_jobs)):
             if others:

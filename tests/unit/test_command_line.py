@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 
@@ -7,6 +8,8 @@ from kubectl_gputop.model.errors import UsageError
 from kubectl_gputop.model.selectors import parse_selector
 from kubectl_gputop.model.units import duration, parse_duration
 from tests.running import Gputop
+
+OTHER_COMMANDS = ("why", "fit", "node", "device", "host", "idle", "usage", "check", "doctor")
 
 
 @pytest.mark.parametrize(
@@ -126,3 +129,56 @@ def test_durations():
         "24h",
         "9d",
     ]
+
+
+def imported_by(line):
+    script = f"import sys; from kubectl_gputop.cli.main import run; run({line.split()}); print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_a_plain_job_table_imports_only_what_it_uses():
+    loaded = imported_by("-oname -A --demo") | imported_by("job -A --demo")
+    others = [f"{package}.{name}" for package in ("cli", "commands") for name in OTHER_COMMANDS]
+    views = [
+        f"render.{name}"
+        for name in ["checks", "doctor", "explanations", "fit", "groups", "hosts", "idle", "nodes", "periods", "usage"]
+    ]
+    unused = [*others, *views, "collect.recorder", "hosts", "live.caches", "live.frames", "scheduling", "tui"]
+    assert "kubectl_gputop.render.jobs" in loaded
+    assert not loaded & {f"kubectl_gputop.{name}" for name in unused}
+    assert not loaded & {"jinja2", "jsonpath", "plotille", "psutil", "rich", "textual", "xml", "yaml"}
+
+
+# The entry point is run as its script runs it, and Ctrl-C arrives while a module is being imported.
+INTERRUPTED_IMPORT = """
+import sys
+
+class Interrupter:
+    def find_spec(self, name, *_):
+        if name == {module!r}:
+            raise KeyboardInterrupt
+
+sys.meta_path.insert(0, Interrupter())
+from kubectl_gputop.cli.{entry} import main
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("entry", "module", "code"),
+    [
+        ("main", "subprocess", 130),
+        ("main", "click", 130),
+        ("main", "urllib3", 130),
+        ("complete", "click", -signal.SIGINT),
+    ],
+)
+def test_ctrl_c_during_the_imports_prints_no_traceback(entry, module, code):
+    script = INTERRUPTED_IMPORT.format(entry=entry, module=module)
+    process = subprocess.run([sys.executable, "-c", script, "job", "--demo"], capture_output=True, text=True)
+    assert (process.returncode, process.stderr.strip()) == (code, "")
+
+
+def test_options_lists_the_metrics_flags_and_then_the_connection_flags(cli):
+    text = cli("options").out
+    assert text.index("--source") < text.index("--owner-key") < text.index("--kubeconfig") < text.index("--token T")

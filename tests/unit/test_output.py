@@ -12,8 +12,11 @@ from kubectl_gputop.model.jobs import GroupKind, Job, RemovedJob, Usage
 from kubectl_gputop.model.pods import GpuCount
 from kubectl_gputop.model.warnings import WarningCode
 from kubectl_gputop.render import items
+from kubectl_gputop.render.devices import DEVICES
 from kubectl_gputop.render.documents import WarningItem
-from kubectl_gputop.render.jobs import sort_jobs
+from kubectl_gputop.render.idle import IDLE
+from kubectl_gputop.render.jobs import JOB_DETAIL, JOBS, sort_jobs
+from kubectl_gputop.render.nodes import NODE_DETAIL, NODES
 from kubectl_gputop.render.records import item_columns, side_by_side, to_csv
 from tests.support import ROOT
 
@@ -123,3 +126,26 @@ def test_every_warning_code_is_documented():
 def test_the_job_table_ends_with_recent_failures(cli):
     assert cli("job -A --demo").out.endswith("1 job failed in the last 24h (--all).\n")
     assert "failed in the last" not in cli("job -A --all --demo").out
+
+
+@pytest.mark.parametrize(
+    ("view", "output", "sensors"),
+    [
+        (JOBS, None, ""),
+        (JOBS, "name", ""),
+        (JOBS, "wide", "POWER"),
+        (JOBS, "json", "POWER"),
+        (JOB_DETAIL, None, "POWER TEMPERATURE"),
+        (JOB_DETAIL, "jsonpath={.items}", "POWER TEMPERATURE FAN"),
+        (IDLE, "wide", ""),
+        (IDLE, "csv", "POWER"),
+        (NODES, None, ""),
+        (NODES, "wide", "POWER"),
+        (NODES, "json", ""),
+        (NODE_DETAIL, None, "POWER TEMPERATURE FAN"),
+        # --log writes all three, whatever the format.
+        *((DEVICES, output, "POWER TEMPERATURE FAN") for output in (None, "name", "pci-map")),
+    ],
+)
+def test_a_format_needs_the_metrics_of_its_columns(view, output, sensors):
+    assert {metric.name for metric in view.needs(output).latest} == set(sensors.split())

@@ -16,10 +16,9 @@ from kubectl_gputop.cli.dispatch import gputop
 from kubectl_gputop.cli.job import JobOptions
 from kubectl_gputop.cli.job import job as job_command
 from kubectl_gputop.cli.live_views import QUESTIONS
-from kubectl_gputop.cli.navigator import ClusterNavigator
 from kubectl_gputop.cli.options import parse_options
+from kubectl_gputop.cli.screen import ClusterNavigator, first_pages
 from kubectl_gputop.cli.session import Session
-from kubectl_gputop.cli.top import first_pages
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.commands.host import HostList
@@ -282,9 +281,13 @@ def factories(monkeypatch):
     return made
 
 
+def session_of(*flags):
+    return Session(parse_options(JobOptions, job_command.make_context("job", list(flags), **gputop.context_settings)))
+
+
 @pytest.fixture
 def session(factories):
-    opened = Session(parse_options(JobOptions, job_command.make_context("job", ["--demo"], **gputop.context_settings)))
+    opened = session_of("--demo")
     yield opened
     opened.end_watches()
 
@@ -437,3 +440,14 @@ def test_any_keys_at_any_size_fill_the_screen(frame, keys, width, height, nodes)
         lines = state.lines()
         assert len(lines) == height
         assert width < 80 or all(cell_len(plain(line).rstrip()) <= width for line in lines)
+
+
+def test_views_reuse_their_connections_to_prometheus(monkeypatch):
+    made = []
+    monkeypatch.setattr("kubectl_gputop.cli.sources.PrometheusConnection", lambda *args: made.append(args))
+    monkeypatch.setattr(Session, "client", demo_cluster())
+    session = session_of()
+    for namespace in [None, "nlp", "bio"] * 3:
+        session.end_watches()
+        session.collector(JobQuery(selection=Selection(namespace=namespace)).snapshot_request(), watch=True)
+    assert len(made) == 2

@@ -1,8 +1,5 @@
 """The output forms and rule selection that scripts and CI systems use."""
 
-import subprocess
-import sys
-
 import pytest
 from markdown_it import MarkdownIt
 from prometheus_client.parser import text_string_to_metric_families
@@ -118,8 +115,17 @@ def test_a_report_is_written_without_a_cluster(cli, output, expected):
     assert expected in cli(f"check -A -s {server} --token t --request-timeout 1s -o {output}", code=3).out
 
 
-def test_a_plain_table_does_not_import_the_template_library():
-    script = (
-        "import sys; from kubectl_gputop.cli.main import run; run(['job', '--demo']); print('jsonpath' in sys.modules)"
-    )
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.endswith("False\n")
+@pytest.mark.parametrize(
+    ("template", "code"),
+    [
+        ("{" + "[*]" * 100 + "}", 0),
+        ("{" + ".a" * 101 + "}", 2),
+        ("{" + ".a" * 3000 + "}", 2),
+        ("{.items[?(@" + ".a" * 3000 + ")]}", 2),
+        ("{range @}" * 100 + "{" + "..a" * 100 + "}" + "{end}" * 100, 0),
+        ("{range @}" * 3000 + "{end}" * 3000, 2),
+    ],
+    ids=range(6),
+)
+def test_a_very_deep_jsonpath_gets_an_answer_or_a_usage_error(cli, template, code):
+    assert ("at most 100" in cli("host --demo -o", f"jsonpath={template}", code=code).err) is bool(code)

@@ -1,13 +1,32 @@
-"""Prepares the standard streams, so that one that is closed, full or broken has a defined effect."""
+"""Prepares the process: the interpreter's memory, and standard streams that may be closed, full or broken."""
 
 import contextlib
+import gc
 import io
 import os
 import sys
 from collections.abc import Callable
 from typing import Any, TextIO
 
+from kubectl_gputop import children
+from kubectl_gputop.cli import signals
 from kubectl_gputop.model.errors import GputopError
+
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
+
+
+def _tune() -> None:
+    """Suit the interpreter to a few threads that decode large replies."""
+    # A snapshot is a million small objects without cycles; collecting among them takes a fifth of the time.
+    gc.set_threshold(200_000, 50, 100)
+    if sys.platform == "linux":
+        # glibc keeps what each thread has freed, which doubles a live view's memory and lets it creep up.
+        with contextlib.suppress(ImportError, OSError, AttributeError):
+            import ctypes
+
+            mallopt = ctypes.CDLL(None).mallopt
+            mallopt(_M_ARENA_MAX, 1)
+            mallopt(_M_MMAP_THRESHOLD, 256 * 1024)
 
 
 class _GuardedOutput(io.RawIOBase):
@@ -47,7 +66,7 @@ def _fail_output(error: OSError) -> None:
     raise GputopError(f"cannot write the output: {error.strerror}") from error
 
 
-def prepare_streams() -> None:
+def _prepare_streams() -> None:
     """Make a failure of stdout an error of the command, and a failure of stderr no error at all."""
     # A closed stream's number would go to the next file or socket. So the null device takes it, in the order 0, 1, 2.
     # For stdin and stdout it is opened in the wrong direction, so that using them still fails.
@@ -58,7 +77,14 @@ def prepare_streams() -> None:
     sys.stderr = _guarded(stderr, lambda error: None, line_buffering=True)
 
 
-def flush_streams() -> None:
+def run_process(run: Callable[[list[str]], int]) -> int:
+    """Run the command line, end the children that are left, and return the exit code."""
+    _tune()
+    _prepare_streams()
+    with signals.on_stop(signals.end_children_and_die):
+        code = run(sys.argv[1:])
+        children.end_all()
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(OSError, GputopError):
             stream.flush()
+    return code

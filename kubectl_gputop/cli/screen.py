@@ -1,0 +1,98 @@
+"""Runs `--refresh` on the live screen, and opens the views that its keys ask for."""
+
+import asyncio
+import signal
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from kubectl_gputop.analysis.selection import Selection, only_instance
+from kubectl_gputop.cli.live_views import QUESTIONS, SCREEN_METRICS, Filters, first_page
+from kubectl_gputop.cli.session import Session
+from kubectl_gputop.cli.signals import stop_signals
+from kubectl_gputop.cli.terminal import spinner
+from kubectl_gputop.commands.why import ExplainedJob, explain_job, why_request
+from kubectl_gputop.kube.login import terminal_taken
+from kubectl_gputop.live.frames import DEFAULT_PLOT_SECONDS, LiveView
+from kubectl_gputop.model.jobs import Job, JobKey
+from kubectl_gputop.render.views import View
+from kubectl_gputop.rules.context import RuleOptions
+from kubectl_gputop.tui.app import Top
+from kubectl_gputop.tui.feed import Fetch
+from kubectl_gputop.tui.navigation import Destination, Navigator
+from kubectl_gputop.tui.pages import Frame, InstancePage, JobPage, JobsPage, Page
+from kubectl_gputop.tui.state import ScreenState
+
+
+def show(
+    view: View[Any],
+    fetch: Callable[[JobKey | None], Any],
+    interval: float,
+    wide: bool,
+    instance: str | None = None,
+    navigator: Navigator | None = None,
+) -> None:
+    """Show the live screen until the user quits. `fetch` returns a result, with the history of the job in focus."""
+    with spinner("Waiting for the first frame"):
+        frame = fetch(None)
+    pages = first_pages(view, frame, instance)
+    list_page = next((page for page in QUESTIONS if type(pages[0]) is page), JobsPage)
+    destination = Destination(list_page, frame.header.namespace) if navigator else None
+    app = Top(ScreenState(frame, pages, wide, destination, list(QUESTIONS)), fetch, interval, navigator)
+    terminal_taken.set()
+    if error := asyncio.run(_run(app)):
+        raise error
+    if app.return_code:
+        raise RuntimeError("the live screen failed")
+
+
+def first_pages(view: View[Any], frame: Any, instance: str | None = None) -> list[Page[Any]]:
+    """Return the pages that are open at the start. With `-i`, the instance's page lies on top of its job's."""
+    page = first_page(view)
+    assert page, "the view has no live screen"
+    if instance and page is JobPage:
+        return [page.opening(frame), InstancePage(only_instance(frame.jobs[0], instance), instance)]
+    return [page.opening(frame)]
+
+
+async def _run(app: Top) -> Exception | None:
+    if hasattr(signal, "SIGHUP"):  # A signal must leave the terminal as it was, too.
+        for number in (*stop_signals(), signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, app.exit)
+    return await app.run_async()
+
+
+class ClusterNavigator:
+    """Starts with the view of the command that opened the screen. Later views take over its watches."""
+
+    def __init__(self, session: Session, view: LiveView[Any], selection: Selection, idleness: RuleOptions) -> None:
+        self._session, self._view, self._filters = session, view, Filters(selection, idleness)
+        self._namespace = selection.namespace
+        self._plot_seconds: float = DEFAULT_PLOT_SECONDS
+
+    def open(self, destination: Destination) -> Fetch:
+        question = QUESTIONS[destination.page](self._filters, destination.namespace).showing(SCREEN_METRICS)
+        if destination.namespace != self._namespace:
+            self._namespace = destination.namespace
+            self._session.end_watches(keep=[destination.namespace])
+        collector = self._session.collector(question.request, watch=True)
+        view = self._view = LiveView(collector, question)
+        view.set_plot_seconds(self._plot_seconds)
+        start = cache(collector.inventory.start)  # A view that the user only passes through is never fetched.
+
+        def fetch(focus: JobKey | None) -> Frame:
+            start()
+            frame: Frame = view.frame(focus)
+            return frame
+
+        return fetch
+
+    def set_plot_seconds(self, seconds: float) -> None:
+        self._plot_seconds = seconds
+        self._view.set_plot_seconds(seconds)
+
+    def explain(self, job: Job) -> ExplainedJob:
+        """Run `why`. It lists for itself, since the open view may lack the nodes or the job's other pods."""
+        selection = Selection(namespace=job.namespace, job_name=job.name, kind=str(job.kind))
+        with self._session.collector(why_request(selection)) as collector:
+            return explain_job(collector.snapshot(), collector.source, collector.lookups, selection)
