@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from kubectl_gputop.cli import flags, signals
 from kubectl_gputop.cli.log import Log
 from kubectl_gputop.cli.options import Options, pass_options
-from kubectl_gputop.cli.output import Printer, start_logging
+from kubectl_gputop.cli.output import Printer
+from kubectl_gputop.cli.terminal import start_logging
 from kubectl_gputop.commands.host import HostList, HostPoller, host_list
 from kubectl_gputop.hosts import probe, saved
 from kubectl_gputop.hosts.shell import Shell, check_destination

@@ -1,7 +1,6 @@
 """Prints a command's result once, or frame after frame."""
 
 import contextlib
-import logging
 import select
 import shutil
 import sys
@@ -9,7 +8,6 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic
 
-import click
 from msgspec.structs import replace
 
 from kubectl_gputop.cli.options import Options
@@ -24,19 +22,6 @@ from kubectl_gputop.render.views import View, render, with_label_columns
 
 if TYPE_CHECKING:
     from kubectl_gputop.tui.navigation import Navigator
-
-
-def start_logging(options: Options) -> None:
-    """Log to stderr as `-v` asks, but only our own lines, since the libraries' may quote headers."""
-    logging.getLogger().addHandler(logging.NullHandler())
-    if options.verbosity > 0:
-        handler = logging.StreamHandler()
-        handler.setFormatter(logging.Formatter("%(relativeCreated)6.0fms %(message)s"))
-        log = logging.getLogger("kubectl_gputop")
-        log.handlers = [handler]
-        log.setLevel(logging.INFO if options.verbosity == 1 else logging.DEBUG)
-    if options.demo:
-        click.echo("This is a simulated cluster (--demo): no number here was measured.", err=True)
 
 
 class Printer(Generic[R]):

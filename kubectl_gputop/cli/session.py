@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from kubectl_gputop.analysis.snapshot import SnapshotRequest
 from kubectl_gputop.cli.options import ClusterOptions
-from kubectl_gputop.cli.output import start_logging
 from kubectl_gputop.cli.sources import Sources
+from kubectl_gputop.cli.terminal import start_logging
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.discovery.resources import GpuResources

@@ -1,6 +1,7 @@
-"""Messages, spinners and progress bars on stderr, as far as it is a terminal."""
+"""What a command writes to stderr: messages and logs, and in a terminal spinners and progress bars."""
 
 import contextlib
+import logging
 import os
 import shutil
 import sys
@@ -10,6 +11,7 @@ from typing import TextIO
 
 import click
 
+from kubectl_gputop.cli.options import Options
 from kubectl_gputop.render.text import Color, printable
 from kubectl_gputop.render.widths import wrap_line
 
@@ -69,3 +71,16 @@ def say(message: str, color: Color = Color.PLAIN) -> None:
 
 def has_color(stream: TextIO) -> bool:
     return is_terminal(stream) and not os.environ.get("NO_COLOR")
+
+
+def start_logging(options: Options) -> None:
+    """Log to stderr as `-v` asks, but only our own lines, since the libraries' may quote headers."""
+    logging.getLogger().addHandler(logging.NullHandler())
+    if options.verbosity > 0:
+        handler = logging.StreamHandler()
+        handler.setFormatter(logging.Formatter("%(relativeCreated)6.0fms %(message)s"))
+        log = logging.getLogger("kubectl_gputop")
+        log.handlers = [handler]
+        log.setLevel(logging.INFO if options.verbosity == 1 else logging.DEBUG)
+    if options.demo:
+        click.echo("This is a simulated cluster (--demo): no number here was measured.", err=True)
