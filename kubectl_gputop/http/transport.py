@@ -46,7 +46,7 @@ Peek = Callable[[bytes], None]
 """A callback that gets the beginning of a successful reply while the rest is still on its way."""
 _PEEK_BYTES = 4096
 # From 256 KiB, each piece would get fresh pages from the kernel, which makes reading a reply half as slow again.
-_PIECE_BYTES = 192 * 1024
+_PIECE_BYTES = 64 * 1024
 Signer = Callable[[str, str, bytes | None], Pairs]
 """Returns the headers that authenticate a request, given its method, URL and body."""
 _reply_buffers = BufferPool(MAX_REPLY_BYTES)

@@ -10,12 +10,8 @@ from kubectl_gputop.http.transport import Transport, decode_reply
 from kubectl_gputop.model.errors import HttpError
 from kubectl_gputop.model.jobs import GroupKind
 
-_AGGREGATED = ",".join(
-    [
-        *(f"application/json;g=apidiscovery.k8s.io;v={v};as=APIGroupDiscoveryList" for v in ("v2", "v2beta1")),
-        "application/json",
-    ]
-)
+_DISCOVERY_LIST = "application/json;g=apidiscovery.k8s.io;v={};as=APIGroupDiscoveryList"
+_AGGREGATED = f"{_DISCOVERY_LIST.format('v2')},{_DISCOVERY_LIST.format('v2beta1')},application/json"
 
 
 def segment(name: str) -> str:
@@ -60,6 +56,11 @@ class _ApiResource(Struct, rename="camel"):
     kind: str = ""
     namespaced: bool = False
     short_names: list[str] | None = None
+
+    def to_resource(self, group: str, version: str) -> Resource:
+        kind = self.response_kind.kind if self.response_kind else self.kind
+        name = GroupKind(group, kind, self.resource or self.name, tuple(self.short_names or ()))
+        return Resource(name, version, self.namespaced or self.scope == "Namespaced")
 
 
 class _ApiVersion(Struct):
@@ -108,16 +109,7 @@ class ApiDiscovery:
 
     def _resources(self, group: str) -> list[Resource]:
         return [
-            Resource(
-                GroupKind(
-                    group,
-                    entry.response_kind.kind if entry.response_kind else entry.kind,
-                    entry.resource or entry.name,
-                    tuple(entry.short_names or ()),
-                ),
-                version.version,
-                entry.namespaced or entry.scope == "Namespaced",
-            )
+            entry.to_resource(group, version.version)
             for version in self._versions.get(group, ())
             for entry in self._entries(group, version)
             if "/" not in entry.name

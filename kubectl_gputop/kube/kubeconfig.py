@@ -18,6 +18,7 @@ from kubectl_gputop.model.errors import GputopError, UsageError
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 Entry = dict[str, Any]
+_FLAG_OF_KEY = {"as": "as_user", "as-groups": "as_group"}
 
 
 class ConnectionFlags(Struct, frozen=True, kw_only=True):
@@ -121,8 +122,9 @@ def _in_cluster(environment: Mapping[str, str], config: Kubeconfig) -> tuple[Ent
     return *entries, namespace
 
 
-def _overridden(entry: Entry, overrides: Entry) -> Entry:
-    return {**entry, **{key: value for key, value in overrides.items() if value}}
+def _set_by_flags(flags: ConnectionFlags, *keys: str) -> Entry:
+    """Return those of these kubeconfig keys for which the flag of the same name is given."""
+    return {key: value for key in keys if (value := getattr(flags, _FLAG_OF_KEY.get(key) or key.replace("-", "_")))}
 
 
 def _with_cluster_flags(cluster: Entry, flags: ConnectionFlags) -> Entry:
@@ -132,14 +134,8 @@ def _with_cluster_flags(cluster: Entry, flags: ConnectionFlags) -> Entry:
             cluster.pop(key, None)
     if flags.server:
         cluster.pop("tls-server-name", None)
-    overrides = {
-        "server": flags.server,
-        "certificate-authority": flags.certificate_authority,
-        "insecure-skip-tls-verify": flags.insecure_skip_tls_verify,
-        "tls-server-name": flags.tls_server_name,
-        "disable-compression": flags.disable_compression,
-    }
-    return _overridden(cluster, overrides)
+    keys = ("server", "certificate-authority", "insecure-skip-tls-verify", "tls-server-name", "disable-compression")
+    return cluster | _set_by_flags(flags, *keys)
 
 
 def _with_user_flags(user: Entry, flags: ConnectionFlags) -> Entry:
@@ -148,17 +144,8 @@ def _with_user_flags(user: Entry, flags: ConnectionFlags) -> Entry:
         "client-certificate-data": flags.client_certificate,
         "client-key-data": flags.client_key,
     }
-    overrides = {
-        "token": flags.token,
-        "username": flags.username,
-        "password": flags.password,
-        "client-certificate": flags.client_certificate,
-        "client-key": flags.client_key,
-        "as": flags.as_user,
-        "as-uid": flags.as_uid,
-        "as-groups": flags.as_group,
-    }
-    return _overridden({key: value for key, value in user.items() if not replaced.get(key)}, overrides)
+    keys = ("token", "username", "password", "client-certificate", "client-key", "as", "as-uid", "as-groups")
+    return {key: value for key, value in user.items() if not replaced.get(key)} | _set_by_flags(flags, *keys)
 
 
 def _endpoint(cluster: Entry) -> Endpoint:

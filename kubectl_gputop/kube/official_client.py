@@ -6,25 +6,55 @@ and copies keys to temporary files. Import this module only when a kubeconfig is
 
 import base64
 import contextlib
+import importlib.util
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import yaml
 
 from kubectl_gputop.http.credentials import unnamed_file
-from kubectl_gputop.kube.partial_import import import_without
 from kubectl_gputop.model.errors import GputopError
 
 Entry = dict[str, Any]
-
-# Only the loader and the API client need these. With pydantic, they would be a third of the time of `job NAME`.
-_UNUSED_MODULES = ("kubernetes.client", "oauthlib", "oauthlib.oauth2", "requests_oauthlib")
-_kube_config = import_without("kubernetes.config.kube_config", _UNUSED_MODULES)
-
 _SECTIONS = ("cluster", "user", "context")
 _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+# Only the loader and the API client need these. With pydantic, they would be a third of the time of `job NAME`.
+_UNUSED_MODULES = ("kubernetes.client", "oauthlib", "oauthlib.oauth2", "requests_oauthlib")
+
+
+class _Placeholder(ModuleType):
+    """A module in which every name is None."""
+
+    def __getattr__(self, name: str) -> None:
+        return None
+
+
+def import_without(name: str, unused: Iterable[str]) -> ModuleType:
+    """Import a module, but neither its top package's `__init__` nor the `unused` modules that it asks for.
+
+    It only saves time. If the module cannot do without them, it is imported in the usual way. Nothing incomplete stays
+    in `sys.modules`, so a later import of the library gets all of it.
+    """
+    package = name.partition(".")[0]
+    if package in sys.modules or not (spec := importlib.util.find_spec(package)):
+        return importlib.import_module(name)
+    placeholders = {module: _Placeholder(module) for module in unused if module not in sys.modules}
+    sys.modules.update({package: importlib.util.module_from_spec(spec), **placeholders})
+    try:
+        with contextlib.suppress(Exception):  # A real fault is raised again by the usual import.
+            return importlib.import_module(name)
+    finally:
+        for module in list(sys.modules):
+            if module in placeholders or module.partition(".")[0] == package:
+                del sys.modules[module]
+    return importlib.import_module(name)
+
+
+_kube_config = import_without("kubernetes.config.kube_config", _UNUSED_MODULES)
 
 
 def merge_kubeconfigs(paths: Iterable[str]) -> tuple[str, dict[tuple[str, str], Entry]]:

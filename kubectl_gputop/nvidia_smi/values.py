@@ -4,7 +4,7 @@ import contextlib
 import re
 import time
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from msgspec import Struct
 
@@ -80,29 +80,16 @@ def _without_thousands(digits: str, whole: bool) -> str:
     return digits.replace(marks[0], "") if marks and marks[0] != marks[-1] else digits
 
 
+percent = partial(_measure, units=("%",), limit=100, whole=True)
+fan = partial(percent, limit=200)
+celsius = partial(_measure, units=("c", "°c"), limit=200, whole=True)
+watts = partial(_measure, units=("w",), limit=5000, whole=False)
+megahertz = partial(_measure, units=("mhz",), limit=10_000, whole=True)
+
+
 def integer(text: str | None) -> int | None:
     value = _measure(text, (), 2**32, True)
     return None if value is None else int(value)
-
-
-def percent(text: str | None, limit: float = 100) -> float | None:
-    return _measure(text, ("%",), limit, True)
-
-
-def fan(text: str | None) -> float | None:
-    return percent(text, 200)
-
-
-def celsius(text: str | None) -> float | None:
-    return _measure(text, ("c", "°c"), 200, True)
-
-
-def watts(text: str | None) -> float | None:
-    return _measure(text, ("w",), 5000, False)
-
-
-def megahertz(text: str | None) -> float | None:
-    return _measure(text, ("mhz",), 10_000, True)
 
 
 def memory_bytes(text: str | None) -> int | None:

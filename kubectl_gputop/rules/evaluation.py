@@ -85,10 +85,8 @@ def _evaluate(ctx: RuleContext, rule: Rule) -> RuleResult:
             if isinstance(judgement, CannotTell) and rule.id in judgement.ignored:
                 judgement = NotApplicable(judgement.subject, "gputop/ignore names this rule")
             judgements.append(judgement)
-    except NotApplicableError as error:
-        result = replace(result, skipped_because=str(error))
-    except GputopError as error:
-        if rule.advisory:
+    except (NotApplicableError, GputopError) as error:
+        if rule.advisory or isinstance(error, NotApplicableError):
             result = replace(result, skipped_because=str(error))
         else:
             result = replace(result, blind_because=str(error), query_failed=True)

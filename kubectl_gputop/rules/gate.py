@@ -22,7 +22,7 @@ from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.hang import HUNG, judge_hangs
 from kubectl_gputop.rules.rule import CannotTell, Fine, Judgement, Rule, SampleUse
 from kubectl_gputop.rules.spinning import is_spin, latest_activity, shows_work
-from kubectl_gputop.rules.subjects import job_finding, points_of, running_workers, worker_instances
+from kubectl_gputop.rules.subjects import job_finding, points_of_each, running_workers, worker_instances
 
 _STREAK_SECONDS = MINUTE
 _MEAN_SECONDS = 10 * MINUTE
@@ -85,15 +85,13 @@ def _spinning(ctx: RuleContext, job: Job) -> Finding | None:
     gpus = running_workers(job).gpus
     if len(gpus) < 2 or not all(is_spin(gpu.device.duty_percent, latest_activity(ctx, gpu)) for gpu in gpus):
         return None
-    lookback = 3 * MAX_SCRAPE_SECONDS
-    activity, power = (points_of(ctx, gpus, metric, lookback) for metric in (Metric.MEMORY_ACTIVITY, Metric.POWER))
-    for gpu in gpus:
-        percents, watts = (
-            latest_window(points[gpu.device.key], FINE_STEP_SECONDS, _STREAK_SECONDS).values
-            for points in (activity, power)
-        )
-        if shows_work(gpu, max(percents, default=None), max(watts, default=None)):
-            return None
+    activity, power = points_of_each(ctx, gpus, (Metric.MEMORY_ACTIVITY, Metric.POWER), 3 * MAX_SCRAPE_SECONDS)
+
+    def peak(points: Sequence[Point]) -> float | None:
+        return max(latest_window(points, FINE_STEP_SECONDS, _STREAK_SECONDS).values, default=None)
+
+    if any(shows_work(gpu, peak(activity[gpu.device.key]), peak(power[gpu.device.key])) for gpu in gpus):
+        return None
     return _failure(job, "spinning", "is not training: all of its GPUs spin, at full duty with no memory activity.")
 
 
@@ -136,7 +134,7 @@ def _shortfall(ctx: RuleContext, pod: Pod, points: Sequence[Point], step: float,
     age, seconds = end - (pod.started_at or end), hold or _MEAN_SECONDS
     start = end - max(seconds, 2 * point_interval(points, step))
     if not (duties := [duty for time, duty in points if time > start]):
-        return _Shortfall("has no recent sample", certain=False)
+        return _TOO_FEW_SAMPLES
     if hold and age < hold:
         return _Shortfall(f"has run for less than the {duration(hold)} of --hold")
     is_covered = covered_seconds(points, step, start, end) >= _NEEDED_COVERAGE * (end - start)
@@ -152,7 +150,7 @@ def _shortfall(ctx: RuleContext, pod: Pod, points: Sequence[Point], step: float,
 def _without_streak(ctx: RuleContext, duties: Sequence[float], age: float, silence: float, wanted: float) -> _Shortfall:
     """Explain a GPU that has shown neither the mean nor a minute at the wanted duty."""
     if ctx.metrics.history_seconds < _STREAK_SECONDS + FINE_STEP_SECONDS:
-        return _Shortfall("has only just been looked at", certain=False)
+        return _TOO_FEW_SAMPLES
     if fmean(duties) < wanted:
         return _Shortfall(f"{_averaged(duties, min(_MEAN_SECONDS, age))}, and never held {wanted:g}% for a minute")
     if age < _MEAN_SECONDS and (age < _STREAK_SECONDS + silence or min(duties) < wanted):

@@ -181,9 +181,7 @@ def _needed_falls(ctx: RuleContext, stall: _Stall) -> dict[DeviceKey, float]:
     }
 
 
-def _onsets(
-    ctx: RuleContext, stalls: Sequence[_Stall], falls: PowerFalls, activity: DevicePoints
-) -> dict[JobKey, float]:
+def _onsets(ctx: RuleContext, stalls: list[_Stall], falls: PowerFalls, activity: DevicePoints) -> dict[JobKey, float]:
     """Return when each job stalled: when its GPUs' power fell, or else when its first GPU last touched memory."""
     undated = [stall.stuck[0] for stall in stalls if not stall.values_in(falls)]
     last_active, onsets = spinning.last_memory_activity(ctx, undated, activity), {}

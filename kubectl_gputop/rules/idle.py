@@ -17,8 +17,7 @@ from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS, MetricNeeds
 from kubectl_gputop.model.units import HOUR, MINUTE, duration, gibibytes, pluralize
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.coverage import without_samples
-from kubectl_gputop.rules.exporter_faults import duty_by_all_exporters, frozen_cards
-from kubectl_gputop.rules.idle_since import IdleSince, idle_since
+from kubectl_gputop.rules.idle_history import IdleSince, duty_by_all_exporters, frozen_cards, idle_since
 from kubectl_gputop.rules.rule import CannotTell, Fine, Judgement, NotApplicable, Rule, SampleUse
 from kubectl_gputop.rules.subjects import (
     AllocatedGpu,

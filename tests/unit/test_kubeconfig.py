@@ -11,7 +11,7 @@ import pytest
 
 from kubectl_gputop.kube import kubeconfig, login, official_client
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags, resolve_context
-from kubectl_gputop.kube.partial_import import import_without
+from kubectl_gputop.kube.official_client import import_without
 from kubectl_gputop.model.errors import GputopError
 
 
