@@ -9,18 +9,24 @@ from kubectl_gputop.accounting.chunks import Grid
 from kubectl_gputop.accounting.time_intervals import Measurement
 from kubectl_gputop.accounting.windows import LabelSet, SampleCounts, SeriesByWindow, WindowValues
 from kubectl_gputop.metrics.exporters import ExporterSchema, clean, scale_of
+from kubectl_gputop.metrics.series import pod_of
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.history import Point
+from kubectl_gputop.model.ledger import LedgerQuery
 
 
 class DutyTally:
     """The duty of one metric's series in one chunk. Add the summaries first: they show what else is needed."""
 
-    def __init__(
-        self, grid: Grid, counts: SampleCounts, schema: ExporterSchema, metric: Metric, idle_below_percent: float
-    ) -> None:
-        self._grid, self._counts, self._schema, self._metric = grid, counts, schema, metric
-        self.idle_below = idle_below_percent
+    def __init__(self, query: LedgerQuery, counts: SampleCounts, schema: ExporterSchema, metric: Metric) -> None:
+        self._grid, self._counts, self._schema, self._metric = Grid.of(query), counts, schema, metric
+        self.idle_below = query.idle_below_percent
+        # No measurement mixes an existing pod's samples with those from before its start or after its end.
+        self._cuts = {
+            key: (existing.start, existing.end)
+            for key in counts.counts
+            if (pod := pod_of(schema, dict(key))[0]) and (existing := query.existing_pods.get(pod))
+        }
         self.is_percent = schema.scales.get(metric, 1) == 1
         self.measurements: dict[LabelSet, list[Measurement]] = defaultdict(list)
         self.irregular: SeriesByWindow = defaultdict(set)
@@ -51,8 +57,8 @@ class DutyTally:
             high = highs.get(window, min(total, 100) if self.is_percent else math.nan) * scale
             busy = total * scale / counts[window] / 100
             is_valid = total >= 0 and low >= 0 and high <= 100
-            is_in_one_bucket = grid.start <= window - width and grid.bucket_seconds >= width
-            if not (is_valid and is_in_one_bucket and self._counts.fills(key, window)):
+            is_uncut = grid.start <= window - width and window <= self._next_cut(key, window - width)
+            if not (is_valid and is_uncut and self._counts.fills(key, window)):
                 self.irregular[window].add(key)
             elif round(high, 4) <= self.idle_below:
                 self.measurements[key].append(Measurement(window - width, window, busy, idle=1))
@@ -61,6 +67,14 @@ class DutyTally:
             else:
                 self.measurements[key].append(Measurement(window - width, window, busy, idle=0))
 
+    def _next_cut(self, key: LabelSet, start: float) -> float:
+        """Return when a measurement that begins at `start` must end."""
+        end = (start // self._grid.bucket_seconds + 1) * self._grid.bucket_seconds
+        for cut in self._cuts.get(key, ()):
+            if start < cut < end:
+                end = cut
+        return end
+
     def add_idle_fractions(self, scale: float, fractions: WindowValues) -> None:
         width = self._counts.windows.step
         for key, windows in self.partly_idle[scale].items():
@@ -68,10 +82,10 @@ class DutyTally:
             self.measurements[key] += [Measurement(end - width, end, busy, idle.get(end, 0)) for end, busy in windows]
 
     def add_samples(self, key: LabelSet, window: float, points: Sequence[Point]) -> None:
-        """Add a measurement for each run of samples. A run ends at a gap, at garbage and at the edge of a bucket."""
+        """Add a measurement for each run of samples. A run ends at a gap, at garbage and at the next cut."""
         grid, scale = self._grid, self._scales[self._counts.scrape_jobs[key]]
         duties = {raw: clean(self._metric, raw, scale) for raw in {raw for _, raw in points}}
-        run_start = run_end = bucket_end = busy = idle = 0.0
+        run_start = run_end = cut = busy = idle = 0.0
         is_valid = False
 
         def end_run() -> None:
@@ -83,10 +97,10 @@ class DutyTally:
             if end <= grid.start:
                 continue
             duty = duties[raw]
-            if start != run_end or start >= bucket_end or is_valid != (duty is not None):
+            if start != run_end or start >= cut or is_valid != (duty is not None):
                 end_run()
                 run_start, busy, idle, is_valid = start, 0, 0, duty is not None
-                bucket_end = (start // grid.bucket_seconds + 1) * grid.bucket_seconds
+                cut = self._next_cut(key, start)
             run_end = end
             if duty is not None:
                 busy += duty * (end - start)

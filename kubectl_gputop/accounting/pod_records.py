@@ -58,7 +58,15 @@ def _existing_use(existing: ExistingPod, allocations: Iterable[Allocation], read
     candidates = [allocation for allocation in allocations if allocation.uid in (None, existing.uid)]
     # An earlier pod's series may linger on another node. But not every exporter names nodes as Kubernetes does.
     on_node = [allocation for allocation in candidates if allocation.node == existing.node]
-    use = _PodUse(existing.uid, devices=[(allocation, intervals) for allocation in on_node or candidates])
+    use = _PodUse(existing.uid)
+    for allocation in on_node or candidates:
+        # The last sample from before its start counts until the next scrape, and says nothing about this pod.
+        overhang = [
+            (start, end)
+            for start, end, *_ in allocation.measurements
+            if start < existing.start < end <= existing.start + MAX_SCRAPE_SECONDS
+        ]
+        use.devices.append((allocation, subtract(intervals, overhang)))
     use.hold(intervals, existing.gpus, existing.shares)
     return [use] if use.held() else []
 

@@ -31,9 +31,6 @@ class UsageOptions(ClusterOptions, frozen=True, kw_only=True):
     price: tuple[str, ...]
     below: float
 
-    def command_words(self) -> list[str]:
-        return ["usage"]
-
     def period(self, now: float) -> tuple[float, float]:
         if self.since and self.start:
             raise UsageError("give --since or --from, not both")

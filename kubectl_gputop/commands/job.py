@@ -12,8 +12,7 @@ from kubectl_gputop.analysis.selection import Selection, only_instance
 from kubectl_gputop.analysis.snapshot import Snapshot, SnapshotRequest
 from kubectl_gputop.analysis.view import select
 from kubectl_gputop.model.errors import GputopError, NotFoundError
-from kubectl_gputop.model.grouping import Group as Group
-from kubectl_gputop.model.grouping import Grouping
+from kubectl_gputop.model.grouping import Group, Grouping
 from kubectl_gputop.model.history import History
 from kubectl_gputop.model.jobs import Job, RemovedJob, Usage
 from kubectl_gputop.model.ledger import PastSource

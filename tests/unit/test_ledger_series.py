@@ -3,19 +3,17 @@
 import pytest
 
 from kubectl_gputop.accounting.allocations import find_allocations, find_silences, mark_outages, mark_shared_cards
-from kubectl_gputop.accounting.chunks import Grid
 from kubectl_gputop.accounting.duty import DutyTally, with_watts
 from kubectl_gputop.accounting.listed_pods import ListedPod, bound_requests, controllers_of, values_of
 from kubectl_gputop.accounting.time_intervals import Measurement
 from kubectl_gputop.accounting.windows import SampleCounts
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER, EXPORTERS
 from kubectl_gputop.model.devices import Metric
-from kubectl_gputop.model.ledger import LedgerQuery
+from kubectl_gputop.model.ledger import ExistingPod, LedgerQuery
 from kubectl_gputop.model.units import DAY, HOUR
 
 QUERY = LedgerQuery(start=0, end=7 * DAY)
-GRID = Grid.of(QUERY)
-KEY = frozenset({("job", "dcgm")})
+KEY = frozenset({("job", "dcgm"), ("namespace", "ml"), ("pod", "train")})
 SECOND = 2 * HOUR
 """The end of the second window, which is the only one of the chunk."""
 BLANK = 0x7FFFFFF0
@@ -27,8 +25,8 @@ def counts(*by_window):
     return SampleCounts({KEY: row} | steady, range(SECOND, SECOND + 1, HOUR))
 
 
-def summarised(low, mean, high, samples=(60, 60, 60), metric=Metric.DUTY):
-    tally = DutyTally(GRID, counts(*samples), DCGM_EXPORTER, metric, 5)
+def summarised(low, mean, high, samples=(60, 60, 60), metric=Metric.DUTY, query=QUERY):
+    tally = DutyTally(query, counts(*samples), DCGM_EXPORTER, metric)
     tally.add_summaries([KEY], *({KEY: {SECOND: value}} for value in (low, mean * samples[1], high)))
     return tally
 
@@ -77,6 +75,18 @@ def test_samples_at_or_below_the_threshold_are_idle_and_garbage_is_unknown():
     tally = summarised(5, 50, BLANK, (0, 5, 0))
     tally.add_samples(KEY, SECOND, minutes(5, 6, 89, 100, BLANK, first=4000))
     assert tally.measurements == {KEY: [Measurement(4000, 4240, 0.5, 0.25), Measurement(4240, 4300, None, 0)]}
+
+
+def test_samples_from_outside_an_existing_pods_time_are_measured_apart():
+    pod = ExistingPod(uid="1", node="n1", start=4030, end=4150, gpus=1, shares=0, has_controller=True)
+    tally = summarised(10, 50, 90, query=LedgerQuery(start=0, end=7 * DAY, existing_pods={("ml", "train"): pod}))
+    assert tally.irregular == {SECOND: {KEY}}
+    tally.add_samples(KEY, SECOND, minutes(10, 80, 80, 20, first=4000))
+    assert [measurement[:3] for measurement in tally.measurements[KEY]] == [
+        (4000, 4060, 0.1),
+        (4060, 4180, 0.8),
+        (4180, 4240, 0.2),
+    ]
 
 
 def test_a_window_without_power_has_that_of_the_others():

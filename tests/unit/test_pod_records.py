@@ -113,6 +113,11 @@ def test_an_earlier_pods_lingering_series_is_not_the_existing_pods(elsewhere):
     assert records([], cards, existing_pods=existing(20))[-1].hours.mean_duty_percent == 100
 
 
+def test_the_last_sample_from_before_a_pods_start_is_not_its_own():
+    cards = [on_card(0, 20.01, busy=0), on_card(20.01, 24, busy=1)]
+    assert records([], cards, existing_pods=existing(20))[-1].hours.mean_duty_percent == pytest.approx(100)
+
+
 @given(st.integers(0, 23), st.integers(1, 24), st.integers(1, 8))
 def test_the_buckets_add_up_to_the_hours(start, length, gpus):
     [record] = records([listed(start, start + length, gpus=gpus)], [on_card(start, start + length)], with_timeline=True)

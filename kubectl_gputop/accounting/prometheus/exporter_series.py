@@ -56,7 +56,7 @@ def read_allocations(
         is_duty = counted.metric is Metric.DUTY
         named = {key: pair for key in counted.counts.counts if (pair := by_series.get((counted.schema, key)))}
         wanted = {key: pair for key, pair in named.items() if is_duty or pair[0].key not in has_duty}
-        for key, measurements in _measure(chunk, counted, wanted, query.idle_below_percent).items():
+        for key, measurements in _measure(chunk, counted, wanted, query).items():
             allocation = wanted[key][0]
             allocation.measurements += measurements
             if is_duty and (allocation.is_share or any(measurement.busy is not None for measurement in measurements)):
@@ -88,7 +88,7 @@ def _count_samples(
 
 
 def _measure(
-    chunk: Chunk, counted: _CountedMetric, wanted: Mapping[LabelSet, tuple[Allocation, PodLabel]], idle_below: float
+    chunk: Chunk, counted: _CountedMetric, wanted: Mapping[LabelSet, tuple[Allocation, PodLabel]], query: LedgerQuery
 ) -> dict[LabelSet, list[Measurement]]:
     """Return the duty and power of whole cards. Shares have neither in the ledger, so only their time is read."""
     schema, metric, selector, counts = counted
@@ -98,7 +98,7 @@ def _measure(
     measurements = {key: [Measurement(*interval) for interval in presence[key]] for key in presence}
     if cards and metric is not Metric.MEMORY_USED:
         pending_watts = spawn(_read_watts, chunk, schema, selector.matchers)
-        tally = DutyTally(chunk.grid, counts, schema, metric, idle_below)
+        tally = DutyTally(query, counts, schema, metric)
         _read_duty(chunk, counted, cards, tally)
         watts, width = pending_watts.result(), chunk.windows.step
         measurements |= {key: with_watts(duty, watts.get(key, {}), width) for key, duty in tally.measurements.items()}
