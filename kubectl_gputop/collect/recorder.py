@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from statistics import fmean, median
 
@@ -32,25 +32,45 @@ _AGGREGATIONS: dict[Aggregation, Callable[[list[float]], float]] = {
 }
 
 
-def downsample(points: list[Point], query: HistoryQuery) -> list[Point]:
-    """Reduces raw samples to the points that a Prometheus would give for the query."""
-    end, step, steps = query.end, query.step_seconds, defaultdict(list)
-    for time, value in points:
-        if end - query.seconds < time <= end:
-            steps[end - step * math.floor((end - time) / step)].append(value)
-    if query.aggregation is Aggregation.EACH:
-        return [(time, value) for time, values in steps.items() for value in dict.fromkeys(values)]
-    return [(time, _AGGREGATIONS[query.aggregation](values)) for time, values in steps.items()]
+class MemoryHistory:
+    """Keeps raw samples in memory, and answers from them as a Prometheus would."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._series: dict[tuple[Metric, DeviceKey, PodKey | None], tuple[Device, list[Point]]] = {}
+
+    def add(self, metric: Metric, device: Device, pod: PodKey | None, points: Iterable[Point]) -> None:
+        self._series.setdefault((metric, device.key, pod), (device, []))[1].extend(points)
+
+    def history(self, query: HistoryQuery) -> list[TimeSeries]:
+        with self._lock:
+            return [
+                TimeSeries(device, pod, query.step_seconds, _downsampled(points, query))
+                for (metric, _, pod), (device, points) in self._series.items()
+                if metric is query.metric and (pod in query.pods or device.card in query.cards)
+            ]
+
+    def card_values(self, query: CardQuery, now: float) -> dict[str, float]:
+        by_card: dict[str, list[float]] = defaultdict(list)
+        for (metric, (card, _), _), (_, points) in self._series.items():
+            if metric is query.metric:
+                by_card[card] += [value for time, value in points if time > now - query.seconds]
+        aggregate = _AGGREGATIONS.get(query.aggregation, max)
+        return {card: aggregate(values) for card, values in by_card.items() if values}
+
+    def with_recent_duty(self, sample: DeviceSample, now: float) -> DeviceSample:
+        _, points = self._series.get((Metric.DUTY, sample.device.key, sample.pod), (sample.device, []))
+        recent = [value for time, value in points if time > now - RECENT_SECONDS]
+        return replace(sample, device=replace(sample.device, recent_duty_percent=fmean(recent) if recent else None))
 
 
-class Recorder(WithoutLedger):
+class Recorder(MemoryHistory, WithoutLedger):
     """Wraps a source for a live view, and keeps two hours of its samples in memory."""
 
     def __init__(self, source: MetricsSource, clock: Callable[[], float]) -> None:
+        super().__init__()
         self._source, self._clock = source, clock
         self._started_at: float | None = None
-        self._lock = threading.Lock()
-        self._series: dict[tuple[Metric, DeviceKey, PodKey | None], tuple[Device, list[Point]]] = {}
 
     @property
     def refresh_seconds(self) -> float:
@@ -66,22 +86,14 @@ class Recorder(WithoutLedger):
         self._started_at = self._started_at or now
         with self._lock:
             self._record(metrics, now)
-            samples = tuple(self._with_recent_duty(sample, now) for sample in metrics.samples)
+            samples = tuple(self.with_recent_duty(sample, now) for sample in metrics.samples)
             card_values = metrics.card_values | {
                 query.metric: by_card
                 for query in request.needs.cards
-                if query.seconds and (by_card := self._card_values(query, now))
+                if query.seconds and (by_card := self.card_values(query, now))
             }
         history_seconds = max(1, min(_KEPT_SECONDS, now - self._started_at))
         return replace(metrics, samples=samples, card_values=card_values, history_seconds=history_seconds)
-
-    def history(self, query: HistoryQuery) -> list[TimeSeries]:
-        with self._lock:
-            return [
-                TimeSeries(device, pod, query.step_seconds, downsample(points, query))
-                for (metric, _, pod), (device, points) in self._series.items()
-                if metric is query.metric and (pod in query.pods or device.card in query.cards)
-            ]
 
     def _record(self, metrics: Metrics, now: float) -> None:
         for sample in metrics.samples:
@@ -90,25 +102,22 @@ class Recorder(WithoutLedger):
             values |= {metric: getattr(device, field) for metric, field in _FIELDS.items()}
             for metric, value in values.items():
                 if value is not None:
-                    self._series.setdefault((metric, device.key, sample.pod), (device, []))[1].append((now, value))
+                    self.add(metric, device, sample.pod, [(now, value)])
         for key, (_, points) in list(self._series.items()):
             if len(points) > _MAX_POINTS or points[0][0] < now - _KEPT_SECONDS - RECENT_SECONDS:
                 points[:] = _thinned(points, now, keep_each_value=key[0] is Metric.XID)
             if not points:
                 del self._series[key]
 
-    def _card_values(self, query: CardQuery, now: float) -> dict[str, float]:
-        by_card: dict[str, list[float]] = defaultdict(list)
-        for (metric, (card, _), _), (_, points) in self._series.items():
-            if metric is query.metric:
-                by_card[card] += [value for time, value in points if time > now - query.seconds]
-        aggregate = _AGGREGATIONS.get(query.aggregation, max)
-        return {card: aggregate(values) for card, values in by_card.items() if values}
 
-    def _with_recent_duty(self, sample: DeviceSample, now: float) -> DeviceSample:
-        _, points = self._series.get((Metric.DUTY, sample.device.key, sample.pod), (sample.device, []))
-        recent = [value for time, value in points if time > now - RECENT_SECONDS]
-        return replace(sample, device=replace(sample.device, recent_duty_percent=fmean(recent) if recent else None))
+def _downsampled(points: list[Point], query: HistoryQuery) -> list[Point]:
+    end, step, steps = query.end, query.step_seconds, defaultdict(list)
+    for time, value in points:
+        if end - query.seconds < time <= end:
+            steps[end - step * math.floor((end - time) / step)].append(value)
+    if query.aggregation is Aggregation.EACH:
+        return [(time, value) for time, values in steps.items() for value in dict.fromkeys(values)]
+    return [(time, _AGGREGATIONS[query.aggregation](values)) for time, values in steps.items()]
 
 
 def _thinned(points: list[Point], now: float, keep_each_value: bool) -> list[Point]:

@@ -217,14 +217,7 @@ NODE_LABELS = ("Hostname", "hostname", "node_name", "nodename", "node", "kuberne
 HOST_LABELS = (*NODE_LABELS, "instance")
 INDEX_LABELS = ("gpu", "minor_number", "gpu_id")
 MODEL_LABELS = ("modelName", "modelname", "card_model", "model")
-CLUSTER_LABELS = (
-    "cluster",
-    "cluster_name",
-    "k8s_cluster_name",
-    "kubernetes_cluster",
-    "cluster_id",
-    "k8s_cluster",
-)
+CLUSTER_LABELS = ("cluster", "cluster_name", "k8s_cluster_name", "kubernetes_cluster", "cluster_id", "k8s_cluster")
 PROFILE_LABELS = ("GPU_I_PROFILE", "gpu_i_profile")
 DETAIL_LABELS = (*MODEL_LABELS, "pci_bus_id", *PROFILE_LABELS, "gpu_compute_partition_type")
 _SHARING_LABELS = ("pod_uid", "vgpu", "allocate_mode")

@@ -27,6 +27,15 @@ def first_label(labels: Labels, names: Iterable[str]) -> str | None:
     return None
 
 
+def highest_by_card(values: Iterable[tuple[str | None, float | None]]) -> dict[str, float]:
+    """Return the highest valid value of each card, which several series or exporters may report."""
+    by_card: dict[str, float] = {}
+    for card, value in values:
+        if card and value is not None:
+            by_card[card] = max(value, by_card.get(card, 0))
+    return by_card
+
+
 def _uuid_key(text: str) -> str | None:
     """Return the same key for every spelling of a UUID or serial number, and None for a placeholder."""
     if len(text) == 40 and text[:4] == "GPU-" and text[4:].islower() and text[4:12] != "ffffffff":

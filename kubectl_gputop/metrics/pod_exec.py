@@ -12,7 +12,6 @@ from kubectl_gputop.metrics.series import CardValues
 from kubectl_gputop.metrics.source import WithoutLedger, read_each, refresh_seconds_for
 from kubectl_gputop.model.devices import Device, Metric
 from kubectl_gputop.model.errors import GputopError, has_status
-from kubectl_gputop.model.history import HistoryQuery, TimeSeries
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.samples import DeviceSample, Metrics, MetricsRequest, Targets
 from kubectl_gputop.model.units import join_truncated, pluralize
@@ -30,9 +29,6 @@ class ExecSource(WithoutLedger):
     def __init__(self, transport: HttpTransport) -> None:
         self._transport = transport
         self.refresh_seconds = refresh_seconds_for(0)
-
-    def history(self, query: HistoryQuery) -> list[TimeSeries]:
-        return []
 
     def read(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
         pods = [pod for pod in targets.result().gpu_pods if pod.phase == "Running" and not pod.crashing]

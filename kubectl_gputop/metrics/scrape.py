@@ -25,7 +25,7 @@ _METRIC_NAME = re.compile(r"^\w+", re.MULTILINE)
 _MetricsByName = dict[str, list[tuple[ExporterSchema, Metric]]]
 
 
-class _Page(NamedTuple):
+class _ExporterPage(NamedTuple):
     node: str
     series: list[Series]
     has_malformed_lines: bool
@@ -54,7 +54,7 @@ def scrape_exporters(transport: Transport, exporter_pods: Sequence[Pod], needs: 
     return replace(metrics, warnings=tuple(warnings))
 
 
-def _read_page(transport: Transport, pod: Pod) -> _Page:
+def _read_page(transport: Transport, pod: Pod) -> _ExporterPage:
     target = segment(f"{pod.name}:{exporter_port(pod)}")
     content = transport.request(f"{PODS.path(pod.namespace)}/{target}/proxy/metrics", max_bytes=_MAX_PAGE_BYTES)
     now, malformed = transport.now(), False
@@ -76,7 +76,7 @@ def _read_page(transport: Transport, pod: Pod) -> _Page:
             malformed = True
     for (series, metric), values in by_engine.items():
         series.values[metric] = sum(values) / len(values)
-    return _Page(pod.node or pod.name, list(by_identity.values()), malformed)
+    return _ExporterPage(pod.node or pod.name, list(by_identity.values()), malformed)
 
 
 def _metrics_by_name(names: set[str]) -> _MetricsByName:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.metrics import exporters
 from kubectl_gputop.metrics.exporters import FALSE_ON_MIG, STAND_INS, ExporterSchema, clean, scale_of
-from kubectl_gputop.metrics.identity import CardIdentities, Labels, first_label, host_of, uuid_of
+from kubectl_gputop.metrics.identity import CardIdentities, Labels, first_label, highest_by_card, host_of, uuid_of
 from kubectl_gputop.model.devices import Device, Metric, PodKey, gpu_uuid, pci_bus_id
 from kubectl_gputop.model.samples import FRESH_SECONDS, CardQuery, DeviceSample, Metrics
 
@@ -234,24 +234,14 @@ def card_values_of(all_series: Collection[Series], queries: Iterable[CardQuery])
     identities = CardIdentities((series.schema, series.labels) for series in all_series)
     for metric in {query.metric for query in queries}:
         for exported in filter(None, (STAND_INS.get(metric), metric)):  # The metric itself comes last, and so wins.
-            if (by_card := _highest_by_card(all_series, exported, identities)) is not None:
-                answers.setdefault(metric, {}).update(by_card)
+            values = [
+                (identities.card_of(series.schema, series.labels), card_value(series.schema, exported, raw))
+                for series in all_series
+                if (raw := series.values.get(exported)) is not None and not (series.is_mig and exported in FALSE_ON_MIG)
+            ]
+            if values:
+                answers.setdefault(metric, {}).update(highest_by_card(values))
     return answers
-
-
-def _highest_by_card(
-    all_series: Iterable[Series], metric: Metric, identities: CardIdentities
-) -> dict[str, float] | None:
-    """Return each card's highest value, or None if no series has the metric."""
-    measured = [
-        series for series in all_series if metric in series.values and not (series.is_mig and metric in FALSE_ON_MIG)
-    ]
-    by_card: dict[str, float] = {}
-    for series in measured:
-        card = identities.card_of(series.schema, series.labels)
-        if card and (value := card_value(series.schema, metric, series.values[metric])) is not None:
-            by_card[card] = max(value, by_card.get(card, 0))
-    return by_card if measured else None
 
 
 def build_metrics(

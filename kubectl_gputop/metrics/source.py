@@ -30,6 +30,9 @@ class MetricsSource(History, LedgerSource, Protocol):
 class WithoutLedger:
     """The base of the sources that keep no past."""
 
+    def history(self, query: HistoryQuery) -> list[TimeSeries]:
+        return []
+
     def ledger(self, query: LedgerQuery, progress: Progress) -> Ledger:
         raise GputopError("past usage is known only to Prometheus, and this source is not one.")
 
@@ -41,9 +44,6 @@ class NoSource(WithoutLedger):
 
     def read(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
         return Metrics()
-
-    def history(self, query: HistoryQuery) -> list[TimeSeries]:
-        return []
 
 
 class SourceProblem(Enum):

@@ -9,7 +9,6 @@ from msgspec import Struct
 RECENT_SECONDS = 600
 IDLE_PERCENT = 5
 """A device whose duty cycle is at most this is idle, unless the user gives another threshold."""
-QUIET_PERCENT = IDLE_PERCENT
 
 PodKey = tuple[str, str]
 """Namespace and name."""

@@ -40,7 +40,6 @@ class MetricNeeds(Struct, frozen=True, kw_only=True):
         )
 
 
-POWER = MetricNeeds(latest=frozenset({Metric.POWER}))
 SENSORS = MetricNeeds(latest=frozenset({Metric.POWER, Metric.TEMPERATURE, Metric.FAN}))
 
 
@@ -56,6 +55,11 @@ class MetricsRequest(Struct, frozen=True, kw_only=True):
     """Card queries must answer for every card, so that a healthy one can be told from one without the metric."""
     only_targets: bool = False
     """Only the target pods need values. Of the namespace's other pods, it is enough to know which cards they are on."""
+
+    @property
+    def latest_metrics(self) -> list[Metric]:
+        memory = (Metric.MEMORY_USED, Metric.MEMORY_FREE, Metric.MEMORY_TOTAL) if self.with_memory else ()
+        return [Metric.DUTY, *memory, *sorted(self.needs.latest)]
 
 
 class Targets(Struct, frozen=True, kw_only=True):

@@ -59,15 +59,11 @@ class _UndecodedVector(Struct, gc=False):
     value: tuple[float, float]
 
 
-class _Data(Struct):
-    result: Raw
-
-
 class _Envelope(Struct, rename="camel"):
     """A reply, with the warnings that the library would drop. Decoding it skips over the series."""
 
     status: str
-    data: _Data | None = None
+    data: dict[str, Raw] | None = None
     error: str = ""
     warnings: list[str] | None = None
     is_partial: bool = False
@@ -76,11 +72,11 @@ class _Envelope(Struct, rename="camel"):
 class _Response(NamedTuple):
     """What the library reads of a response. The series stay undecoded, since each caller has its own type for them."""
 
-    result: Raw
+    data: dict[str, Raw]
     status_code: int = 200  # The transport raises our own errors for any other.
 
     def json(self) -> object:
-        return {"data": {"result": self.result}}
+        return {"data": self.data}
 
 
 class _TransportSession:
@@ -105,11 +101,10 @@ class _TransportSession:
 
     def _post(self, path: str, params: dict[str, str], headers: dict[str, str]) -> bytes:
         """Send a query whose matchers are so long that no batching can fit it into a URL."""
+        body = encode_params(params).encode()
         headers = {**headers, "Content-Type": "application/x-www-form-urlencoded"}
         try:
-            return self._transport.request(
-                path, None, headers, body=encode_params(params).encode(), timeout=self._timeout
-            )
+            return self._transport.request(path, None, headers, body=body, timeout=self._timeout)
         except HttpError as error:
             if not is_forbidden(error, "services"):
                 raise
@@ -118,17 +113,17 @@ class _TransportSession:
                 "Shorten --prometheus-selector, or use --prometheus-url."
             ) from error
 
-    def _open_envelope(self, content: bytes) -> Raw:
+    def _open_envelope(self, content: bytes) -> dict[str, Raw]:
         try:
             envelope = msgspec.json.decode(content, type=_Envelope)
         except DECODE_ERRORS:
             raise unexpected_reply(self._transport.address, content, "a Prometheus reply") from None
         if envelope.status != "success" or envelope.data is None:
             raise GputopError(f"Prometheus refused a query: {envelope.error or envelope.status}")
-        if not re.match(rb"\[|null", envelope.data.result):
+        if not re.match(rb"\[|null", envelope.data.get("result", b"")):
             raise unexpected_reply(self._transport.address, content, "a Prometheus reply")
         self._warn(envelope.warnings or (["a storage node did not answer"] if envelope.is_partial else ()))
-        return envelope.data.result
+        return envelope.data
 
 
 class PrometheusClient:
@@ -139,12 +134,7 @@ class PrometheusClient:
     """
 
     def __init__(
-        self,
-        transport: Transport,
-        prefix: str,
-        name: str,
-        headers: dict[str, str],
-        timeout: float | None = None,
+        self, transport: Transport, prefix: str, name: str, headers: dict[str, str], timeout: float | None = None
     ) -> None:
         # It imports `requests`, which a command that reads no Prometheus need not wait for.
         from prometheus_api_client.prometheus_connect import PrometheusConnect

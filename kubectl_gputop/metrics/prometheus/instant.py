@@ -2,14 +2,14 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 
 import msgspec
 
 from kubectl_gputop.http.transport import DECODE_ERRORS
 from kubectl_gputop.metrics.exporters import ExporterSchema, identifying_labels
-from kubectl_gputop.metrics.identity import CardIdentities
+from kubectl_gputop.metrics.identity import CardIdentities, highest_by_card
 from kubectl_gputop.metrics.prometheus.client import MALFORMED_SERIES, ValuesByLabels
 from kubectl_gputop.metrics.prometheus.promql import TAG
 from kubectl_gputop.metrics.prometheus.queries import CARD_TYPE_LABELS, InstantQuery, Yields
@@ -18,7 +18,6 @@ from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.samples import DeviceSample
 
 _decode_labels = msgspec.json.Decoder(dict[str, str]).decode
-_Reply = tuple[InstantQuery, ValuesByLabels]
 
 
 class KnownSeries(NamedTuple):
@@ -36,9 +35,8 @@ class InstantResults:
         self.spoiled_windows: set[tuple[ExporterSchema, Metric]] = set()
         """The card values that had garbage in their window, and have yet to be asked for with a filter."""
         self.warnings: set[str] = set()
-        self._card_replies: list[_Reply] = []
-        self._earlier_card_replies: list[_Reply] = []
-        self._adopted: list[Series] = []
+        self._card_replies: list[tuple[InstantQuery, ValuesByLabels]] = []
+        self._adopted: list[tuple[InstantResults, Collection[Series]]] = []
         self._series: dict[tuple[object, ...], Series] = {}
         self._series_by_text: dict[ExporterSchema, dict[bytes, Series]] = defaultdict(dict)
         self._reserved_memory: dict[tuple[object, ...], float] = {}
@@ -68,9 +66,9 @@ class InstantResults:
             case Yields.SCRAPE_TIME:
                 self._add_scrape_times(schema, reply)
             case Yields.RESERVED_MEMORY:
-                self._reserved_memory |= {
-                    _card_type(schema, labels): reply[text] for text, labels in self._decoded(reply)
-                }
+                self._reserved_memory.update(
+                    (_card_type(schema, labels), reply[text]) for text, labels in self._decoded(reply)
+                )
             case Yields.CARD_VALUE:
                 self._add_card_values(query, reply)
 
@@ -80,13 +78,9 @@ class InstantResults:
             series.labels, series.sampled_at = labels, reply[text]  # This reply alone has the details.
 
     def _add_card_values(self, query: InstantQuery, reply: ValuesByLabels) -> None:
-        """Keep the values, unless this or another reply shows garbage in their unfiltered window."""
-        window = query.schema, query.metric
+        self._card_replies.append((query, reply))
         if query.unfiltered and None in _in_our_units(query, reply).values():
-            self.spoiled_windows.add(window)
-            self._card_replies = [pair for pair in self._card_replies if (pair[0].schema, pair[0].metric) != window]
-        elif not (query.unfiltered and window in self.spoiled_windows):
-            self._card_replies.append((query, reply))
+            self.spoiled_windows.add((query.schema, query.metric))
 
     def _decoded(self, texts: Iterable[bytes]) -> Iterator[tuple[bytes, dict[str, str]]]:
         for text in texts:
@@ -108,25 +102,24 @@ class InstantResults:
 
     def card_values(self, identities: CardIdentities) -> CardValues:
         """Return the values by card. Which card a value belongs to is known only once all series are in."""
-        values = self._by_card(self._card_replies, identities)
-        adopted_cards = {identities.card_of(series.schema, series.labels) for series in self._adopted}
-        for metric, by_card in self._by_card(self._earlier_card_replies, identities).items():
-            for card in by_card.keys() & adopted_cards:
-                values.setdefault(metric, {}).setdefault(card, by_card[card])
+        values = self._by_card(identities)
+        for earlier, all_series in self._adopted:
+            cards = {identities.card_of(series.schema, series.labels) for series in all_series}
+            for metric, by_card in earlier._by_card(identities).items():
+                for card in by_card.keys() & cards:
+                    values.setdefault(metric, {}).setdefault(card, by_card[card])
         return values
 
-    def _by_card(self, replies: Iterable[_Reply], identities: CardIdentities) -> CardValues:
-        values: CardValues = {}
+    def _by_card(self, identities: CardIdentities) -> CardValues:
+        values: dict[Metric, list[tuple[str | None, float | None]]] = defaultdict(list)
         cards: dict[ExporterSchema, dict[bytes, str | None]] = defaultdict(dict)
-        for query, reply in replies:
-            known, converted = cards[query.schema], _in_our_units(query, reply)
-            for text, labels in self._decoded([text for text in reply if text not in known]):
-                known[text] = identities.card_of(query.schema, labels)
-            by_card = values.setdefault(query.metric, {}) if reply else {}
-            for text, raw in reply.items():
-                if (card := known.get(text)) and (value := converted[raw]) is not None:
-                    by_card[card] = max(value, by_card.get(card, 0))  # Two exporters may report the same card.
-        return values
+        for query, reply in self._card_replies:
+            if reply and not (query.unfiltered and (query.schema, query.metric) in self.spoiled_windows):
+                known, converted = cards[query.schema], _in_our_units(query, reply)
+                for text, labels in self._decoded([text for text in reply if text not in known]):
+                    known[text] = identities.card_of(query.schema, labels)
+                values[query.metric] += [(known.get(text), converted[raw]) for text, raw in reply.items()]
+        return {metric: highest_by_card(pairs) for metric, pairs in values.items()}
 
     def adopt(self, earlier: "InstantResults", is_wanted: Callable[[Series], bool]) -> None:
         """Add some series of an earlier read, and the card values that this one lacks for them."""
@@ -134,11 +127,10 @@ class InstantResults:
         for key in adopted.keys() & self._series.keys():  # A mean reaches further back than the lookback.
             adopted[key].recent |= self._series[key].recent
         self._series |= adopted
-        self._series_by_text.clear()
+        self._series_by_text.clear()  # It has the series that were just replaced.
         self.warnings |= earlier.warnings
         self._reserved_memory = earlier._reserved_memory | self._reserved_memory
-        self._adopted += adopted.values()
-        self._earlier_card_replies += earlier._card_replies
+        self._adopted.append((earlier, adopted.values()))
 
     def series(self, schema: ExporterSchema | None = None) -> list[Series]:
         return [series for series in self._series.values() if schema is None or series.schema is schema]

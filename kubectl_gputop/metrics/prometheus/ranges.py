@@ -2,25 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kubectl_gputop.metrics.exporters import (
-    CLUSTER_LABELS,
-    COPY_LABELS,
-    EXPORTERS,
-    FALSE_ON_MIG,
-    MIG_LABELS,
-    STAND_INS,
-    ExporterSchema,
-    clean,
-    identifying_labels,
-    pod_name_labels,
-    raw_limit,
-    scale_of,
-)
+from kubectl_gputop.metrics import exporters
+from kubectl_gputop.metrics.exporters import COPY_LABELS, EXPORTERS, FALSE_ON_MIG, MIG_LABELS, STAND_INS, ExporterSchema
 from kubectl_gputop.metrics.identity import CardIdentities, Labels, first_label
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient, RangeSeries
@@ -72,10 +60,14 @@ class RangeQueries:
         present = [schema for schema in EXPORTERS if schema in schemas]
         planned = (request for schema in present for request in _plan(schema, query, known, self._matchers))
         requests = list({request.text: request for request in planned}.values())  # Exporters may share a name.
-        replies = gather(run, requests, at_once=4)
+        direct: list[TimeSeries] = []
+        engine_activity: list[TimeSeries] = []
+        for request, reply in zip(requests, gather(run, requests, at_once=4), strict=True):
+            (engine_activity if request.metric is Metric.ENGINE else direct).extend(reply)
         if warnings := self._client.take_warnings():
             raise GputopError(f"Prometheus gave a partial answer: {warnings[0]}")
-        return _preferring_duty(zip(requests, replies, strict=True))
+        covered = {(series.device.key, series.pod) for series in direct}
+        return direct + [series for series in engine_activity if (series.device.key, series.pod) not in covered]
 
     def _evaluate(self, text: str, query: HistoryQuery, end: float) -> list[RangeSeries]:
         """Evaluate the expression at each step up to `end`, which is by Prometheus's clock."""
@@ -108,7 +100,7 @@ def _plan(
     # Where a UUID does not identify a card, the instance may be all that names its host.
     keeps_instance = schema in identities.schemas_by_position or query.cards
     copies = set(COPY_LABELS) - {"instance"} if keeps_instance else set(COPY_LABELS)
-    labels = tuple(label for label in identifying_labels(schema) if label not in copies)
+    labels = tuple(label for label in exporters.identifying_labels(schema) if label not in copies)
     if query.cards:
         subjects = list(_cards_matchers(schema, query.cards, identities, matchers))
     else:
@@ -134,7 +126,7 @@ def _pods_matchers(
     schema: ExporterSchema, pods: frozenset[PodKey], pod_labels: PodLabelIndex | None, matchers: tuple[str, ...]
 ) -> Iterator[str]:
     """Name the pods with the labels that they are known to have, or else with every label that may hold a pod."""
-    for label in pod_name_labels(schema):
+    for label in exporters.pod_name_labels(schema):
         if pod_labels is None or pods & pod_labels.get((schema, label), set()):
             yield from promql.one_of_batches(label, {name for _, name in pods}, matchers)
 
@@ -145,7 +137,7 @@ def _range_query(
     grouping = ",".join(labels)
     if query.aggregation is Aggregation.EACH:
         return _RangeQuery(schema, metric, _each_code(window, grouping))
-    text = _aggregated(window, query, raw_limit(schema, metric))
+    text = _aggregated(window, query, exporters.raw_limit(schema, metric))
     if metric in schema.averaged:
         return _RangeQuery(schema, metric, f"avg by({grouping})({text})")
     if query.pods and query.seconds <= _UNGROUPED_SECONDS:
@@ -167,7 +159,7 @@ def _time_series(
     for series in reply:
         device = identify(schema, series.labels, layout)
         if device and not _is_false(metric, series.labels, device.card in layout.engine_only):
-            pod, cluster = pod_of(schema, series.labels)[0], first_label(series.labels, CLUSTER_LABELS)
+            pod, cluster = pod_of(schema, series.labels)[0], first_label(series.labels, exporters.CLUSTER_LABELS)
             yield TimeSeries(device, pod, query.step_seconds, _cleaned(schema, metric, series.points, offset), cluster)
 
 
@@ -177,8 +169,8 @@ def _is_false(metric: Metric, labels: Labels, engine_only: bool) -> bool:
 
 
 def _cleaned(schema: ExporterSchema, metric: Metric, points: list[Point], offset: float) -> list[Point]:
-    scale = scale_of(schema, metric, (raw for _, raw in points))
-    cleaned = {raw: clean(metric, raw, scale) for raw in {raw for _, raw in points}}
+    scale = exporters.scale_of(schema, metric, (raw for _, raw in points))
+    cleaned = {raw: exporters.clean(metric, raw, scale) for raw in {raw for _, raw in points}}
     if not offset and all(raw == value for raw, value in cleaned.items()):
         return points
     return [(time - offset, value) for time, raw in points if (value := cleaned[raw]) is not None]
@@ -197,16 +189,6 @@ def _of_cards(
         if (card := known.card_of(schema, series.labels)) in cards
         and not (card in repeated and known.is_elsewhere(schema, series.labels))
     ]
-
-
-def _preferring_duty(replies: Iterable[tuple[_RangeQuery, list[TimeSeries]]]) -> list[TimeSeries]:
-    """Return all series, but engine activity only for the devices that have no other."""
-    direct: list[TimeSeries] = []
-    engine_activity: list[TimeSeries] = []
-    for request, reply in replies:
-        (engine_activity if request.metric is Metric.ENGINE else direct).extend(reply)
-    covered = {(series.device.key, series.pod) for series in direct}
-    return direct + [series for series in engine_activity if (series.device.key, series.pod) not in covered]
 
 
 def _highest_by(names: tuple[str, ...], reply: list[RangeSeries]) -> list[RangeSeries]:

@@ -1,18 +1,19 @@
 """Sends the rounds of one read. `rounds` chooses their queries, and `instant` joins their replies."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 
 from msgspec.structs import replace
 
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER, EXPORTERS, ExporterSchema
-from kubectl_gputop.metrics.prometheus import promql, rounds
+from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
 from kubectl_gputop.metrics.prometheus.instant import InstantResults
 from kubectl_gputop.metrics.prometheus.intervals import Scrapes, ScrapeTarget
 from kubectl_gputop.metrics.prometheus.queries import InstantQuery
+from kubectl_gputop.metrics.prometheus.rounds import Rounds
 from kubectl_gputop.model.pods import RESERVATION_NAMESPACES
-from kubectl_gputop.model.samples import MetricsRequest, Targets
+from kubectl_gputop.model.samples import Targets
 from kubectl_gputop.threads import gather, spawn
 
 
@@ -27,17 +28,8 @@ def find_exporters(
 class InstantRead:
     """One read of the latest samples. All of its queries are evaluated at the same `time`, by Prometheus's clock."""
 
-    def __init__(
-        self,
-        client: PrometheusClient,
-        request: MetricsRequest,
-        targets: Future[Targets],
-        schemas: set[ExporterSchema],
-        matchers: Sequence[str],
-        time: float,
-    ) -> None:
-        self._client, self._request, self._targets, self._matchers = client, request, targets, matchers
-        self.schemas, self.time = schemas, time
+    def __init__(self, client: PrometheusClient, rounds: Rounds, targets: Future[Targets], time: float) -> None:
+        self._client, self.rounds, self._targets, self.time = client, rounds, targets, time
         self.results = InstantResults()
 
     @property
@@ -45,45 +37,42 @@ class InstantRead:
         """The targets, once Kubernetes has answered. Its failure must not count as one of Prometheus."""
         return Targets() if self._targets.exception() else self._targets.result()
 
-    def run(self, queries: Sequence[InstantQuery]) -> None:
+    def run(self, queries: Iterable[InstantQuery]) -> None:
         gather(lambda query: self.results.add(query, self._client.values_by_labels(query.text, self.time)), queries)
 
     def read_exporters(self) -> None:
         """Read the known exporters, and then any other that a cheap query has found meanwhile."""
-        unknown = [schema for schema in EXPORTERS if schema not in self.schemas]
-        found = spawn(find_exporters, self._client, unknown, self._matchers, self.time)
-        self._read_devices(self.schemas, self._request)
-        self._read_devices(found.result(), self._request)
-        self.schemas = self.schemas | found.result()
-        self._fill_gaps(self._request)
+        rounds = self.rounds
+        unknown = [schema for schema in EXPORTERS if schema not in rounds.schemas]
+        found = spawn(find_exporters, self._client, unknown, rounds.matchers, self.time)
+        self._read_devices(rounds)
+        if found.result():
+            self._read_devices(replace(rounds, schemas=found.result()))
+            self.rounds = replace(rounds, schemas={*rounds.schemas, *found.result()})
+        self.run(self.rounds.gaps(self.results))
 
     def read_reserved_cards(self) -> None:
         """Read the cards that KAI shares. Their series name a reservation pod, which is in another namespace."""
         for namespace in sorted(RESERVATION_NAMESPACES):
-            request = replace(self._request, namespace=namespace, only_targets=False)
-            self._read_devices(self.schemas, request)
-            self._fill_gaps(request)
+            rounds = replace(self.rounds, request=replace(self.rounds.request, namespace=namespace, only_targets=False))
+            self._read_devices(rounds)
+            self.run(rounds.gaps(self.results))
 
-    def _read_devices(self, schemas: Collection[ExporterSchema], request: MetricsRequest) -> None:
-        devices = rounds.device_queries(schemas, request, self._matchers)
-        if not request.only_targets:
-            self.run(devices + rounds.value_queries(schemas, request, self._matchers))
-        elif devices:
-            self.run(devices)
-            pods = {pod.key for pod in self.targets.gpu_pods}
-            self.run(rounds.values_of_pods(schemas, self.results, pods, request, self._matchers))
-
-    def _fill_gaps(self, request: MetricsRequest) -> None:
-        self.run(rounds.gap_round(self.schemas, self.results, request, self._matchers))
+    def _read_devices(self, rounds: Rounds) -> None:
+        if rounds.request.only_targets:
+            self.run(rounds.devices())
+            self.run(rounds.values_of_pods({pod.key for pod in self.targets.gpu_pods}, self.results))
+        else:
+            self.run([*rounds.devices(), *rounds.values()])
 
     def look_wider(self) -> bool:
         """Look for engine activity alone, and for what tells the user why nothing was found.
 
         Return True if the namespace has no running GPU pod, and there are series outside it.
         """
-        if self._request.namespace and not any(pod.phase == "Running" for pod in self.targets.gpu_pods):
-            return bool(find_exporters(self._client, self.schemas, self._matchers, self.time))
-        self.run(rounds.duty_anywhere(self.schemas, self._matchers))
+        if self.rounds.request.namespace and not any(pod.phase == "Running" for pod in self.targets.gpu_pods):
+            return bool(find_exporters(self._client, self.rounds.schemas, self.rounds.matchers, self.time))
+        self.run(self.rounds.duty_anywhere())
         return False
 
     def allow_for(self, slow_targets: Mapping[ScrapeTarget, Scrapes]) -> None:
@@ -100,12 +89,12 @@ class InstantRead:
                 series.fresh_seconds = scrapes.fresh_seconds
 
     def _read_before_lookback(self, overdue: Collection[ScrapeTarget]) -> None:
-        request, time = self._request, self.time - promql.LOOKBACK_SECONDS
+        namespace = self.rounds.request.namespace
         instances = {dict(target.labels).get("instance", "") for target in overdue}
-        scopes = promql.in_namespace(DCGM_EXPORTER, request.namespace)[-1:] if request.namespace else []
-        matchers = (*self._matchers, promql.one_of_if_short("instance", instances, (*scopes, *self._matchers)))
-        earlier = InstantRead(self._client, request, self._targets, self.schemas, matchers, time)
-        earlier._read_devices(self.schemas, request)
-        earlier._fill_gaps(request)
-        self.run(rounds.recent_duty(self.schemas, request, matchers))
+        scopes = promql.in_namespace(DCGM_EXPORTER, namespace)[-1:] if namespace else []
+        rounds = self.rounds.narrowed(promql.one_of_if_short("instance", instances, (*scopes, *self.rounds.matchers)))
+        earlier = InstantRead(self._client, rounds, self._targets, self.time - promql.LOOKBACK_SECONDS)
+        earlier._read_devices(rounds)
+        earlier.run(rounds.gaps(earlier.results))
+        self.run(rounds.recent_duty())
         self.results.adopt(earlier.results, lambda series: ScrapeTarget.of(series.schema, series.labels) in overdue)

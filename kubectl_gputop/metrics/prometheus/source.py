@@ -5,19 +5,19 @@ gaps: for unusual devices, for pods without a sample, and for exporters that are
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 
 from msgspec.structs import replace
 
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER, ExporterSchema
-from kubectl_gputop.metrics.prometheus import intervals, rounds
+from kubectl_gputop.metrics.prometheus import intervals
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
 from kubectl_gputop.metrics.prometheus.clock import PrometheusClock
 from kubectl_gputop.metrics.prometheus.instant import KnownSeries
-from kubectl_gputop.metrics.prometheus.intervals import Scrapes, ScrapeTarget
 from kubectl_gputop.metrics.prometheus.ranges import RangeQueries
 from kubectl_gputop.metrics.prometheus.reading import InstantRead
+from kubectl_gputop.metrics.prometheus.rounds import Rounds
 from kubectl_gputop.metrics.series import Layout, build_metrics
 from kubectl_gputop.model.history import HistoryQuery, TimeSeries
 from kubectl_gputop.model.samples import DeviceSample, Metrics, MetricsRequest, Targets
@@ -62,10 +62,10 @@ class PrometheusSource:
 
         waiting = intervals.waiting_pods(samples, wanted, read.time - offset)
         is_empty = not (samples or only_elsewhere)
-        slow_targets: Mapping[ScrapeTarget, Scrapes] = {}
+        slow_targets = {}
         if waiting or is_empty or intervals.has_late_samples(samples, wanted, read.time, offset):
             slow_targets = intervals.find_slow_targets(self.client, self.schemas, self._matchers, read.time)
-        of_silent_pods = rounds.duty_of_silent_pods(read.results, samples, wanted, request, self._matchers)
+        of_silent_pods = list(read.rounds.duty_of_silent_pods(wanted, samples, read.results))
         if of_silent_pods or slow_targets:
             read.run(of_silent_pods)
             read.allow_for(slow_targets)
@@ -83,9 +83,9 @@ class PrometheusSource:
 
     def _read_exporters(self, request: MetricsRequest, targets: Future[Targets]) -> InstantRead:
         def read_at(time: float) -> InstantRead:
-            read = InstantRead(self.client, request, targets, self.schemas, self._matchers, time)
+            read = InstantRead(self.client, Rounds(request, self.schemas, self._matchers), targets, time)
             read.read_exporters()
-            self.schemas = read.schemas
+            self.schemas = set(read.rounds.schemas)
             return read
 
         # The clock is nearly always right, so the queries do not wait until it has been checked.
@@ -109,7 +109,10 @@ class PrometheusSource:
         if self._matchers and len({sample.cluster for sample in samples}) == 1:
             samples = [replace(sample, cluster=None) for sample in samples]
         if offset := self._clock.offset_seconds:
-            samples = [_shifted(sample, -offset) for sample in samples]
+            samples = [
+                replace(sample, device=replace(sample.device, sampled_at=(sample.device.sampled_at or 0) - offset))
+                for sample in samples
+            ]
         return samples
 
     def _warnings(self, read: InstantRead, has_gpu_series: bool) -> tuple[ReportWarning, ...]:
@@ -123,7 +126,3 @@ class PrometheusSource:
             message = f"{self.client.name} answers, but has no GPU series{narrowed}. Does it scrape dcgm-exporter?"
             warnings.append(ReportWarning(WarningCode.NO_GPU_SERIES, message))
         return tuple(warnings)
-
-
-def _shifted(sample: DeviceSample, seconds: float) -> DeviceSample:
-    return replace(sample, device=replace(sample.device, sampled_at=(sample.device.sampled_at or 0) + seconds))

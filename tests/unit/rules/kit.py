@@ -1,16 +1,13 @@
 """What the rules' tests share: a fixed clock, and a source that keeps its history in memory."""
 
 import math
-from collections import defaultdict
-from statistics import fmean
 
 from msgspec.structs import replace
 
-from kubectl_gputop.collect.recorder import downsample
+from kubectl_gputop.collect.recorder import MemoryHistory
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
-from kubectl_gputop.metrics.series import Series, build_metrics, identify, pod_of, to_samples
-from kubectl_gputop.model.devices import RECENT_SECONDS, Metric
-from kubectl_gputop.model.history import Aggregation, TimeSeries
+from kubectl_gputop.metrics.series import Series, build_metrics, card_values_of, identify, pod_of, to_samples
+from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.ledger import Basis, Ledger
 from kubectl_gputop.model.samples import FRESH_SECONDS
 from tests.support import HOUR, PREFIX, gpus, pick, until
@@ -21,7 +18,7 @@ ALWAYS_READ = {Metric.DUTY, Metric.ENGINE, Metric.MEMORY_USED, Metric.MEMORY_FRE
 LOOKBACK_SECONDS = 300
 
 
-class MemorySource:
+class MemorySource(MemoryHistory):
     """Answers as Prometheus would after scraping these lines every `interval`, the last time `age` seconds ago.
 
     It gives only what the request names, so a rule that does not declare a metric does not get it.
@@ -30,32 +27,40 @@ class MemorySource:
     refresh_seconds = 15
 
     def __init__(self, lines, history=3 * HOUR, interval=30, age=0, ledger=None):
+        super().__init__()
         self._ledger = ledger or Ledger(basis=Basis.EXPORTER, covered_from=NOW - history)
         self._fresh_seconds = max(FRESH_SECONDS, 1.5 * interval)
         scrapes = range(age + int(history // interval) * interval, age - 1, -interval)
-        self._series = [
-            (METRICS[line.metric], line.labels, [(NOW - ago, v) for ago in scrapes if (v := line.at(ago)) is not None])
-            for line in lines
-        ]
+        self._latest = []
+        for line in lines:
+            metric, labels = METRICS[line.metric], line.labels
+            points = [(NOW - ago, value) for ago in scrapes if (value := line.at(ago)) is not None]
+            scaled = [(time, value * DCGM_EXPORTER.scales.get(metric, 1)) for time, value in points]
+            self.add(metric, identify(DCGM_EXPORTER, labels), pod_of(DCGM_EXPORTER, labels)[0], scaled)
+            if points and points[-1][0] >= NOW - LOOKBACK_SECONDS:
+                self._latest.append((metric, labels, *points[-1]))
 
     def read(self, request, targets):
-        by_labels, card_values = {}, defaultdict(dict)
-        for metric, labels, points in self._series:
-            latest = [value for time, value in points[-1:] if time >= NOW - LOOKBACK_SECONDS]
-            for query in (query for query in request.needs.cards if query.metric is metric):
-                values = [value for time, value in points if time > NOW - query.seconds] or latest
-                if values and query.aggregation is Aggregation.MEAN:
-                    card_values[metric][labels["UUID"]] = fmean(values)
-                elif values and (request.every_card or max(values) >= query.at_least):
-                    card_values[metric][labels["UUID"]] = max(*values, card_values[metric].get(labels["UUID"], 0))
-            if latest and metric in ALWAYS_READ | request.needs.latest:
-                series = by_labels.setdefault(frozenset(labels.items()), Series(DCGM_EXPORTER, labels, points[-1][0]))
-                series.values[metric] = latest[0]
-                if request.needs.recent_duty:
-                    series.recent[metric] = fmean(value for time, value in points if time > NOW - RECENT_SECONDS)
-        metrics = build_metrics("prometheus", "memory", *to_samples(by_labels.values()), dict(card_values))
-        samples = tuple(replace(sample, fresh_seconds=self._fresh_seconds) for sample in metrics.samples)
-        return replace(metrics, samples=samples, history_seconds=math.inf, fresh_seconds=self._fresh_seconds)
+        card_values = {query.metric: found for query in request.needs.cards if (found := self._answer(query, request))}
+        samples, pod_labels = to_samples(self._latest_series(ALWAYS_READ | request.needs.latest))
+        samples = [replace(sample, fresh_seconds=self._fresh_seconds) for sample in samples]
+        if request.needs.recent_duty:
+            samples = [self.with_recent_duty(sample, NOW) for sample in samples]
+        metrics = build_metrics("prometheus", "memory", samples, pod_labels, card_values)
+        return replace(metrics, history_seconds=math.inf, fresh_seconds=self._fresh_seconds)
+
+    def _latest_series(self, metrics):
+        by_labels = {}
+        for metric, labels, time, value in self._latest:
+            if metric in metrics:
+                series = by_labels.setdefault(frozenset(labels.items()), Series(DCGM_EXPORTER, labels, time))
+                series.values[metric] = value
+        return by_labels.values()
+
+    def _answer(self, query, request):
+        latest = card_values_of(self._latest_series({query.metric}), [query]).get(query.metric, {})
+        by_card = latest | self.card_values(query, NOW)
+        return {card: value for card, value in by_card.items() if request.every_card or value >= query.at_least}
 
     def ledger(self, query, progress):
         """Gives the ledger that the test planted, or raises the error that it planted."""
@@ -63,15 +68,6 @@ class MemorySource:
             raise self._ledger
         pods = (pod for pod in self._ledger.pods if query.namespace in (None, pod.namespace))
         return replace(self._ledger, pods=tuple(pod for pod in pods if pod.name.startswith(query.pod_prefixes or "")))
-
-    def history(self, query):
-        all_series, scale = [], DCGM_EXPORTER.scales.get(query.metric, 1)
-        for metric, labels, points in self._series:
-            device, pod = identify(DCGM_EXPORTER, labels), pod_of(DCGM_EXPORTER, labels)[0]
-            if metric is query.metric and (pod in query.pods or device.card in query.cards):
-                scaled = [(time, value * scale) for time, value in points]
-                all_series.append(TimeSeries(device, pod, query.step_seconds, downsample(scaled, query)))
-        return all_series
 
 
 def findings(result):
