@@ -1,12 +1,14 @@
 """`device`."""
 
+from collections.abc import Callable
+from functools import partial
+
 import click
 
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.cli import flags
 from kubectl_gputop.cli.options import ClusterOptions, pass_options
 from kubectl_gputop.model.errors import HttpError, is_forbidden
-from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
 
 class DeviceOptions(ClusterOptions, frozen=True, kw_only=True):
@@ -41,7 +43,7 @@ def device(options: DeviceOptions) -> int:
     """
     from kubectl_gputop.cli.log import Log
     from kubectl_gputop.cli.runner import Runner
-    from kubectl_gputop.commands.device import list_devices
+    from kubectl_gputop.commands.device import DeviceList, as_fallback, list_devices
     from kubectl_gputop.commands.node import hardware_request
     from kubectl_gputop.live.question import with_rules
     from kubectl_gputop.render.devices import DEVICES
@@ -49,20 +51,20 @@ def device(options: DeviceOptions) -> int:
     runner, log = Runner(options, DEVICES), Log(options.log) if options.log else None
     node_names = tuple(name for names in options.nodes for name in names.split(","))
 
-    def show(namespace: str | None, *warnings: ReportWarning) -> None:
-        selection = Selection(namespace=namespace, node_names=node_names, with_nodes=not namespace)
+    def show(selection: Selection, change: Callable[[DeviceList], DeviceList] = lambda result: result) -> None:
         question = with_rules(hardware_request(selection), list_devices, selection)
-        runner.run(question.then(lambda result: result.with_warnings(*warnings)), record=log.record if log else None)
+        runner.run(question.then(change), record=log.record if log else None)
 
+    namespace = runner.session.namespace
     try:
-        show(runner.session.namespace)
+        show(Selection(namespace=namespace, node_names=node_names, with_nodes=not namespace))
     except HttpError as refusal:
         if options.namespace or options.all_namespaces or not _is_refusal(refusal):
             raise
-        namespace = runner.session.client.namespace
-        message = f"you may not list all {refusal.resource}, so these are only the devices of namespace {namespace}."
         try:
-            show(namespace, ReportWarning(WarningCode.FORBIDDEN, message))
+            show(
+                Selection(namespace=runner.session.client.namespace), partial(as_fallback, node_names, refusal.resource)
+            )
         except HttpError as error:
             # The first refusal has the advice to name another namespace.
             raise (refusal if _is_refusal(error) else error) from None

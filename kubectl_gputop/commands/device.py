@@ -14,6 +14,7 @@ from kubectl_gputop.model.findings import Severity
 from kubectl_gputop.model.history import History
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.units import natural_order
+from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.evaluation import Evaluator, evaluate_rules
 
 
@@ -29,6 +30,16 @@ def list_devices(
     nodes = list_nodes(snapshot, history, selection, evaluate)
     devices = nodes.devices if selection.with_nodes else tuple(_held_devices(nodes.jobs, selection.node_names))
     return DeviceList(header=nodes.header, devices=devices, jobs=nodes.jobs, totals=nodes.totals)
+
+
+def as_fallback(node_names: Collection[str], refused: str, result: DeviceList) -> DeviceList:
+    """Offer one namespace's devices to a user who may not list the cluster's `refused` resource.
+
+    The nodes are picked here, since a selection that names one would need the list of nodes.
+    """
+    message = f"you may not list all {refused}, so these are only the devices of namespace {result.header.namespace}."
+    devices = tuple(device for device in result.devices if not node_names or device.node in node_names)
+    return replace(result, devices=devices).with_warnings(ReportWarning(WarningCode.FORBIDDEN, message))
 
 
 def _held_devices(jobs: Iterable[Job], node_names: Collection[str]) -> list[Device]:

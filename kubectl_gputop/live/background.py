@@ -32,11 +32,13 @@ class BackgroundCache(Generic[T]):
     def is_fetching(self) -> bool:
         return self._running is not None
 
-    def refresh(self, fetch: Callable[[], T], max_age: float) -> None:
-        """Start a fetch if one is due and none is running."""
+    def refresh(self, fetch: Callable[[], T], max_age: float) -> bool:
+        """Start a fetch if one is due and none is running, and tell whether it did."""
         now = time.monotonic()
-        if self._running is None and (now >= self._retry_at if self.error else now - self._started_at >= max_age):
-            self._started_at, self._running = now, spawn(fetch)
+        if self._running or (now < self._retry_at if self.error else now - self._started_at < max_age):
+            return False
+        self._started_at, self._running = now, spawn(fetch)
+        return True
 
     def get(self, block: bool = False) -> T | None:
         """Return the newest value. Wait for the first fetch to its end, and for a later one only a moment."""

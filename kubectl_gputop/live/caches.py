@@ -51,8 +51,7 @@ class StateCache:
             return builds.value
         # A build that was held up has read the pods long ago, so its end is only the signal to build again.
         builds.get_within(0)
-        if not builds.is_fetching:
-            builds.refresh(self._rebuild, max_age=0)
+        if builds.refresh(self._rebuild, max_age=0):
             builds.get_within(_LIST_GRACE_SECONDS)
             builds.get_within(0 if self._factory.awaited_resource() else _BUILD_GRACE_SECONDS)
         return builds.value
@@ -111,6 +110,7 @@ class RuleCache:
     def __init__(self, snapshots: SnapshotCache) -> None:
         self._snapshots = snapshots
         self._results: BackgroundCache[list[RuleResult]] = BackgroundCache(_HISTORY_STALL_SECONDS)
+        self._judged_samples: SampleIndex | None = None
 
     @property
     def error(self) -> GputopError | None:
@@ -123,10 +123,11 @@ class RuleCache:
         results = evaluate_rules(ctx, [rule for rule in rules if not rule.reads_history])
         if snapshots.source_is_failing and cache.value:
             return results + cache.value  # The last findings stay beside the last samples.
-        # A rule that could not be applied is tried again with the next samples.
-        retry = any(result.blind_because for result in cache.value or ())
-        max_age = snapshots.read_seconds if retry else snapshots.history_seconds
-        cache.refresh(partial(evaluate_rules, ctx, slow), max_age)
+        # A rule that could not be applied is tried again as soon as there are new samples.
+        samples = ctx.view.snapshot.samples
+        retry = samples is not self._judged_samples and any(result.blind_because for result in cache.value or ())
+        if cache.refresh(partial(evaluate_rules, ctx, slow), 0 if retry else snapshots.history_seconds):
+            self._judged_samples = samples
         return results + (cache.get() or [])
 
 

@@ -49,6 +49,11 @@ def test_any_other_user_sees_the_contexts_namespace_and_is_told_so(device, may_l
     assert "only the devices of namespace team" in result.err
 
 
+@pytest.mark.parametrize(("name", "expected"), [("n1", {"train"}), ("n2", set())])
+def test_that_user_can_name_a_node(device, name, expected):
+    assert holders(device(in_team, f"--node {name}")) == expected
+
+
 @pytest.mark.parametrize("flags", ["-A", "-n other"])
 def test_a_scope_that_was_asked_for_is_never_replaced(device, flags):
     assert "403 Forbidden" in device(in_team, flags, code=3).err

@@ -47,6 +47,7 @@ from kubectl_gputop.tui.navigation import Destination
 from kubectl_gputop.tui.pages import IdlePage, JobPage, JobsPage, NodesPage
 from kubectl_gputop.tui.spans import plain
 from kubectl_gputop.tui.state import ScreenState
+from lab.processes import wait_for
 
 # The demo has other jobs too, and one of them comes and goes every minute. These stay as they are.
 STEADY_JOBS = {"nlp/llama", "speech/whisper", "vision/vit", "bio/folding", "vision/ablation"}
@@ -376,10 +377,11 @@ def test_a_burst_of_keys_starts_few_fetches_and_the_last_view_arrives(frame):
     drive(browsing(frame), script, navigator=navigator)
 
 
-def test_a_view_that_is_opened_while_the_server_is_down_recovers_by_itself(frame, navigator, session, monkeypatch):
-    def refuse(*args, **kwargs):
-        raise GputopError("connection refused.")
+def refuse(*args, **kwargs):
+    raise GputopError("connection refused.")
 
+
+def test_a_view_that_is_opened_while_the_server_is_down_recovers_by_itself(frame, navigator, session, monkeypatch):
     async def script(app, pilot):
         with monkeypatch.context() as outage:
             outage.setattr(session.client.transport, "request", refuse)
@@ -451,3 +453,19 @@ def test_views_reuse_their_connections_to_prometheus(monkeypatch):
         session.end_watches()
         session.collector(JobQuery(selection=Selection(namespace=namespace)).snapshot_request(), watch=True)
     assert len(made) == 2
+
+
+def test_findings_from_history_come_with_the_first_samples_after_an_outage(session, monkeypatch):
+    monkeypatch.setattr("kubectl_gputop.live.background._MAX_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(DemoSource, "refresh_seconds", 3600)
+    question = with_rules(JobQuery().snapshot_request(), list_jobs, JobQuery())
+    with session.collector(question.request, watch=True) as collector:
+        view = LiveView(collector, question)
+
+        def finding_ids():
+            return {finding.id for job in view.frame().jobs for finding in job.findings}
+
+        with monkeypatch.context() as outage:
+            outage.setattr(DemoSource, "read", refuse)
+            assert "job-hung" not in finding_ids()
+        assert wait_for(lambda: "job-hung" in finding_ids(), "the finding", 20)
