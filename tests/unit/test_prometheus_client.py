@@ -64,6 +64,15 @@ def test_infinities_and_nan_are_values():
     assert client.take_warnings() == []
 
 
+def test_reading_an_infinity_leaves_labels_alone():
+    client = client_of(success({"metric": {"le": "+Inf", "note": '"+Inf"]'}, "value": [1, "+Inf"]}))
+    assert client.instant("up", 1) == [InstantSample({"le": "+Inf", "note": '"+Inf"]'}, math.inf)]
+
+
+def test_a_null_result_is_empty():
+    assert client_of(b'{"status": "success", "data": {"result": null}}').values_by_labels("up", 1) == {}
+
+
 @pytest.mark.parametrize(
     "series",
     [7, {"metric": {"a": 5}, "value": [1, "2"]}, {"metric": [], "value": [1, "2"]}, {"metric": {}, "value": "x"}],
@@ -88,6 +97,7 @@ def test_a_partial_reply_warns_once(envelope, warning):
     [
         (b"<html>Sign in</html>", "login page"),
         (b'{"status": "success", "data": {}}', "not a Prometheus reply"),
+        (b'{"status": "success", "data": {"result": 7}}', "not a Prometheus reply"),
         (b'{"status": "error", "error": "too many samples"}', "too many samples"),
     ],
 )
