@@ -22,7 +22,7 @@ HANDOVER_SECONDS = 2 * MAX_SCRAPE_SECONDS
 # Gaps are trimmed to multiples of this, so that the cards of one outage share a query.
 _GAP_STEP_SECONDS = 30
 
-AllocationKey = tuple[PodKey, str | None, DeviceKey]
+PodOnDevice = tuple[PodKey, str | None, DeviceKey]
 
 
 class Allocation(Struct, kw_only=True):
@@ -42,7 +42,7 @@ class Allocation(Struct, kw_only=True):
     """When the pod held the device while the exporter was silent."""
 
     @property
-    def key(self) -> AllocationKey:
+    def key(self) -> PodOnDevice:
         return self.pod, self.uid, self.device
 
     def measured(self) -> list[Interval]:
@@ -56,7 +56,7 @@ def find_allocations(
     all_series = {(schema, key): Series(schema, dict(key)) for schema, key in series_keys}
     layout = Layout(all_series.values())
     targets = {series.labels.get("pod") for series in all_series.values() if "exported_pod" in series.labels}
-    allocations: dict[AllocationKey, Allocation] = {}
+    allocations: dict[PodOnDevice, Allocation] = {}
     by_series = {}
     for series_key, series in all_series.items():
         pod, label = pod_of(series.schema, series.labels)
@@ -73,7 +73,7 @@ def find_allocations(
     return by_series
 
 
-def _new_allocation(key: AllocationKey, series: Series) -> Allocation:
+def _new_allocation(key: PodOnDevice, series: Series) -> Allocation:
     # A long period has tens of thousands of these, and most of their labels are the same.
     labels = {sys.intern(name): sys.intern(value) for name, value in series.labels.items()}
     return Allocation(pod=key[0], uid=key[1], device=key[2], schema=series.schema, labels=labels)

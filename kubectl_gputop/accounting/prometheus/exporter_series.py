@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kubectl_gputop.accounting.allocations import (
     Allocation,
     AllocationGaps,
-    AllocationKey,
+    PodOnDevice,
     Silence,
     find_allocations,
     mark_outages,
@@ -51,7 +51,7 @@ def read_allocations(
         [(counted.schema, key) for counted in all_counted for key in counted.counts.counts], query
     )
     # The other metrics stand in only for the allocations that the duty metric says nothing about.
-    has_duty: set[AllocationKey] = set()
+    has_duty: set[PodOnDevice] = set()
     for counted in sorted(all_counted, key=lambda counted: counted.metric is not Metric.DUTY):
         is_duty = counted.metric is Metric.DUTY
         named = {key: pair for key in counted.counts.counts if (pair := by_series.get((counted.schema, key)))}

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from kubectl_gputop.accounting.allocations import (
     HANDOVER_SECONDS,
     Allocation,
-    AllocationKey,
+    PodOnDevice,
     find_silences,
     mark_shared_cards,
 )
@@ -42,7 +42,7 @@ class _LedgerReader:
         self._client, self._matchers, self._query = client, matchers, query
         self._grid = Grid.of(query)
         self._kube_state = KubeStateReader(query, matchers)
-        self._allocations: dict[AllocationKey, Allocation] = {}
+        self._allocations: dict[PodOnDevice, Allocation] = {}
         self._schemas: list[ExporterSchema] = []
         self._has_requests = False
         self._warnings: list[ReportWarning] = []
