@@ -41,7 +41,7 @@ SERVICES = Resource(GroupKind("", "Service", "services", ("svc",)))
 NAMESPACES = Resource(GroupKind("", "Namespace", "namespaces", ("ns",)), namespaced=False)
 
 
-class _Named(Struct):
+class _NameAndKind(Struct):
     name: str = ""
     kind: str = ""
 
@@ -50,7 +50,7 @@ class _ApiResource(Struct, rename="camel"):
     """A resource in either format: aggregated (`resource`, `scope`), or that of servers before 1.27."""
 
     resource: str = ""
-    response_kind: _Named | None = None
+    response_kind: _NameAndKind | None = None
     scope: str = ""
     name: str = ""
     kind: str = ""
@@ -71,7 +71,7 @@ class _ApiVersion(Struct):
 class _ApiGroup(Struct):
     versions: list[_ApiVersion] = []
     name: str = ""
-    metadata: _Named | None = None
+    metadata: _NameAndKind | None = None
 
 
 class _ApiGroups(Struct):

@@ -19,7 +19,7 @@ from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.coverage import without_samples
 from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
 from kubectl_gputop.rules.spinning import LONGEST_CHECKPOINT_SECONDS, SPIN_SECONDS, PowerFalls, latest_activity
-from kubectl_gputop.rules.subjects import AllocatedGpu, Workers, cannot_tell, job_finding, points_of, points_of_each
+from kubectl_gputop.rules.subjects import AllocatedGpu, JobWorkers, cannot_tell, job_finding, points_of, points_of_each
 from kubectl_gputop.rules.throttling import THROTTLED, judge_throttling
 
 T = TypeVar("T")
@@ -83,7 +83,7 @@ def _works_now(ctx: RuleContext, gpu: AllocatedGpu) -> bool:
     return (gpu.device.duty_percent or 0) > IDLE_PERCENT and not _may_spin(ctx, gpu)
 
 
-def _screen(ctx: RuleContext, workers: Workers) -> Judgement | None:
+def _screen(ctx: RuleContext, workers: JobWorkers) -> Judgement | None:
     """Judge a job by its latest samples, or return None if some GPUs may be spinning and at most half are working."""
     job, gpus, unsampled = workers.job, workers.gpus, workers.unsampled
     if not all(ctx.has_run_for(instance, SPIN_SECONDS) for instance in workers.instances):
@@ -97,7 +97,7 @@ def _screen(ctx: RuleContext, workers: Workers) -> Judgement | None:
     return without_samples(ctx, job, unsampled) if unsampled and not working else Fine(job.path)
 
 
-def _clear_by_power(ctx: RuleContext, suspects: Sequence[Workers]) -> dict[JobKey, Judgement]:
+def _clear_by_power(ctx: RuleContext, suspects: Sequence[JobWorkers]) -> dict[JobKey, Judgement]:
     """Return a judgement for each suspect that draws too much power to be hung, or that exports no power.
 
     Without memory activity every busy job is a suspect. One mean for each GPU clears most before their history is read.
@@ -136,7 +136,7 @@ def _spin_state(ctx: RuleContext, gpu: AllocatedGpu, points: _Points, seconds: f
     return _SpinState.SPINNING if duty.complete and sign.complete else _SpinState.UNKNOWN
 
 
-def _judge_history(ctx: RuleContext, suspect: Workers, points: _Points) -> Judgement | _Stall:
+def _judge_history(ctx: RuleContext, suspect: JobWorkers, points: _Points) -> Judgement | _Stall:
     job, by_state = suspect.job, defaultdict(list)
     for gpu in suspect.gpus:
         by_state[_spin_state(ctx, gpu, points)].append(gpu)

@@ -48,7 +48,7 @@ class AllocatedGpu(Struct, frozen=True, gc=False):
         return {"pod": self.instance.pod.name, "node": device.node, "index": device.index, "uuid": device.uuid, **more}
 
 
-class Workers(Struct, frozen=True):
+class JobWorkers(Struct, frozen=True):
     """The instances of a job that hold GPUs and are there to compute."""
 
     job: Job
@@ -68,13 +68,13 @@ def worker_instances(job: Job) -> list[Instance]:
     return [instance for instance in with_gpus if (instance.role or "").lower() not in _SUPPORT_ROLES] or with_gpus
 
 
-def running_workers(job: Job) -> Workers:
+def running_workers(job: Job) -> JobWorkers:
     instances = [instance for instance in worker_instances(job) if instance.allocated]
     unsampled = [instance for instance in instances if instance.usage.reporting < instance.usage.expected]
-    return Workers(job, instances, exclusive_gpus(instances), unsampled)
+    return JobWorkers(job, instances, exclusive_gpus(instances), unsampled)
 
 
-def all_workers(ctx: RuleContext) -> list[Workers]:
+def all_workers(ctx: RuleContext) -> list[JobWorkers]:
     """Return the workers of each job that holds GPUs. Several rules need them, so ask through `ctx.shared`."""
     return [running_workers(job) for job in ctx.allocated_jobs]
 

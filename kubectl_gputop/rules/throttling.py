@@ -18,7 +18,7 @@ from kubectl_gputop.rules.cards import Card
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.coverage import without_samples
 from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
-from kubectl_gputop.rules.subjects import AllocatedGpu, Workers, all_workers, cannot_tell, points_of, points_of_each
+from kubectl_gputop.rules.subjects import AllocatedGpu, JobWorkers, all_workers, cannot_tell, points_of, points_of_each
 from kubectl_gputop.threads import spawn
 
 _WINDOW_SECONDS = 10 * MINUTE
@@ -62,7 +62,7 @@ def judge_throttling(ctx: RuleContext) -> dict[JobKey, list[Judgement]]:
     return dict(judgements)
 
 
-def _screen(ctx: RuleContext, workers: Workers, mean_clocks: dict[str, float]) -> Iterator[Judgement | _SuspectGpu]:
+def _screen(ctx: RuleContext, workers: JobWorkers, mean_clocks: dict[str, float]) -> Iterator[Judgement | _SuspectGpu]:
     """Clear the GPUs whose mean clock is near that of the job's other GPUs of the same model."""
     job, by_model = workers.job, defaultdict(list)
     if workers.unsampled:
