@@ -7,19 +7,12 @@ from kubectl_gputop.cli.options import ClusterOptions, pass_options
 from kubectl_gputop.model.errors import GputopError, UsageError
 
 
-class DoctorOptions(ClusterOptions, frozen=True, kw_only=True):
-    """The flags of `doctor`."""
-
-    def command_words(self) -> list[str]:
-        return ["doctor"]
-
-
 @click.command(cls=flags.Command)
 @flags.scope
 @flags.output("wide", "json", "yaml", "csv")
 @flags.cluster
-@pass_options(DoctorOptions)
-def doctor(options: DoctorOptions) -> int:
+@pass_options(ClusterOptions)
+def doctor(options: ClusterOptions) -> int:
     """Each step from kubeconfig to a pod's sample, and how to fix it.
 
     \b

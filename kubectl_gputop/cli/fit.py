@@ -21,9 +21,6 @@ class FitOptions(ClusterOptions, frozen=True, kw_only=True):
     model: str | None
     node_selector: str
 
-    def command_words(self) -> list[str]:
-        return ["fit"]
-
     def validate(self) -> None:
         from kubectl_gputop.discovery.resources import parse_quantity
 

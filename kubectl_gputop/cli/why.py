@@ -13,9 +13,6 @@ class WhyOptions(ClusterOptions, frozen=True, kw_only=True):
 
     target: str
 
-    def command_words(self) -> list[str]:
-        return ["why", self.target]
-
 
 @click.command(cls=flags.Command)
 @click.argument("target", metavar="[KIND/]NAME")

@@ -13,7 +13,7 @@ from kubectl_gputop.analysis.snapshot import build_snapshot
 from kubectl_gputop.analysis.view import select
 from kubectl_gputop.collect.informer_factory import InformerFactory, KindKey
 from kubectl_gputop.collect.list_errors import forbidden_warning, scope_in_words
-from kubectl_gputop.discovery import queues
+from kubectl_gputop.discovery import queues as readers
 from kubectl_gputop.discovery.api_types import ApiStruct, ObjectMeta, Unstructured, strictly
 from kubectl_gputop.discovery.claims import DRA, read_slice
 from kubectl_gputop.discovery.events import EVENTS, EventObject, read_event
@@ -22,6 +22,7 @@ from kubectl_gputop.http.transport import DECODE_ERRORS, unexpected_reply
 from kubectl_gputop.kube.api_discovery import Resource, segment
 from kubectl_gputop.kube.logs import LIMIT_BYTES, read_tail
 from kubectl_gputop.metrics.source import MetricsSource, WithoutLedger
+from kubectl_gputop.model import queues
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.errors import GputopError, UsageError, has_status
 from kubectl_gputop.model.events import Event
@@ -29,17 +30,7 @@ from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.jobs import GroupKind, Status
 from kubectl_gputop.model.lookups import IdleJobs
 from kubectl_gputop.model.pods import Pod
-from kubectl_gputop.model.queues import (
-    KUEUE,
-    VOLCANO,
-    ClusterQueue,
-    Flavor,
-    LocalQueue,
-    PodGroup,
-    QueueEntry,
-    ResourceQuota,
-    VolcanoQueue,
-)
+from kubectl_gputop.model.queues import KUEUE, VOLCANO
 from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.samples import MetricsRequest
 from kubectl_gputop.model.units import join_truncated
@@ -98,13 +89,13 @@ class ClusterLookups:
         # A kubelet that has lost a log answers with nothing, or with a sentence that has no timestamp.
         return tail.text if tail and tail.has_end and tail.text[:1].isdigit() else None
 
-    def resource_quotas(self, namespace: str) -> list[ResourceQuota] | None:
-        return self._list(_RESOURCE_QUOTAS, namespace, queues.read_resource_quota)
+    def resource_quotas(self, namespace: str) -> list[queues.ResourceQuota] | None:
+        return self._list(_RESOURCE_QUOTAS, namespace, readers.read_resource_quota)
 
-    def queue_entries(self, namespace: str) -> list[QueueEntry] | None:
-        return self._list_kind((KUEUE, "Workload"), namespace, queues.read_queue_entry, queues.QueueObject)
+    def queue_entries(self, namespace: str) -> list[queues.QueueEntry] | None:
+        return self._list_kind((KUEUE, "Workload"), namespace, readers.read_queue_entry, readers.QueueObject)
 
-    def queue_position(self, namespace: str, entry: QueueEntry) -> int | None:
+    def queue_position(self, namespace: str, entry: queues.QueueEntry) -> int | None:
         transport, workloads = self._client.transport, self._resource_of((KUEUE, "Workload"))
         if workloads is None:
             return None
@@ -120,20 +111,20 @@ class ClusterLookups:
         pending = self._attempt(f"get localqueues/pendingworkloads in namespace {namespace}", read) or ()
         return next((item.position_in_cluster_queue + 1 for item in pending if item.metadata.name == entry.name), None)
 
-    def local_queues(self, namespace: str) -> list[LocalQueue] | None:
-        return self._list_kind((KUEUE, "LocalQueue"), namespace, queues.read_local_queue)
+    def local_queues(self, namespace: str) -> list[queues.LocalQueue] | None:
+        return self._list_kind((KUEUE, "LocalQueue"), namespace, readers.read_local_queue)
 
-    def cluster_queues(self) -> list[ClusterQueue] | None:
-        return self._list_kind((KUEUE, "ClusterQueue"), None, queues.read_cluster_queue)
+    def cluster_queues(self) -> list[queues.ClusterQueue] | None:
+        return self._list_kind((KUEUE, "ClusterQueue"), None, readers.read_cluster_queue)
 
-    def flavors(self) -> list[Flavor] | None:
-        return self._list_kind((KUEUE, "ResourceFlavor"), None, queues.read_flavor)
+    def flavors(self) -> list[queues.Flavor] | None:
+        return self._list_kind((KUEUE, "ResourceFlavor"), None, readers.read_flavor)
 
-    def volcano_queues(self) -> list[VolcanoQueue] | None:
-        return self._list_kind((VOLCANO, "Queue"), None, queues.read_volcano_queue)
+    def volcano_queues(self) -> list[queues.VolcanoQueue] | None:
+        return self._list_kind((VOLCANO, "Queue"), None, readers.read_volcano_queue)
 
-    def pod_groups(self, api_group: str, namespace: str) -> list[PodGroup] | None:
-        return self._list_kind((api_group, "PodGroup"), namespace, queues.read_pod_group)
+    def pod_groups(self, api_group: str, namespace: str) -> list[queues.PodGroup] | None:
+        return self._list_kind((api_group, "PodGroup"), namespace, readers.read_pod_group)
 
     def training_runtime(self, namespace: str | None, kind: str, name: str) -> dict[str, Any] | None:
         runtimes = self._list_kind((TRAINER, kind), namespace, read_runtime)

@@ -98,7 +98,7 @@ class Resources(ApiStruct, frozen=True):
     requests: Quantities | None = None
 
 
-class Port(ApiStruct, frozen=True):
+class ContainerPort(ApiStruct, frozen=True):
     """A port that a container declares."""
 
     container_port: int = 0
@@ -112,7 +112,7 @@ class Container(ApiStruct, frozen=True):
     name: str = ""
     resources: Resources | None = None
     restart_policy: str | None = None
-    ports: tuple[Port, ...] | None = None
+    ports: tuple[ContainerPort, ...] | None = None
 
     @property
     def is_sidecar(self) -> bool:

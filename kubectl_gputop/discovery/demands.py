@@ -40,16 +40,16 @@ class _SelectorTerm(ApiStruct, frozen=True):
         return Selector((*equalities, *(self.match_expressions or ())))
 
 
-class _Named(ApiStruct, frozen=True):
+class _Gate(ApiStruct, frozen=True):
     name: str
 
 
-class _Container(Container, frozen=True):
+class _SchedulingContainer(Container, frozen=True):
     image: str | None = None
 
 
 class _SchedulingSpec(PodSpec, frozen=True):
-    containers: tuple[_Container, ...] | None = None
+    containers: tuple[_SchedulingContainer, ...] | None = None
     resources: Resources | None = None
     overhead: Quantities | None = None
     node_selector: dict[str, str] | None = None
@@ -60,7 +60,7 @@ class _SchedulingSpec(PodSpec, frozen=True):
     host_network: bool | None = None
     runtime_class_name: str | None = None
     scheduler_name: str | None = None
-    scheduling_gates: tuple[_Named, ...] | None = None
+    scheduling_gates: tuple[_Gate, ...] | None = None
     priority_class_name: str | None = None
     active_deadline_seconds: int | None = None
 

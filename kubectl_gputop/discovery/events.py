@@ -22,7 +22,7 @@ class _Reference(ApiStruct, frozen=True):
     uid: str = ""
 
 
-class _Series(ApiStruct, frozen=True):
+class _EventSeries(ApiStruct, frozen=True):
     last_observed_time: datetime | None = None
 
 
@@ -36,7 +36,7 @@ class EventObject(ApiStruct, frozen=True):
     message: str = ""
     last_timestamp: datetime | None = None
     event_time: datetime | None = None
-    series: _Series | None = None
+    series: _EventSeries | None = None
 
 
 def read_event(event: EventObject) -> Event:

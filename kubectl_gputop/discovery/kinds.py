@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from kubectl_gputop.discovery import pod_sets, replica_ids
-from kubectl_gputop.discovery.api_types import Unstructured, kind_of
+from kubectl_gputop.discovery.api_types import Json, Unstructured, kind_of
 from kubectl_gputop.discovery.pod_sets import PodSetsFn, ReadPodSet, replica_specs
 from kubectl_gputop.discovery.replica_ids import ReplicaIdFn, by_labels
 from kubectl_gputop.discovery.states import StateFn, argo_workflow, by_conditions, by_phase, ray_job, volcano_job
@@ -41,21 +41,21 @@ class WorkloadAdapter(Struct, frozen=True, kw_only=True):
     """Whether ranks start again at 0 in each replica."""
 
 
+def pod_sets_of(manifest: Json, read: ReadPodSet) -> Sequence[PodSet] | None:
+    """Return the pods that an object would create, or None for a kind whose pods we cannot read."""
+    if kind_of(manifest) == ("", "Pod"):
+        return [read("", 1, manifest)]
+    adapter = KINDS.get(kind_of(manifest))
+    job = msgspec.convert({key: manifest.get(key) or {} for key in ("metadata", "spec")}, Unstructured)
+    return adapter.pod_sets(job, read) if adapter and adapter.pod_sets else None
+
+
 def _app_wrapper(job: Unstructured, read: ReadPodSet) -> Sequence[PodSet]:
-    wrapped_pod_sets: list[PodSet] = []
-    for component in job.spec.get("components") or ():
-        wrapped = component["template"]
-        key = kind_of(wrapped)
-        adapter = KINDS.get(key)
-        if key == ("", "Pod"):
-            wrapped_pod_sets.append(read("", 1, wrapped))
-        elif adapter and adapter.pod_sets:
-            wrapped_pod_sets += (
-                adapter.pod_sets(msgspec.convert({"spec": wrapped.get("spec") or {}}, Unstructured), read) or ()
-            )
-        else:
-            wrapped_pod_sets += pod_sets.declared_pod_sets(component, read)
-    return wrapped_pod_sets
+    return [
+        pod_set
+        for component in job.spec.get("components") or ()
+        for pod_set in pod_sets_of(component["template"], read) or pod_sets.declared_pod_sets(component, read)
+    ]
 
 
 def _operator(kind: str, key: str, ranked_roles: tuple[str, ...], chief: tuple[str, ...] = ()) -> WorkloadAdapter:

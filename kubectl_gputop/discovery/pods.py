@@ -35,7 +35,7 @@ class _StateDetail(ApiStruct, frozen=True):
         return self.reason or (f"Signal:{self.signal}" if self.signal else f"ExitCode:{self.exit_code}")
 
 
-class _State(ApiStruct, frozen=True):
+class _ContainerState(ApiStruct, frozen=True):
     waiting: _StateDetail | None = None
     running: _StateDetail | None = None
     terminated: _StateDetail | None = None
@@ -43,8 +43,8 @@ class _State(ApiStruct, frozen=True):
 
 class _ContainerStatus(ApiStruct, frozen=True):
     name: str = ""
-    state: _State = _State()
-    last_state: _State = _State()
+    state: _ContainerState = _ContainerState()
+    last_state: _ContainerState = _ContainerState()
     ready: bool = False
     started: bool | None = None
     restart_count: int = 0

@@ -18,7 +18,7 @@ from kubectl_gputop.model.queues import (
 from kubectl_gputop.model.selectors import Requirement
 
 
-class _Spec(ApiStruct, frozen=True):
+class _WorkloadSpec(ApiStruct, frozen=True):
     queue_name: str | None = None
     active: bool = True
 
@@ -29,7 +29,7 @@ class _AdmissionCheck(ApiStruct, frozen=True):
     message: str = ""
 
 
-class _Status(ApiStruct, frozen=True):
+class _WorkloadStatus(ApiStruct, frozen=True):
     conditions: tuple[Condition, ...] = ()
     admission_checks: tuple[_AdmissionCheck, ...] = ()
 
@@ -38,8 +38,8 @@ class QueueObject(ApiStruct, frozen=True):
     """A Kueue Workload as the API server sends it."""
 
     metadata: ObjectMeta
-    spec: _Spec = _Spec()
-    status: _Status = _Status()
+    spec: _WorkloadSpec = _WorkloadSpec()
+    status: _WorkloadStatus = _WorkloadStatus()
 
 
 def read_queue_entry(workload: QueueObject) -> QueueEntry:

@@ -1,22 +1,24 @@
 """Gathers the clues that a failed job's statuses lack: logs, Events and XIDs."""
 
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 
 from msgspec.structs import replace
 
 from kubectl_gputop.analysis.history import HistoryReader
 from kubectl_gputop.analysis.snapshot import Snapshot
-from kubectl_gputop.failures.attempts import last_attempt
+from kubectl_gputop.failures.attempts import CAUSES_BY_REASON, last_attempt
 from kubectl_gputop.failures.clues import Attempt, Clue, Participant
-from kubectl_gputop.failures.events import event_clues
 from kubectl_gputop.failures.logs import find_clues
 from kubectl_gputop.failures.wording import describe
 from kubectl_gputop.failures.xids import xid_clues
 from kubectl_gputop.model.errors import GputopError
+from kubectl_gputop.model.events import Event
 from kubectl_gputop.model.explanations import Explanation
 from kubectl_gputop.model.history import History
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.lookups import Lookups
+from kubectl_gputop.model.pod_names import is_named_after
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.threads import gather, spawn
 
@@ -30,7 +32,7 @@ def explain_failure(snapshot: Snapshot, history: History, lookups: Lookups, job:
     events, xids = spawn(lookups.events, job.namespace), spawn(_xids, snapshot, history, lookups, attempt)
     attempt = _with_logs(lookups, attempt)
     existing_pods = {pod.name for pod in snapshot.state.pods if pod.namespace == job.namespace}
-    clues = (*attempt.clues, *event_clues(job, attempt, events.result() or (), existing_pods), *xids.result())
+    clues = (*attempt.clues, *_event_clues(job, attempt, events.result() or (), existing_pods), *xids.result())
     return describe(job, replace(attempt, clues=clues), snapshot.now)
 
 
@@ -66,3 +68,23 @@ def _with_log(lookups: Lookups, start: float, participant: Participant) -> Parti
         return participant
     clues = (clue for clue in find_clues(pod.name, log) if clue.time >= start)
     return replace(participant, clues=(*participant.clues, *clues), log_read=True)
+
+
+def _event_clues(job: Job, attempt: Attempt, events: Iterable[Event], existing_pods: Collection[str]) -> Iterator[Clue]:
+    """Yield the attempt's Events, all that is left of a deleted pod. `existing_pods` names all of the namespace's."""
+    pods = {participant.instance.pod.uid: participant.instance.pod for participant in attempt.participants}
+    for event in events:
+        if event.time is None or event.time < attempt.start:
+            continue
+        pod_name = event.subject_name if event.subject_kind == "Pod" else None
+        if pod := pods.get(event.subject_uid):
+            took_effect = pod.phase == "Failed" or pod.terminating
+        elif event.subject_uid == job.uid:
+            took_effect = event.reason == "DeadlineExceeded"
+        elif pod_name and pod_name not in existing_pods and is_named_after(pod_name, job.name):
+            took_effect = event.time <= (job.finished_at or attempt.end) + 1
+        else:
+            continue
+        cause = CAUSES_BY_REASON.get(event.reason) if took_effect else None
+        if cause or event.is_warning:
+            yield Clue(meaning=cause, source="event", text=str(event), time=event.time, pod=pod_name)

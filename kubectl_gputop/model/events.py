@@ -1,5 +1,6 @@
 """Kubernetes Events."""
 
+import math
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -31,13 +32,13 @@ def latest_refusal(job: Job, events: Iterable[Event]) -> Event | None:
     A refused pod never exists, so this Event on its controller is its only trace.
     """
     controllers = {(kind.kind, name) for kind, name in ((job.kind, job.name), *job.wraps)}
-    # An older refusal belongs to an earlier job of this name, or has been overcome.
-    since = max([job.created_at or 0, *(instance.pod.created_at or 0 for instance in job.instances)])
+    # A refusal from before the newest pod has been overcome, and one from before the job is for another of its name.
+    since = max((instance.pod.created_at or 0 for instance in job.instances), default=0)
     refusals = (
         event
         for event in events
         if event.reason in ("FailedCreate", "FailedCreatePod")
         and (event.subject_kind, event.subject_name) in controllers
-        and (event.time or since) >= since
+        and (event.time or math.inf) >= (since if event.subject_uid == job.uid else max(since, job.created_at or 0))
     )
     return max(refusals, key=lambda event: event.time or 0, default=None)

@@ -3,19 +3,11 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple, Protocol
 
+from kubectl_gputop.model import queues
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.events import Event
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.pods import Pod
-from kubectl_gputop.model.queues import (
-    ClusterQueue,
-    Flavor,
-    LocalQueue,
-    PodGroup,
-    QueueEntry,
-    ResourceQuota,
-    VolcanoQueue,
-)
 from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.warnings import ReportWarning
 
@@ -41,22 +33,22 @@ class Lookups(Protocol):
     def log_tail(self, pod: Pod, container: str | None, previous: bool) -> str | None:
         """Return the last lines, each with the kubelet's timestamp, or None if the end could not be read."""
 
-    def resource_quotas(self, namespace: str) -> list[ResourceQuota] | None: ...
+    def resource_quotas(self, namespace: str) -> list[queues.ResourceQuota] | None: ...
 
-    def queue_entries(self, namespace: str) -> list[QueueEntry] | None: ...
+    def queue_entries(self, namespace: str) -> list[queues.QueueEntry] | None: ...
 
-    def queue_position(self, namespace: str, entry: QueueEntry) -> int | None:
+    def queue_position(self, namespace: str, entry: queues.QueueEntry) -> int | None:
         """Return the entry's place in its ClusterQueue, counted from 1."""
 
-    def local_queues(self, namespace: str) -> list[LocalQueue] | None: ...
+    def local_queues(self, namespace: str) -> list[queues.LocalQueue] | None: ...
 
-    def cluster_queues(self) -> list[ClusterQueue] | None: ...
+    def cluster_queues(self) -> list[queues.ClusterQueue] | None: ...
 
-    def flavors(self) -> list[Flavor] | None: ...
+    def flavors(self) -> list[queues.Flavor] | None: ...
 
-    def volcano_queues(self) -> list[VolcanoQueue] | None: ...
+    def volcano_queues(self) -> list[queues.VolcanoQueue] | None: ...
 
-    def pod_groups(self, api_group: str, namespace: str) -> list[PodGroup] | None: ...
+    def pod_groups(self, api_group: str, namespace: str) -> list[queues.PodGroup] | None: ...
 
     def training_runtime(self, namespace: str | None, kind: str, name: str) -> dict[str, Any] | None:
         """Return the spec of a TrainingRuntime or a ClusterTrainingRuntime."""

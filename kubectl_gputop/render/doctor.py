@@ -43,10 +43,7 @@ def _doctor_blocks(result: DoctorReport, wide: bool) -> list[Block]:
 
 
 def _step_items(result: DoctorReport) -> list[StepItem]:
-    return [
-        StepItem(step=step.step, ok=step.ok, detail=step.detail, fix=step.fix and "\n".join((step.fix, *step.commands)))
-        for step in result.steps
-    ]
+    return [StepItem.of(step, fix=step.fix and "\n".join((step.fix, *step.commands))) for step in result.steps]
 
 
 DOCTOR: View[DoctorReport] = View(

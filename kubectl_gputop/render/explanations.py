@@ -63,52 +63,37 @@ class ExplanationItem(Item, kw_only=True):
 
 
 def blocker_item(blocker: Blocker) -> BlockerItem:
-    job = blocker.job
-    return BlockerItem(
-        namespace=job.namespace,
-        name=job.name,
-        kind=job.kind.kind,
-        owner=job.owner,
-        node=blocker.node,
-        gpus=blocker.gpus,
-        idle_seconds=rounded(blocker.idle_seconds, 0),
-    )
+    job, idle_seconds = blocker.job, rounded(blocker.idle_seconds, 0)
+    return BlockerItem.of(job, kind=job.kind.kind, node=blocker.node, gpus=blocker.gpus, idle_seconds=idle_seconds)
 
 
 def _items(result: ExplainedJob) -> list[ExplanationItem]:
     job, explanation = result.job, result.explanation
     if job is None:
         return []
-    item = ExplanationItem(
+    item = ExplanationItem.of(
+        explanation,
         namespace=job.namespace,
         name=job.name,
         kind=job.kind.kind,
         status=job.status,
-        cause=explanation.cause,
-        summary=explanation.summary,
-        pod=explanation.pod,
-        node=explanation.node,
-        rank=explanation.rank,
         victims=list(explanation.victims),
         next_steps=list(explanation.next_steps),
-        evidence=[
-            EvidenceItem(source=fact.source, pod=fact.pod, time=timestamp(fact.time), text=fact.text)
-            for fact in explanation.evidence
-        ],
+        evidence=[EvidenceItem.of(fact, time=timestamp(fact.time)) for fact in explanation.evidence],
         blockers=[blocker_item(blocker) for blocker in explanation.blockers],
     )
     return [item]
 
 
 def _blocker_table(blockers: Sequence[Blocker]) -> Table[Blocker]:
-    owner: Column[Blocker] = Column(id="owner", header="OWNER", cell=lambda row: text.optional(row.job.owner))
+    owner: Column[Blocker] = Column("OWNER", lambda row: text.optional(row.job.owner))
     columns: list[Column[Blocker]] = [
-        Column(id="namespace", header="NAMESPACE", cell=lambda row: Cell(row.job.namespace)),
-        Column(id="name", header="NAME", cell=lambda row: Cell(row.job.name)),
+        Column("NAMESPACE", lambda row: Cell(row.job.namespace)),
+        Column("NAME", lambda row: Cell(row.job.name)),
         owner.shown_if(any(blocker.job.owner for blocker in blockers)),
-        Column(id="node", header="NODE", cell=lambda row: Cell(row.node), priority=1),
-        Column(id="gpus", header="GPUS", cell=lambda row: Cell(str(row.gpus))),
-        Column(id="idle", header="IDLE", cell=lambda row: Cell(duration(row.idle_seconds))),
+        Column("NODE", lambda row: Cell(row.node), priority=1),
+        Column("GPUS", lambda row: Cell(str(row.gpus))),
+        Column("IDLE", lambda row: Cell(duration(row.idle_seconds))),
     ]
     return Table(columns=columns, rows=blockers)
 

@@ -34,10 +34,7 @@ class _ModelRow(NamedTuple):
 
 
 def _items(report: FitReport) -> list[NodeFitItem]:
-    return [
-        NodeFitItem(node=fit.node, model=fit.model, free_gpus=fit.free_gpus, pods=fit.pods, obstacle=fit.obstacle)
-        for fit in report.nodes
-    ]
+    return [NodeFitItem.of(fit) for fit in report.nodes]
 
 
 def _document(report: FitReport) -> Document:
@@ -66,10 +63,10 @@ def _model_row(model: str | None, nodes: Sequence[NodeFit]) -> _ModelRow:
 def _model_table(nodes: Sequence[NodeFit]) -> Table[_ModelRow]:
     models = sorted({node.model for node in nodes}, key=lambda model: (model is None, model))
     columns: list[Column[_ModelRow]] = [
-        Column(id="model", header="MODEL", cell=lambda row: text.known(row.model)),
-        Column(id="nodes", header="NODES", cell=lambda row: text.known(row.nodes)),
-        Column(id="free", header="FREE", cell=lambda row: text.known(row.free_gpus)),
-        Column(id="largest", header="LARGEST-POD", cell=lambda row: text.known(row.largest_pod)),
+        Column("MODEL", lambda row: text.known(row.model)),
+        Column("NODES", lambda row: text.known(row.nodes)),
+        Column("FREE", lambda row: text.known(row.free_gpus)),
+        Column("LARGEST-POD", lambda row: text.known(row.largest_pod)),
     ]
     rows = [_model_row(model, [node for node in nodes if node.model == model]) for model in models]
     return Table(columns=columns, rows=rows)
@@ -77,11 +74,11 @@ def _model_table(nodes: Sequence[NodeFit]) -> Table[_ModelRow]:
 
 def _node_table(nodes: Sequence[NodeFit]) -> Table[NodeFit]:
     columns: list[Column[NodeFit]] = [
-        Column(id="node", header="NODE", cell=lambda row: Cell(row.node)),
-        Column(id="model", header="MODEL", cell=lambda row: text.known(row.model)),
-        Column(id="free", header="FREE", cell=lambda row: text.known(row.free_gpus)),
-        Column(id="pods", header="PODS", cell=lambda row: text.known(row.pods)),
-        Column(id="obstacle", header="OBSTACLE", cell=lambda row: text.optional(row.obstacle)),
+        Column("NODE", lambda row: Cell(row.node)),
+        Column("MODEL", lambda row: text.known(row.model)),
+        Column("FREE", lambda row: text.known(row.free_gpus)),
+        Column("PODS", lambda row: text.known(row.pods)),
+        Column("OBSTACLE", lambda row: text.optional(row.obstacle)),
     ]
     return Table(columns=columns, rows=nodes, ends_in_prose=True)
 
@@ -91,12 +88,12 @@ def _quota_table(quotas: Sequence[Quota]) -> Table[Quota]:
         return Cell(amount_text(quota.resource, value))
 
     columns: list[Column[Quota]] = [
-        Column(id="kind", header="KIND", cell=lambda row: Cell(row.kind)),
-        Column(id="name", header="NAME", cell=lambda row: Cell(row.name)),
-        Column(id="resource", header="RESOURCE", cell=lambda row: Cell(row.resource)),
-        Column(id="used", header="USED", cell=lambda row: amount(row, row.used)),
-        Column(id="limit", header="LIMIT", cell=lambda row: amount(row, row.limit)),
-        Column(id="headroom", header="HEADROOM", cell=lambda row: amount(row, max(0, row.limit - row.used))),
+        Column("KIND", lambda row: Cell(row.kind)),
+        Column("NAME", lambda row: Cell(row.name)),
+        Column("RESOURCE", lambda row: Cell(row.resource)),
+        Column("USED", lambda row: amount(row, row.used)),
+        Column("LIMIT", lambda row: amount(row, row.limit)),
+        Column("HEADROOM", lambda row: amount(row, max(0, row.limit - row.used))),
     ]
     return Table(columns=columns, rows=quotas)
 

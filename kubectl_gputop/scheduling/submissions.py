@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.discovery.api_types import UNREADABLE, Json, Unstructured, dig, kind_of
 from kubectl_gputop.discovery.demands import DemandReader
-from kubectl_gputop.discovery.kinds import KINDS
+from kubectl_gputop.discovery.kinds import KINDS, pod_sets_of
 from kubectl_gputop.discovery.pod_sets import concurrent, train_job
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.discovery.workloads import TRAINER
@@ -57,12 +57,12 @@ def read_submission_file(path: str, namespace: str | None, resources: GpuResourc
 
 
 def _as_submitted(manifest: Json) -> Json:
-    """Return the Job that a CronJob starts, a ReplicaSet as a Deployment, and any object without its status."""
+    """Return the Job that a CronJob starts, a ReplicaSet as a Deployment, and any other object as it is."""
     if kind_of(manifest) == ("batch", "CronJob"):
         template = dig(manifest, "spec", "jobTemplate", default={})
         metadata = manifest.get("metadata", {}) | {"labels": dig(template, "metadata", "labels", default={})}
         return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": template.get("spec")}
-    return manifest | {"status": None} | ({"kind": "Deployment"} if kind_of(manifest) == ("apps", "ReplicaSet") else {})
+    return manifest | {"kind": "Deployment"} if kind_of(manifest) == ("apps", "ReplicaSet") else manifest
 
 
 def _has_containers(value: object) -> bool:
@@ -97,7 +97,8 @@ def read_submissions(manifests: list[Json], reader: DemandReader) -> list[Submis
 def _submission(name: str, manifest: Json, reader: DemandReader) -> Submission:
     if not isinstance(manifest.get("spec"), dict):
         raise ValueError("it has no spec")
-    gang = _gang(manifest, reader)
+    pod_sets = pod_sets_of(manifest, reader.pod_set)
+    gang = None if pod_sets is None else tuple(concurrent(pod_sets))
     if kind_of(manifest)[0] in ("", "apps", "batch") and not all(pods.demand.is_complete for pods in gang or ()):
         raise ValueError("its pod has no containers")
     return Submission(
@@ -108,18 +109,6 @@ def _submission(name: str, manifest: Json, reader: DemandReader) -> Submission:
         gang=None if kind_of(manifest) == _TRAIN_JOB else gang,
         manifest=manifest,
     )
-
-
-def _gang(manifest: Json, reader: DemandReader) -> tuple[PodSet, ...] | None:
-    if kind_of(manifest) == ("", "Pod"):
-        return (reader.pod_set("", 1, manifest),)
-    adapter = KINDS.get(kind_of(manifest))
-    pod_sets = adapter.pod_sets(_unstructured(manifest), reader.pod_set) if adapter and adapter.pod_sets else None
-    return None if pod_sets is None else tuple(concurrent(pod_sets))
-
-
-def _unstructured(manifest: Json) -> Unstructured:
-    return msgspec.convert({key: manifest.get(key) or {} for key in ("metadata", "spec")}, Unstructured)
 
 
 def _runtime_name(train_job: Json) -> tuple[str, str]:
@@ -140,7 +129,7 @@ def with_runtime(submission: Submission, lookups: Lookups, reader: DemandReader)
         return submission
     runtime = submission.runtime or lookups.training_runtime(submission.namespace, *_runtime_name(manifest))
     try:
-        gang = concurrent(train_job(_unstructured(manifest), reader.pod_set, runtime)) if runtime else []
+        gang = concurrent(train_job(Unstructured(spec=manifest["spec"]), reader.pod_set, runtime)) if runtime else []
     except UNREADABLE:
         return submission
     return replace(submission, gang=tuple(gang) or None)

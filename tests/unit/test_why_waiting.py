@@ -125,3 +125,11 @@ def test_a_running_container_does_not_hide_one_that_cannot_start(why):
     stuck["status"]["phase"] = "Pending"
     stuck["status"]["containerStatuses"].append({"name": "data", "state": {"waiting": {"reason": "ErrImagePull"}}})
     assert "its image cannot be pulled" in why(stuck)["summary"]
+
+
+@pytest.mark.parametrize(("uid", "cause"), [(JOB["metadata"]["uid"], "quota"), ("an-earlier-job", "unknown")])
+def test_a_refusal_from_before_the_job_counts_only_with_its_uid(why, over, uid, cause):
+    refusal = event(JOB, "FailedCreate", "exceeded quota: gpus") | {"lastTimestamp": stamp(T - 5)}
+    refusal["involvedObject"]["uid"] = uid
+    assert why(JOB, refusal)["cause"] == cause
+    assert bool(over([JOB, refusal]).items[0]["reason"]) == (cause == "quota")
