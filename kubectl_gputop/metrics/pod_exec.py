@@ -1,4 +1,4 @@
-"""`--source exec`: runs nvidia-smi in each GPU container."""
+"""Runs nvidia-smi in each GPU container, for `--source exec`."""
 
 import io
 from collections.abc import Iterable
@@ -31,8 +31,7 @@ class ExecSource(WithoutLedger):
         self.refresh_seconds = refresh_seconds_for(0)
 
     def read(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
-        pods = [pod for pod in targets.result().gpu_pods if pod.phase == "Running" and not pod.crashing]
-        containers = [(pod, name) for pod in pods for name in pod.gpu_request.containers or [None]]
+        containers = _running_containers(targets.result().gpu_pods)
         self.refresh_seconds = refresh_seconds_for(len(containers))
         answers, failures = read_each(self._read_container, containers)
         if failures and not answers:
@@ -75,6 +74,11 @@ class ExecSource(WithoutLedger):
             DeviceSample(replace(device, node=pod.node, sampled_at=now, processes=None), pod.key, pod.uid)
             for device in devices
         ]
+
+
+def _running_containers(pods: Iterable[Pod]) -> list[Container]:
+    running = (pod for pod in pods if pod.phase == "Running" and not pod.crashing)
+    return [(pod, name) for pod in running for name in pod.gpu_request.containers or [None]]
 
 
 def _card_values(devices: Iterable[Device]) -> CardValues:

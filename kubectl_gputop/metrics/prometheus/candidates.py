@@ -49,7 +49,7 @@ class Candidate(Struct, frozen=True):
 
     @property
     def target(self) -> str:
-        """Its name for the service proxy, and so for RBAC."""
+        """The Service's name for the service proxy, and so for RBAC."""
         return ":".join(filter(None, ["https" if self.https else "", self.name, self.port]))
 
     @property

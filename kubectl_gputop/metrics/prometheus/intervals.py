@@ -71,8 +71,6 @@ def has_late_samples(samples: Collection[DeviceSample], targets: Targets, time: 
     if any(time - (sample.device.sampled_at or 0) > _LATE_SECONDS for sample in samples):
         return True
     silent_nodes = targets.nodes - {sample.device.node for sample in samples}
-    if not silent_nodes:
-        return False
     pods = [pod for pod in targets.gpu_pods if pod.node in silent_nodes]
     # An exporter may have another name for its node, and a pod that has only just started is in no series yet.
     sampled_pods, due_at = {sample.pod for sample in samples}, time - offset - _LATE_SECONDS

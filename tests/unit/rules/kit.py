@@ -63,7 +63,7 @@ class MemorySource(MemoryHistory):
         return {card: value for card, value in by_card.items() if request.every_card or value >= query.at_least}
 
     def ledger(self, query, progress):
-        """Gives the ledger that the test planted, or raises the error that it planted."""
+        """Give the ledger that the test planted, or raise the error that it planted."""
         if isinstance(self._ledger, Exception):
             raise self._ledger
         pods = (pod for pod in self._ledger.pods if query.namespace in (None, pod.namespace))
@@ -83,17 +83,17 @@ def status(result, rule_id):
 
 
 def working(holder, count, duty=98, activity=45, power=500, clock=1900, **more):
-    """GPUs that also export memory activity and their clock, as a stock dcgm-exporter's do."""
+    """Return GPUs that also export memory activity and their clock, as a stock dcgm-exporter's do."""
     extra = {PREFIX + "MEM_COPY_UTIL": activity, PREFIX + "SM_CLOCK": clock, **more.pop("extra", {})}
     return gpus(holder, count, duty=duty, power=power, extra=extra, **more)
 
 
 def spinning(holder, count, seconds, activity=0, power=120, duty=100, **more):
-    """GPUs that trained until `seconds` ago, and have waited in a collective since."""
+    """Return GPUs that trained until `seconds` ago, and have waited in a collective since."""
     changes = {"duty": (98, duty), "activity": (45, activity), "power": (500, power)}
     return working(holder, count, **{name: until(seconds, *values) for name, values in changes.items()}, **more)
 
 
 def between(older, newer, inside, outside):
-    """A value that was different for a while; the bounds are seconds ago."""
+    """Return a value that was different for a while; the bounds are seconds ago."""
     return lambda ago: inside if newer <= ago <= older else outside
