@@ -15,7 +15,13 @@ from kubectl_gputop.cli.main import main
 
 PRELOADED = "cli.dispatch cli.job cli.runner render.jobs live.frames kube.official_client metrics.prometheus.source"
 FORK_SERVER = multiprocessing.get_context("forkserver")
-FORK_SERVER.set_forkserver_preload([__name__, *(f"kubectl_gputop.{module}" for module in PRELOADED.split())])
+FORK_SERVER.set_forkserver_preload(
+    [
+        __name__,
+        "prometheus_api_client.prometheus_connect",
+        *(f"kubectl_gputop.{module}" for module in PRELOADED.split()),
+    ]
+)
 
 
 @contextlib.contextmanager

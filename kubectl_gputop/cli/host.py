@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 import click
 from msgspec.structs import replace
 
-from kubectl_gputop.cli import flags, signals
+from kubectl_gputop.cli import flags, process
 from kubectl_gputop.cli.log import Log
 from kubectl_gputop.cli.options import Options, pass_options
 from kubectl_gputop.cli.output import Printer
@@ -99,7 +99,7 @@ def _reader(options: HostOptions) -> Iterator[Callable[[], HostList]]:
     program = "condor" if options.condor else "nvidia-smi"
     poller = HostPoller(list(dict.fromkeys(hosts)) or [None], read, "demo" if options.demo else program)
     # The commands run in sessions of their own, so whatever stops us has to stop them.
-    with signals.on_stop(signals.interrupt), contextlib.closing(shell):
+    with process.on_stop(process.interrupt), contextlib.closing(shell):
         yield (lambda: log.record(poller.poll())) if log else poller.poll
 
 

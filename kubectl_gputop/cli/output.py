@@ -21,7 +21,7 @@ from kubectl_gputop.render.text import Color
 from kubectl_gputop.render.views import View, render, with_label_columns
 
 if TYPE_CHECKING:
-    from kubectl_gputop.tui.navigation import Navigator
+    from kubectl_gputop.tui.app import Navigator
 
 
 class Printer(Generic[R]):

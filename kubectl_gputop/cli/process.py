@@ -1,15 +1,16 @@
-"""Prepares the process: the interpreter's memory, and standard streams that may be closed, full or broken."""
+"""Prepares the process: its memory, streams that may be closed or full, and signals that must leave no child behind."""
 
 import contextlib
 import gc
 import io
 import os
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any, TextIO
 
 from kubectl_gputop import children
-from kubectl_gputop.cli import signals
 from kubectl_gputop.model.errors import GputopError
 
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
@@ -77,11 +78,41 @@ def _prepare_streams() -> None:
     sys.stderr = _guarded(stderr, lambda error: None, line_buffering=True)
 
 
+def stop_signals() -> list[signal.Signals]:
+    """Return the signals that ask us to stop. One that is ignored, as SIGHUP is under nohup, stays ignored."""
+    numbers = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+    return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+
+
+@contextlib.contextmanager
+def on_stop(handler: Callable[[int, FrameType | None], object]) -> Iterator[None]:
+    """Let `handler` handle the stop signals inside the block."""
+    previous_handlers = {number: signal.signal(number, handler) for number in stop_signals()}
+    try:
+        yield
+    finally:
+        for number, previous_handler in previous_handlers.items():
+            signal.signal(number, previous_handler)
+
+
+def _end_children_and_die(number: int, frame: FrameType | None) -> None:
+    children.end_all()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+
+
+def interrupt(number: int, frame: FrameType | None) -> None:
+    """Act as Ctrl-C does, once. A closing terminal sends two SIGHUPs, and the second must not stop the clean-up."""
+    for stop_signal in stop_signals():
+        signal.signal(stop_signal, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 def run_process(run: Callable[[list[str]], int]) -> int:
     """Run the command line, end the children that are left, and return the exit code."""
     _tune()
     _prepare_streams()
-    with signals.on_stop(signals.end_children_and_die):
+    with on_stop(_end_children_and_die):
         code = run(sys.argv[1:])
         children.end_all()
     for stream in (sys.stdout, sys.stderr):

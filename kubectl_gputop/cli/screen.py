@@ -8,8 +8,8 @@ from typing import Any
 
 from kubectl_gputop.analysis.selection import Selection, only_instance
 from kubectl_gputop.cli.live_views import QUESTIONS, SCREEN_METRICS, Filters, first_page
+from kubectl_gputop.cli.process import stop_signals
 from kubectl_gputop.cli.session import Session
-from kubectl_gputop.cli.signals import stop_signals
 from kubectl_gputop.cli.terminal import spinner
 from kubectl_gputop.commands.why import ExplainedJob, explain_job, why_request
 from kubectl_gputop.kube.login import terminal_taken
@@ -17,11 +17,10 @@ from kubectl_gputop.live.frames import DEFAULT_PLOT_SECONDS, LiveView
 from kubectl_gputop.model.jobs import Job, JobKey
 from kubectl_gputop.render.views import View
 from kubectl_gputop.rules.context import RuleOptions
-from kubectl_gputop.tui.app import Top
+from kubectl_gputop.tui.app import Navigator, Top
 from kubectl_gputop.tui.feed import Fetch
-from kubectl_gputop.tui.navigation import Destination, Navigator
 from kubectl_gputop.tui.pages import Frame, InstancePage, JobPage, JobsPage, Page
-from kubectl_gputop.tui.state import ScreenState
+from kubectl_gputop.tui.state import Destination, ScreenState
 
 
 def show(
@@ -95,4 +94,4 @@ class ClusterNavigator:
         """Run `why`. It lists for itself, since the open view may lack the nodes or the job's other pods."""
         selection = Selection(namespace=job.namespace, job_name=job.name, kind=str(job.kind))
         with self._session.collector(why_request(selection)) as collector:
-            return explain_job(collector.snapshot(), collector.source, collector.lookups, selection)
+            return explain_job(collector.snapshot(), collector.history, collector.lookups, selection)

@@ -73,9 +73,6 @@ class ScrapeSource(WithoutLedger):
         self._exporter_pods = _ExporterPods(factory)
         self.refresh_seconds = refresh_seconds_for(0)
 
-    def history(self, query: HistoryQuery) -> list[TimeSeries]:
-        return []
-
     def read(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
         wanted, exporters = targets.result(), []
         if wanted.nodes:

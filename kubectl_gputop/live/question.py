@@ -1,12 +1,11 @@
 """A command in the one form in which it can be run once, followed or waited for."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kubectl_gputop.accounting.periods import JobPeriods
 from kubectl_gputop.analysis.snapshot import Snapshot, SnapshotRequest
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.metrics.source import MetricsSource
@@ -15,6 +14,9 @@ from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.results import R
 from kubectl_gputop.model.samples import MetricNeeds
 from kubectl_gputop.rules.evaluation import Evaluator, evaluate_rules
+
+if TYPE_CHECKING:
+    from kubectl_gputop.accounting.periods import JobPeriods
 
 Query = TypeVar("Query")
 
@@ -26,7 +28,7 @@ class Question(Struct, Generic[R], frozen=True, kw_only=True):
     function: Callable[[Snapshot, Collector, Evaluator], R]
     rests_on_history: bool = False
     """The whole result is slow to make, so a live view keeps it between frames."""
-    periods: Callable[[Snapshot, MetricsSource, Job], JobPeriods] | None = None
+    periods: Callable[[Snapshot, MetricsSource, Job], "JobPeriods"] | None = None
     """A live view adds this to the one job of the result, once it has arrived."""
 
     def answer(self, snapshot: Snapshot, collector: Collector) -> R:

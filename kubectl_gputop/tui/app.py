@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable
 from functools import lru_cache, partial
+from typing import Protocol
 
 from rich.segment import Segment
 from rich.style import Style
@@ -16,11 +17,11 @@ from textual.widget import Widget
 
 from kubectl_gputop.commands.why import ExplainedJob
 from kubectl_gputop.model.errors import GputopError
+from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.tui.feed import Feed, Fetch, Workers
-from kubectl_gputop.tui.navigation import Destination, Navigator
 from kubectl_gputop.tui.pages import Frame
 from kubectl_gputop.tui.spans import Line
-from kubectl_gputop.tui.state import ScreenState
+from kubectl_gputop.tui.state import Destination, ScreenState
 from kubectl_gputop.tui.why_page import WhyPage
 
 _ROWS_PER_SCROLL = 3
@@ -71,6 +72,17 @@ class _Canvas(Widget):
     def on_mouse_scroll_up(self) -> None:
         self._state.move(self._state.page.position - _ROWS_PER_SCROLL)
         self.redraw()
+
+
+class Navigator(Protocol):
+    """A navigator gets the data that the keys ask for. Only `explain` and the functions from `open` may block."""
+
+    def open(self, destination: Destination) -> Fetch:
+        """Leave the current view, and return a function that fetches the frames of the new one."""
+
+    def set_plot_seconds(self, seconds: float) -> None: ...
+
+    def explain(self, job: Job) -> ExplainedJob: ...
 
 
 class Top(App[Exception]):

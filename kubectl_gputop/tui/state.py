@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import Struct
 from rich.cells import cell_len
 
 from kubectl_gputop.commands.host import HostList
@@ -13,7 +14,6 @@ from kubectl_gputop.model.units import DAY, HOUR, MINUTE, duration, pluralize
 from kubectl_gputop.render import text
 from kubectl_gputop.render.text import Cell, Color, printable
 from kubectl_gputop.tui.layout import TableLayout
-from kubectl_gputop.tui.navigation import Destination
 from kubectl_gputop.tui.pages import Frame, JobsPage, Page
 from kubectl_gputop.tui.spans import Line, bar, plain, wrapped
 from kubectl_gputop.tui.why_page import WhyPage
@@ -41,6 +41,14 @@ _JOB_HINTS = "t range {}  y why  Enter open  Esc back  1-5 views  ? keys  q quit
 _WHY_HINTS = "Esc back  y ask again  1-5 views  ? keys  q quit"
 _PLOT_SECONDS = (30 * MINUTE, 2 * HOUR, 6 * HOUR, DAY, 7 * DAY, 10 * MINUTE)
 _FAR = 10**9
+
+
+class Destination(Struct, frozen=True, eq=False):
+    """One visit to a view. It equals only itself, so a late frame of an earlier visit is dropped."""
+
+    page: type[Page[Any]]
+    namespace: str | None
+    """None stands for all namespaces."""
 
 
 class ScreenState:

@@ -143,7 +143,17 @@ def test_a_plain_job_table_imports_only_what_it_uses():
         f"render.{name}"
         for name in ["checks", "doctor", "explanations", "fit", "groups", "hosts", "idle", "nodes", "periods", "usage"]
     ]
-    unused = [*others, *views, "collect.recorder", "hosts", "live.caches", "live.frames", "scheduling", "tui"]
+    unused = [
+        *others,
+        *views,
+        "accounting.periods",
+        "collect.recorder",
+        "hosts",
+        "live.caches",
+        "live.frames",
+        "scheduling",
+        "tui",
+    ]
     assert "kubectl_gputop.render.jobs" in loaded
     assert not loaded & {f"kubectl_gputop.{name}" for name in unused}
     assert not loaded & {"jinja2", "jsonpath", "plotille", "psutil", "rich", "textual", "xml", "yaml"}

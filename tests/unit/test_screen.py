@@ -43,10 +43,9 @@ from kubectl_gputop.render.nodes import NODE_DETAIL, NODES
 from kubectl_gputop.render.periods import JOB_PERIOD
 from kubectl_gputop.rules.context import RuleOptions
 from kubectl_gputop.tui.app import Top
-from kubectl_gputop.tui.navigation import Destination
 from kubectl_gputop.tui.pages import IdlePage, JobPage, JobsPage, NodesPage
 from kubectl_gputop.tui.spans import plain
-from kubectl_gputop.tui.state import ScreenState
+from kubectl_gputop.tui.state import Destination, ScreenState
 from lab.processes import wait_for
 
 # The demo has other jobs too, and one of them comes and goes every minute. These stay as they are.
