@@ -174,7 +174,7 @@ class SampleIndex:
             if sample.device.key == device.key and Metric.DUTY in sample.device.per_pod
         }
 
-    def has_second_opinion(self, device: Device) -> bool:
+    def has_second_exporter(self, device: Device) -> bool:
         """Tell whether another exporter measures the device, and its value cannot be another holder's work."""
         return len(self._parts(device)) < 2 and bool(self._of_other_exporters(device))
 

@@ -1,1 +1,1 @@
-"""One function and one result type for each command. `live.py` repeats a command, and is the only place that caches."""
+"""One module for each command, with its query, its result type, and the function from one to the other."""

@@ -54,7 +54,7 @@ def _is_frozen(energy: Sequence[Point], seconds: float) -> bool:
 
 def duty_by_all_exporters(ctx: RuleContext, gpus: Sequence[AllocatedGpu], seconds: float, step: float) -> DevicePoints:
     """Return the highest duty that any exporter saw, for the GPUs that have one holder and several exporters."""
-    devices = [gpu.device for gpu in gpus if ctx.snapshot.samples.has_second_opinion(gpu.device)]
+    devices = [gpu.device for gpu in gpus if ctx.snapshot.samples.has_second_exporter(gpu.device)]
     by_card = ctx.history.of_cards({device.card for device in devices}, Metric.DUTY, seconds, step, Aggregation.MEAN)
     return {
         device.key: merge([series for series in by_card.get(device.card, ()) if series.device.key == device.key])
