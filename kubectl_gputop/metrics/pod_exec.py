@@ -20,7 +20,7 @@ from kubectl_gputop.nvidia_smi import smi_xml
 from kubectl_gputop.nvidia_smi.lines import lines_of
 from kubectl_gputop.nvidia_smi.values import UnreadableError, why_no_gpus
 
-Container = tuple[Pod, str | None]
+_ExecTarget = tuple[Pod, str | None]
 
 
 class ExecSource(WithoutLedger):
@@ -54,7 +54,7 @@ class ExecSource(WithoutLedger):
             warnings=tuple(warnings),
         )
 
-    def _read_container(self, container: Container) -> list[DeviceSample]:
+    def _read_container(self, container: _ExecTarget) -> list[DeviceSample]:
         pod, name = container
         result = execute(self._transport, pod.key, name, smi_xml.COMMAND)
         try:
@@ -76,7 +76,7 @@ class ExecSource(WithoutLedger):
         ]
 
 
-def _running_containers(pods: Iterable[Pod]) -> list[Container]:
+def _running_containers(pods: Iterable[Pod]) -> list[_ExecTarget]:
     running = (pod for pod in pods if pod.phase == "Running" and not pod.crashing)
     return [(pod, name) for pod in running for name in pod.gpu_request.containers or [None]]
 
@@ -113,7 +113,7 @@ def _slices_or_cards(capture: list[Device]) -> list[Device]:
     return slices or list(cards.values())
 
 
-def _explain(container: Container, error: GputopError) -> str:
+def _explain(container: _ExecTarget, error: GputopError) -> str:
     pod = container[0]
     if has_status(error, 403):
         return f"you may not get and create pods/exec in namespace {pod.namespace}, which --source exec needs."

@@ -15,13 +15,13 @@ class _Meta(Struct):
     labels: dict[str, str] = {}
 
 
-class _Port(Struct):
+class _ServicePort(Struct):
     port: int
     name: str = ""
 
 
-class _Spec(Struct):
-    ports: list[_Port] = []
+class _ServiceSpec(Struct):
+    ports: list[_ServicePort] = []
     type: str = ""
 
 
@@ -29,7 +29,7 @@ class Service(Struct):
     """The fields of a Kubernetes Service that ranking needs."""
 
     metadata: _Meta
-    spec: _Spec
+    spec: _ServiceSpec
 
 
 class Candidate(Struct, frozen=True):
@@ -144,7 +144,7 @@ def rank(services: Iterable[Service]) -> list[Candidate]:
     return [candidate for _, candidate in ranked]
 
 
-def best_port(service: Service) -> _Port | None:
+def best_port(service: Service) -> _ServicePort | None:
     usable = [port for port in service.spec.ports if "grpc" not in port.name and "reloader" not in port.name]
     return min(usable, key=lambda port: (port.name not in _PORT_NAMES, port.port not in _PORTS), default=None)
 
