@@ -91,8 +91,9 @@ class Inventory:
             from kubectl_gputop.discovery.demands import DemandReader, SchedulingPodObject
 
             demands = DemandReader(resources)
-            self._pods = ListSpec(PODS, self._with_owners(SchedulingPodObject), demands.pod)
-            self._read_pod_set = demands.pod_set
+            read = demands.pod if selection.job_name else demands.occupant
+            self._pods = ListSpec(PODS, self._with_owners(SchedulingPodObject), read)
+            self._read_pod_set = demands.listed_pod_set
         # Quotas and queues can refuse a job without a look at any pod.
         self._requires_pods = bool(selection.job_name) or not request.with_scheduling
         self._wants_namespaces = request.with_namespaces or bool(selection.owner or request.owner_key)

@@ -17,6 +17,8 @@ from kubectl_gputop.discovery import queues as readers
 from kubectl_gputop.discovery.api_types import ApiStruct, ObjectMeta, Unstructured, strictly
 from kubectl_gputop.discovery.claims import DRA, read_slice
 from kubectl_gputop.discovery.events import EVENTS, EventObject, read_event
+from kubectl_gputop.discovery.kinds import KINDS
+from kubectl_gputop.discovery.states import by_conditions
 from kubectl_gputop.discovery.workloads import TRAINER, read_runtime
 from kubectl_gputop.http.transport import DECODE_ERRORS, unexpected_reply
 from kubectl_gputop.kube.api_discovery import Resource, segment
@@ -27,9 +29,9 @@ from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.errors import GputopError, UsageError, has_status
 from kubectl_gputop.model.events import Event
 from kubectl_gputop.model.findings import Finding
-from kubectl_gputop.model.jobs import GroupKind, Status
+from kubectl_gputop.model.jobs import GroupKind, Job, Status
 from kubectl_gputop.model.lookups import IdleJobs
-from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.pods import Pod, StopReason
 from kubectl_gputop.model.queues import KUEUE, VOLCANO
 from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.samples import MetricsRequest
@@ -88,6 +90,13 @@ class ClusterLookups:
             self.warn(ReportWarning(WarningCode.LOGS_PARTIAL, message))
         # A kubelet that has lost a log answers with nothing, or with a sentence that has no timestamp.
         return tail.text if tail and tail.has_end and tail.text[:1].isdigit() else None
+
+    def stop_reason(self, job: Job) -> StopReason | None:
+        kind = job.kind.group, job.kind.kind
+        if not job.kind.group or kind in KINDS or not (resource := self._resource_of(kind)):
+            return None
+        owners = self._list(resource, job.namespace, _stop_reason_by_uid, fieldSelector=f"metadata.name={job.name}")
+        return dict(owners or ()).get(job.uid or "")
 
     def resource_quotas(self, namespace: str) -> list[queues.ResourceQuota] | None:
         return self._list(_RESOURCE_QUOTAS, namespace, readers.read_resource_quota)
@@ -189,6 +198,10 @@ class ClusterLookups:
             # The same read may fail for each of many pods, and one warning is enough.
             self._warnings.setdefault(permission, forbidden_warning(permission) if has_status(error, 403) else failure)
             return None
+
+
+def _stop_reason_by_uid(owner: Unstructured) -> tuple[str, StopReason | None]:
+    return owner.metadata.uid, by_conditions(owner).stop_reason
 
 
 def _idle_jobs(ctx: RuleContext) -> IdleJobs:

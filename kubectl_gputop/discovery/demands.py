@@ -8,16 +8,8 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
-from kubectl_gputop.discovery.api_types import (
-    Annotations,
-    ApiStruct,
-    Container,
-    Json,
-    PodSpec,
-    Quantities,
-    Resources,
-    dig,
-)
+from kubectl_gputop.discovery import api_types
+from kubectl_gputop.discovery.api_types import UNREADABLE, Annotations, ApiStruct, Container, Json, Resources, dig
 from kubectl_gputop.discovery.pods import PodObject, read_pod
 from kubectl_gputop.discovery.resources import GpuResources, parse_amounts
 from kubectl_gputop.model.amounts import Amounts, effective_amounts
@@ -48,10 +40,10 @@ class _SchedulingContainer(Container, frozen=True):
     image: str | None = None
 
 
-class _SchedulingSpec(PodSpec, frozen=True):
+class _SchedulingSpec(api_types.PodSpec, frozen=True):
     containers: tuple[_SchedulingContainer, ...] | None = None
     resources: Resources | None = None
-    overhead: Quantities | None = None
+    overhead: api_types.Quantities | None = None
     node_selector: dict[str, str] | None = None
     tolerations: tuple[Toleration, ...] | None = None
     affinity: Json | None = None
@@ -91,6 +83,20 @@ class DemandReader:
             )
             demand = self._bound_demands.get(key) or self._bound_demands.setdefault(key, self._bound_demand(spec))
         return replace(read_pod(self._resources, pod), demand=demand)
+
+    def occupant(self, pod: SchedulingPodObject) -> Pod:
+        """Read a pod that matters for the room that it takes, which a mistyped GPU fraction does not change."""
+        try:
+            return self.pod(pod)
+        except ValueError:
+            return self.pod(replace(pod, metadata=replace(pod.metadata, annotations=Annotations())))
+
+    def listed_pod_set(self, role: str, count: int, template: Json | None) -> PodSet:
+        """Read a template of a job that exists. One whose demand is malformed still has its GPUs, as in `job`."""
+        try:
+            return self.pod_set(role, count, template)
+        except UNREADABLE:
+            return self._resources.pod_set(role, count, template)
 
     def pod_set(self, role: str, count: int, template: Json | None) -> PodSet:
         spec = msgspec.convert(dig(template, "spec", default={}), _SchedulingSpec)

@@ -92,11 +92,8 @@ class _Containers(NamedTuple):
 
 def read_pod(resources: GpuResources, pod: PodObject) -> Pod:
     meta, spec, status = pod.metadata, pod.spec, pod.status
-    containers, gpu_request, index = (
-        _containers(status),
-        _gpu_request(resources, pod),
-        meta.annotations.completion_index,
-    )
+    containers, gpu_request = _containers(status), _gpu_request(resources, pod)
+    index = meta.annotations.completion_index
     result = Pod(
         namespace=meta.namespace,
         name=meta.name,
@@ -140,7 +137,8 @@ def _containers(status: _PodStatus) -> _Containers:
         elif state.waiting:
             waiting.append(state.waiting)
         ending = state.terminated or container.last_state.terminated
-        if ending and (ending.exit_code or ending.reason == "OOMKilled"):
+        # A sidecar is killed when its pod has succeeded, and that is no failure.
+        if ending and (ending.exit_code or ending.reason == "OOMKilled") and status.phase != "Succeeded":
             terminations.append(_termination(container, ending))
     return _Containers(restarts, running_since, finished_at, waiting, tuple(terminations))
 

@@ -16,7 +16,7 @@ from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.events import Event
 from kubectl_gputop.model.explanations import Explanation
 from kubectl_gputop.model.history import History
-from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.jobs import Job, Status
 from kubectl_gputop.model.lookups import Lookups
 from kubectl_gputop.model.pod_names import is_named_after
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
@@ -27,6 +27,8 @@ MAX_LOGS = 64
 
 def explain_failure(snapshot: Snapshot, history: History, lookups: Lookups, job: Job) -> Explanation | None:
     """Return None for a job that has not failed and is not restarting."""
+    if job.status is Status.FAILED and (stop := lookups.stop_reason(job)):
+        job = replace(job, stop_reasons=(*job.stop_reasons, stop))
     if not (attempt := last_attempt(job, snapshot.now)):
         return None
     events, xids = spawn(lookups.events, job.namespace), spawn(_xids, snapshot, history, lookups, attempt)

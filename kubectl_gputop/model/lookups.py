@@ -7,7 +7,7 @@ from kubectl_gputop.model import queues
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.events import Event
 from kubectl_gputop.model.jobs import Job
-from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.pods import Pod, StopReason
 from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.warnings import ReportWarning
 
@@ -32,6 +32,9 @@ class Lookups(Protocol):
 
     def log_tail(self, pod: Pod, container: str | None, previous: bool) -> str | None:
         """Return the last lines, each with the kubelet's timestamp, or None if the end could not be read."""
+
+    def stop_reason(self, job: Job) -> StopReason | None:
+        """Return why a job has failed, if its kind has no adapter, so that the snapshot has only its metadata."""
 
     def resource_quotas(self, namespace: str) -> list[queues.ResourceQuota] | None: ...
 

@@ -27,7 +27,7 @@ def explain_wait(lookups: Lookups, namespace: str, group: PodGroup, gang: Sequen
 
 
 def ask_queue(lookups: Lookups, gang: Sequence[PodSet], name: str) -> Admission:
-    if (queues := lookups.volcano_queues()) is None:
+    if not lookups.is_served(VOLCANO, "Queue") or (queues := lookups.volcano_queues()) is None:
         return Admission(unchecked=(f"queue {name} could not be read",))
     if not (queue := next((queue for queue in queues if queue.name == name), None)):
         return Admission(obstacle=queued(f"Queue {name} does not exist.", f"queues.{VOLCANO}"))

@@ -7,11 +7,12 @@ import pytest
 
 from kubectl_gputop.cli.session import Session
 from kubectl_gputop.demo.cluster import SimulatedApi
-from kubectl_gputop.demo.objects import condition, finish, make, stamp
+from kubectl_gputop.demo.objects import batch_job, condition, finish, make, stamp
 from kubectl_gputop.failures.investigation import MAX_LOGS
 from kubectl_gputop.kube.client import KubeClient
 from kubectl_gputop.model.errors import HttpError
 from tests.support import ago, pick, pytorch
+from tests.support import pod as running_pod
 
 END = int(ago(120))
 MASTER, WORKER_0, WORKER_1 = PODS = ("train-master-0", "train-worker-0", "train-worker-1")
@@ -204,3 +205,20 @@ def test_kueues_eviction_is_the_cause(why):
     workload = make("kueue.x-k8s.io/v1beta2", "Workload", "a/w", END - 99, owner=job, status={"conditions": [evicted]})
     (item,) = why([job, *pods, workload], {}).items
     assert (item["cause"], item["evidence"][0]["text"]) == ("preempted", "Preempted: to accommodate a workload")
+
+
+def test_the_killed_sidecar_of_a_pod_that_succeeded_is_no_failure(why):
+    job = batch_job("a/train", 1, ago(3600), {"completions": 2})
+    done = finish(running_pod("a/train-0", 1, age=3600, owner=job), END)
+    killed = {"terminated": {"exitCode": 143, "finishedAt": stamp(END)}}
+    done["status"]["initContainerStatuses"] = [{"name": "proxy", "state": killed}]
+    assert why([job, done], {}).items[0]["summary"].startswith("Waiting")
+    result = why([job, done, running_pod("a/train-1", 1, age=60, owner=job)], {})
+    assert verdict(result) == ("unknown", None, None)
+
+
+def test_the_deadline_of_a_kind_without_an_adapter_is_the_cause(why):
+    status = {"conditions": [condition("Failed", END, reason="DeadlineExceeded")]}
+    job = make("example.org/v1", "Experiment", "a/train", ago(3600), status=status)
+    member = finish(running_pod("a/train-0", 1, age=3600, owner=job), END, 137)
+    assert verdict(why([job, member], {})) == ("deadline", None, None)

@@ -1,6 +1,6 @@
 import pytest
 
-from kubectl_gputop.demo.objects import GPU, batch_job, condition, finish, make, pod, stamp
+from kubectl_gputop.demo.objects import GPU, batch_job, condition, finish, make, node, pod, pytorch_job, stamp
 from kubectl_gputop.model.explanations import Explanation
 from kubectl_gputop.model.scheduling import Placement
 from kubectl_gputop.scheduling import waiting
@@ -133,3 +133,24 @@ def test_a_refusal_from_before_the_job_counts_only_with_its_uid(why, over, uid, 
     refusal["involvedObject"]["uid"] = uid
     assert why(JOB, refusal)["cause"] == cause
     assert bool(over([JOB, refusal]).items[0]["reason"]) == (cause == "quota")
+
+
+def test_a_template_with_a_malformed_demand_keeps_its_jobs_status(over):
+    job, _ = pytorch_job("a/train", 8, [None], T)
+    job["spec"]["pytorchReplicaSpecs"]["Master"]["template"]["spec"]["nodeSelector"] = {"gpu": True}
+    job["spec"]["runPolicy"] = {"suspend": True}
+    result = over([job], "why train -n a -o json")
+    assert (result.items[0]["cause"], result.warnings) == ("suspended", [])
+
+
+def test_a_queue_whose_kind_is_not_served_is_not_said_to_be_missing(why):
+    member = pod("a/train-0", 8, None, T, owner=JOB)
+    member["spec"]["schedulerName"] = "volcano"
+    group = make("scheduling.volcano.sh/v1beta1", "PodGroup", "a/g", T, owner=JOB, status={"phase": "Inqueue"})
+    assert why(JOB, member, group)["cause"] == "unknown"
+
+
+@pytest.mark.parametrize(("gpus", "code"), [(7, 0), (8, 1)])
+def test_a_mistyped_fraction_elsewhere_does_not_hide_the_room_on_the_nodes(over, gpus, code):
+    cluster = [node("n1", 8, T), pod("b/typo", 1, "n1", T, annotations={"gpu-fraction": "half"})]
+    assert over(cluster, f"fit --gpus {gpus} -n a -o json", code=code).warnings == []
