@@ -13,14 +13,14 @@ from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.live.frames import LiveView
 from kubectl_gputop.live.question import with_rules
 from kubectl_gputop.tui.app import Top
-from kubectl_gputop.tui.feed import Fetch
+from kubectl_gputop.tui.feed import FetchFrame
 from kubectl_gputop.tui.pages import JobsPage
 from kubectl_gputop.tui.state import ScreenState
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 
 
-def demo_frames() -> Fetch:
+def demo_frames() -> FetchFrame:
     query = JobQuery()
     collector = Collector(InformerFactory(demo_cluster()), DemoSource(), query.snapshot_request(), GpuResources())
     collector.inventory.start()

@@ -33,8 +33,6 @@ def _matching_rules(patterns: Iterable[str]) -> frozenset[str]:
 
 
 class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
-    """The flags of `check`."""
-
     target: str | None
     selector: str
     fail_on: str

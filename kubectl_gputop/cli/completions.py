@@ -65,5 +65,5 @@ def _look_up(command: click.Command, args: list[str], wanted: str, partial: str)
     from kubectl_gputop.cli.complete_cluster import CompletionOptions, names_in_cluster
 
     with command.make_context(command.name, args) as context:
-        options = parse_options(CompletionOptions, context, ignore_unknown=True)
+        options = parse_options(CompletionOptions, context)
     return names_in_cluster(options, wanted, partial)

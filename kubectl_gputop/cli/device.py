@@ -12,8 +12,6 @@ from kubectl_gputop.model.errors import HttpError, is_forbidden
 
 
 class DeviceOptions(ClusterOptions, frozen=True, kw_only=True):
-    """The flags of `device`."""
-
     nodes: tuple[str, ...]
     log: str | None
 

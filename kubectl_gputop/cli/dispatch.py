@@ -27,10 +27,10 @@ class _Commands(click.Group):
 
 def load_command(word: str) -> click.Command | None:
     name = PLURALS.get(word, word)
+    if name not in COMMANDS:
+        return None
     module = "flags" if name == "options" else name
-    command: click.Command | None = (
-        getattr(import_module(f"{__package__}.{module}"), name) if name in COMMANDS else None
-    )
+    command: click.Command = getattr(import_module(f"{__package__}.{module}"), name)
     return command
 
 

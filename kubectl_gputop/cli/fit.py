@@ -11,8 +11,6 @@ _COUNT = click.IntRange(1, 1_000_000)
 
 
 class FitOptions(ClusterOptions, frozen=True, kw_only=True):
-    """The flags of `fit`."""
-
     filename: str | None
     gpus: int | None
     pods: int

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,7 +13,6 @@ from kubectl_gputop.model.errors import UsageError
 from kubectl_gputop.model.units import DAY, HOUR, parse_duration
 
 F = TypeVar("F", bound=Callable[..., Any])
-_FlagSettings = tuple[Sequence[str], dict[str, Any]]
 VERSION_MESSAGE = "kubectl gputop %(version)s"
 FORMATS = ("wide", "json", "yaml", "csv", "name")
 SOURCES = ("auto", "prometheus", "exporter", "exec", "none")
@@ -127,45 +127,43 @@ def awaits_value(word: str, valued: Collection[str]) -> bool:
     return first_valued == len(word) - 1
 
 
-class _Flags:
-    """A decorator that gives a command some flags, which --help lists under one heading."""
+def _together(*flags: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Return one decorator that gives a command all these flags, in this order."""
 
-    def __init__(self, section: str, *flags: _FlagSettings) -> None:
-        self._section, self._flags = section, flags
-
-    def __call__(self, command: F) -> F:
-        for names, settings in reversed(self._flags):
-            command = click.option(*names, cls=Flag, section=self._section, **settings)(command)
+    def decorate(command: F) -> F:
+        for flag in reversed(flags):
+            command = flag(command)
         return command
 
-
-def _flag(*names: str, **settings: Any) -> _FlagSettings:
-    return names, settings
+    return decorate
 
 
-def _metrics_flag(name: str, metavar: str | None, text: str, **settings: Any) -> _FlagSettings:
+_output_flag = partial(click.option, cls=Flag, section="Output")
+_connection_flag = partial(click.option, cls=Flag, section=_CONNECTION)
+
+
+def _metrics_flag(name: str, metavar: str | None, text: str, **settings: Any) -> Callable[[F], F]:
     variable = "GPUTOP_" + name.removeprefix("--").replace("-", "_").upper()
-    return _flag(name, metavar=metavar, help=text, envvar=variable, **settings)
+    return click.option(name, cls=Flag, section=_METRICS, metavar=metavar, help=text, envvar=variable, **settings)
 
 
-class _Lines(click.types.StringParamType):
+class _Header(click.types.StringParamType):
     envvar_list_splitter = "\n"
 
 
 def output(*formats: str) -> Callable[[F], F]:
-    group = _Flags(
-        "Output",
-        _flag(
+    return _together(
+        _output_flag(
             "-o",
             "--output",
             type=OutputFormat(formats),
             help="Output format; also jsonpath=TEMPLATE, jsonpath-file=FILE and custom-columns=HEADER:PATH,...",
         ),
-        _flag("--no-headers", is_flag=True, help="Print only the rows: no header and no totals."),
-        _flag(
+        _output_flag("--no-headers", is_flag=True, help="Print only the rows: no header and no totals."),
+        _output_flag(
             "-v", "--v", "verbosity", default=0, metavar="LEVEL", help="1 logs requests and tracebacks, 2 queries too."
         ),
-        _flag(
+        _output_flag(
             "--request-timeout",
             type=Duration(),
             default="30s",
@@ -173,45 +171,38 @@ def output(*formats: str) -> Callable[[F], F]:
             callback=lambda ctx, param, seconds: min(seconds, _MAX_TIMEOUT_SECONDS) or HOUR,
             help="Limit for one request, retries included (30s).",
         ),
-        _flag("--demo", is_flag=True, help="Use a simulated cluster."),
+        _output_flag("--demo", is_flag=True, help="Use a simulated cluster."),
+        click.version_option(__version__, message=VERSION_MESSAGE),
     )
-    return lambda command: group(click.version_option(__version__, message=VERSION_MESSAGE)(command))
 
 
-refresh = _Flags(
-    "Output",
-    _flag("-r", "--refresh", "-w", "--watch", "refresh", is_flag=True, help="Keep it up to date until Ctrl-C."),
-    _flag("--interval", type=Duration("100ms"), default="2s", help="Time between frames (2s)."),
+refresh = _together(
+    _output_flag("-r", "--refresh", "-w", "--watch", "refresh", is_flag=True, help="Keep it up to date until Ctrl-C."),
+    _output_flag("--interval", type=Duration("100ms"), default="2s", help="Time between frames (2s)."),
 )
-scope = _Flags(
-    "Options",
-    _flag("-n", "--namespace", metavar="NAME", help="Look in this namespace, not the context's."),
-    _flag("-A", "--all-namespaces", is_flag=True, help="Look in all namespaces."),
+scope = _together(
+    click.option("-n", "--namespace", metavar="NAME", help="Look in this namespace, not the context's."),
+    click.option("-A", "--all-namespaces", is_flag=True, help="Look in all namespaces."),
 )
 # Nodes belong to no namespace. As in kubectl, the flags are accepted all the same.
-unused_scope = _Flags(
-    "Options", _flag("-n", "--namespace", hidden=True), _flag("-A", "--all-namespaces", is_flag=True, hidden=True)
+unused_scope = _together(
+    click.option("-n", "--namespace", hidden=True), click.option("-A", "--all-namespaces", is_flag=True, hidden=True)
 )
-owner = _Flags("Options", _flag("--owner", metavar="NAME", help="Only the jobs of this owner."))
-label_columns = _Flags(
-    "Output",
-    _flag(
-        "-L",
-        "--label-columns",
-        metavar="KEY",
-        multiple=True,
-        callback=lambda ctx, param, values: tuple(key for keys in values for key in keys.split(",") if key),
-        help="Show this label as a column; repeatable.",
-    ),
+owner = click.option("--owner", metavar="NAME", help="Only the jobs of this owner.")
+label_columns = _output_flag(
+    "-L",
+    "--label-columns",
+    metavar="KEY",
+    multiple=True,
+    callback=lambda ctx, param, values: tuple(key for keys in values for key in keys.split(",") if key),
+    help="Show this label as a column; repeatable.",
 )
-log = _Flags("Output", _flag("--log", metavar="FILE", help="Append a CSV line for each GPU and sample."))
-idleness = _Flags(
-    "Options",
-    _flag("--for", "idle_seconds", type=Duration("1s"), default="30m", help="Idle means idle this long (30m)."),
-    _flag("--below", type=Percent(), default="5", help="Idle means at or below this duty cycle (5)."),
+log = _output_flag("--log", metavar="FILE", help="Append a CSV line for each GPU and sample.")
+idleness = _together(
+    click.option("--for", "idle_seconds", type=Duration("1s"), default="30m", help="Idle means idle this long (30m)."),
+    click.option("--below", type=Percent(), default="5", help="Idle means at or below this duty cycle (5)."),
 )
-_metrics = _Flags(
-    _METRICS,
+cluster = _together(
     _metrics_flag("--source", None, "Where samples come from (auto).", type=click.Choice(SOURCES), default="auto"),
     _metrics_flag("--prometheus-url", "URL", "Query this address directly."),
     _metrics_flag("--prometheus-service", "NS/NAME[:PORT][/PREFIX]", "Query this Service through the API server."),
@@ -219,38 +210,31 @@ _metrics = _Flags(
     _metrics_flag("--prometheus-token-command", "COMMAND", "A command that prints that token."),
     _metrics_flag("--prometheus-sigv4", "REGION", "Sign the requests to --prometheus-url, for Amazon."),
     _metrics_flag(
-        "--prometheus-header", "'NAME: VALUE'", "Send this header; repeatable.", multiple=True, type=_Lines()
+        "--prometheus-header", "'NAME: VALUE'", "Send this header; repeatable.", multiple=True, type=_Header()
     ),
     _metrics_flag("--prometheus-ca", "FILE", "Certificate authority of --prometheus-url."),
     _metrics_flag("--prometheus-selector", "MATCHERS", "Narrow a shared store, as in 'cluster=\"a\"'."),
     _metrics_flag("--gpu-resource", "NAME", "Count this resource as a GPU too; repeatable.", multiple=True),
     _metrics_flag("--owner-key", "KEY", "The label or annotation that names a job's owner at your site."),
+    _connection_flag("--kubeconfig", metavar="FILE"),
+    _connection_flag("--context", metavar="NAME"),
+    _connection_flag("--cluster", metavar="NAME"),
+    _connection_flag("--user", metavar="NAME"),
+    _connection_flag("-s", "--server", metavar="URL"),
+    _connection_flag("--token", metavar="TOKEN"),
+    _connection_flag("--as", "as_user", metavar="USER"),
+    _connection_flag("--as-group", metavar="GROUP", multiple=True),
+    _connection_flag("--as-uid", metavar="UID"),
+    _connection_flag("--certificate-authority", metavar="FILE"),
+    _connection_flag("--client-certificate", metavar="FILE"),
+    _connection_flag("--client-key", metavar="FILE"),
+    _connection_flag("--tls-server-name", metavar="NAME"),
+    _connection_flag("--insecure-skip-tls-verify", is_flag=True),
+    _connection_flag("--disable-compression", is_flag=True),
+    _connection_flag("--username", hidden=True),
+    _connection_flag("--password", hidden=True),
+    _connection_flag("--cache-dir", hidden=True),
 )
-_connection = _Flags(
-    _CONNECTION,
-    _flag("--kubeconfig", metavar="FILE"),
-    _flag("--context", metavar="NAME"),
-    _flag("--cluster", metavar="NAME"),
-    _flag("--user", metavar="NAME"),
-    _flag("-s", "--server", metavar="URL"),
-    _flag("--token", metavar="TOKEN"),
-    _flag("--as", "as_user", metavar="USER"),
-    _flag("--as-group", metavar="GROUP", multiple=True),
-    _flag("--as-uid", metavar="UID"),
-    _flag("--certificate-authority", metavar="FILE"),
-    _flag("--client-certificate", metavar="FILE"),
-    _flag("--client-key", metavar="FILE"),
-    _flag("--tls-server-name", metavar="NAME"),
-    _flag("--insecure-skip-tls-verify", is_flag=True),
-    _flag("--disable-compression", is_flag=True),
-    _flag("--username", hidden=True),
-    _flag("--password", hidden=True),
-    _flag("--cache-dir", hidden=True),
-)
-
-
-def cluster(command: F) -> F:
-    return _metrics(_connection(command))
 
 
 @click.command(help="The connection and metrics flags of all commands.")

@@ -27,8 +27,6 @@ _MAX_WARNINGS = 5
 
 
 class HostOptions(Options, frozen=True, kw_only=True):
-    """The flags of `host`."""
-
     hosts: tuple[str, ...]
     input_path: str | None
     condor: bool

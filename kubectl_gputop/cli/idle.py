@@ -9,8 +9,6 @@ from kubectl_gputop.model.selectors import parse_selector
 
 
 class IdleOptions(ClusterOptions, frozen=True, kw_only=True):
-    """The flags of `idle`."""
-
     selector: str
     owner: str | None
     idle_seconds: float

@@ -18,8 +18,6 @@ if TYPE_CHECKING:
 
 
 class JobOptions(ClusterOptions, frozen=True, kw_only=True):
-    """The flags of `job`."""
-
     target: str | None
     other_targets: tuple[str, ...]
     selector: str

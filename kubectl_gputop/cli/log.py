@@ -14,7 +14,7 @@ from kubectl_gputop.render.devices import HasDevices
 from kubectl_gputop.render.items import DeviceItem, device_item
 from kubectl_gputop.render.records import csv_lines, item_columns
 
-Sampled = TypeVar("Sampled", bound=HasDevices)
+ResultT = TypeVar("ResultT", bound=HasDevices)
 _START_BYTES = 1 << 12
 _TAIL_BYTES = 1 << 16
 
@@ -106,7 +106,7 @@ class Log:
             if cause := _why_not_a_log(self._file.read(_START_BYTES)):
                 raise UsageError(f"{self._path} {cause}. Nothing is added to it; name another file.")
 
-    def record(self, result: Sampled) -> Sampled:
+    def record(self, result: ResultT) -> ResultT:
         """Append the samples that are new since the last result, and return the result."""
         sampled = {(device.node, device.key): device for device in result.devices if device.sampled_at}
         self.append(device for key, device in sampled.items() if self._logged.get(key) != device.sampled_at)

@@ -9,8 +9,6 @@ from kubectl_gputop.model.selectors import parse_selector
 
 
 class NodeOptions(ClusterOptions, frozen=True, kw_only=True):
-    """The flags of `node`."""
-
     names: tuple[str, ...]
     selector: str
 

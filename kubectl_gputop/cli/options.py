@@ -1,7 +1,7 @@
 """The values of the flags that several commands share. Each command adds its own in a subclass."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import click
@@ -22,6 +22,8 @@ class Options(Struct, frozen=True, kw_only=True):
     refresh: bool = False
     interval: float = 0
     label_columns: tuple[str, ...] = ()
+    params: Mapping[str, Any]
+    """Every flag's value. Those that only make the connection have no field here, but in `ConnectionFlags`."""
     on_command_line: frozenset[str]
     """The names of the fields that were typed, rather than taken from a variable or a default."""
     words: tuple[str, ...]
@@ -48,25 +50,8 @@ class ClusterOptions(Options, frozen=True, kw_only=True):
     prometheus_selector: str | None
     gpu_resource: tuple[str, ...]
     owner_key: str | None
-
     kubeconfig: str | None
     context: str | None
-    cluster: str | None
-    user: str | None
-    server: str | None
-    token: str | None
-    as_user: str | None
-    as_group: tuple[str, ...]
-    as_uid: str | None
-    certificate_authority: str | None
-    client_certificate: str | None
-    client_key: str | None
-    tls_server_name: str | None
-    insecure_skip_tls_verify: bool
-    disable_compression: bool
-    username: str | None
-    password: str | None
-    cache_dir: str | None
 
     @property
     def namespaced(self) -> bool:
@@ -77,14 +62,13 @@ class ClusterOptions(Options, frozen=True, kw_only=True):
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 
-def parse_options(options_type: type[OptionsT], context: click.Context, ignore_unknown: bool = False) -> OptionsT:
-    fields = options_type.__struct_fields__
-    values = {name: value for name, value in context.params.items() if name in fields or not ignore_unknown}
+def parse_options(options_type: type[OptionsT], context: click.Context) -> OptionsT:
+    values = {name: value for name, value in context.params.items() if name in options_type.__struct_fields__}
     typed = (name for name in context.params if context.get_parameter_source(name) is ParameterSource.COMMANDLINE)
     arguments = (param for param in context.command.params if isinstance(param, click.Argument))
     first = next((context.params[str(argument.name)] for argument in arguments), None)
     words = (str(context.command.name), *([first] if isinstance(first, str) else first or ()))
-    return options_type(**values, on_command_line=frozenset(typed), words=words)
+    return options_type(**values, params=context.params, on_command_line=frozenset(typed), words=words)
 
 
 def pass_options(options_type: type[OptionsT]) -> Callable[[Callable[[OptionsT], int]], Callable[..., int]]:

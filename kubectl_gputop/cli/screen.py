@@ -13,12 +13,12 @@ from kubectl_gputop.cli.session import Session
 from kubectl_gputop.cli.terminal import spinner
 from kubectl_gputop.commands.why import ExplainedJob, explain_job, why_request
 from kubectl_gputop.kube.login import terminal_taken
-from kubectl_gputop.live.frames import DEFAULT_PLOT_SECONDS, LiveView
+from kubectl_gputop.live.frames import LiveView
 from kubectl_gputop.model.jobs import Job, JobKey
 from kubectl_gputop.render.views import View
 from kubectl_gputop.rules.context import RuleOptions
 from kubectl_gputop.tui.app import Navigator, Top
-from kubectl_gputop.tui.feed import Fetch
+from kubectl_gputop.tui.feed import FetchFrame
 from kubectl_gputop.tui.pages import Frame, InstancePage, JobPage, JobsPage, Page
 from kubectl_gputop.tui.state import Destination, ScreenState
 
@@ -67,16 +67,14 @@ class ClusterNavigator:
     def __init__(self, session: Session, view: LiveView[Any], selection: Selection, idleness: RuleOptions) -> None:
         self._session, self._view, self._filters = session, view, Filters(selection, idleness)
         self._namespace = selection.namespace
-        self._plot_seconds: float = DEFAULT_PLOT_SECONDS
 
-    def open(self, destination: Destination) -> Fetch:
+    def open(self, destination: Destination) -> FetchFrame:
         question = QUESTIONS[destination.page](self._filters, destination.namespace).showing(SCREEN_METRICS)
         if destination.namespace != self._namespace:
             self._namespace = destination.namespace
             self._session.end_watches(keep=[destination.namespace])
         collector = self._session.collector(question.request, watch=True)
         view = self._view = LiveView(collector, question)
-        view.set_plot_seconds(self._plot_seconds)
         start = cache(collector.inventory.start)  # A view that the user only passes through is never fetched.
 
         def fetch(focus: JobKey | None) -> Frame:
@@ -87,7 +85,6 @@ class ClusterNavigator:
         return fetch
 
     def set_plot_seconds(self, seconds: float) -> None:
-        self._plot_seconds = seconds
         self._view.set_plot_seconds(seconds)
 
     def explain(self, job: Job) -> ExplainedJob:

@@ -1,6 +1,6 @@
 """Turns a command's options into a connection, a metrics source and a collector."""
 
-import re
+import os
 import shlex
 from collections.abc import Collection
 from functools import cached_property
@@ -10,15 +10,22 @@ from msgspec.structs import replace
 
 from kubectl_gputop.analysis.snapshot import SnapshotRequest
 from kubectl_gputop.cli.options import ClusterOptions
-from kubectl_gputop.cli.sources import Sources
 from kubectl_gputop.cli.terminal import start_logging
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.informer_factory import InformerFactory
+from kubectl_gputop.collect.sources import AutoSource, ScrapeSource
 from kubectl_gputop.discovery.resources import GpuResources
+from kubectl_gputop.http.transport import HttpTransport
 from kubectl_gputop.kube.client import KubeClient, connect
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags
-from kubectl_gputop.metrics.source import MetricsSource
+from kubectl_gputop.metrics.prometheus.client import PrometheusClient
+from kubectl_gputop.metrics.prometheus.connection import PrometheusConnection, PrometheusFlags
+from kubectl_gputop.metrics.source import MetricsSource, NoSource
 from kubectl_gputop.model.errors import UsageError
+from kubectl_gputop.model.ledger import Ledger, LedgerQuery, Progress
+from kubectl_gputop.model.ownership import is_namespace_name
+
+_MAX_FALLBACK_NODES = 50
 
 
 class Session:
@@ -27,7 +34,7 @@ class Session:
     def __init__(self, options: ClusterOptions) -> None:
         self._options = options
         self.resources = GpuResources(options.gpu_resource)
-        self._sources = Sources(options)
+        self._connections: dict[tuple[bool, bool], PrometheusConnection] = {}
         self._watched: dict[str | None, tuple[InformerFactory, MetricsSource]] = {}
         start_logging(options)
 
@@ -37,7 +44,7 @@ class Session:
             from kubectl_gputop.demo.cluster import demo_cluster
 
             return demo_cluster()
-        flags = msgspec.convert(self._options, ConnectionFlags, from_attributes=True)
+        flags = msgspec.convert(self._options.params, ConnectionFlags)
         return connect(flags, self._options.request_timeout)
 
     @property
@@ -46,12 +53,49 @@ class Session:
         options, name = self._options, self._options.namespace
         if options.all_namespaces or not options.namespaced or (options.demo and not name):
             return None
-        if name and not re.fullmatch(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?", name):
+        if name and not is_namespace_name(name):
             raise UsageError(f"{name!r} is not a namespace name: those have lower-case letters, digits and dashes")
         return name or self.client.namespace
 
     def source(self, factory: InformerFactory, namespace: str | None = None) -> MetricsSource:
-        return self._sources.make(factory, namespace, _without_prometheus(self._options, namespace or self.namespace))
+        """Make the source that the flags ask for, for a reader of this namespace."""
+        options, transport = self._options, factory.client.transport
+
+        def with_history(source: MetricsSource) -> MetricsSource:
+            if not factory.watch:
+                return source
+            from kubectl_gputop.collect.recorder import Recorder
+
+            return Recorder(source, transport.now)
+
+        if options.source == "none":
+            return NoSource()
+        if options.demo:
+            from kubectl_gputop.demo.metrics import DemoSource
+
+            return DemoSource()
+        if options.source == "exec":
+            from kubectl_gputop.metrics.pod_exec import ExecSource
+
+            assert isinstance(transport, HttpTransport)
+            return with_history(ExecSource(transport))
+        if options.source == "exporter":
+            return with_history(ScrapeSource(factory))
+        fallback = with_history(ScrapeSource(factory, _MAX_FALLBACK_NODES)) if options.source == "auto" else None
+        alternative = _without_prometheus(options, namespace or self.namespace)
+        return AutoSource(self._prometheus(factory, namespace), fallback, alternative)
+
+    def _prometheus(self, factory: InformerFactory, namespace: str | None) -> PrometheusConnection:
+        """Return the connection for this kind of reader, which outlasts the views that use it.
+
+        A connection reads history by the labels that its latest read showed. So a view of the cluster, a view of a
+        namespace and a single read beside them, whose reads can overlap, do not share one.
+        """
+        reader = factory.watch, namespace is None
+        if reader not in self._connections:
+            flags = _prometheus_flags(self._options)
+            self._connections[reader] = PrometheusConnection(factory.client, flags, _read_ledger)
+        return self._connections[reader]
 
     def collector(self, request: SnapshotRequest, watch: bool = False) -> Collector:
         """Make a collector. Those that watch the same namespace share their informers and their source."""
@@ -82,3 +126,29 @@ def _without_prometheus(options: ClusterOptions, namespace: str | None) -> str:
     for flag, value in (("--context", options.context), ("--kubeconfig", options.kubeconfig)):
         words += [flag, value] if value else []
     return f"kubectl gputop {shlex.join(words)}"
+
+
+def _read_ledger(client: PrometheusClient, matchers: tuple[str, ...], query: LedgerQuery, progress: Progress) -> Ledger:
+    from kubectl_gputop.accounting.prometheus.reader import read_ledger
+
+    return read_ledger(client, matchers, query, progress)
+
+
+def _prometheus_flags(options: ClusterOptions) -> PrometheusFlags:
+    url, service = options.prometheus_url, options.prometheus_service
+    if url and service:  # A typed flag wins over the other one's variable.
+        url_was_typed = "prometheus_url" in options.on_command_line
+        if url_was_typed == ("prometheus_service" in options.on_command_line):
+            raise UsageError("give --prometheus-url or --prometheus-service, not both")
+        url, service = (url, None) if url_was_typed else (None, service)
+    return PrometheusFlags(
+        url=url or (None if service else os.environ.get("PROMETHEUS_ADDRESS")),
+        service=service,
+        token=os.environ.get("PROMETHEUS_TOKEN"),
+        token_file=options.prometheus_token_file,
+        token_command=options.prometheus_token_command,
+        sigv4_region=options.prometheus_sigv4,
+        headers=options.prometheus_header,
+        ca=options.prometheus_ca,
+        selector=options.prometheus_selector,
+    )

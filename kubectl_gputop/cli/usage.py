@@ -21,8 +21,6 @@ _RFC_3339 = rf"{_DATE}[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)"
 
 
 class UsageOptions(ClusterOptions, frozen=True, kw_only=True):
-    """The flags of `usage`."""
-
     since: float | None
     start: str | None
     end: str | None

@@ -9,8 +9,6 @@ from kubectl_gputop.model.explanations import Cause
 
 
 class WhyOptions(ClusterOptions, frozen=True, kw_only=True):
-    """The flags of `why`."""
-
     target: str
 
 

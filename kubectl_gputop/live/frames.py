@@ -20,7 +20,7 @@ from kubectl_gputop.model.units import MINUTE
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
 R = TypeVar("R", bound=JobList)
-DEFAULT_PLOT_SECONDS = 30 * MINUTE
+_DEFAULT_PLOT_SECONDS = 30 * MINUTE
 _KEEP_REMOVED_SECONDS = 30
 
 
@@ -35,7 +35,7 @@ class LiveView(Generic[R]):
         read = question.periods
         self._periods = read and PeriodCache(snapshots, lambda snapshot, job: read(snapshot, collector.source, job))
         self._last: R | None = None
-        self.set_plot_seconds(DEFAULT_PLOT_SECONDS)
+        self.set_plot_seconds(_DEFAULT_PLOT_SECONDS)
 
     def set_plot_seconds(self, seconds: float) -> None:
         """Set how far back the history of the job in focus reaches. Another thread may call it."""

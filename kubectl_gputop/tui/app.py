@@ -18,7 +18,7 @@ from textual.widget import Widget
 from kubectl_gputop.commands.why import ExplainedJob
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.jobs import Job
-from kubectl_gputop.tui.feed import Feed, Fetch, Workers
+from kubectl_gputop.tui.feed import Feed, FetchFrame, NewestTaskPool
 from kubectl_gputop.tui.pages import Frame
 from kubectl_gputop.tui.spans import Line
 from kubectl_gputop.tui.state import Destination, ScreenState
@@ -77,7 +77,7 @@ class _Canvas(Widget):
 class Navigator(Protocol):
     """A navigator gets the data that the keys ask for. Only `explain` and the functions from `open` may block."""
 
-    def open(self, destination: Destination) -> Fetch:
+    def open(self, destination: Destination) -> FetchFrame:
         """Leave the current view, and return a function that fetches the frames of the new one."""
 
     def set_plot_seconds(self, seconds: float) -> None: ...
@@ -95,15 +95,17 @@ class Top(App[Exception]):
     TITLE = "kubectl gputop"
     BINDINGS = [Binding("ctrl+c", "quit", priority=True), Binding("ctrl+z", "suspend_process")]
 
-    def __init__(self, state: ScreenState, fetch: Fetch, interval: float, navigator: Navigator | None = None) -> None:
+    def __init__(
+        self, state: ScreenState, fetch: FetchFrame, interval: float, navigator: Navigator | None = None
+    ) -> None:
         super().__init__(ansi_color=True)
         self._state, self._interval, self._navigator = state, interval, navigator
         self._canvas = _Canvas(state)
         self._first_destination = state.destination
         self._feed = self._new_feed(fetch)
-        self._feeders, self._explainers = Workers(_MAX_FEEDS), Workers(1)
+        self._feeders, self._explainers = NewestTaskPool(_MAX_FEEDS), NewestTaskPool(1)
 
-    def _new_feed(self, fetch: Fetch) -> Feed:
+    def _new_feed(self, fetch: FetchFrame) -> Feed:
         return Feed(fetch, self._interval, partial(self._hand_over, self._take_frame, self._state.destination))
 
     def _explain(self, navigator: Navigator, page: WhyPage) -> None:
@@ -138,6 +140,7 @@ class Top(App[Exception]):
             if state.destination and state.destination is not destination:
                 self._feed.stop()
                 self._feed = self._new_feed(navigator.open(state.destination))
+                navigator.set_plot_seconds(state.plot_seconds)
                 self._feeders.submit(partial(self._feed.run, at_once=True))
             if state.plot_seconds != plot_seconds:
                 navigator.set_plot_seconds(state.plot_seconds)

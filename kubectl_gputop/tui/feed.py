@@ -9,7 +9,7 @@ from kubectl_gputop.model.jobs import JobKey
 from kubectl_gputop.threads import spawn
 from kubectl_gputop.tui.pages import Frame
 
-Fetch = Callable[[JobKey | None], Frame]
+FetchFrame = Callable[[JobKey | None], Frame]
 """Returns a frame, with the history of the job in focus."""
 _HISTORY_POLL_SECONDS = 0.25
 _MIN_PAUSE_SECONDS = 0.05
@@ -18,7 +18,7 @@ _MIN_PAUSE_SECONDS = 0.05
 class Feed:
     """A feed delivers a new frame at each interval, or the error in its place, until it is stopped."""
 
-    def __init__(self, fetch: Fetch, interval: float, deliver: Callable[[Frame | Exception], None]) -> None:
+    def __init__(self, fetch: FetchFrame, interval: float, deliver: Callable[[Frame | Exception], None]) -> None:
         self.focus: JobKey | None = None
         self._fetch, self._interval, self._deliver = fetch, interval, deliver
         self._stopped, self._wake_up = threading.Event(), threading.Event()
@@ -59,7 +59,7 @@ def _awaits_history(frame: Frame, focus: JobKey | None) -> bool:
     return any(job.key == focus and not job.history for job in frame.jobs)
 
 
-class Workers:
+class NewestTaskPool:
     """Runs tasks on a few threads. While all are busy only the newest task waits, so a burst of keys starts no more."""
 
     def __init__(self, count: int) -> None:

@@ -352,6 +352,9 @@ class StuckNavigator:
     def open(self, destination):
         return partial(self._fetch, destination.page)
 
+    def set_plot_seconds(self, seconds):
+        pass
+
     def explain(self, job):
         self._fetch("why", None)
         raise GputopError("no answer")
@@ -445,7 +448,7 @@ def test_any_keys_at_any_size_fill_the_screen(frame, keys, width, height, nodes)
 
 def test_views_reuse_their_connections_to_prometheus(monkeypatch):
     made = []
-    monkeypatch.setattr("kubectl_gputop.cli.sources.PrometheusConnection", lambda *args: made.append(args))
+    monkeypatch.setattr("kubectl_gputop.cli.session.PrometheusConnection", lambda *args: made.append(args))
     monkeypatch.setattr(Session, "client", demo_cluster())
     session = session_of()
     for namespace in [None, "nlp", "bio"] * 3:
