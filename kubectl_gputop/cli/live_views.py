@@ -21,8 +21,7 @@ from kubectl_gputop.render.nodes import NODE_DETAIL, NODES
 from kubectl_gputop.render.periods import JOB_PERIOD
 from kubectl_gputop.render.views import View
 from kubectl_gputop.rules.context import RuleOptions
-from kubectl_gputop.tui.findings_page import FindingsPage
-from kubectl_gputop.tui.pages import DevicesPage, IdlePage, JobPage, JobsPage, NodesPage, Page, PeriodPage
+from kubectl_gputop.tui import pages
 
 SCREEN_METRICS = DEVICES.needs("wide")
 """From any view, the user can go on to a table of devices."""
@@ -75,29 +74,27 @@ def _findings(filters: Filters, namespace: str | None) -> Question[Any]:
 
 
 class ScreenView(Struct, frozen=True):
-    """One view of the live screen."""
-
     view: View[Any] | None
     """The command that prints this view opens the screen on `page`."""
-    page: type[Page[Any]]
+    page: type[pages.Page[Any]]
     question: Callable[[Filters, str | None], Question[Any]] | None = None
     """Gives the request and the function for a namespace. The keys 1, 2 and so on lead to the rows that have one."""
 
 
 SCREEN_VIEWS = (
-    ScreenView(JOBS, JobsPage, _jobs),
-    ScreenView(NODES, NodesPage, _nodes),
-    ScreenView(DEVICES, DevicesPage, _devices),
-    ScreenView(IDLE, IdlePage, _idle_jobs),
-    ScreenView(None, FindingsPage, _findings),
-    ScreenView(JOB_DETAIL, JobPage),
-    ScreenView(JOB_PERIOD, PeriodPage),
-    ScreenView(NODE_DETAIL, DevicesPage),
-    ScreenView(HOSTS, DevicesPage),
+    ScreenView(JOBS, pages.JobsPage, _jobs),
+    ScreenView(NODES, pages.NodesPage, _nodes),
+    ScreenView(DEVICES, pages.DevicesPage, _devices),
+    ScreenView(IDLE, pages.IdlePage, _idle_jobs),
+    ScreenView(None, pages.FindingsPage, _findings),
+    ScreenView(JOB_DETAIL, pages.JobPage),
+    ScreenView(JOB_PERIOD, pages.PeriodPage),
+    ScreenView(NODE_DETAIL, pages.DevicesPage),
+    ScreenView(HOSTS, pages.DevicesPage),
 )
 QUESTIONS = {row.page: row.question for row in SCREEN_VIEWS if row.question}
 
 
-def first_page(view: View[Any]) -> type[Page[Any]] | None:
+def first_page(view: View[Any]) -> type[pages.Page[Any]] | None:
     """Return None for a view that has no page, whose frames are printed even in a terminal."""
     return next((row.page for row in SCREEN_VIEWS if row.view is view), None)

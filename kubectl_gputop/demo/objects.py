@@ -55,15 +55,7 @@ def pod(path: str, gpus: int | Json, node: str | None, started: float, unschedul
     spec = template(gpus)["spec"]
     if node is None:
         waiting = condition("PodScheduled", started, "False", reason="Unschedulable", message=unschedulable)
-        return make(
-            "v1",
-            "Pod",
-            path,
-            started,
-            **meta,
-            spec=spec,
-            status={"phase": "Pending", "conditions": [waiting]},
-        )
+        return make("v1", "Pod", path, started, **meta, spec=spec, status={"phase": "Pending", "conditions": [waiting]})
     container = {"name": "main", "image": "trainer", "imageID": "", "ready": True, "restartCount": 0}
     status = {
         "phase": "Running",
@@ -130,21 +122,11 @@ def pytorch_job(
     status = {"conditions": [condition("Running", started)]}
     job = make("kubeflow.org/v1", "PyTorchJob", path, started, **meta, spec=spec, status=status)
     members = [(role.lower(), index) for role, count in roles.items() for index in range(count)]
-    return [
-        job,
-        *(
-            pod(
-                f"{path}-{role}-{index}",
-                gpus,
-                node_name,
-                started,
-                why,
-                owner=job,
-                labels=replica_labels(role, index),
-            )
-            for (role, index), node_name in zip(members, nodes, strict=True)
-        ),
-    ]
+    pods = (
+        pod(f"{path}-{role}-{index}", gpus, node_name, started, why, owner=job, labels=replica_labels(role, index))
+        for (role, index), node_name in zip(members, nodes, strict=True)
+    )
+    return [job, *pods]
 
 
 def replica_labels(role: str, index: int) -> dict[str, str]:

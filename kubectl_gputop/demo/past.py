@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.demo import objects
 from kubectl_gputop.demo.gpus import Gpu, Load, busy
-from kubectl_gputop.demo.scenario import EMBEDDER_ROLLOUT_AGE, Scenario
+from kubectl_gputop.demo.scenario import EMBEDDER_ROLLOUT_AGE, Scenario, gpu_limit, scheduled_pods
 from kubectl_gputop.discovery.api_types import Json
 from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.units import DAY
@@ -46,7 +46,7 @@ def _existing(scenario: Scenario, now: float) -> Iterator[DemoPod]:
     gpus_by_pod: dict[PodKey | None, list[Gpu]] = defaultdict(list)
     for gpu in scenario.gpus:
         gpus_by_pod[gpu.pod].append(gpu)
-    for pod in _scheduled_pods(scenario.objects):
+    for pod in scheduled_pods(scenario.objects):
         if gpus := gpus_by_pod.get((pod["metadata"]["namespace"], pod["metadata"]["name"])):
             yield DemoPod(pod=pod, owners=_owners(pod, scenario.objects), gpus=gpus, start=gpus[0].since, end=now)
         else:
@@ -60,7 +60,7 @@ def _deleted(start: float) -> Iterator[DemoPod]:
     ) -> list[DemoPod]:
         started, ended = (start - days * DAY for days in days_ago)
         resources = objects.pytorch_job(path, 8, [f"gpu-{number:02}" for number in nodes], started)
-        pods = _scheduled_pods(resources)
+        pods = scheduled_pods(resources)
         for pod in pods:
             pod["metadata"]["labels"] |= {"owner": owner} if owner else {}
         return [_ended(pod, resources, ended, load) for pod in pods]
@@ -76,20 +76,15 @@ def _deleted(start: float) -> Iterator[DemoPod]:
     replaced = objects.deployment(
         "serving/embedder", 2, ["infer-01", "infer-01", "infer-02"], start - 12 * DAY, "5b8f4"
     )
-    for pod in _scheduled_pods(replaced):
+    for pod in scheduled_pods(replaced):
         yield _ended(pod, replaced, start - EMBEDDER_ROLLOUT_AGE, busy(pod["metadata"]["name"], 52, 44, swing=22))
 
 
-def _scheduled_pods(resources: list[Json]) -> list[Json]:
-    return [resource for resource in resources if resource["kind"] == "Pod" and "nodeName" in resource["spec"]]
-
-
 def _ended(pod: Json, resources: list[Json], end: float, load: Load) -> DemoPod:
-    node, count = pod["spec"]["nodeName"], int(pod["spec"]["containers"][0]["resources"]["limits"][objects.GPU])
     return DemoPod(
         pod=pod,
         owners=_owners(pod, resources),
-        gpus=[Gpu(node, index, load=load) for index in range(count)],
+        gpus=[Gpu(pod["spec"]["nodeName"], index, load=load) for index in range(gpu_limit(pod))],
         start=_seconds(pod["status"]["startTime"]),
         end=end,
     )

@@ -1,7 +1,7 @@
 """Describes the demo's cluster: a small one with a few healthy jobs and the usual problems."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cache, lru_cache
 
 from msgspec.structs import replace
@@ -30,6 +30,14 @@ def _program_start() -> float:
     return time.time()
 
 
+def scheduled_pods(resources: list[Json]) -> list[Json]:
+    return [resource for resource in resources if resource["kind"] == "Pod" and "nodeName" in resource["spec"]]
+
+
+def gpu_limit(worker: Json) -> int:
+    return int(worker["spec"]["containers"][0]["resources"]["limits"].get(objects.GPU, 0))
+
+
 class Scenario:
     """The cluster at `now`. Its troubles began at fixed times before the program started."""
 
@@ -56,21 +64,14 @@ class Scenario:
     def at(second: int) -> "Scenario":
         return Scenario(second)
 
-    def _add(self, resources: Iterable[Json], started: float, load: Callable[[str, int], Load]) -> None:
-        for resource in resources:
-            self.objects.append(resource)
-            if resource["kind"] == "Pod" and "nodeName" in resource["spec"]:
-                key = resource["metadata"]["namespace"], resource["metadata"]["name"]
-                gpu_count = int(resource["spec"]["containers"][0]["resources"]["limits"].get(objects.GPU, 0))
-                free_gpus = [
-                    position
-                    for position, gpu in enumerate(self.gpus)
-                    if gpu.node == resource["spec"]["nodeName"] and not gpu.pod
-                ]
-                for position in free_gpus[:gpu_count]:
-                    self.gpus[position] = replace(
-                        self.gpus[position], pod=key, load=load(key[1], self.gpus[position].index), since=started
-                    )
+    def _add(self, resources: list[Json], started: float, load: Callable[[str, int], Load]) -> None:
+        """Add objects, and give each pod among them the first free GPUs of its node."""
+        self.objects += resources
+        for worker in scheduled_pods(resources):
+            key, node = (worker["metadata"]["namespace"], worker["metadata"]["name"]), worker["spec"]["nodeName"]
+            free = [(position, gpu) for position, gpu in enumerate(self.gpus) if gpu.node == node and not gpu.pod]
+            for position, gpu in free[: gpu_limit(worker)]:
+                self.gpus[position] = replace(gpu, pod=key, load=load(key[1], gpu.index), since=started)
 
     def _training(self) -> None:
         start = self.start
@@ -90,15 +91,11 @@ class Scenario:
             return busy(f"{name}{index}", 38 if (name, index) == ("vit-worker-0", 3) else 93, 74)
 
         started = start - 2.2 * DAY
-        self._add(
-            objects.pytorch_job("nlp/llama", 8, [*_NODES[:8]], started, labels={"team": "nlp", "owner": "lin"}),
-            started,
-            hung,
-        )
+        llama = objects.pytorch_job("nlp/llama", 8, [*_NODES[:8]], started, labels={"team": "nlp", "owner": "lin"})
+        self._add(llama, started, hung)
         started = start - 7 * HOUR
-        self._add(
-            objects.pytorch_job("vision/vit", 8, [*_NODES[8:10]], started, labels={"owner": "omar"}), started, lagging
-        )
+        vit = objects.pytorch_job("vision/vit", 8, [*_NODES[8:10]], started, labels={"owner": "omar"})
+        self._add(vit, started, lagging)
         started = start - 19 * HOUR
         speech = objects.pytorch_job("speech/whisper", 8, [*_NODES[10:12]], started, labels={"owner": "mei"})
         self._add(speech, started, lambda name, index: busy(f"{name}{index}", 91, 83, swing=7))

@@ -67,14 +67,14 @@ class SnapshotCache:
     """Gives the current snapshot. It rebuilds only the jobs that changed, and reads samples in the background."""
 
     def __init__(self, collector: Collector, read_seconds: float | None = None) -> None:
-        self.collector, self._read_seconds = collector, read_seconds
+        self._collector, self._read_seconds = collector, read_seconds
         self.latest: Snapshot | None = None
         self._states = StateCache(collector)
         self._samples: BackgroundCache[SampleIndex] = BackgroundCache()
 
     @property
     def read_seconds(self) -> float:
-        return self._read_seconds or self.collector.source.refresh_seconds
+        return self._read_seconds or self._collector.source.refresh_seconds
 
     @property
     def history_seconds(self) -> float:
@@ -88,7 +88,7 @@ class SnapshotCache:
     def current(self, block: bool = False) -> Snapshot:
         """Return the newest snapshot. With `block`, wait for a read of samples that is under way."""
         pending_state = spawn(self._states.current)
-        self._samples.refresh(partial(self.collector.read_samples, pending_state), self.read_seconds)
+        self._samples.refresh(partial(self._collector.read_samples, pending_state), self.read_seconds)
         state, warnings = pending_state.result(), []
         samples = self._samples.get(block)
         if error := self._states.stale_cause():
@@ -98,9 +98,9 @@ class SnapshotCache:
                 message = f"showing the last samples: {error}"
                 warnings.append(ReportWarning(WarningCode.METRICS_STALE, message, stale=True))
             else:
-                samples = self.collector.no_samples(error)
+                samples = self._collector.no_samples(error)
         assert samples
-        self.latest = build_snapshot(state, samples, self.collector.now(), warnings, self.latest)
+        self.latest = build_snapshot(state, samples, self._collector.now(), warnings, self.latest)
         return self.latest
 
 

@@ -9,7 +9,7 @@ from kubectl_gputop.model.gpu_models import gpu_model
 from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.samples import SENSORS, MetricNeeds
 from kubectl_gputop.model.units import join_truncated, pluralize
-from kubectl_gputop.render import text
+from kubectl_gputop.render import device_sums, text
 from kubectl_gputop.render.documents import Document, build_document, to_json
 from kubectl_gputop.render.items import DeviceItem, device_item
 from kubectl_gputop.render.records import item_columns
@@ -65,13 +65,7 @@ MEMORY: Column[Device] = Column(
     sort_key=lambda device: (device.memory_used_bytes,),
     priority=1,
 )
-POWER: Column[Device] = Column(
-    "POWER",
-    lambda device: text.known(device.power_watts, "W"),
-    sort_key=lambda device: (device.power_watts,),
-    priority=2,
-    needs=_latest(Metric.POWER),
-)
+POWER: Column[Device] = device_sums.POWER.with_priority(2)
 TEMPERATURE: Column[Device] = Column(
     "TEMP",
     _temperature_cell,

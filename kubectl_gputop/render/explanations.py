@@ -18,8 +18,6 @@ _SHOWN_EVIDENCE = 6
 
 
 class EvidenceItem(Item, kw_only=True):
-    """One fact that an explanation rests on."""
-
     source: str
     pod: str | None
     time: str | None
@@ -30,8 +28,6 @@ class EvidenceItem(Item, kw_only=True):
 
 
 class BlockerItem(Item, kw_only=True):
-    """An idle job whose GPUs would let a waiting one start."""
-
     namespace: str
     name: str
     kind: str
@@ -45,8 +41,6 @@ class BlockerItem(Item, kw_only=True):
 
 
 class ExplanationItem(Item, kw_only=True):
-    """Why a job is in its present state."""
-
     namespace: str
     name: str
     kind: str

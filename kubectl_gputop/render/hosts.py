@@ -16,8 +16,6 @@ from kubectl_gputop.render.views import View
 
 
 class ProcessRow(NamedTuple):
-    """A row of the process table is a process on one device."""
-
     device: Device
     process: Process
 

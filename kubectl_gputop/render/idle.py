@@ -11,16 +11,7 @@ from kubectl_gputop.model.units import duration, gibibytes, pluralize
 from kubectl_gputop.render import text
 from kubectl_gputop.render.documents import Document
 from kubectl_gputop.render.items import IDLE_KEYS, JobItem, job_item
-from kubectl_gputop.render.jobs import (
-    ALLOCATED,
-    JOBS,
-    NOTE,
-    OWNER,
-    STATUS,
-    identity_columns,
-    job_document,
-    job_names,
-)
+from kubectl_gputop.render.jobs import ALLOCATED, JOBS, NOTE, OWNER, STATUS, identity_columns, job_document, job_names
 from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color

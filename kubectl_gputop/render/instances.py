@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.jobs import Instance
-from kubectl_gputop.model.samples import MetricNeeds
-from kubectl_gputop.render import devices, text
+from kubectl_gputop.render import device_sums, devices, text
 from kubectl_gputop.render.tables import Column, Table
 from kubectl_gputop.render.text import Cell, Color
 
@@ -79,11 +78,5 @@ def instance_table(instances: Sequence[Instance], wide: bool) -> Table[InstanceR
         column.through(lambda row: row.instance) for column in pod_columns(wide, with_ranks=wide)
     ]
     gpu, duty, *others = device_columns(wide)
-    recent_duty: Column[InstanceRow] = Column(
-        "AVG-10M",
-        lambda row: text.recent_duty(row.device.recent_duty_percent),
-        priority=1,
-        is_relevant=lambda row: row.device.recent_duty_percent is not None,
-        needs=MetricNeeds(recent_duty=True),
-    )
+    recent_duty: Column[InstanceRow] = device_sums.RECENT_DUTY.through(lambda row: row.device)
     return Table(columns=[*leading, gpu, duty, recent_duty, *others], rows=instance_rows(instances))

@@ -56,8 +56,6 @@ def shares_of(count: GpuCount) -> float | None:
 
 
 class HolderItem(Item, kw_only=True):
-    """A holder uses a device: a pod in Kubernetes, and a user or a batch job elsewhere."""
-
     namespace: str | None
     pod: str | None
     job: str | None
@@ -68,8 +66,6 @@ class HolderItem(Item, kw_only=True):
 
 
 class ProcessItem(Item, kw_only=True):
-    """A process that nvidia-smi lists on a device."""
-
     pid: int | None
     user: str | None
     command: str | None
@@ -83,8 +79,6 @@ class ProcessItem(Item, kw_only=True):
 
 
 class DeviceItem(Item, kw_only=True):
-    """A GPU or a MIG slice, with its latest sample."""
-
     node: str | None
     index: int | None
     uuid: str | None
@@ -122,8 +116,6 @@ def device_item(device: Device) -> DeviceItem:
 
 
 class JobRefItem(Item, kw_only=True):
-    """Names a job that a finding is about."""
-
     namespace: str
     name: str
     kind: str
@@ -133,8 +125,6 @@ class JobRefItem(Item, kw_only=True):
 
 
 class FindingItem(Item, kw_only=True):
-    """A problem that a rule found."""
-
     id: str
     severity: str
     message: str
@@ -186,8 +176,6 @@ def _history_item(period: Period) -> HistoryItem:
 
 
 class InstanceItem(Item, kw_only=True):
-    """One pod of a job, with its devices."""
-
     name: str
     role: str | None
     rank: int | None
@@ -294,8 +282,6 @@ def job_item(job: Job, with_instances: bool = False) -> JobItem:
 
 
 class RemovedJobItem(Item, kw_only=True):
-    """A job that a live view listed until it finished or was deleted."""
-
     namespace: str
     name: str
     kind: str

@@ -102,22 +102,20 @@ def _note_cell(node: Node) -> Cell:
 
 
 # A node and a model's total have these columns in common.
-_Capacity = Node | ModelTotal
-_MODEL: Column[_Capacity] = Column("MODEL", lambda row: text.known(row.model), priority=4)
-_TOTAL: Column[_Capacity] = Column(
-    "TOTAL", lambda row: Cell(str(row.total_gpus)), sort_key=lambda row: (row.total_gpus,)
-)
-_PHYSICAL: Column[_Capacity] = Column(
+_GpuRow = Node | ModelTotal
+_MODEL: Column[_GpuRow] = Column("MODEL", lambda row: text.known(row.model), priority=4)
+_TOTAL: Column[_GpuRow] = Column("TOTAL", lambda row: Cell(str(row.total_gpus)), sort_key=lambda row: (row.total_gpus,))
+_PHYSICAL: Column[_GpuRow] = Column(
     "PHYSICAL",
     lambda row: text.known(row.physical_gpus),
     priority=4,
     is_relevant=lambda row: row.physical_gpus not in (None, row.total_gpus),
 )
-_ALLOCATED: Column[_Capacity] = Column(
+_ALLOCATED: Column[_GpuRow] = Column(
     "ALLOCATED", lambda row: text.gpus(row.allocated), sort_key=lambda row: (row.allocated.gpus,)
 )
-_FREE: Column[_Capacity] = Column("FREE", lambda row: text.known(row.free_gpus), sort_key=lambda row: (row.free_gpus,))
-_UNHEALTHY: Column[_Capacity] = Column(
+_FREE: Column[_GpuRow] = Column("FREE", lambda row: text.known(row.free_gpus), sort_key=lambda row: (row.free_gpus,))
+_UNHEALTHY: Column[_GpuRow] = Column(
     "UNHEALTHY",
     lambda row: Cell(str(row.unhealthy_gpus), Color.BAD if row.unhealthy_gpus else Color.PLAIN),
     sort_key=lambda row: (row.unhealthy_gpus,),

@@ -10,14 +10,7 @@ from kubectl_gputop.model.jobs import Instance, Job, Period, Status
 from kubectl_gputop.model.units import duration
 from kubectl_gputop.render import text
 from kubectl_gputop.render.instances import pod_columns
-from kubectl_gputop.render.jobs import (
-    JOB_DETAIL,
-    JOBS,
-    STATUS,
-    identity_columns,
-    job_summary,
-    problem_lines,
-)
+from kubectl_gputop.render.jobs import JOB_DETAIL, JOBS, STATUS, identity_columns, job_summary, problem_lines
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell
 

@@ -11,17 +11,8 @@ from msgspec import Struct
 from msgspec.structs import force_setattr, replace
 
 from kubectl_gputop.model.samples import MetricNeeds
+from kubectl_gputop.render import widths
 from kubectl_gputop.render.text import Cell, Color, CommandCell, printable
-from kubectl_gputop.render.widths import (
-    KEEP,
-    ColumnSize,
-    fit_columns,
-    shorten,
-    text_width,
-    wrap,
-    wrap_command,
-    wrap_line,
-)
 
 Row = TypeVar("Row", contravariant=True)
 OuterRow = TypeVar("OuterRow")
@@ -126,7 +117,7 @@ def format_blocks(blocks: Sequence[Block], style: Style) -> str:
     lines, width = [], None if style.wide else style.width
     for block in blocks:
         if isinstance(block, Cell):
-            wrap_block = wrap_command if isinstance(block, CommandCell) else wrap_line
+            wrap_block = widths.wrap_command if isinstance(block, CommandCell) else widths.wrap_line
             color = block.color if style.color else Color.PLAIN
             lines += [paint(line, color) for line in wrap_block(printable(block.text), width)]
         elif block.rows:
@@ -158,16 +149,16 @@ def _fitted_rows(table: Table[Any], rows: list[list[Cell]], texts: list[list[str
     """Yield the lines of a table that fits. A row whose text is wrapped takes several."""
     columns = table.visible_columns()
     sizes = [
-        ColumnSize(text=max(map(text_width, set(column_texts))), priority=priority)
+        widths.ColumnSize(text=max(map(widths.text_width, set(column_texts))), priority=priority)
         for column_texts, priority in zip(zip(*texts, strict=True), _priorities(table, rows), strict=True)
     ]
     is_prose = table.ends_in_prose or table.wraps_last or columns[-1].id == "note"
-    kept = fit_columns(sizes, width, is_prose)
-    shortened = len(columns) - 1 if is_prose and not table.wraps_last else None
-    wrap_cell = wrap_line if len(kept) == 1 else wrap
+    kept = widths.fit_columns(sizes, width, is_prose)
+    cut = len(columns) - 1 if is_prose and not table.wraps_last else None
+    wrap = widths.wrap_line if len(kept) == 1 else widths.wrap
     for cells, row_texts in zip(rows, texts, strict=True):
         parts = [
-            [shorten(row_texts[index], size.text)] if index == shortened else wrap_cell(row_texts[index], size.text)
+            [widths.shorten(row_texts[index], size.text)] if index == cut else wrap(row_texts[index], size.text)
             for index, size in kept.items()
         ]
         for line in zip_longest(*parts, fillvalue=""):
@@ -176,11 +167,11 @@ def _fitted_rows(table: Table[Any], rows: list[list[Cell]], texts: list[list[str
 
 def _priorities(table: Table[Any], rows: list[list[Cell]]) -> list[float]:
     columns = table.visible_columns()
-    priorities: list[float] = [KEEP if column.id in _NAME_IDS else column.priority for column in columns]
+    priorities: list[float] = [widths.KEEP if column.id in _NAME_IDS else column.priority for column in columns]
     if columns[-1].id == "note" and any(row[-1].color in (Color.WARN, Color.BAD) for row in rows):
         # Without its note, a faulty row would look healthy, so every other column goes first.
         priorities = [*(priority or 0.5 for priority in priorities[:-1]), 0]
-    priorities[0] = KEEP
+    priorities[0] = widths.KEEP
     if table.wraps_last:
-        priorities[-1] = KEEP
+        priorities[-1] = widths.KEEP
     return priorities

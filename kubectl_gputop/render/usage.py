@@ -37,12 +37,8 @@ class UsageItem(Item, kw_only=True):
 
 def _item(row: UsageRow, has_prices: bool) -> UsageItem:
     hours, waster = row.hours, row.top_waster
-    return UsageItem(
-        name=row.name,
-        namespace=row.namespace,
-        kind=row.kind,
-        deleted=row.deleted,
-        inferred=row.inferred,
+    return UsageItem.of(
+        row,
         gpu_hours=rounded(hours.held, 3),
         sampled_gpu_hours=rounded(hours.sampled, 3),
         busy_gpu_hours=rounded(if_sampled(hours, hours.busy), 3),
@@ -51,7 +47,6 @@ def _item(row: UsageRow, has_prices: bool) -> UsageItem:
         mean_duty_cycle_percent=rounded(hours.mean_duty_percent),
         energy_kwh=rounded(hours.energy_kwh, 3),
         cost=rounded(row.cost) if has_prices else None,
-        owner=row.owner,
         top_waster=f"{waster.namespace}/{waster.name}" if waster else None,
         top_waster_idle_gpu_hours=rounded(waster.hours.idle, 3) if waster else None,
     )

@@ -46,13 +46,7 @@ def usage_table(report: UsageReport, wide: bool, with_bars: bool = True) -> Tabl
     longest = max((row.hours.held for row in rows), default=0) or 1
 
     def hours(name: str, value: Callable[[Hours], float | None], priority: int, shown: bool = True) -> Column[UsageRow]:
-        return Column(
-            id=name,
-            header=name.upper(),
-            cell=lambda row: Cell(amount(value(row.hours))),
-            priority=priority,
-            shown=shown,
-        )
+        return Column(name, lambda row: Cell(amount(value(row.hours))), priority=priority, shown=shown)
 
     def waster_cell(row: UsageRow) -> Cell:
         if (waster := row.top_waster) is None:
@@ -62,34 +56,21 @@ def usage_table(report: UsageReport, wide: bool, with_bars: bool = True) -> Tabl
 
     has_gaps = any(row.hours.sampled < 0.99 * row.hours.held for row in rows)
     columns: list[Column[UsageRow]] = [
-        Column(
-            id="namespace",
-            header="NAMESPACE",
-            cell=lambda row: text.optional(row.namespace),
-            shown=by_job and not report.header.namespace,
-        ),
-        Column(
-            id="name", header="NAME" if by_job else report.grouping.title, cell=lambda row: Cell(row_name(report, row))
-        ),
-        Column(id="kind", header="KIND", cell=lambda row: text.known(row.kind), priority=8, shown=by_job and wide),
-        Column(
-            id="owner",
-            header="OWNER",
-            cell=lambda row: text.optional(row.owner),
-            priority=6,
-            shown=any(row.owner for row in rows),
-        ),
-        hours("gpu-hours", lambda hours: hours.held, 0),
-        Column(id="bar", header="", cell=lambda row: _bar(row.hours, longest), priority=3, shown=with_bars),
-        hours("sampled", lambda hours: hours.sampled, 5, wide or has_gaps),
-        hours("busy", lambda hours: if_sampled(hours, hours.busy), 7),
-        hours("idle", lambda hours: if_sampled(hours, hours.idle), 0),
-        Column(id="duty", header="DUTY", cell=lambda row: text.duty(row.hours.mean_duty_percent), priority=4),
-        hours("share-hours", lambda hours: hours.shares, 1, bool(report.totals.hours.shares)),
-        hours("kwh", lambda hours: hours.energy_kwh, 9, report.totals.hours.energy_kwh is not None),
-        Column(id="cost", header="COST", cell=lambda row: Cell(money(row.cost)), shown=report.has_prices),
-        Column(id="most-idle", header="MOST-IDLE", cell=waster_cell, priority=2, shown=not by_job),
-        Column(id="note", header="NOTE", cell=_note, priority=2, shown=by_job and any(_note(row).text for row in rows)),
+        Column("NAMESPACE", lambda row: text.optional(row.namespace), shown=by_job and not report.header.namespace),
+        Column("NAME" if by_job else report.grouping.title, lambda row: Cell(row_name(report, row)), id="name"),
+        Column("KIND", lambda row: text.known(row.kind), priority=8, shown=by_job and wide),
+        Column("OWNER", lambda row: text.optional(row.owner), priority=6, is_relevant=lambda row: row.owner),
+        hours("GPU-HOURS", lambda hours: hours.held, 0),
+        Column("", lambda row: _bar(row.hours, longest), id="bar", priority=3, shown=with_bars),
+        hours("SAMPLED", lambda hours: hours.sampled, 5, wide or has_gaps),
+        hours("BUSY", lambda hours: if_sampled(hours, hours.busy), 7),
+        hours("IDLE", lambda hours: if_sampled(hours, hours.idle), 0),
+        Column("DUTY", lambda row: text.duty(row.hours.mean_duty_percent), priority=4),
+        hours("SHARE-HOURS", lambda hours: hours.shares, 1, bool(report.totals.hours.shares)),
+        hours("KWH", lambda hours: hours.energy_kwh, 9, report.totals.hours.energy_kwh is not None),
+        Column("COST", lambda row: Cell(money(row.cost)), shown=report.has_prices),
+        Column("MOST-IDLE", waster_cell, priority=2, shown=not by_job),
+        Column("NOTE", _note, priority=2, shown=by_job and any(_note(row).text for row in rows)),
     ]
     return Table(columns=columns, rows=rows)
 

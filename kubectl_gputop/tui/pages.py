@@ -12,7 +12,9 @@ from kubectl_gputop.commands.host import HostList
 from kubectl_gputop.commands.idle import IdleList
 from kubectl_gputop.commands.job import JobList
 from kubectl_gputop.commands.node import NodeList
+from kubectl_gputop.live.findings import FindingList
 from kubectl_gputop.model.devices import Device
+from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.jobs import Instance, Job, JobKey, Period, RemovedJob, Usage
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import NOTHING
@@ -36,6 +38,7 @@ _DeviceFrame = NodeList | DeviceList | HostList
 _GRID_FROM_INSTANCES = 5
 _MIN_TABLE_LINES = 4
 _MIN_GRID_LINES = 2
+_DETAIL_LINES = 4
 
 # `job NAME` prints a row for each device. A job's page has a row for each instance, and sums its devices up in these.
 _INSTANCE_USAGE_COLUMNS: list[Column[Instance]] = [
@@ -120,8 +123,6 @@ def _dim_removed_jobs(column: Column[Job], removed_jobs: dict[JobKey, RemovedJob
 
 
 class IdlePage(JobsPage):
-    """Lists the jobs that hold idle GPUs."""
-
     title = "idle"
 
     def table(self, frame: JobList, wide: bool) -> Table[Job]:
@@ -275,8 +276,6 @@ class PeriodPage(Page[JobList]):
 
 
 class NodesPage(Page[NodeList]):
-    """Lists the GPU nodes."""
-
     title = "nodes"
     namespaced = False
 
@@ -317,8 +316,6 @@ class DevicesPage(Page[_DeviceFrame]):
 
 
 class ProcessesPage(Page[_DeviceFrame]):
-    """Lists the processes on one device."""
-
     def __init__(self, device: Device) -> None:
         super().__init__()
         self.title, self._device_key = f"{device.node} GPU {device.label}", (device.node, device.key)
@@ -328,3 +325,44 @@ class ProcessesPage(Page[_DeviceFrame]):
 
     def key(self, row: ProcessRow) -> Hashable:
         return row.process.pid
+
+
+def _subject(finding: Finding) -> Cell:
+    return Cell(join_truncated([f"{job.namespace}/{job.name}" for job in finding.jobs], 1) or finding.node or "-")
+
+
+_FINDING_COLUMNS: list[Column[Finding]] = [
+    Column("SEVERITY", lambda row: Cell(row.severity.value, jobs.finding_line(row).color)),
+    Column("FINDING", lambda row: Cell(row.id)),
+    Column("SUBJECT", _subject),
+    Column("MESSAGE", lambda row: Cell(row.message)),
+]
+
+
+class FindingsPage(Page[FindingList]):
+    """Lists the findings. The one under the cursor is written out above them."""
+
+    title = "findings"
+
+    def table(self, frame: FindingList, wide: bool) -> Table[Finding]:
+        return Table(columns=_FINDING_COLUMNS, rows=frame.findings, ends_in_prose=True)
+
+    def key(self, row: Finding) -> Hashable:
+        return row.id, row.jobs, row.pod, row.node, row.card, row.uuid
+
+    def heading(self, frame: FindingList, width: int, height: int) -> list[Line]:
+        lines: list[Line] = []
+        if frame.unknown_reasons:
+            lines += wrapped(Cell(f"Could not tell: {'; '.join(frame.unknown_reasons)}", Color.WARN), width, 2)
+        if selected := next((finding for finding in frame.findings if self.key(finding) == self.cursor), None):
+            detail = wrapped(jobs.finding_line(selected), width, _DETAIL_LINES)
+            lines += detail + [[]] * (_DETAIL_LINES - len(detail))  # A fixed height keeps the rows in place.
+        return lines
+
+    def job_of(self, row: Finding | None, frame: FindingList) -> Job | None:
+        keys = {job.key for job in row.jobs} if row else set()
+        return next((job for job in frame.jobs if job.key in keys), None)
+
+    def open(self, row: Finding, frame: FindingList) -> Page[Any] | None:
+        job = self.job_of(row, frame)
+        return JobPage(job) if job else None

@@ -17,7 +17,7 @@ from kubectl_gputop.render.markdown import escape, to_markdown
 from kubectl_gputop.render.tables import Column, Table
 from kubectl_gputop.render.text import Cell, printable
 from kubectl_gputop.render.usage import USAGE
-from kubectl_gputop.render.usage_chart import build_chart
+from kubectl_gputop.render.usage_page import build_chart
 
 START = 20_000 * DAY
 END = START + 10 * HOUR
