@@ -9,7 +9,7 @@ from msgspec.structs import replace
 GAP = 2
 KEEP = -1
 """The priority of a column that is never dropped."""
-_MIN_PROSE_WIDTH = 18
+MIN_PROSE_WIDTH = 18
 _LONG_BAR, _SHORT_BAR = 10, 5
 _INDENT = "  "
 
@@ -92,12 +92,12 @@ def fit_columns(sizes: Sequence[ColumnSize], width: int, ends_in_prose: bool) ->
     the ends of texts that may be cut, the columns of priority 0, and last of all the width of those that stay.
     """
     line, last = _FittedLine(sizes, width), len(sizes) - 1
-    has_long_prose = ends_in_prose and sizes[last].text > _MIN_PROSE_WIDTH
+    has_long_prose = ends_in_prose and sizes[last].text > MIN_PROSE_WIDTH
     if has_long_prose:
-        line.kept[last].text = _MIN_PROSE_WIDTH
+        line.kept[last].text = MIN_PROSE_WIDTH
     with_bars = [position for position, size in enumerate(sizes) if size.has_bar]
     line.set_bars(with_bars, _LONG_BAR)
-    if line.spare() < _MIN_PROSE_WIDTH:
+    if line.spare() < MIN_PROSE_WIDTH:
         line.set_bars(with_bars, _SHORT_BAR)
     for priority, needless_bars in ((2, with_bars[1:]), (1, with_bars)):
         line.drop(above=priority)

@@ -7,7 +7,7 @@ from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.units import natural_order
 from kubectl_gputop.render.tables import Table
 from kubectl_gputop.render.text import Cell, printable
-from kubectl_gputop.render.widths import GAP, KEEP, ColumnSize, fit_columns, text_width
+from kubectl_gputop.render.widths import GAP, KEEP, MIN_PROSE_WIDTH, ColumnSize, fit_columns, text_width
 from kubectl_gputop.tui.spans import Line, bar, fitted
 
 _NAME_WIDTH = 13
@@ -54,7 +54,7 @@ class TableLayout:
         widest = max((text_width(printable(text)) for text in {cell.text for cell in cells}), default=0)
         return ColumnSize(
             text=widest,
-            least=max(len(column.header), min(widest, _MIN_TEXT_WIDTH)),
+            least=max(len(column.header), min(widest, MIN_PROSE_WIDTH if is_prose else _MIN_TEXT_WIDTH)),
             priority=KEEP if column.id == self._sort_column_id else priority,
             has_bar=any(cell.level is not None for cell in cells),
             cut_to=None if is_prose else _NAME_WIDTH,

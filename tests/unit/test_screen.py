@@ -414,6 +414,13 @@ def test_a_denied_view_gives_the_cause_and_a_way_back(frame):
     assert state.destination.page is JobsPage and "llama" in text_of(state)
 
 
+def test_a_narrow_screen_cuts_names_before_a_short_note(frame):
+    long_named = replace(frame.jobs[1], name="a-job-with-a-very-long-name")
+    state = ScreenState(replace(frame, jobs=(frame.jobs[0], long_named)), [JobsPage()])
+    state.size = 40, 24
+    assert "probably hung 23m" in text_of(state)
+
+
 def test_without_a_cluster_its_keys_do_nothing(frame):
     state = ScreenState(frame, [JobsPage()])
     before = text_of(state)
