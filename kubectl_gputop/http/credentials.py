@@ -69,7 +69,7 @@ class Credentials:
 
 def bearer(token: str, origin: str) -> str:
     """Return the Authorization header for a token. `origin` names its source in the error message."""
-    token = token.strip()
+    token = token.removeprefix("\ufeff").strip()  # Windows editors begin a file with this mark.
     if not token or not token.isascii() or not token.isprintable():
         raise GputopError(f"{origin} does not hold a token: expected one line of plain text")
     return f"Bearer {token}"
@@ -101,7 +101,7 @@ def unnamed_file(secret: bytes) -> Iterator[str]:
 
 
 def token_from_file(path: str) -> Credential:
-    token = read_file(path, "the token file").decode("utf-8-sig", "replace")
+    token = read_file(path, "the token file").decode(errors="replace")
     return Credential(bearer(token, path), expires_at=time.time() + TOKEN_FILE_SECONDS)
 
 

@@ -90,6 +90,10 @@ def test_a_token_file_is_trimmed_and_read_again_within_a_minute(config_with, tmp
     assert credential.authorization == "Bearer secret" and credential.expires_at <= time.time() + 60
 
 
+def test_a_token_that_was_copied_from_such_a_file_is_trimmed_too(config_with):
+    assert credential_of(config_with({"token": "\ufeffsecret\r"})).authorization == "Bearer secret"
+
+
 def test_a_password_is_sent_as_utf_8(config_with):
     header = credential_of(config_with({"username": "ada", "password": "\u5bc6"})).authorization
     assert header == f"Basic {base64.b64encode('ada:密'.encode()).decode()}"
