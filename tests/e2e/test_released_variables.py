@@ -4,6 +4,7 @@ import pytest
 
 from lab import faults
 from lab.monitoring import expose
+from tests.e2e.test_managed_prometheus import AWS
 from tests.support import gpu, pick, pod
 
 
@@ -41,6 +42,9 @@ def test_each_metrics_flag_is_also_a_variable(plane, proxy, prometheus_server, g
 
     jobs(PROMETHEUS_ADDRESS=proxy.url, PROMETHEUS_TOKEN="from-variable")
     assert headers("Authorization") == {("Bearer from-variable",)}
+
+    jobs(GPUTOP_PROMETHEUS_URL=proxy.url, GPUTOP_PROMETHEUS_SIGV4="eu-west-1", **AWS)
+    assert {"/eu-west-1/aps/" in request["Authorization"] for request in proxy.requests} == {True}
 
     expose(plane, "tools/unguessable", prometheus_server.port, port=1234)
     assert gputop.json("job train").items[0]["dutyCyclePercent"] is None

@@ -221,6 +221,8 @@ DOCUMENTS = {
     "fit --gpus 1 -n speech": ("FitReport", {"quotas": "kind name resource used limit"}),
     "usage -A --since 1h": ("UsageList", {"": "from to coveredFrom basis missing", "totals": USAGE, "items": USAGE}),
 }
+MISSING_INTERVAL = "from to"
+"""The keys of `usage`'s `missing[]`, which is empty in the demo."""
 # For each finding of the demo: the keys of the objects at each path in its `evidence`.
 EVIDENCE = {
     "gpu-xid": {"": "index xid"},

@@ -10,8 +10,11 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
+from kubectl_gputop.commands.usage import UsageReport
 from kubectl_gputop.model.explanations import Cause
+from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.warnings import WarningCode
+from kubectl_gputop.render.usage import USAGE
 from tests.running import BIN, Gputop
 from tests.unit.released_interface import (
     CAUSES,
@@ -25,6 +28,7 @@ from tests.unit.released_interface import (
     FINDING_IDS,
     FLAGS,
     FORMAT_1_LOG,
+    MISSING_INTERVAL,
     SHORT_FORMS,
     WARNING_CODES,
 )
@@ -96,6 +100,12 @@ def test_a_variable_sets_the_source_and_the_flag_overrides_it(cli, monkeypatch):
     assert cli("job vit -n vision --demo -o json --source auto").items[0]["dutyCyclePercent"] > 0
 
 
+def test_a_variable_sets_the_owner_key(cli, monkeypatch):
+    monkeypatch.setenv("GPUTOP_OWNER_KEY", "kueue.x-k8s.io/queue-name")
+    (job,) = cli("job ablation -n vision --demo -o json").items
+    assert job["owner"] == job["queue"]
+
+
 @pytest.mark.parametrize(("line", "code"), EXIT_CODES)
 def test_exit_codes(cli, line, code):
     assert cli(line, code=None).code == code
@@ -115,6 +125,11 @@ def test_findings_keep_the_keys_of_their_evidence(cli):
     evidence = {finding["id"]: finding["evidence"] for finding in cli("check -A --demo -o json", code=1).items}
     for finding_id, keys_by_path in EVIDENCE.items():
         assert_keys(evidence[finding_id], keys_by_path)
+
+
+def test_the_intervals_that_usage_could_not_read_keep_their_keys():
+    report = UsageReport(header=Header(now=7200), end=7200, missing=((0, 3600),))
+    assert_keys(USAGE.document(report), {"missing": MISSING_INTERVAL})
 
 
 def test_causes_and_warning_codes_are_kept():
