@@ -45,6 +45,11 @@ class Allocation(Struct, kw_only=True):
     def key(self) -> PodOnDevice:
         return self.pod, self.uid, self.device
 
+    @property
+    def is_measured(self) -> bool:
+        """Whether its samples tell a card's duty, or a share's time."""
+        return any(self.is_share or measurement.busy is not None for measurement in self.measurements)
+
     def measured(self) -> list[Interval]:
         return union(measurement[:2] for measurement in self.measurements)
 

@@ -77,8 +77,8 @@ def _without_overlaps(ordered: Sequence[Measurement]) -> Iterator[Measurement]:
             yield Measurement(start, end, busy, idle or 0, fmean(powers) if powers else None)
 
 
-def coalesce(ordered: Iterable[Measurement], bucket_seconds: float) -> list[Measurement]:
-    """Join neighbours within a bucket, so that memory does not grow with the period."""
+def coalesce(ordered: Iterable[Measurement], bucket_seconds: float, cuts: Sequence[float] = ()) -> list[Measurement]:
+    """Join neighbours within a bucket, so that memory does not grow with the period. None are joined across a cut."""
     joined: list[Measurement] = []
     for current in ordered:
         last = joined[-1] if joined else None
@@ -86,6 +86,7 @@ def coalesce(ordered: Iterable[Measurement], bucket_seconds: float) -> list[Meas
             last
             and last.end == current.start
             and current.end <= (last.start // bucket_seconds + 1) * bucket_seconds
+            and not any(last.start < cut <= current.start for cut in cuts)
             and (last.busy is None, last.watts is None) == (current.busy is None, current.watts is None)
         ):
             weight = (current.end - current.start) / (current.end - last.start)

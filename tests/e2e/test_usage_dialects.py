@@ -5,7 +5,7 @@ import pytest
 from kubectl_gputop.metrics.exporters import EXPORTERS
 from kubectl_gputop.model.devices import Metric
 from lab.series import Line
-from tests.support import HOUR, MINUTE, pick
+from tests.support import HOUR, MINUTE, gpu, pick, pod, until
 
 NAMING_PODS = [schema for schema in EXPORTERS if schema.pod_labels]
 
@@ -32,3 +32,11 @@ def test_each_exporter_gives_a_deleted_pods_hours(api, prometheus, gputop):
     (job,) = gputop.json("job run0 -n a --since 3h").items
     assert (job["status"], job["history"]["gpuHours"]) == ("Deleted", pytest.approx(1, abs=0.02))
     assert "<svg" in gputop("usage -n a --since 3h -o html").out
+
+
+def test_a_pod_gets_nothing_from_before_its_start_even_in_a_long_period(api, prometheus, gputop):
+    """The series of a pod that is created again on the same card goes on without a break."""
+    api.create(pod("a/again", 1, age=HOUR))
+    prometheus.publish(gpu("a/again", duty=until(HOUR, 100, 0), power=until(HOUR, 700, 70)), history=2 * HOUR)
+    history = gputop.json("job again -n a --since 9d").items[0]["history"]
+    assert pick(history, "meanDutyCyclePercent", "energyKwh") == (0, pytest.approx(0.07, abs=0.003))

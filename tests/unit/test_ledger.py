@@ -59,6 +59,8 @@ def test_copies_count_once_and_fill_each_others_gaps():
 def test_neighbours_are_joined_only_within_a_bucket():
     measurements = [Measurement(0, 30, 1), Measurement(30, 40, 0, 1), Measurement(40, 50, 1)]
     assert coalesce(measurements, 40) == [Measurement(0, 40, 0.75, 0.25), Measurement(40, 50, 1)]
+    assert coalesce(measurements, 40, cuts=[25]) == measurements
+    assert len(coalesce(measurements, 40, cuts=[0, 45])) == 2
 
 
 def test_what_is_subtracted_may_overlap_and_come_in_any_order():

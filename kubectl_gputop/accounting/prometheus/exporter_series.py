@@ -3,14 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from kubectl_gputop.accounting.allocations import (
-    Allocation,
-    AllocationGaps,
-    PodOnDevice,
-    Silence,
-    find_allocations,
-    mark_outages,
-)
+from kubectl_gputop.accounting.allocations import Allocation, Silence, find_allocations, find_silences, mark_outages
 from kubectl_gputop.accounting.duty import DutyTally, with_watts
 from kubectl_gputop.accounting.prometheus.chunk_queries import PARALLEL_QUERIES, Chunk, SeriesSelector, pod_scopes
 from kubectl_gputop.accounting.time_intervals import Measurement, coalesce, count_once
@@ -20,7 +13,7 @@ from kubectl_gputop.metrics.exporters import ExporterSchema
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
 from kubectl_gputop.model.devices import Metric
-from kubectl_gputop.model.ledger import LedgerQuery
+from kubectl_gputop.model.ledger import Interval, LedgerQuery
 from kubectl_gputop.model.units import DAY
 from kubectl_gputop.threads import gather, spawn
 
@@ -28,6 +21,8 @@ _WATTS_LIMIT = exporters.raw_limit(exporters.DCGM_EXPORTER, Metric.POWER)
 # A subquery costs the store several times what a plain window does, so its step grows with the number of series.
 _IDLE_POINTS_A_DAY = 300_000
 _IDLE_STEPS = (15, 30, 60, 100, 150, 300)
+
+_AllocationsBySeries = Mapping[tuple[ExporterSchema, LabelSet], tuple[Allocation, PodLabel]]
 
 
 class _CountedMetric(NamedTuple):
@@ -47,30 +42,23 @@ def read_allocations(
     chunk: Chunk, schemas: Iterable[ExporterSchema], query: LedgerQuery, matchers: tuple[str, ...]
 ) -> list[Allocation]:
     all_counted = [counted for schema in schemas for counted in _count_samples(chunk, schema, query, matchers)]
-    by_series = find_allocations(
-        [(counted.schema, key) for counted in all_counted for key in counted.counts.counts], query
-    )
+    series_keys = [(counted.schema, key) for counted in all_counted for key in counted.counts.counts]
+    by_series = find_allocations(series_keys, query)
+    for counted in all_counted:
+        if counted.metric is Metric.DUTY:
+            _measure(chunk, counted, by_series, query)
     # The other metrics stand in only for the allocations that the duty metric says nothing about.
-    has_duty: set[PodOnDevice] = set()
-    for counted in sorted(all_counted, key=lambda counted: counted.metric is not Metric.DUTY):
-        is_duty = counted.metric is Metric.DUTY
-        named = {key: pair for key in counted.counts.counts if (pair := by_series.get((counted.schema, key)))}
-        wanted = {key: pair for key, pair in named.items() if is_duty or pair[0].key not in has_duty}
-        for key, measurements in _measure(chunk, counted, wanted, query).items():
-            allocation = wanted[key][0]
-            allocation.measurements += measurements
-            if is_duty and (allocation.is_share or any(measurement.busy is not None for measurement in measurements)):
-                has_duty.add(allocation.key)
-    return list(_compacted({allocation.key: allocation for allocation, _ in by_series.values()}.values(), chunk))
-
-
-def _compacted(allocations: Iterable[Allocation], chunk: Chunk) -> Iterator[Allocation]:
-    for allocation in allocations:
+    unmeasured = {key: pair for key, pair in by_series.items() if not pair[0].is_measured}
+    for counted in all_counted:
+        if counted.metric is not Metric.DUTY:
+            _measure(chunk, counted, unmeasured, query)
+    allocations = {allocation.key: allocation for allocation, _ in by_series.values() if allocation.measurements}
+    for allocation in allocations.values():
         allocation.measurements = count_once(allocation.measurements)
         if chunk.grid.bucket_seconds > chunk.grid.window_seconds:
-            allocation.measurements = coalesce(allocation.measurements, chunk.grid.bucket_seconds)
-        if allocation.measurements:
-            yield allocation
+            cuts = (existing.start, existing.end) if (existing := query.existing_pods.get(allocation.pod)) else ()
+            allocation.measurements = coalesce(allocation.measurements, chunk.grid.bucket_seconds, cuts)
+    return list(allocations.values())
 
 
 def _count_samples(
@@ -87,22 +75,24 @@ def _count_samples(
                 yield _CountedMetric(schema, metric, selector, counts)
 
 
-def _measure(
-    chunk: Chunk, counted: _CountedMetric, wanted: Mapping[LabelSet, tuple[Allocation, PodLabel]], query: LedgerQuery
-) -> dict[LabelSet, list[Measurement]]:
-    """Return the duty and power of whole cards. Shares have neither in the ledger, so only their time is read."""
+def _measure(chunk: Chunk, counted: _CountedMetric, by_series: _AllocationsBySeries, query: LedgerQuery) -> None:
+    """Give whole cards their duty and power. Shares have neither in the ledger, so only their time is read."""
     schema, metric, selector, counts = counted
+    wanted = {key: by_series[schema, key] for key in counts.counts if (schema, key) in by_series}
     shares = {key: pod for key, (allocation, pod) in wanted.items() if allocation.is_share}
     cards = {key: pod for key, (allocation, pod) in wanted.items() if not allocation.is_share}
-    presence = chunk.presence(selector, counts, shares)
-    measurements = {key: [Measurement(*interval) for interval in presence[key]] for key in presence}
+    for key, intervals in chunk.presence(selector, counts, shares).items():
+        wanted[key][0].measurements += [Measurement(*interval) for interval in intervals]
     if cards and metric is not Metric.MEMORY_USED:
         pending_watts = spawn(_read_watts, chunk, schema, selector.matchers)
         tally = DutyTally(query, counts, schema, metric)
         _read_duty(chunk, counted, cards, tally)
-        watts, width = pending_watts.result(), chunk.windows.step
-        measurements |= {key: with_watts(duty, watts.get(key, {}), width) for key, duty in tally.measurements.items()}
-    return measurements
+        watts = pending_watts.result()
+        for key, duty in tally.measurements.items():
+            allocation = wanted[key][0]
+            # A window's mean power cannot be cut at an existing pod's start or end, so the plots give its energy.
+            means = {} if allocation.pod in query.existing_pods else watts.get(key, {})
+            allocation.measurements += with_watts(duty, means, chunk.windows.step)
 
 
 def _read_duty(chunk: Chunk, counted: _CountedMetric, pods: Mapping[LabelSet, PodLabel], tally: DutyTally) -> None:
@@ -166,8 +156,11 @@ def _read_power(chunk: Chunk, gauge: SeriesSelector, uuid_label: str) -> WindowV
     return watts
 
 
-def read_outages(client: PrometheusClient, silences: dict[Silence, AllocationGaps], matchers: tuple[str, ...]) -> None:
-    """Ask which cards had series during each silence, and mark the outages that this shows."""
+def read_outages(
+    client: PrometheusClient, allocations: Iterable[tuple[Allocation, list[Interval]]], matchers: tuple[str, ...]
+) -> None:
+    """Ask which cards had series during each of `find_silences`, and mark the outages that this shows."""
+    silences = find_silences(allocations)
 
     def read(silence: Silence) -> None:
         schema, start, end = silence

@@ -4,13 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 
-from kubectl_gputop.accounting.allocations import (
-    HANDOVER_SECONDS,
-    Allocation,
-    PodOnDevice,
-    find_silences,
-    mark_shared_cards,
-)
+from kubectl_gputop.accounting.allocations import HANDOVER_SECONDS, Allocation, PodOnDevice, mark_shared_cards
 from kubectl_gputop.accounting.chunks import CHUNK_SECONDS, Grid, read_in_chunks
 from kubectl_gputop.accounting.listed_pods import ListedPod
 from kubectl_gputop.accounting.pod_records import build_records
@@ -47,10 +41,6 @@ class _LedgerReader:
         self._has_requests = False
         self._warnings: list[ReportWarning] = []
         self._ahead: tuple[range, list[ExporterSchema], Future[list[Allocation]]] | None = None
-
-    @property
-    def _has_series(self) -> bool:
-        return self._has_requests or bool(self._schemas)
 
     def read(self, progress: Progress) -> Ledger:
         missing = read_in_chunks(self._grid, self._read_chunk, progress)
@@ -115,9 +105,9 @@ class _LedgerReader:
         explained: dict[PodKey, list[Interval]] = defaultdict(lambda: list(missing))
         for pod in pods:
             explained[pod.pod] += pod.requesting()
-        silences = find_silences((allocation, explained[allocation.pod]) for allocation in self._allocations.values())
+        allocations = [(allocation, explained[allocation.pod]) for allocation in self._allocations.values()]
         try:
-            read_outages(self._client, silences, self._matchers)
+            read_outages(self._client, allocations, self._matchers)
         except GputopError as error:
             message = f"the hours may leave out GPUs that were held while their exporter was down: {error}"
             self._warnings.append(ReportWarning(WarningCode.HISTORY_FAILED, message))
@@ -125,7 +115,7 @@ class _LedgerReader:
     def _covered_from(self, first_held: float | None, missing: list[Interval]) -> float | None:
         """Return when the samples begin. Free cards and other namespaces count, since a quiet start lacks no data."""
         start = self._grid.start
-        if missing and (missing[0][0] <= start or not self._has_series):
+        if missing and (missing[0][0] <= start or not (self._has_requests or self._schemas)):
             return start  # Where the samples begin is unknown, and the missing time is reported.
         if first_held is not None and first_held <= start + MAX_SCRAPE_SECONDS:
             return start
