@@ -71,17 +71,15 @@ def find_allocations(
         if label == "pod" and (pod[1] in targets or is_exporter_name(pod[1])):
             continue
         key = pod, series.labels.get("pod_uid"), device.key
-        allocation = allocations[key] = allocations.get(key) or _new_allocation(key, series)
+        if not (allocation := allocations.get(key)):
+            # A long period has tens of thousands of these, and most of their labels are the same.
+            labels = {sys.intern(name): sys.intern(value) for name, value in series.labels.items()}
+            allocation = Allocation(pod=pod, uid=key[1], device=device.key, schema=series.schema, labels=labels)
+            allocations[key] = allocation
         allocation.node, allocation.model = allocation.node or device.node, allocation.model or device.model
         allocation.is_share |= device.mig_instance is not None or "vgpu" in series.labels or bool(series.per_pod)
         by_series[series_key] = allocation, (label, pod[1])
     return by_series
-
-
-def _new_allocation(key: PodOnDevice, series: Series) -> Allocation:
-    # A long period has tens of thousands of these, and most of their labels are the same.
-    labels = {sys.intern(name): sys.intern(value) for name, value in series.labels.items()}
-    return Allocation(pod=key[0], uid=key[1], device=key[2], schema=series.schema, labels=labels)
 
 
 def mark_shared_cards(allocations: Iterable[Allocation]) -> None:

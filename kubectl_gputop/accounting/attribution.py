@@ -33,8 +33,6 @@ class PastJob(Struct, frozen=True, kw_only=True):
 
 
 class _Identity(Struct, frozen=True):
-    """The job that one pod is tied to."""
-
     name: str
     kind: str | None
     job: Job | None = None
@@ -45,19 +43,12 @@ class _PresentJobs:
     """Finds the jobs that still exist, by their pods and by the names of their objects."""
 
     def __init__(self, jobs: Iterable[Job]) -> None:
-        self._by_pod: dict[tuple[str, str], tuple[Job, str]] = {}
+        self.by_pod: dict[tuple[str, str], tuple[Job, str]] = {}
         self._by_name: dict[tuple[str, str], list[tuple[str, Job]]] = defaultdict(list)
         for job in jobs:
-            self._by_pod |= {instance.pod.key: (job, instance.pod.uid) for instance in job.instances}
+            self.by_pod |= {instance.pod.key: (job, instance.pod.uid) for instance in job.instances}
             for kind, name in ((job.kind, job.name), *job.wraps):
                 self._by_name[job.namespace, name].append((kind.kind, job))
-
-    def of_pod(self, record: PodRecord) -> Job | None:
-        job, uid = self._by_pod.get((record.namespace, record.name), (None, None))
-        return job if record.uid in (None, uid) else None
-
-    def of_pod_name(self, record: PodRecord) -> Job | None:
-        return self._by_pod.get((record.namespace, record.name), (None, None))[0]
 
     def named(self, namespace: str, name: str, kind: str | None = None) -> Job | None:
         jobs = [job for job_kind, job in self._by_name.get((namespace, name), ()) if kind in (None, job_kind)]
@@ -92,10 +83,11 @@ def _of(job: Job, inferred: bool = False) -> _Identity:
 
 
 def _identify(record: PodRecord, present: _PresentJobs) -> _Identity:
-    if job := present.of_pod(record):
+    job, uid = present.by_pod.get((record.namespace, record.name), (None, None))
+    if job and record.uid in (None, uid):
         return _of(job)
     if record.owners is None:
-        return _by_name(record, present)
+        return _of(job, inferred=True) if job else _by_name(record, present)
     chain = [(kind, name) for kind, name in record.owners if kind not in _NOT_JOBS] or [("Pod", record.name)]
     for kind, name in reversed(chain):
         if job := present.named(record.namespace, name, kind):
@@ -112,8 +104,6 @@ def _identify(record: PodRecord, present: _PresentJobs) -> _Identity:
 
 def _by_name(record: PodRecord, present: _PresentJobs) -> _Identity:
     """Guess a pod's job from its name. A job that exists comes before a likelier one that does not."""
-    if job := present.of_pod_name(record):
-        return _of(job, inferred=True)
     for name in possible_job_names(record.name):
         if (job := present.named(record.namespace, name)) and (name == record.name) == (job.kind.kind == "Pod"):
             return _of(job, inferred=True)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -16,21 +15,13 @@ from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.idle import judge_idleness
 
 
-class _JobPart(NamedTuple):
-    """What one job adds to one group. A job on several models has several parts."""
-
-    allocated: GpuCount
-    requested: GpuCount
-    idle_gpus: int | None
-
-
 def add_up_jobs(view: ClusterView, history: History, grouping: Grouping) -> list[Group]:
     """Return the groups of the selected jobs, the largest first."""
     idle_by_pod = _idle_gpus_by_pod(RuleContext(view, history))
-    parts_by_name: dict[str | None, list[_JobPart]] = defaultdict(list)
+    parts_by_name: dict[str | None, list[Group]] = defaultdict(list)
     for job in view.jobs:
-        for name, part in _parts(view.snapshot, job, grouping, idle_by_pod.get(job.key)):
-            parts_by_name[name].append(part)
+        for part in _parts(view.snapshot, job, grouping, idle_by_pod.get(job.key)):
+            parts_by_name[part.name].append(part)
     groups = [
         Group(
             name=name,
@@ -53,36 +44,38 @@ def total_idle(counts: Sequence[int | None]) -> int | None:
 def _idle_gpus_by_pod(ctx: RuleContext) -> dict[JobKey, dict[str, int]]:
     """Count the idle GPUs of each pod. A job that could not be judged is left out."""
     try:
-        outcomes = judge_idleness(ctx, for_days=False)
+        outcomes = judge_idleness(ctx)
     except NotApplicableError:
         return {}
     return {outcome.job.key: outcome.idle_gpus_by_pod for outcome in outcomes if not outcome.is_undecided}
 
 
-def _parts(
-    snapshot: Snapshot, job: Job, grouping: Grouping, idle_by_pod: dict[str, int] | None
-) -> Iterator[tuple[str | None, _JobPart]]:
-    def part_of(instances: Sequence[Instance], requested: GpuCount) -> _JobPart:
+def _parts(snapshot: Snapshot, job: Job, grouping: Grouping, idle_by_pod: dict[str, int] | None) -> Iterator[Group]:
+    """Yield what one job adds to each group. A job on several models has several parts."""
+
+    def part_of(name: str | None, instances: Sequence[Instance], requested: GpuCount) -> Group:
         allocated = total(instance.allocated for instance in instances)
         if idle_by_pod is None:
-            return _JobPart(allocated, requested, None if allocated else 0)
-        return _JobPart(allocated, requested, sum(idle_by_pod.get(instance.pod.name, 0) for instance in instances))
+            idle_gpus = None if allocated else 0
+        else:
+            idle_gpus = sum(idle_by_pod.get(instance.pod.name, 0) for instance in instances)
+        return Group(name=name, jobs=1, allocated=allocated, requested=requested, idle_gpus=idle_gpus)
 
     requested = NOTHING if job.finished else job.requested
     if grouping.field != "model":
-        yield _group_name(snapshot, job, grouping), part_of(job.instances, requested)
+        yield part_of(_group_name(snapshot, job, grouping), job.instances, requested)
         return
     by_model: dict[str | None, list[Instance]] = defaultdict(list)
     for instance in (instance for instance in job.instances if instance.allocated):
         by_model[snapshot.model_of(instance)].append(instance)
     if len(by_model) < 2:
-        yield next(iter(by_model), None), part_of(job.instances, requested)
+        yield part_of(next(iter(by_model), None), job.instances, requested)
         return
     # What it still waits for has no model yet, so it counts with the job's first.
     awaited = max(0, requested.gpus - job.allocated.gpus)
     for model, instances in by_model.items():
         held = NOTHING if job.finished else total(instance.allocated for instance in instances)
-        yield model, part_of(instances, replace(held, gpus=held.gpus + awaited))
+        yield part_of(model, instances, replace(held, gpus=held.gpus + awaited))
         awaited = 0
 
 

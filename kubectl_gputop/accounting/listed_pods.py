@@ -8,7 +8,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from kubectl_gputop.accounting.time_intervals import before
-from kubectl_gputop.accounting.windows import LabelSet
+from kubectl_gputop.accounting.windows import LabelSet, PodLabel
 from kubectl_gputop.model.amounts import GpuUnits, count_gpus
 from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.ledger import Interval, LedgerQuery
@@ -26,7 +26,7 @@ class ListedPod(Struct, kw_only=True):
 
     pod: PodKey
     uid: str | None
-    pod_label: str = "pod"
+    pod_label: PodLabel = ("pod", "")
     node: str | None = None
     listed: list[Interval] = []
     """When it had series. A pod that requests GPUs counts only while it is bound."""
@@ -61,8 +61,8 @@ def pod_and_uid(labels: Mapping[str, str]) -> tuple[PodKey, str | None]:
     return (page_label(labels, "namespace"), page_label(labels, "pod")), page_label(labels, "uid") or None
 
 
-def pod_label_of(labels: Mapping[str, str]) -> str:
-    return "exported_pod" if "exported_pod" in labels else "pod"
+def pod_label_of(labels: Mapping[str, str]) -> PodLabel:
+    return "exported_pod" if "exported_pod" in labels else "pod", page_label(labels, "pod")
 
 
 def controllers_of(labels: Mapping[str, str]) -> tuple[Controller, ...]:

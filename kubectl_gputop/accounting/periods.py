@@ -8,15 +8,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from kubectl_gputop.accounting.time_intervals import total_seconds, union
+from kubectl_gputop.analysis import timeseries
 from kubectl_gputop.analysis.history import HistoryReader
 from kubectl_gputop.analysis.snapshot import Snapshot
-from kubectl_gputop.analysis.timeseries import (
-    FINE_STEP_SECONDS,
-    bridge_gaps,
-    bucket_means,
-    covered_seconds,
-    longest_silence,
-)
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.history import Aggregation, History, Point
@@ -76,7 +70,7 @@ def job_periods(
     end = max(run.end for run in runs)
     # A source that was not there all along is plotted from its first sample.
     start = min(end - 1, max(min(run.start for run in runs), snapshot.now - reach))
-    finest = FINE_STEP_SECONDS if end - start > 1200 else 5
+    finest = timeseries.FINE_STEP_SECONDS if end - start > 1200 else 5
     step = max(finest, (end - start) // (_PLOT_POINTS * (2 if len(runs) <= 8 else 1)))
     runs = _with_points(runs, HistoryReader(history, snapshot), start, end, step)
     runs = [_with_hours(run, (records or {}).get(instance_key(run.instance)), step) for run in runs]
@@ -142,7 +136,7 @@ def _with_hours(run: _Run, record: PodRecord | None, step: float) -> _Run:
 
 def _integrate(devices: Sequence[list[Point]], run: _Run, step: float) -> tuple[float, float]:
     """Return the device-hours that the points cover, and those hours weighted by the points' values."""
-    hours = [covered_seconds(points, step, run.start, run.end) / HOUR for points in devices]
+    hours = [timeseries.covered_seconds(points, step, run.start, run.end) / HOUR for points in devices]
     means = [fmean(value for _, value in points) for points in devices]
     return sum(hours), sum(length * mean for length, mean in zip(hours, means, strict=True))
 
@@ -154,22 +148,23 @@ def _usual_devices(runs: Sequence[_Run]) -> float:
     return max(mean, sum(run.devices for run in runs if not is_deleted(run.instance)))
 
 
-def _all_points(runs: Iterable[_Run], metric: Metric) -> list[Point]:
-    return [point for run in runs for points in run.points[metric] for point in points]
-
-
 def _mean(points: Sequence[Point]) -> float | None:
     return fmean(value for _, value in points) if points else None
 
 
 def _summarize(runs: Sequence[_Run], seconds: float, start: float, end: float, step: float) -> Period:
     buckets = max(1, min(_PLOT_POINTS, int((end - start) // step)))
-    silence = max((longest_silence(points, step) for run in runs for points in run.points[Metric.DUTY][:1]), default=0)
+    first_devices = (points for run in runs for points in run.points[Metric.DUTY][:1])
+    silence = max((timeseries.longest_silence(points, step) for points in first_devices), default=0)
+    max_gap = int((silence - 2) * buckets / (end - start))
 
     def plot(points: Iterable[Point]) -> tuple[float | None, ...]:
-        return bridge_gaps(bucket_means(points, start, end, buckets), int((silence - 2) * buckets / (end - start)))
+        return timeseries.bridge_gaps(timeseries.bucket_means(points, start, end, buckets), max_gap)
 
-    duty, tensor, memory, power = (_all_points(runs, metric) for metric in _PLOTTED)
+    def all_points(metric: Metric) -> list[Point]:
+        return [point for run in runs for points in run.points[metric] for point in points]
+
+    duty, tensor, memory, power = map(all_points, _PLOTTED)
     size = max((device.memory_total_bytes or 0 for run in runs for device in run.instance.devices), default=0)
     hours = total_hours(run.hours for run in runs)
     return Period(

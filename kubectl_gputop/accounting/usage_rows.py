@@ -39,9 +39,8 @@ def describe_pods(
         namespace, deleted = namespaces.get(past.namespace), past.job is None if state else None
         for record, owner in zip(past.pods, _owners(past, namespace, owner_key), strict=True):
             model = models.of(record)
-            yield DescribedPod(
-                past, record, namespace, owner, model, prices.of(models.exported(record), model), deleted
-            )
+            price = prices.of(models.exported(record), model)
+            yield DescribedPod(past, record, namespace, owner, model, price, deleted)
 
 
 class _ModelNames:

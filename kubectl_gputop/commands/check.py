@@ -22,7 +22,7 @@ from kubectl_gputop.rules.context import RuleContext, RuleOptions
 from kubectl_gputop.rules.coverage import METRICS_MISSING
 from kubectl_gputop.rules.evaluation import FindingReport, RuleResult, evaluate_rules, needs_of, report_findings
 from kubectl_gputop.rules.gate import LOW_DUTY
-from kubectl_gputop.rules.min_gpus import BROKEN_CARD_RULES
+from kubectl_gputop.rules.nodes import BROKEN_CARD_RULES
 from kubectl_gputop.rules.rule import CannotTell, Fine, NotApplicable, Rule, SampleUse
 
 # These say what a metrics-missing finding says, and that can be exempted.

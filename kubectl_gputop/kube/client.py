@@ -13,15 +13,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from kubectl_gputop.http.credentials import Credentials
-from kubectl_gputop.http.transport import (
-    DECODE_ERRORS,
-    HttpTransport,
-    Pairs,
-    Peek,
-    Transport,
-    decode_reply,
-    unexpected_reply,
-)
+from kubectl_gputop.http.transport import DECODE_ERRORS, HttpTransport, Peek, Transport, decode_reply, unexpected_reply
 from kubectl_gputop.kube.api_discovery import Resource
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags, resolve_context
 from kubectl_gputop.kube.login import load_credentials
@@ -193,7 +185,9 @@ class KubeClient:
             "timeoutSeconds": f"{timeout_seconds:g}",
         }
         headers = {"Accept": _METADATA_ONLY.format("") if metadata_only else "application/json"}
-        for line in self._watch_lines(resource, namespace, params, headers, timeout_seconds + _WATCH_GRACE_SECONDS):
+        silence_seconds = timeout_seconds + _WATCH_GRACE_SECONDS
+        lines = self.transport.lines(resource.path(namespace), params, headers, silence_seconds)
+        for line in self._until_silent(lines, resource, silence_seconds):
             event = _decode_or_empty(line, _WatchLine)
             if event.type == "ERROR":
                 status = _decode_or_empty(event.object, _WatchError)
@@ -210,14 +204,12 @@ class KubeClient:
                     watch_event.malformed = metadata.name
             yield watch_event
 
-    def _watch_lines(
-        self, resource: Resource, namespace: str | None, params: Pairs, headers: Pairs, silence_seconds: float
-    ) -> Iterator[bytes]:
+    def _until_silent(self, lines: Iterator[bytes], resource: Resource, silence_seconds: float) -> Iterator[bytes]:
         """Yield the lines that are not blank. A gateway can accept a watch, and send blank lines, with no server."""
         silent = TimedOutError(f"the watch of {resource} is silent: {self.transport.address} sends nothing on it.")
         deadline = time.monotonic() + silence_seconds
         try:
-            for line in self.transport.lines(resource.path(namespace), params, headers, silence_seconds):
+            for line in lines:
                 if line.strip():
                     deadline = time.monotonic() + silence_seconds
                     yield line

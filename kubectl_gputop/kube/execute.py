@@ -25,8 +25,6 @@ _MAX_OUTPUT_BYTES = 16 * MIB
 
 
 class ExecResult(NamedTuple):
-    """The exit code and output of a command that ran in a container."""
-
     code: int
     stdout: bytes
     stderr: str
@@ -80,9 +78,8 @@ def _run_over_websocket(
             redirect_limit=0,
         )
     except websocket.WebSocketBadStatusException as error:
-        raise HttpError(
-            error.status_code, explanation(error.resp_body or b"") or f"status {error.status_code}"
-        ) from None
+        message = explanation(error.resp_body or b"") or f"status {error.status_code}"
+        raise HttpError(error.status_code, message) from None
     channels = {_STDOUT: bytearray(), _STDERR: bytearray(), _STATUS: bytearray()}
     with contextlib.suppress(websocket.WebSocketConnectionClosedException):
         while not channels[_STATUS] and (frame := stream.recv_data())[0] != websocket.ABNF.OPCODE_CLOSE:

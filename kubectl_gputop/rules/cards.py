@@ -1,6 +1,6 @@
 """The physical cards in view, for the rules on hardware."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from kubectl_gputop.model.devices import Device, Metric
@@ -64,19 +64,15 @@ def cards_in_view(ctx: RuleContext) -> dict[str, Card]:
     return cards
 
 
-def values_at_least(ctx: RuleContext, metric: Metric, minimum: float) -> dict[str, float]:
-    return {card: value for card, value in ctx.metrics.card_values.get(metric, {}).items() if value >= minimum}
+def flagged_cards(ctx: RuleContext, metric: Metric) -> dict[str, float]:
+    return {card: value for card, value in ctx.metrics.card_values.get(metric, {}).items() if value >= 1}
 
 
 def with_lost_cards(ctx: RuleContext, history: Mapping[str, Sequence[TimeSeries]]) -> dict[str, Card]:
     """Return the cards in view, and those that only this history shows. A dead card may have no other series left."""
     cards = ctx.shared(cards_in_view)
-    return cards | dict(_lost_cards(ctx, {key: all_series for key, all_series in history.items() if key not in cards}))
-
-
-def _lost_cards(ctx: RuleContext, history: Mapping[str, Sequence[TimeSeries]]) -> Iterator[tuple[str, Card]]:
-    if not history:
-        return
+    if not (lost := [key for key in history if key not in cards]):
+        return cards
     node_names, shown_nodes = ctx.snapshot.node_names, {node.name for node in ctx.nodes}
     short_of_gpus: dict[object, tuple[Job, Pod]] = {
         instance.pod.key: (job, instance.pod)
@@ -84,13 +80,12 @@ def _lost_cards(ctx: RuleContext, history: Mapping[str, Sequence[TimeSeries]]) -
         for instance in job.instances
         if instance.allocated and instance.usage.reporting < instance.usage.expected
     }
-    for key, all_series in history.items():
-        card = None
-        for series in all_series:
+    found: dict[str, Card] = {}
+    for key in lost:
+        for series in history[key]:
             holder = short_of_gpus.get(series.pod)
             if holder and node_names.of_pod(holder[1], [series], several_clusters=False):
-                card = Card(series.device, holder[1].node, [holder])
-            elif card is None and (node := node_names.resolve(series.device.node)) in shown_nodes:
-                card = Card(series.device, node, [])
-        if card:
-            yield key, card
+                found[key] = Card(series.device, holder[1].node, [holder])
+            elif (node := node_names.resolve(series.device.node)) in shown_nodes:
+                found.setdefault(key, Card(series.device, node, []))
+    return cards | found

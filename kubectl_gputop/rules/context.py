@@ -44,15 +44,12 @@ class RuleContext:
         self.view, self.snapshot, self.options = view, view.snapshot, options or RuleOptions()
         self.now, self.metrics = view.snapshot.now, view.snapshot.metrics
         self.jobs, self.nodes = view.jobs, view.nodes
+        self.whole_cluster = view.selection.with_nodes
+        """Whether every pod and node is in view, and `nodes` has their devices."""
         self.allocated_jobs = [job for job in view.jobs if job.allocated]
         self.history = HistoryReader(history, view.snapshot)
         self._shared: dict[object, Future[Any]] = {}
         self._lock = threading.Lock()
-
-    @property
-    def whole_cluster(self) -> bool:
-        """Whether every pod and node is in view, and `nodes` has their devices."""
-        return self.view.selection.with_nodes
 
     @cached_property
     def jobs_by_node(self) -> dict[str | None, list[Job]]:

@@ -1,6 +1,8 @@
 """`metrics-missing`, and what every other rule says about a job or a node that has no samples."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
 
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Instance, Job
@@ -36,16 +38,11 @@ def without_samples(ctx: RuleContext, job: Job, instances: Iterable[Instance]) -
     return NotApplicable(job.path, "no samples are expected of its GPUs")
 
 
-def unscraped_nodes(ctx: RuleContext) -> list[Node]:
+def unscraped_nodes(ctx: RuleContext) -> dict[str, Node]:
     """Return the GPU nodes in view of which no device has a fresh sample."""
-
-    def is_scraped(node: Node) -> bool:
-        # An unused MIG or DRA device may have samples without a duty cycle.
-        return bool(node.usage.reporting or (node.modes and any(device.sampled_at for device in node.devices)))
-
-    return [
-        node for node in ctx.nodes if node.expects_samples and ctx.metrics.covers_free_gpus and not is_scraped(node)
-    ]
+    due = (node for node in ctx.nodes if node.expects_samples and ctx.metrics.covers_free_gpus)
+    # An unused MIG or DRA device may have samples without a duty cycle.
+    return {node.name: node for node in due if not (node.usage.reporting or (node.modes and node.sampled_cards))}
 
 
 def unscraped_node(ctx: RuleContext, node: Node) -> CannotTell | NotApplicable:
@@ -56,7 +53,7 @@ def unscraped_node(ctx: RuleContext, node: Node) -> CannotTell | NotApplicable:
 
 def unseen_cards(ctx: RuleContext) -> list[CannotTell | NotApplicable]:
     """Return what a rule on cards says about the nodes and the jobs whose cards it cannot see at all."""
-    nodes = {node.name: node for node in unscraped_nodes(ctx)}
+    nodes = unscraped_nodes(ctx)
     judgements = [unscraped_node(ctx, node) for node in nodes.values()]
     for job in ctx.jobs:
         unseen = [
@@ -71,7 +68,7 @@ def unseen_cards(ctx: RuleContext) -> list[CannotTell | NotApplicable]:
 
 
 def _judge(ctx: RuleContext) -> Iterator[Judgement]:
-    unscraped = {node.name: node for node in unscraped_nodes(ctx)}
+    unscraped = unscraped_nodes(ctx)
     if not ctx.snapshot.samples.by_card and (ctx.metrics.warnings or ctx.metrics.source == "none"):
         instances = (instance for job in ctx.jobs for instance in job.instances)
         if not (unscraped or any(map(ctx.snapshot.lacks_samples, instances))):
@@ -87,15 +84,15 @@ def _judge(ctx: RuleContext) -> Iterator[Judgement]:
         elif node.expects_samples:
             yield Fine(node.name)
     nodes = {node.name: node for node in ctx.nodes}
-    for job in (job for job in ctx.jobs if job.allocated):
+    for job in ctx.allocated_jobs:
         if job.usage.reporting >= job.usage.expected:
             yield Fine(job.path)
         else:
-            findings: list[Judgement] = list(_job_findings(ctx, job, nodes, unscraped))
+            findings: list[Judgement] = list(_judge_job(ctx, job, nodes, unscraped))
             yield from findings or [NotApplicable(job.path, "its samples are not due yet, or are its node's matter")]
 
 
-def _job_findings(ctx: RuleContext, job: Job, nodes: dict[str, Node], unscraped: dict[str, Node]) -> Iterator[Finding]:
+def _judge_job(ctx: RuleContext, job: Job, nodes: dict[str, Node], unscraped: dict[str, Node]) -> Iterator[Finding]:
     unsampled = [
         instance
         for instance in job.instances
@@ -103,30 +100,18 @@ def _job_findings(ctx: RuleContext, job: Job, nodes: dict[str, Node], unscraped:
     ]
     if unsampled:
         names = join_truncated(f"{instance.pod.name} on {instance.pod.node}" for instance in unsampled)
-        yield job_finding(
-            METRICS_MISSING.id,
-            job,
-            "no samples",
-            f"has no fresh sample for {names}.",
-            culprit=unsampled[0],
-            severity=Severity.UNKNOWN,
-            concerned=unsampled,
-            about_job=False,
-        )
+        yield _job_finding(job, "no samples", f"has no fresh sample for {names}.", unsampled[0], unsampled)
     for instance in (instance for instance in job.instances if is_partly_sampled(ctx, instance)):
         pod, node = instance.pod, nodes.get(instance.pod.node or "")
         # If the node itself is short of cards, gpu-missing says so.
         if node.usage.reporting >= node.total_gpus if node else pod.node not in ctx.snapshot.nodes:
             message = f"has samples for only {instance.usage.reporting} of the GPUs of {pod.name} on {pod.node}."
-            yield job_finding(
-                METRICS_MISSING.id,
-                job,
-                "samples missing",
-                message,
-                culprit=instance,
-                severity=Severity.UNKNOWN,
-                about_job=False,
-            )
+            yield _job_finding(job, "samples missing", message, instance)
+
+
+def _job_finding(job: Job, note: str, message: str, culprit: Instance, concerned: Sequence[Instance] = ()) -> Finding:
+    finding = job_finding(METRICS_MISSING.id, job, note, message, culprit=culprit, concerned=concerned)
+    return replace(finding, severity=Severity.UNKNOWN, about_job=False)
 
 
 METRICS_MISSING: Rule = Rule(id="metrics-missing", judge=_judge, samples=SampleUse.OPTIONAL)

@@ -4,13 +4,8 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from kubectl_gputop.analysis.timeseries import (
-    FINE_STEP_SECONDS,
-    covered_seconds,
-    latest_window,
-    longest_silence,
-    point_interval,
-)
+from kubectl_gputop.analysis import timeseries
+from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, latest_window, longest_silence
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import Point
@@ -132,12 +127,12 @@ def _shortfall(ctx: RuleContext, pod: Pod, points: Sequence[Point], step: float,
     """Return why a GPU does not pass, or None if it does."""
     hold, end = ctx.options.hold_seconds, pod.ended_at or ctx.now
     age, seconds = end - (pod.started_at or end), hold or _MEAN_SECONDS
-    start = end - max(seconds, 2 * point_interval(points, step))
+    start = end - max(seconds, 2 * timeseries.point_interval(points, step))
     if not (duties := [duty for time, duty in points if time > start]):
         return _TOO_FEW_SAMPLES
     if hold and age < hold:
         return _Shortfall(f"has run for less than the {duration(hold)} of --hold")
-    is_covered = covered_seconds(points, step, start, end) >= _NEEDED_COVERAGE * (end - start)
+    is_covered = timeseries.covered_seconds(points, step, start, end) >= _NEEDED_COVERAGE * (end - start)
     if is_covered and fmean(duties) >= wanted:
         return None
     if hold:

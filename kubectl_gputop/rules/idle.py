@@ -17,16 +17,9 @@ from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS, MetricNeeds
 from kubectl_gputop.model.units import HOUR, MINUTE, duration, gibibytes, pluralize
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.coverage import without_samples
-from kubectl_gputop.rules.idle_history import IdleSince, duty_by_all_exporters, frozen_cards, idle_since
+from kubectl_gputop.rules.idle_history import IdleDates, duty_by_all_exporters, frozen_cards, idle_since
 from kubectl_gputop.rules.rule import CannotTell, Fine, Judgement, NotApplicable, Rule, SampleUse
-from kubectl_gputop.rules.subjects import (
-    AllocatedGpu,
-    AllocationKey,
-    allocated_gpus,
-    cannot_tell,
-    job_finding,
-    running_workers,
-)
+from kubectl_gputop.rules.subjects import AllocatedGpu, allocated_gpus, cannot_tell, job_finding, running_workers
 from kubectl_gputop.threads import spawn
 
 _BUSY_SHARE = 0.05
@@ -198,7 +191,7 @@ def _judge_part(ctx: RuleContext, job: Job, states: _IdleStates) -> Judgement | 
     return _undecided(ctx, job, states) if unknown and 2 * (len(idle) + unknown) >= expected else Fine(job.path)
 
 
-def _dated(ctx: RuleContext, idle: _IdleGpus, dates: dict[AllocationKey, IdleSince]) -> IdleOutcome:
+def _dated(ctx: RuleContext, idle: _IdleGpus, dates: IdleDates) -> IdleOutcome:
     idleness, fine = _measure(idle.gpus, dates, ctx.now), Fine(idle.job.path)
     # The busy samples that a long window allows may be an hour of work that has only just paused.
     if ctx.options.idle_seconds > _RECENT_WORK_SECONDS > idleness.seconds:
@@ -208,15 +201,15 @@ def _dated(ctx: RuleContext, idle: _IdleGpus, dates: dict[AllocationKey, IdleSin
     return IdleOutcome(idle.job, wholly, partly, idleness, idle.gpus)
 
 
-def _measure(gpus: Sequence[AllocatedGpu], dates: dict[AllocationKey, IdleSince], now: float) -> Idleness:
+def _measure(gpus: Sequence[AllocatedGpu], dates: IdleDates, now: float) -> Idleness:
     by_key = {gpu.device.key: gpu for gpu in gpus}
-    latest = max(dates[gpu.allocation_key] for gpu in gpus)
+    latest = max(dates[gpu.key] for gpu in gpus)
     whole = [gpu for gpu in by_key.values() if gpu.instance.allocated.gpus]
     return Idleness(
         gpus=len(whole),
         shares=len(by_key) - len(whole),
         seconds=round(now - latest.time),
-        gpu_hours=sum(now - dates[gpu.allocation_key].time for gpu in whole) / HOUR,
+        gpu_hours=sum(now - dates[gpu.key].time for gpu in whole) / HOUR,
         at_least=not latest.exact,
         memory_used_bytes=summarize(gpu.device for gpu in gpus).memory_used_bytes,
         model=next((gpu.device.model for gpu in gpus if gpu.device.model), None),

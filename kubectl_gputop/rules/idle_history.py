@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from kubectl_gputop.analysis.history import DevicePoints
 from kubectl_gputop.analysis.timeseries import merge
-from kubectl_gputop.model.devices import Metric
+from kubectl_gputop.model.devices import DeviceKey, Metric, PodKey
 from kubectl_gputop.model.history import Aggregation, Point
 from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS
 from kubectl_gputop.model.units import DAY, HOUR, MINUTE
 from kubectl_gputop.rules.context import RuleContext
-from kubectl_gputop.rules.subjects import AllocatedGpu, AllocationKey, points_of
+from kubectl_gputop.rules.subjects import AllocatedGpu, points_of
 
 # Length and step. A week of every GPU is more than Prometheus will load, so each is asked only for what is left open.
 _LOOKBACKS = ((2 * HOUR, 2 * MINUTE), (DAY, 10 * MINUTE), (7 * DAY, 30 * MINUTE))
@@ -23,11 +23,12 @@ _MAX_ENERGY_POINTS = 60
 
 
 class IdleSince(NamedTuple):
-    """The time at which a GPU became idle."""
-
     time: float
     exact: bool
     """If false, the samples end there, and the GPU may have been idle for longer."""
+
+
+IdleDates = dict[tuple[PodKey, DeviceKey], IdleSince]
 
 
 def frozen_cards(ctx: RuleContext, gpus: Sequence[AllocatedGpu]) -> set[str]:
@@ -62,20 +63,20 @@ def duty_by_all_exporters(ctx: RuleContext, gpus: Sequence[AllocatedGpu], second
     }
 
 
-def idle_since(ctx: RuleContext, gpus: Sequence[AllocatedGpu], for_days: bool) -> dict[AllocationKey, IdleSince]:
+def idle_since(ctx: RuleContext, gpus: Sequence[AllocatedGpu], for_days: bool) -> IdleDates:
     """Date the idleness of each GPU. It looks back two hours, or with `for_days` a week."""
-    dates = {gpu.allocation_key: IdleSince(ctx.now, False) for gpu in gpus}
+    dates = {gpu.key: IdleSince(ctx.now, False) for gpu in gpus}
     for seconds, step in _LOOKBACKS if for_days else _LOOKBACKS[:1]:
         pods = (gpu.instance.pod for gpu in gpus)
         duty, undated = ctx.history.of_pods(pods, Metric.DUTY, seconds, step, Aggregation.SUSTAINED), []
         for gpu in gpus:
-            pod, known = gpu.instance.pod, dates[gpu.allocation_key].time
+            pod, known = gpu.instance.pod, dates[gpu.key].time
             date = _walk_back(ctx, duty[pod.key].get(gpu.device.key, []), step, known, pod.started_at or 0)
             if not date.exact and date.time > ctx.now - seconds + 1:  # The samples begin somewhere in that step.
                 date = IdleSince(min(known, date.time + step), False)
             if not date.exact and date.time <= ctx.now - seconds + 3 * step:
                 undated.append(gpu)
-            dates[gpu.allocation_key] = date
+            dates[gpu.key] = date
         gpus = undated
     # The rule's own window has been judged already, gaps and all.
     judged = ctx.now - ctx.options.idle_seconds

@@ -10,7 +10,7 @@ from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import Aggregation, Point
 from kubectl_gputop.model.samples import CardQuery, MetricNeeds
 from kubectl_gputop.model.units import HOUR, MINUTE, pluralize
-from kubectl_gputop.rules.cards import Card, values_at_least, with_lost_cards
+from kubectl_gputop.rules.cards import Card, flagged_cards, with_lost_cards
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.coverage import unseen_cards
 from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
@@ -29,8 +29,8 @@ def _judge(ctx: RuleContext) -> Iterator[Judgement]:
     exported = [ctx.metrics.card_values[metric] for metric in _METRICS if metric in ctx.metrics.card_values]
     if not exported:
         raise NotApplicableError("neither row remaps nor ECC errors are exported")
-    remap_failed = values_at_least(ctx, Metric.REMAP_FAILED, 1)
-    counts = {metric: values_at_least(ctx, metric, 1) for metric in _COUNTERS}
+    remap_failed = flagged_cards(ctx, Metric.REMAP_FAILED)
+    counts = {metric: flagged_cards(ctx, metric) for metric in _COUNTERS}
     history = {
         metric: ctx.history.of_cards(cards, metric, _LOOKBACK_SECONDS, MINUTE, Aggregation.MAX)
         for metric, cards in counts.items()

@@ -1,9 +1,11 @@
 """Rules on nodes: those that are not Ready, lack some of their GPUs, or have one in use that no pod was given."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
+from kubectl_gputop.analysis.faults import with_findings
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.exporter_pods import is_exporter_name
@@ -13,10 +15,12 @@ from kubectl_gputop.model.nodes import Mode, Node
 from kubectl_gputop.model.units import MIB, duration, pluralize
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.coverage import is_partly_sampled, unscraped_node, unscraped_nodes
-from kubectl_gputop.rules.min_gpus import judge_min_gpus, judge_min_schedulable_gpus
+from kubectl_gputop.rules.memory import MEMORY_ERROR
 from kubectl_gputop.rules.rule import CannotTell, Fine, Judgement, NotApplicable, Rule, SampleUse
 from kubectl_gputop.rules.subjects import node_finding
+from kubectl_gputop.rules.xid import XID
 
+BROKEN_CARD_RULES = (XID, MEMORY_ERROR)
 _REBOOT = "Drain and reboot the node"
 _CHECK_PLUGIN = "Check the driver and the device plugin on the node"
 _IN_USE_PERCENT = 10
@@ -51,7 +55,7 @@ def _judge_readiness(ctx: RuleContext) -> Iterator[Judgement]:
 
 def _judge_missing_gpus(ctx: RuleContext) -> Iterator[Judgement]:
     if ctx.options.min_gpus:
-        yield judge_min_gpus(ctx, GPU_MISSING.id, ctx.options.min_gpus)
+        yield _judge_min_gpus(ctx, ctx.options.min_gpus)
     partly_sampled = {
         instance.pod.node: instance
         for job in ctx.jobs
@@ -59,7 +63,7 @@ def _judge_missing_gpus(ctx: RuleContext) -> Iterator[Judgement]:
         for instance in job.instances
         if is_partly_sampled(ctx, instance)
     }
-    unscraped = {node.name for node in unscraped_nodes(ctx)} if ctx.metrics.source != "none" else set()
+    unscraped = unscraped_nodes(ctx) if ctx.metrics.source != "none" else {}
     findings = []
     for node in _nodes_in_view(ctx):
         if finding := _missing_gpu(ctx, node, partly_sampled.get(node.name)):
@@ -70,7 +74,35 @@ def _judge_missing_gpus(ctx: RuleContext) -> Iterator[Judgement]:
             yield NotApplicable(node.name, "it may offer its GPUs in a way that we cannot count")
     yield from findings
     if ctx.options.min_schedulable_gpus:
-        yield judge_min_schedulable_gpus(ctx, GPU_MISSING.id, ctx.options.min_schedulable_gpus, findings)
+        yield _judge_min_schedulable_gpus(ctx, ctx.options.min_schedulable_gpus, findings)
+
+
+def _judge_min_gpus(ctx: RuleContext, minimum: int) -> Judgement:
+    nodes = [node for node in ctx.snapshot.nodes.values() if ctx.view.selection.node_selector.matches(node.labels)]
+    gpus = sum(node.allocatable_gpus for node in nodes if node.status == "Ready")
+    message = f"the cluster has {pluralize(gpus, 'allocatable GPU')} on Ready nodes, and --min-gpus asks for {minimum}."
+    return Fine("the cluster") if gpus >= minimum else _too_few("GPUs", message, gpus=gpus, minGpus=minimum)
+
+
+def _judge_min_schedulable_gpus(ctx: RuleContext, minimum: int, node_findings: list[Finding]) -> Judgement:
+    nodes = with_findings(ctx.nodes, [*_card_findings(ctx), *node_findings])
+    if (gpus := sum(node.working_gpus for node in nodes if node.usable and not node.leaving)) >= minimum:
+        return Fine("the cluster")
+    working = f"{pluralize(gpus, 'working GPU')} on Ready, uncordoned nodes"
+    message = f"the cluster has {working}, and --min-schedulable-gpus asks for {minimum}."
+    return _too_few("schedulable GPUs", message, gpus=gpus, minSchedulableGpus=minimum)
+
+
+def _too_few(noun: str, message: str, **evidence: object) -> Finding:
+    note = f"too few {noun}"
+    return Finding(id=GPU_MISSING.id, severity=Severity.ERROR, note=note, message=message, evidence=evidence)
+
+
+def _card_findings(ctx: RuleContext) -> Iterator[Finding]:
+    """Yield the findings that break a card, even if `--only` or `--skip` leaves out their rules."""
+    for rule in BROKEN_CARD_RULES:
+        with suppress(NotApplicableError):
+            yield from (judgement for judgement in rule.judge(ctx) if isinstance(judgement, Finding))
 
 
 def _silent_cards(ctx: RuleContext, node: Node, partly_sampled: Instance | None) -> tuple[list[Device], str | None]:
@@ -165,7 +197,7 @@ def _judge_unclaimed_gpus(ctx: RuleContext) -> Iterator[Judgement]:
         raise NotApplicableError("the series name no pods")
     if not ctx.metrics.covers_free_gpus:
         raise NotApplicableError("this source has no samples of free GPUs")
-    unscraped = {node.name for node in unscraped_nodes(ctx)}
+    unscraped = unscraped_nodes(ctx)
     for node in ctx.nodes:
         offers_gpus_otherwise = node.uncounted_resources or node.total_shares != 0 or node.device_plugin_off
         if offers_gpus_otherwise or not (node.allocated.known and _has_plain_cards(node, node.devices)):

@@ -38,8 +38,6 @@ Judgement = Fine | Finding | CannotTell | NotApplicable
 
 
 class SampleUse(IntEnum):
-    """How much a rule depends on samples."""
-
     NONE = 0
     OPTIONAL = 1
     """It reads them, and has something to say without them."""

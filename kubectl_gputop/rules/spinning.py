@@ -30,8 +30,6 @@ _LOOKBACKS = ((HOUR, MINUTE), (6 * HOUR, 2 * MINUTE), (DAY, 10 * MINUTE))
 
 
 class PowerFall(NamedTuple):
-    """When a GPU's power fell, and from what level."""
-
     onset: float
     earlier_watts: float
 

@@ -20,8 +20,6 @@ from kubectl_gputop.threads import gather
 _SUPPORT_ROLES = frozenset(
     {"launcher", "ps", "pserver", "server", "scheduler", "head", "driver", "evaluator", "mpimaster", "coordinator"}
 )
-AllocationKey = tuple[PodKey, DeviceKey]
-"""A pod and one of its devices. The pods that share a device each have their own history of it."""
 
 
 class AllocatedGpu(Struct, frozen=True, gc=False):
@@ -34,7 +32,8 @@ class AllocatedGpu(Struct, frozen=True, gc=False):
         return f"GPU {self.device.label} of {self.instance.pod.name} on {self.device.node}"
 
     @property
-    def allocation_key(self) -> AllocationKey:
+    def key(self) -> tuple[PodKey, DeviceKey]:
+        """The pods that share a device each have their own history of it."""
         return self.instance.pod.key, self.device.key
 
     @property
@@ -127,7 +126,6 @@ def job_finding(
     culprit: AllocatedGpu | Instance | None = None,
     severity: Severity = Severity.WARNING,
     concerned: Iterable[Instance] = (),
-    about_job: bool = True,
     **evidence: object,
 ) -> Finding:
     """Build a finding on a job. The message continues a sentence that begins with the job's name."""
@@ -143,7 +141,7 @@ def job_finding(
         pod=instance.pod.name if instance else None,
         node=instance.pod.node if instance else None,
         uuid=device.uuid if device else None,
-        about_job=about_job,
+        about_job=True,
         concerned=frozenset(instance.pod.name for instance in concerned),
     )
 

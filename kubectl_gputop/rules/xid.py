@@ -11,7 +11,7 @@ from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import Aggregation, TimeSeries
 from kubectl_gputop.model.samples import CardQuery, MetricNeeds
 from kubectl_gputop.model.units import HOUR, MINUTE, duration
-from kubectl_gputop.rules.cards import Card, values_at_least, with_lost_cards
+from kubectl_gputop.rules.cards import Card, flagged_cards, with_lost_cards
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.coverage import unseen_cards
 from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
@@ -25,7 +25,7 @@ _SCRAPED_STEP_SECONDS = MINUTE
 def _judge(ctx: RuleContext) -> Iterator[Judgement]:
     if Metric.XID not in ctx.metrics.card_values:
         raise NotApplicableError("there is no XID series; some exporters make one only after an error")
-    flagged = values_at_least(ctx, Metric.XID, 1)
+    flagged = flagged_cards(ctx, Metric.XID)
     history = ctx.history.of_cards(flagged, Metric.XID, _LOOKBACK_SECONDS, _STEP_SECONDS, Aggregation.EACH)
     cards = with_lost_cards(ctx, history)
     scraped_since = _scraped_since(ctx, flagged.keys() & cards.keys())

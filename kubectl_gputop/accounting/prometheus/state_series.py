@@ -6,17 +6,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from kubectl_gputop.accounting.listed_pods import (
-    Controller,
-    ListedPod,
-    bound_requests,
-    controllers_of,
-    page_label,
-    pod_and_uid,
-    pod_label_of,
-    resource_pattern,
-    values_of,
-)
+from kubectl_gputop.accounting import listed_pods
+from kubectl_gputop.accounting.listed_pods import Controller, ListedPod, page_label, pod_and_uid, pod_label_of
 from kubectl_gputop.accounting.prometheus.chunk_queries import Chunk, SeriesSelector, pod_scopes
 from kubectl_gputop.accounting.time_intervals import union
 from kubectl_gputop.accounting.windows import LabelSet, PodLabel, SeriesByWindow
@@ -35,7 +26,7 @@ class KubeStateReader:
 
     def __init__(self, query: LedgerQuery, matchers: tuple[str, ...]) -> None:
         self._query, self._matchers = query, matchers
-        self._is_gpu = f"resource=~{promql.quote(resource_pattern(query.gpu_resources))}"
+        self._is_gpu = f"resource=~{promql.quote(listed_pods.resource_pattern(query.gpu_resources))}"
         self.gpu_requests = self._selector(_REQUESTS, self._is_gpu)
         self.namespace_labels: dict[str, dict[str, str]] = {}
         self._pods: dict[tuple[PodKey, str | None], ListedPod] = {}
@@ -60,12 +51,8 @@ class KubeStateReader:
     def _read_amounts(self, chunk: Chunk, selector: SeriesSelector) -> Iterator[ListedPod]:
         if not (counts := chunk.counts(selector)).counts:
             return
-        amounts, requests = chunk.maxima(selector), bound_requests(counts.counts, self._query)
-        names = {
-            key: (pod_label_of(labels), page_label(labels, "pod"))
-            for key, labels in requests.items()
-            if 0 < amounts.get(key, 0) < math.inf
-        }
+        amounts, requests = chunk.maxima(selector), listed_pods.bound_requests(counts.counts, self._query)
+        names = {key: pod_label_of(labels) for key, labels in requests.items() if 0 < amounts.get(key, 0) < math.inf}
         for key, intervals in chunk.presence(selector, counts, names).items():
             labels = requests[key]
             pod = self._add_listed(labels, intervals)
@@ -105,7 +92,7 @@ class KubeStateReader:
         self, chunk: Chunk, metric: str, pods: Iterable[ListedPod], *matchers: str
     ) -> list[tuple[ListedPod, dict[str, str]]]:
         """Return the labels of these pods' series of a metric, each with its pod."""
-        label_sets = chunk.label_sets(self._selector(metric, *matchers).narrowed(map(_pod_label, pods)))
+        label_sets = chunk.label_sets(self._selector(metric, *matchers).narrowed(pod.pod_label for pod in pods))
         return [(pod, labels) for labels in label_sets if (pod := self._pods.get(pod_and_uid(labels)))]
 
     def _read_details(self, chunk: Chunk, pods: Collection[ListedPod]) -> None:
@@ -122,11 +109,11 @@ class KubeStateReader:
         phases = self._selector("kube_pod_status_phase", 'phase=~"Succeeded|Failed"')
         first_windows: SeriesByWindow = defaultdict(set)
         names: dict[LabelSet, PodLabel] = {}
-        for selector in phases.narrowed(map(_pod_label, pods)):
+        for selector in phases.narrowed(pod.pod_label for pod in pods):
             for key, row in chunk.over_time("max_over_time", selector, " == 1").items():
                 if row and (pod := self._pods.get(pod_and_uid(dict(key)))):
                     first_windows[min(row)].add(key)
-                    names[key] = _pod_label(pod)
+                    names[key] = pod.pod_label
         for key, _, points in chunk.samples(phases, first_windows, names):
             pod = self._pods[pod_and_uid(dict(key))]
             if (ended_at := min((time for time, value in points if value == 1), default=math.inf)) < pod.ended_at:
@@ -134,24 +121,20 @@ class KubeStateReader:
 
     def _read_controllers(self, chunk: Chunk, pods: Collection[ListedPod]) -> None:
         for pod, labels in self._describe(chunk, _OWNER, (pod for pod in pods if pod.owners is None)):
-            pod.owners = pod.owners or controllers_of(labels)
+            pod.owners = pod.owners or listed_pods.controllers_of(labels)
         unknown = {(pod.pod[0], pod.owners[0]) for pod in pods if pod.owners} - self._parents.keys()
         for kind, (metric, label) in _PARENTS.items():
             names = ((label, name) for _, (owner_kind, name) in unknown if owner_kind == kind)
             for labels in chunk.label_sets(self._selector(metric).narrowed(names)):
                 key = page_label(labels, "namespace"), (kind, labels.get(label, ""))
-                self._parents[key] = self._parents.get(key) or controllers_of(labels)
+                self._parents[key] = self._parents.get(key) or listed_pods.controllers_of(labels)
 
     def _read_labels(self, chunk: Chunk, pods: Collection[ListedPod], keys: tuple[str, ...]) -> None:
         for pod, labels in self._describe(chunk, "kube_pod_labels", (pod for pod in pods if not pod.labels)):
-            pod.labels = values_of(labels, "label_", keys) | pod.labels
+            pod.labels = listed_pods.values_of(labels, "label_", keys) | pod.labels
         for pod, labels in self._describe(chunk, "kube_pod_annotations", (pod for pod in pods if not pod.annotations)):
-            pod.annotations = values_of(labels, "annotation_", keys) | pod.annotations
+            pod.annotations = listed_pods.values_of(labels, "annotation_", keys) | pod.annotations
         if any(pod.pod[0] not in self.namespace_labels for pod in pods):
             for labels in chunk.label_sets([self._selector("kube_namespace_labels")]):
-                if values := values_of(labels, "label_", keys):
+                if values := listed_pods.values_of(labels, "label_", keys):
                     self.namespace_labels.setdefault(page_label(labels, "namespace"), values)
-
-
-def _pod_label(pod: ListedPod) -> PodLabel:
-    return pod.pod_label, pod.pod[1]
