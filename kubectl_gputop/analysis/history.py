@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from msgspec.structs import replace
+
 from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.analysis.timeseries import merge
 from kubectl_gputop.model.devices import DeviceKey, Metric, PodKey
@@ -29,9 +31,8 @@ class HistoryReader:
     ) -> dict[PodKey, DevicePoints]:
         """Return `of_each_pod` by name, for pods whose names differ."""
         by_key = {pod.key: pod for pod in pods}
-        return dict(
-            zip(by_key, self.of_each_pod([*by_key.values()], metric, seconds, step, aggregation, end), strict=True)
-        )
+        points = self.of_each_pod([*by_key.values()], metric, seconds, step, aggregation, end)
+        return dict(zip(by_key, points, strict=True))
 
     def of_each_pod(
         self,
@@ -46,14 +47,8 @@ class HistoryReader:
         if not pods:
             return []
         named = [[*self._snapshot.reservations.of(pod), pod] for pod in pods]
-        query = HistoryQuery(
-            metric=metric,
-            seconds=seconds,
-            step_seconds=step,
-            end=end or self._snapshot.now,
-            aggregation=aggregation,
-            pods=frozenset(pod.key for group in named for pod in group),
-        )
+        keys = frozenset(pod.key for group in named for pod in group)
+        query = replace(self._query(metric, seconds, step, aggregation, end), pods=keys)
         by_pod = defaultdict(list)
         for series in self._history.history(query):
             by_pod[series.pod].append(series)
@@ -72,20 +67,19 @@ class HistoryReader:
         end: float | None = None,
     ) -> dict[str, list[TimeSeries]]:
         """Return the series of each card that has any, whoever held it."""
-        query = HistoryQuery(
-            metric=metric,
-            seconds=seconds,
-            step_seconds=step,
-            end=end or self._snapshot.now,
-            aggregation=aggregation,
-            cards=frozenset(cards),
-        )
+        query = replace(self._query(metric, seconds, step, aggregation, end), cards=frozenset(cards))
         if not query.cards:
             return {}
         by_card = defaultdict(list)
         for series in self._history.history(query):
             by_card[series.device.card].append(series)
         return dict(by_card)
+
+    def _query(
+        self, metric: Metric, seconds: float, step: float, aggregation: Aggregation, end: float | None
+    ) -> HistoryQuery:
+        end = end or self._snapshot.now
+        return HistoryQuery(metric=metric, seconds=seconds, step_seconds=step, end=end, aggregation=aggregation)
 
     def _points(self, pod: Pod, candidates: list[TimeSeries], step: float) -> DevicePoints:
         if pod.started_at is None:

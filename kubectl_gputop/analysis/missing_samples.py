@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from enum import Enum, auto
+from enum import Enum
 from functools import cached_property
 from itertools import islice
 
@@ -17,15 +17,16 @@ from kubectl_gputop.model.units import duration, join_truncated, pluralize
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
 _DCGM = "dcgm-exporter"
+_MAX_CAUSES = 8
 
 
 class Gap(Enum):
-    """What is missing."""
+    """What is missing, with the code of its warning and its noun there."""
 
-    SERIES = auto()
-    POD_LABELS = auto()
-    DUTY = auto()
-    MEMORY = auto()
+    SERIES = WarningCode.PODS_WITHOUT_SAMPLES, "samples"
+    POD_LABELS = WarningCode.NO_POD_LABELS, "samples"
+    DUTY = WarningCode.METRIC_ABSENT, "duty"
+    MEMORY = WarningCode.METRIC_ABSENT, "memory"
 
 
 class MissingCause(Struct, frozen=True):
@@ -60,9 +61,8 @@ class MissingSamples:
         if self._whole_cluster and self._exporters_by_node:
             fix = "See that its DaemonSet selects the node, and tolerates its taints."
             return MissingCause(Gap.SERIES, "no exporter runs there", fix)
-        return MissingCause(
-            Gap.SERIES, "no GPU series come from there", "Does the exporter run there, and is it scraped?"
-        )
+        fix = "Does the exporter run there, and is it scraped?"
+        return MissingCause(Gap.SERIES, "no GPU series come from there", fix)
 
     def _of_instance(self, instance: Instance) -> MissingCause | None:
         if instance.devices:
@@ -72,14 +72,11 @@ class MissingSamples:
         samples = self._samples_by_node.get(instance.pod.node) or self._samples_of_unknown_nodes
         if not samples:
             return self.of_silent_node(instance.pod.node or "")
+        fix = self._pod_label_fix(instance)
         if not any(map(self._names_a_holder, samples)):
-            return MissingCause(
-                Gap.POD_LABELS, "the GPU series there have no pod labels", self._pod_label_fix(instance)
-            )
+            return MissingCause(Gap.POD_LABELS, "the GPU series there have no pod labels", fix)
         if instance.allocated.claims and all(sample.pod != instance.pod.key for sample in samples):
-            return MissingCause(
-                Gap.POD_LABELS, "the GPU series there name no pod of a claim", self._pod_label_fix(instance)
-            )
+            return MissingCause(Gap.POD_LABELS, "the GPU series there name no pod of a claim", fix)
         fix = "If that lasts, restart the exporter there, and see that its NVIDIA_RESOURCE_NAMES has their resource."
         return MissingCause(Gap.SERIES, "the GPU series there name only other pods", fix)
 
@@ -94,9 +91,8 @@ class MissingSamples:
 
     def _lacks(self, gap: Gap, noun: str, dcgm_field: str) -> MissingCause:
         if not self._is_dcgm:
-            return MissingCause(
-                gap, f"the source has no valid {noun} there", "See which metrics the exporter is set to give."
-            )
+            fix = "See which metrics the exporter is set to give."
+            return MissingCause(gap, f"the source has no valid {noun} there", fix)
         fix = "See that it is in the exporter's counters file, and that no relabelling drops it."
         return MissingCause(gap, f"{dcgm_field} is absent or blank there", fix)
 
@@ -139,15 +135,6 @@ class MissingSamples:
         return {pod.node: pod for pod in sorted(pods, key=lambda pod: pod.status == "Running")}
 
 
-_MAX_CAUSES = 8
-_WARNINGS = {
-    Gap.SERIES: (WarningCode.PODS_WITHOUT_SAMPLES, "samples"),
-    Gap.POD_LABELS: (WarningCode.NO_POD_LABELS, "samples"),
-    Gap.DUTY: (WarningCode.METRIC_ABSENT, "duty"),
-    Gap.MEMORY: (WarningCode.METRIC_ABSENT, "memory"),
-}
-
-
 def coverage_warnings(snapshot: Snapshot, instances: Sequence[Instance], whole_cluster: bool) -> list[ReportWarning]:
     """Say why instances that should have samples have none."""
     samples, warnings = snapshot.samples, []
@@ -173,7 +160,7 @@ def coverage_warnings(snapshot: Snapshot, instances: Sequence[Instance], whole_c
 
 
 def _warning(cause: MissingCause, pods: Sequence[Pod]) -> ReportWarning:
-    code, noun = _WARNINGS[cause.gap]
+    code, noun = cause.gap.value
     names, nodes = (pod.name for pod in pods), dict.fromkeys(pod.node or "" for pod in pods)
     subject = (
         f"no {noun} for {pluralize(len(pods), 'running pod')} ({join_truncated(names)}) on {join_truncated(nodes)}"

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kubectl_gputop.analysis.hardware import attach_devices
 from kubectl_gputop.analysis.missing_samples import coverage_warnings
@@ -41,22 +42,12 @@ def select(snapshot: Snapshot, selection: Selection) -> ClusterView:
         devices = [device for node in nodes for device in node.devices] + ([] if selection.narrows_nodes else unmatched)
     shown = devices or (device for job in jobs for device in job.devices())
     oldest = min((device.sampled_at for device in shown if device.sampled_at), default=None)
-    header = Header(
-        now=snapshot.now,
-        context=snapshot.state.context,
-        namespace=selection.namespace,
-        source=snapshot.metrics.source,
-        sample_age_seconds=None if oldest is None else max(0, snapshot.now - oldest),
-        warnings=(
-            *snapshot.warnings,
-            *coverage_warnings(snapshot, sampled_instances(jobs, all_nodes, selection), not selection.namespace),
-            *_uncounted_gpus(jobs),
-        ),
-    )
+    coverage = coverage_warnings(snapshot, sampled_instances(jobs, all_nodes, selection), not selection.namespace)
+    header = snapshot.header(selection.namespace, (*snapshot.warnings, *coverage, *_uncounted_gpus(jobs)))
     return ClusterView(
         snapshot=snapshot,
         selection=selection,
-        header=header,
+        header=header if oldest is None else replace(header, sample_age_seconds=max(0, snapshot.now - oldest)),
         jobs=tuple(sorted(jobs, key=_largest_first)),
         nodes=tuple(nodes),
         devices=tuple(devices),

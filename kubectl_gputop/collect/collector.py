@@ -33,6 +33,7 @@ class Collector:
         self.factory, self.request, self._any_source = factory, request, source
         self.inventory = Inventory(factory, request, resources)
         self.source = NoSource() if request.needs is None else source
+        self.history: History = self.source
 
     def __enter__(self) -> "Collector":
         self.inventory.start()
@@ -40,10 +41,6 @@ class Collector:
 
     def __exit__(self, *exception: object) -> None:
         self.factory.close()
-
-    @property
-    def history(self) -> History:
-        return self.source
 
     @cached_property
     def lookups(self) -> "Lookups":

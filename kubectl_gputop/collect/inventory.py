@@ -1,6 +1,6 @@
 """Builds the cluster's jobs and nodes from as few lists as a command's selection allows."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -10,27 +10,26 @@ from kubectl_gputop.analysis.selection import select_jobs
 from kubectl_gputop.analysis.snapshot import SnapshotRequest, capacity_request
 from kubectl_gputop.collect.informer import Informer, ListSpec
 from kubectl_gputop.collect.informer_factory import BUILT_IN_OWNERS, InformerFactory, KindKey
-from kubectl_gputop.collect.job_archive import JobArchive
+from kubectl_gputop.collect.job_cache import JobCache
 from kubectl_gputop.collect.list_errors import fatal_error, informer_warnings
-from kubectl_gputop.discovery.api_types import PartialObjectMetadata, Unstructured
+from kubectl_gputop.discovery import events
+from kubectl_gputop.discovery.api_types import PartialObjectMetadata, Unstructured, with_owner_annotations
 from kubectl_gputop.discovery.claims import DRA, Claims, read_claim, read_slice
-from kubectl_gputop.discovery.events import (
-    EVENTS,
-    WARNING_EVENTS,
-    EventObject,
-    read_event,
-    waits_without_reason,
-    with_event_reasons,
-)
 from kubectl_gputop.discovery.jobs import JobBuilder, References, find_trees
 from kubectl_gputop.discovery.kinds import KINDS
 from kubectl_gputop.discovery.nodes import NodeObject, add_allocations, add_free_amounts, read_node
-from kubectl_gputop.discovery.owner_annotations import read_namespace, with_owner_annotations
 from kubectl_gputop.discovery.pods import PodObject, read_pod
 from kubectl_gputop.discovery.queues import QueueObject, read_queue_entry
 from kubectl_gputop.discovery.resources import GpuResources, uncounted_resource_warnings
-from kubectl_gputop.discovery.trees import Member, Tree
-from kubectl_gputop.discovery.workloads import TRAINER, Workload, read_owner, read_runtime, read_workload
+from kubectl_gputop.discovery.trees import Tree
+from kubectl_gputop.discovery.workloads import (
+    TRAINER,
+    Workload,
+    read_namespace,
+    read_owner,
+    read_runtime,
+    read_workload,
+)
 from kubectl_gputop.kube.api_discovery import NAMESPACES, NODES, PODS
 from kubectl_gputop.model.cluster import Capacity, ClusterState
 from kubectl_gputop.model.errors import UsageError, has_status
@@ -48,31 +47,6 @@ _MAX_NAMED_NODES = 100
 _MAX_LABEL_LENGTH = 63
 
 
-class JobCache:
-    """The jobs of the last build, for a live view to pass in again. A job is rebuilt only if its objects changed."""
-
-    def __init__(self, archives: bool = True) -> None:
-        self._archives = archives
-        self.archive = JobArchive()
-        self.references_revision = 0
-        self._jobs: dict[tuple[str, str, str], tuple[list[Member], Job]] = {}
-
-    def build(self, trees: Iterable[tuple[str, Tree]], builder: JobBuilder, references_revision: int) -> list[Job]:
-        """Return the jobs of the trees, except those that go to the archive.
-
-        `references_revision` changes with any claim, runtime or queue entry, which any job may refer to.
-        """
-        previous = self._jobs if references_revision == self.references_revision else {}
-        self.references_revision, self._jobs = references_revision, {}
-        for namespace, tree in trees:
-            members, key = list(tree), (namespace, tree.member.uid, tree.member.name)
-            cached = previous.get(key)
-            job = cached[1] if cached and cached[0] == members else builder.build(namespace, tree)
-            if not (self._archives and self.archive.add(job, members)):
-                self._jobs[key] = members, job
-        return [job for _, job in self._jobs.values()]
-
-
 class Inventory:
     """Knows which lists a request needs. Some are known at once; others only once the pods have shown their owners."""
 
@@ -85,6 +59,7 @@ class Inventory:
         self._references: list[Informer[Any]] = []
         self._reservations: list[Informer[Pod]] = []
         self._owner_key, self._with_scheduling = request.owner_key, request.with_scheduling
+        self._with_owners = partial(with_owner_annotations, site_key=request.owner_key)
         self._pods: ListSpec[Pod] = ListSpec(PODS, self._with_owners(PodObject), partial(read_pod, resources))
         self._read_pod_set = resources.pod_set
         if request.with_scheduling:
@@ -100,10 +75,6 @@ class Inventory:
 
     def start(self) -> None:
         """Start the lists that every cluster needs."""
-        self._open_first_lists()
-        self._factory.start()
-
-    def _open_first_lists(self) -> None:
         self._open(self._pods)
         if self._requires_nodes or not self._selection.namespace:
             self._open_nodes()
@@ -111,6 +82,7 @@ class Inventory:
             self._open_owners(_COMMON_OWNERS)
         if self._wants_namespaces:
             self._namespaces()
+        self._factory.start()
 
     def whole_cluster(self, state: ClusterState) -> ClusterState:
         """Return the state in which pods are placed. That is `state` itself, unless a namespace's job awaits nodes."""
@@ -120,7 +92,7 @@ class Inventory:
         if not any(job.awaits_nodes for job in select_jobs(state.jobs, state.nodes, selection)):
             return state
         inventory = Inventory(self._factory, capacity_request(self._owner_key), self._resources)
-        inventory._open_first_lists()
+        inventory.start()
         return inventory.state()
 
     def revision(self) -> int:
@@ -153,7 +125,7 @@ class Inventory:
             nodes=nodes,
             namespaces=references.namespaces,
             capacity=self._capacity(nodes, pods),
-            warnings=(*self._warnings(), *self._uncounted_resources(nodes, pods)),
+            warnings=tuple(self._warnings(nodes, pods)),
         )
         self._check_kind(state)
         return state
@@ -168,10 +140,9 @@ class Inventory:
         revision = sum(informer.revision for informer in self._references)
         references = self._referenced_objects(current_pods, workloads, trees)
         revision += len(self._references)  # A kind that was just installed changes them too.
-        if cache.archive.jobs and revision != cache.references_revision:
-            cache.archive = JobArchive()  # An archived job may refer to what has changed.
+        if cache.expire(revision):  # The objects of the archived jobs were left out above.
             return self._build_jobs(pods, cache)
-        jobs = cache.build(trees, JobBuilder(references, self._resources, self._owner_key), revision)
+        jobs = cache.build(trees, JobBuilder(references, self._resources, self._owner_key))
         return self._with_event_reasons(jobs) if self._requires_pods else jobs, references
 
     def _workloads(self) -> list[Workload]:
@@ -196,10 +167,6 @@ class Inventory:
             warnings=tuple(informer_warnings(informers)),
         )
 
-    def _uncounted_resources(self, nodes: list[Node], pods: list[Pod]) -> Iterator[ReportWarning]:
-        is_narrowed = self._selection.namespace or self._selection.job_name
-        return uncounted_resource_warnings([] if is_narrowed else nodes, self._pods_of_named_job(pods))
-
     def _pods_of_named_job(self, pods: list[Pod]) -> list[Pod]:
         """Guess by name which pods a job has, before it is built or where it has no GPUs that we count."""
         name = self._selection.job_name
@@ -209,9 +176,6 @@ class Inventory:
         informer = self._factory.informer(spec, self._selection.namespace)
         self._informers[spec.resource.name.group, spec.resource.name.kind] = informer
         return informer
-
-    def _with_owners(self, api_type: Any) -> Any:
-        return with_owner_annotations(api_type, self._owner_key)
 
     def _namespaces(self) -> Informer[Namespace]:
         if ("", "Namespace") not in self._informers:
@@ -225,10 +189,10 @@ class Inventory:
 
     def _with_event_reasons(self, jobs: list[Job]) -> list[Job]:
         """List Events only once some job waits for a reason that its objects do not give."""
-        if not any(map(waits_without_reason, jobs)):
+        if not any(map(events.waits_without_reason, jobs)):
             return jobs
-        spec = ListSpec(EVENTS, EventObject, read_event, field_selector=WARNING_EVENTS)
-        return with_event_reasons(jobs, (self._informers.get(("", "Event")) or self._open(spec)).items() or ())
+        spec = ListSpec(events.EVENTS, events.EventObject, events.read_event, field_selector=events.WARNING_EVENTS)
+        return events.with_event_reasons(jobs, (self._informers.get(("", "Event")) or self._open(spec)).items() or ())
 
     def _required_items(self, informer: Informer[Any]) -> list[Any]:
         if (items := informer.items()) is None:
@@ -292,7 +256,7 @@ class Inventory:
             pod_set.gpu_request.claims for workload in workloads for pod_set in workload.pod_sets or ()
         )
         runtime_refs = [workload.runtime_ref for workload in workloads if workload.runtime_ref]
-        uses_local_runtime = any(ref.namespaced for ref in runtime_refs)
+        uses_local_runtime = any(namespace for namespace, _ in runtime_refs)
         uses_kueue = any(KUEUE_LABEL in member.labels for _, tree in trees for member in tree)
         claims = self._optional_informer((DRA, "ResourceClaim"), read_claim, uses_claims)
         templates = self._optional_informer((DRA, "ResourceClaimTemplate"), read_claim, uses_claims)
@@ -316,12 +280,12 @@ class Inventory:
             served = sorted({"pod", *(informer.resource.name.kind.lower() for informer in self._owners)})
             raise UsageError(f'the server has no kind "{spelling}". Its job kinds are {join_truncated(served, 30)}.')
 
-    def _warnings(self) -> list[ReportWarning]:
+    def _warnings(self, nodes: list[Node], pods: list[Pod]) -> list[ReportWarning]:
         # A user of one namespace is not expected to see nodes. Events and namespaces only add detail.
         warnings = informer_warnings(
             informer
             for informer in self._informers.values()
-            if informer.resource not in (EVENTS, NAMESPACES)
+            if informer.resource not in (events.EVENTS, NAMESPACES)
             and not (self._selection.namespace and informer.resource == NODES and has_status(informer.error, 403))
         )
         if malformed := [f"{workload.kind}/{workload.name}" for workload in self._workloads() if workload.malformed]:
@@ -329,7 +293,8 @@ class Inventory:
             warnings.append(ReportWarning(WarningCode.MALFORMED, message))
         if error := self._factory.discovery_error:
             warnings.append(ReportWarning(WarningCode.DISCOVERY_FAILED, f"custom job kinds are left out: {error}"))
-        return warnings
+        is_narrowed = self._selection.namespace or self._selection.job_name
+        return [*warnings, *uncounted_resource_warnings([] if is_narrowed else nodes, self._pods_of_named_job(pods))]
 
 
 def _items(informer: Informer[Any] | None) -> list[Any] | None:

@@ -93,16 +93,16 @@ class ClusterLookups:
 
     def stop_reason(self, job: Job) -> StopReason | None:
         kind = job.kind.group, job.kind.kind
-        if not job.kind.group or kind in KINDS or not (resource := self._resource_of(kind)):
+        if not job.kind.group or kind in KINDS:
             return None
-        owners = self._list(resource, job.namespace, _stop_reason_by_uid, fieldSelector=f"metadata.name={job.name}")
+        owners = self._list(kind, job.namespace, _stop_reason_by_uid, fieldSelector=f"metadata.name={job.name}")
         return dict(owners or ()).get(job.uid or "")
 
     def resource_quotas(self, namespace: str) -> list[queues.ResourceQuota] | None:
         return self._list(_RESOURCE_QUOTAS, namespace, readers.read_resource_quota)
 
     def queue_entries(self, namespace: str) -> list[queues.QueueEntry] | None:
-        return self._list_kind((KUEUE, "Workload"), namespace, readers.read_queue_entry, readers.QueueObject)
+        return self._list((KUEUE, "Workload"), namespace, readers.read_queue_entry, readers.QueueObject)
 
     def queue_position(self, namespace: str, entry: queues.QueueEntry) -> int | None:
         transport, workloads = self._client.transport, self._resource_of((KUEUE, "Workload"))
@@ -121,26 +121,26 @@ class ClusterLookups:
         return next((item.position_in_cluster_queue + 1 for item in pending if item.metadata.name == entry.name), None)
 
     def local_queues(self, namespace: str) -> list[queues.LocalQueue] | None:
-        return self._list_kind((KUEUE, "LocalQueue"), namespace, readers.read_local_queue)
+        return self._list((KUEUE, "LocalQueue"), namespace, readers.read_local_queue)
 
     def cluster_queues(self) -> list[queues.ClusterQueue] | None:
-        return self._list_kind((KUEUE, "ClusterQueue"), None, readers.read_cluster_queue)
+        return self._list((KUEUE, "ClusterQueue"), None, readers.read_cluster_queue)
 
     def flavors(self) -> list[queues.Flavor] | None:
-        return self._list_kind((KUEUE, "ResourceFlavor"), None, readers.read_flavor)
+        return self._list((KUEUE, "ResourceFlavor"), None, readers.read_flavor)
 
     def volcano_queues(self) -> list[queues.VolcanoQueue] | None:
-        return self._list_kind((VOLCANO, "Queue"), None, readers.read_volcano_queue)
+        return self._list((VOLCANO, "Queue"), None, readers.read_volcano_queue)
 
     def pod_groups(self, api_group: str, namespace: str) -> list[queues.PodGroup] | None:
-        return self._list_kind((api_group, "PodGroup"), namespace, readers.read_pod_group)
+        return self._list((api_group, "PodGroup"), namespace, readers.read_pod_group)
 
     def training_runtime(self, namespace: str | None, kind: str, name: str) -> dict[str, Any] | None:
-        runtimes = self._list_kind((TRAINER, kind), namespace, read_runtime)
+        runtimes = self._list((TRAINER, kind), namespace, read_runtime)
         return next((runtime.spec for runtime in runtimes or () if runtime.name == name), None)
 
     def may_have_dra_gpus(self) -> bool:
-        slices = self._list_kind((DRA, "ResourceSlice"), None, read_slice)
+        slices = self._list((DRA, "ResourceSlice"), None, read_slice)
         return slices is None or any(resource_slice.gpus for resource_slice in slices)
 
     def idle_jobs(self, cluster: ClusterState, node_names: Collection[str]) -> IdleJobs | None:
@@ -162,31 +162,24 @@ class ClusterLookups:
         self._factory.finish_discovery()
         return self._factory.resource_of(kind)
 
-    def _list_kind(
-        self, kind: KindKey, namespace: str | None, read: Callable[[Any], R], api_type: type[Any] = Unstructured
-    ) -> list[R] | None:
-        resource = self._resource_of(kind)
-        return self._list(resource, namespace, read, api_type) if resource else []
-
     def _list(
         self,
-        resource: Resource,
+        kind: Resource | KindKey,
         namespace: str | None,
         read: Callable[[Any], R],
         api_type: type[Any] = Unstructured,
         **filters: str,
     ) -> list[R] | None:
         """List and convert objects. A malformed one may be the one that matters, so it spoils the list."""
+        if not (resource := kind if isinstance(kind, Resource) else self._resource_of(kind)):
+            return []
         permission = f"list {resource}{scope_in_words(resource, namespace)}"
         listing = self._attempt(
             permission, lambda: self._client.list(resource, namespace, api_type, strictly(read), False, **filters)
         )
         if listing and listing.malformed:
-            self.warn(
-                ReportWarning(
-                    WarningCode.MALFORMED, f"some {resource} are malformed: {join_truncated(listing.malformed)}."
-                )
-            )
+            message = f"some {resource} are malformed: {join_truncated(listing.malformed)}."
+            self.warn(ReportWarning(WarningCode.MALFORMED, message))
         return listing.items if listing and not listing.malformed else None
 
     def _attempt(self, permission: str, read: Callable[[], R]) -> R | None:

@@ -30,8 +30,6 @@ _MISSING_SAMPLE_CODES = (WarningCode.PODS_WITHOUT_SAMPLES, WarningCode.NO_POD_LA
 
 
 class CheckQuery(Struct, frozen=True, kw_only=True):
-    """What `check` is asked."""
-
     selection: Selection
     options: RuleOptions = RuleOptions()
     only: frozenset[str] = frozenset()
@@ -58,8 +56,6 @@ class CheckQuery(Struct, frozen=True, kw_only=True):
 
 
 class CheckResult(Result, frozen=True, kw_only=True):
-    """The result of `check`."""
-
     verdict: Verdict = Verdict.UNKNOWN
     findings: tuple[Finding, ...] = ()
     checks: tuple[Check, ...] = ()

@@ -19,10 +19,10 @@ from kubectl_gputop.model.results import Header, Result
 from kubectl_gputop.model.scheduling import Admission, NodeFit, Placement, Quota, combine
 from kubectl_gputop.model.selectors import Selector
 from kubectl_gputop.model.units import natural_order, pluralize
-from kubectl_gputop.scheduling.admission import admit
+from kubectl_gputop.scheduling import kueue
 from kubectl_gputop.scheduling.blockers import with_blockers
-from kubectl_gputop.scheduling.kueue import with_flavors_unchecked
 from kubectl_gputop.scheduling.placement import NODES_UNREAD, PODS_UNREAD, node_fit, place_gang
+from kubectl_gputop.scheduling.quotas import ask_quotas
 from kubectl_gputop.scheduling.submissions import Submission, with_runtime
 
 _DEFAULT_GPU = "nvidia.com/gpu"
@@ -44,8 +44,6 @@ class FitQuery(Struct, frozen=True, kw_only=True):
 
 
 class FitReport(Result, frozen=True, kw_only=True):
-    """The result of `fit`."""
-
     explanation: Explanation | None = None
     """None if no job was asked about."""
     fits: bool | None = None
@@ -108,10 +106,19 @@ def _fit_manifest(snapshot: Snapshot, lookups: Lookups, query: FitQuery) -> FitR
     admission, placement = _admit_all(lookups, submissions), place_gang(gang, capacity)
     if capacity.nodes is not None and any(submission.queue for submission in submissions):
         has_taints = any(node.taints for node in capacity.nodes if node.gpu_resources)
-        placement = with_flavors_unchecked(placement, lookups, has_taints)
+        placement = kueue.with_flavors_unchecked(placement, lookups, has_taints)
     if any(submission.gang is None for submission in submissions):
         placement = replace(placement, pods_placed=None)
     return _report(snapshot, lookups, submissions[0].namespace, gang, admission, placement)
+
+
+def admit(lookups: Lookups, namespace: str, gang: Sequence[PodSet], queue: str | None = None) -> Admission:
+    """Ask the queue and then the quotas, as the cluster does. Without any pods, list the namespace's limits."""
+    if not gang:
+        queues = kueue.queue_limits(lookups, namespace)
+    else:
+        queues = kueue.ask_queue(lookups, namespace, gang, queue) if queue else Admission()
+    return combine([queues, ask_quotas(lookups, namespace, gang)])
 
 
 def _admit_all(lookups: Lookups, submissions: Sequence[Submission]) -> Admission:

@@ -25,8 +25,6 @@ _STALE_SECONDS = 10
 
 
 class HostList(Result, frozen=True, kw_only=True):
-    """The result of `host`."""
-
     devices: tuple[Device, ...] = ()
     usage: Usage = Usage()
     """The physical cards, added up."""

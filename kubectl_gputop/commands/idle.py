@@ -20,15 +20,11 @@ from kubectl_gputop.rules.idle import IDLE, IdleOutcome, judge_idleness
 
 
 class IdleQuery(Struct, frozen=True, kw_only=True):
-    """What `idle` is asked."""
-
     selection: Selection
     options: RuleOptions
-    with_hangs: bool = True
 
     def snapshot_request(self) -> SnapshotRequest:
-        needs = IDLE.needs | HUNG.needs if self.with_hangs else IDLE.needs
-        return SnapshotRequest(selection=self.selection, needs=needs)
+        return SnapshotRequest(selection=self.selection, needs=IDLE.needs | HUNG.needs)
 
 
 class IdleList(JobList, frozen=True, kw_only=True):
@@ -54,7 +50,7 @@ def list_idle_jobs(snapshot: Snapshot, history: History, query: IdleQuery) -> Id
             header = header.with_warnings(ReportWarning(WarningCode.NO_HISTORY, f"idleness is unknown: {why}."))
         with_gpus, totals = tuple(job for job in view.jobs if job.allocated), JobTotals.of(view.jobs)
         return IdleList(header=header, totals=totals, unknown_jobs=with_gpus, unknown_reasons=(*reasons, str(why)))
-    hung = _hung_jobs(ctx) if query.with_hangs else {}
+    hung = _hung_jobs(ctx)
     idle = _idle_jobs(ctx, [outcome for outcome in outcomes if outcome.job.key not in hung])
     old_enough = [outcome for outcome in outcomes if _is_old_enough(ctx, outcome.job)]
     unknown = tuple(outcome.job for outcome in old_enough if outcome.is_undecided and outcome.job.key not in hung)

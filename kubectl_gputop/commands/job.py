@@ -31,8 +31,6 @@ if TYPE_CHECKING:
 
 
 class JobQuery(Struct, frozen=True, kw_only=True):
-    """What `job` is asked."""
-
     selection: Selection = Selection()
     instance: str | None = None
 
@@ -41,8 +39,6 @@ class JobQuery(Struct, frozen=True, kw_only=True):
 
 
 class JobTotals(Struct, frozen=True, kw_only=True):
-    """Several jobs, added up."""
-
     requested: GpuCount = NOTHING
     """By the jobs that have not finished."""
     allocated: GpuCount = NOTHING

@@ -5,15 +5,8 @@ from collections.abc import Callable, Collection, Iterator
 
 from msgspec import Struct
 
+from kubectl_gputop.accounting import usage_rows
 from kubectl_gputop.accounting.prices import Prices
-from kubectl_gputop.accounting.usage_rows import (
-    describe_pods,
-    find_wasters,
-    group_row,
-    group_rows,
-    job_rows,
-    unpriced_models,
-)
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.devices import IDLE_PERCENT
 from kubectl_gputop.model.errors import GputopError, UsageError
@@ -29,8 +22,6 @@ _MAX_WASTERS = 10
 
 
 class UsageQuery(Struct, frozen=True, kw_only=True):
-    """What `usage` is asked."""
-
     start: float
     end: float
     context: str = ""
@@ -100,13 +91,14 @@ def read_usage(
 
 def report_usage(ledger: Ledger, state: ClusterState | None, header: Header, query: UsageQuery) -> UsageReport:
     """Add up a ledger. Without a state, it is unknown which jobs still exist."""
-    pods = list(describe_pods(ledger, state, query.owner_key, query.prices))
+    pods = list(usage_rows.describe_pods(ledger, state, query.owner_key, query.prices))
     if query.owner:
         pods = [pod for pod in pods if query.owner.casefold() == (pod.owner or "").casefold()]
-    rows = job_rows(pods) if query.grouping.field == "job" else group_rows(pods, query.grouping, query.namespace)
+    is_by_job = query.grouping.field == "job"
+    rows = usage_rows.job_rows(pods) if is_by_job else usage_rows.group_rows(pods, query.grouping, query.namespace)
     rows.sort(key=lambda row: (-row.hours.held, -row.hours.shares, row.namespace or "", row.name or ""))
     return UsageReport(
-        header=header.with_warnings(*_warnings(ledger, unpriced_models(pods) if query.prices else ())),
+        header=header.with_warnings(*_warnings(ledger, usage_rows.unpriced_models(pods) if query.prices else ())),
         start=query.start,
         end=query.end,
         covered_from=ledger.covered_from,
@@ -116,8 +108,8 @@ def report_usage(ledger: Ledger, state: ClusterState | None, header: Header, que
         owner=query.owner,
         has_prices=bool(query.prices),
         rows=tuple(rows),
-        totals=group_row(None, pods, query.grouping, query.namespace),
-        wasters=tuple(find_wasters(pods)[:_MAX_WASTERS]),
+        totals=usage_rows.group_row(None, pods, query.grouping, query.namespace),
+        wasters=tuple(usage_rows.find_wasters(pods)[:_MAX_WASTERS]),
         missing=ledger.missing,
     )
 
@@ -133,6 +125,5 @@ def _warnings(ledger: Ledger, unpriced: Collection[str | None]) -> Iterator[Repo
         yield ReportWarning(WarningCode.HISTORY_FAILED, f"the hours leave out what could not be read: {times} UTC.")
     if unpriced:
         models = join_truncated(sorted(model or "GPUs of an unknown model" for model in unpriced))
-        yield ReportWarning(
-            WarningCode.NO_PRICE, f"--price has none for {models}, so the cost of those rows is unknown."
-        )
+        message = f"--price has none for {models}, so the cost of those rows is unknown."
+        yield ReportWarning(WarningCode.NO_PRICE, message)

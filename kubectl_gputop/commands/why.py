@@ -17,8 +17,6 @@ from kubectl_gputop.scheduling.waiting import explain_wait
 
 
 class ExplainedJob(Result, frozen=True, kw_only=True):
-    """The result of `why`."""
-
     job: Job | None = None
     explanation: Explanation = Explanation(cause=Cause.UNKNOWN, summary="")
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from datetime import datetime
+from functools import cache
 from typing import Any, ClassVar, TypeVar
 
-from msgspec import Struct, field
+from msgspec import Struct, defstruct, field
 from msgspec.structs import astuple
 
+from kubectl_gputop.model.ownership import owner_keys
 from kubectl_gputop.model.pods import OwnerRef, StopReason
 
 T = TypeVar("T")
@@ -37,7 +39,7 @@ class Annotations(ApiStruct, frozen=True):
     volcano_devices: str | None = field(default=None, name="volcano.sh/node-vgpu-register")
     volcano_allocation: str = field(default="", name="volcano.sh/vgpu-ids-new")
     owner_keys: ClassVar[tuple[str, ...]] = ()
-    """A subclass from `owner_annotations` has these keys as its last fields."""
+    """A subclass from `with_owner_annotations` has these keys as its last fields."""
 
     def of_owners(self) -> dict[str, str]:
         values = astuple(self)[-len(self.owner_keys) :] if self.owner_keys else ()
@@ -45,8 +47,6 @@ class Annotations(ApiStruct, frozen=True):
 
 
 class OwnerReference(ApiStruct, frozen=True):
-    """An entry of `metadata.ownerReferences`."""
-
     kind: str
     name: str
     api_version: str = ""
@@ -55,8 +55,6 @@ class OwnerReference(ApiStruct, frozen=True):
 
 
 class ObjectMeta(ApiStruct, frozen=True):
-    """The `metadata` of any object."""
-
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -78,8 +76,6 @@ class ObjectMeta(ApiStruct, frozen=True):
 
 
 class Condition(ApiStruct, frozen=True):
-    """An entry of `status.conditions`."""
-
     type: str = ""
     status: str = ""
     reason: str | None = None
@@ -92,23 +88,17 @@ class Condition(ApiStruct, frozen=True):
 
 
 class Resources(ApiStruct, frozen=True):
-    """The resource requests and limits of a container."""
-
     limits: Quantities | None = None
     requests: Quantities | None = None
 
 
 class ContainerPort(ApiStruct, frozen=True):
-    """A port that a container declares."""
-
     container_port: int = 0
     host_port: int = 0
     name: str = ""
 
 
 class Container(ApiStruct, frozen=True):
-    """A container or init container in a pod's spec."""
-
     name: str = ""
     resources: Resources | None = None
     restart_policy: str | None = None
@@ -128,8 +118,6 @@ class PodClaim(ApiStruct, frozen=True):
 
 
 class PodSpec(ApiStruct, frozen=True):
-    """The spec of a pod or of a pod template."""
-
     containers: tuple[Container, ...] | None = None
     init_containers: tuple[Container, ...] | None = None
     resource_claims: tuple[PodClaim, ...] | None = None
@@ -145,9 +133,21 @@ class Unstructured(ApiStruct, frozen=True):
 
 
 class PartialObjectMetadata(ApiStruct, frozen=True):
-    """An object of which only the metadata was fetched."""
-
     metadata: ObjectMeta
+
+
+@cache
+def _metadata_type(site_key: str | None) -> Any:
+    keys = tuple(key for key in owner_keys(site_key) if key not in Annotations.__struct_encode_fields__)
+    fields = [(f"owner{position}", str, field(default="", name=key)) for position, key in enumerate(keys)]
+    annotations = defstruct("Annotations", fields, bases=(Annotations,), namespace={"owner_keys": keys})
+    return defstruct("ObjectMeta", [("annotations", annotations, annotations())], bases=(ObjectMeta,))
+
+
+@cache
+def with_owner_annotations(api_type: type[T], site_key: str | None) -> Any:
+    """Return the API type with metadata whose `annotations.of_owners()` has those keys."""
+    return defstruct(api_type.__name__, [("metadata", _metadata_type(site_key))], bases=(api_type,))
 
 
 def strictly(read: Callable[[Any], T]) -> Callable[[Any], T]:

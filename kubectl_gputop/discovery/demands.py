@@ -61,8 +61,6 @@ class _SchedulingSpec(api_types.PodSpec, frozen=True):
 
 
 class SchedulingPodObject(PodObject, frozen=True):
-    """A Pod with the fields that the scheduler reads."""
-
     spec: _SchedulingSpec = _SchedulingSpec()
 
 

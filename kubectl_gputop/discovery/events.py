@@ -27,8 +27,6 @@ class _EventSeries(ApiStruct, frozen=True):
 
 
 class EventObject(ApiStruct, frozen=True):
-    """An Event as the core API sends it."""
-
     metadata: ObjectMeta
     involved_object: _Reference = _Reference()
     type: str = ""

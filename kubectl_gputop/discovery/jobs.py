@@ -56,7 +56,7 @@ class JobBuilder:
         self._claims = references.claims
         self._namespaces, self._owner_key = references.namespaces, owner_key
         self._resources = resources
-        self._runtimes = {(runtime.namespace, runtime.name): runtime for runtime in references.runtimes}
+        self._runtimes = {(runtime.namespace, runtime.name): runtime.spec for runtime in references.runtimes}
         entries = sorted(references.queue_entries, key=lambda entry: entry.waiting)
         self._queue_entries = {uid: entry for entry in entries for uid in entry.job_uids}
 
@@ -182,11 +182,10 @@ class JobBuilder:
     def _declared_pod_sets(self, member: Member) -> Sequence[PodSet] | None:
         if isinstance(member, Pod):
             return None
-        if reference := member.runtime_ref:
-            runtime = self._runtimes.get((member.namespace if reference.namespaced else "", reference.name))
+        if member.runtime_ref:
             job = Unstructured(spec=member.train_job_spec)
             try:
-                return train_job(job, self._resources.pod_set, runtime.spec if runtime else None)
+                return train_job(job, self._resources.pod_set, self._runtimes.get(member.runtime_ref))
             except UNREADABLE:
                 pass
         return member.pod_sets

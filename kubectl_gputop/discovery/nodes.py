@@ -37,8 +37,6 @@ class _NodeStatus(ApiStruct, frozen=True):
 
 
 class NodeObject(ApiStruct, frozen=True):
-    """A Node as the API server sends it."""
-
     metadata: ObjectMeta
     spec: _NodeSpec = _NodeSpec()
     status: _NodeStatus = _NodeStatus()

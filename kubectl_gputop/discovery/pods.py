@@ -10,15 +10,8 @@ from kubectl_gputop.discovery.api_types import ApiStruct, Condition, ObjectMeta,
 from kubectl_gputop.discovery.control_plane_messages import without_preemption
 from kubectl_gputop.discovery.pod_groups import group_of
 from kubectl_gputop.discovery.resources import GpuResources
-from kubectl_gputop.model.pods import (
-    RESERVATION_NAMESPACES,
-    START_PROBLEMS,
-    ClaimRef,
-    GpuRequest,
-    Pod,
-    StopReason,
-    Termination,
-)
+from kubectl_gputop.model import pods
+from kubectl_gputop.model.pods import ClaimRef, GpuRequest, Pod, StopReason, Termination
 
 _BACK_OFF = "CrashLoopBackOff"
 
@@ -73,16 +66,12 @@ class _PodStatus(ApiStruct, frozen=True):
 
 
 class PodObject(ApiStruct, frozen=True):
-    """A Pod as the API server sends it."""
-
     metadata: ObjectMeta
     spec: PodSpec = PodSpec()
     status: _PodStatus = _PodStatus()
 
 
 class _Containers(NamedTuple):
-    """What the statuses of all of a pod's containers add up to."""
-
     restarts: int
     running_since: datetime | None
     finished_at: datetime | None
@@ -155,7 +144,7 @@ def _termination(container: _ContainerStatus, ending: _StateDetail) -> Terminati
 
 
 def _with_waiting_containers(pod: Pod, waiting: list[_StateDetail]) -> Pod:
-    crashing = [state for state in waiting if state.reason == _BACK_OFF or state.reason in START_PROBLEMS]
+    crashing = [state for state in waiting if state.reason == _BACK_OFF or state.reason in pods.START_PROBLEMS]
     telling = crashing or [state for state in waiting if state.message]
     return replace(
         pod,
@@ -211,7 +200,7 @@ def _later(first: datetime | None, second: datetime | None) -> datetime | None:
 
 def _gpu_request(resources: GpuResources, pod: PodObject) -> GpuRequest:
     gpu_request = resources.request_of_spec(pod.spec, pod.metadata.annotations)
-    if pod.metadata.namespace in RESERVATION_NAMESPACES:
+    if pod.metadata.namespace in pods.RESERVATION_NAMESPACES:
         return GpuRequest(slots=gpu_request.amount.gpus)
     if not gpu_request.claims:
         return gpu_request

@@ -4,17 +4,7 @@ import math
 
 from kubectl_gputop.discovery.api_types import ApiStruct, Condition, Json, ObjectMeta, Unstructured, dig, seconds
 from kubectl_gputop.discovery.resources import parse_amounts, parse_quantity
-from kubectl_gputop.model.queues import (
-    Allowance,
-    ClusterQueue,
-    Flavor,
-    FlavorResource,
-    LocalQueue,
-    PodGroup,
-    QueueEntry,
-    ResourceQuota,
-    VolcanoQueue,
-)
+from kubectl_gputop.model import queues
 from kubectl_gputop.model.selectors import Requirement
 
 
@@ -42,13 +32,13 @@ class QueueObject(ApiStruct, frozen=True):
     status: _WorkloadStatus = _WorkloadStatus()
 
 
-def read_queue_entry(workload: QueueObject) -> QueueEntry:
+def read_queue_entry(workload: QueueObject) -> queues.QueueEntry:
     meta = workload.metadata
     conditions = {condition.type: condition for condition in workload.status.conditions}
     true_conditions = {name: condition for name, condition in conditions.items() if condition.status == "True"}
     quota, eviction = conditions.get("QuotaReserved", Condition()), true_conditions.get("Evicted")
     job_uid = (meta.labels or {}).get("kueue.x-k8s.io/job-uid")
-    return QueueEntry(
+    return queues.QueueEntry(
         uid=meta.uid,
         name=meta.name,
         job_uids=tuple(filter(None, [job_uid, *(owner.uid for owner in meta.owner_references)])),
@@ -73,9 +63,9 @@ def _waiting_reason(workload: QueueObject, quota: Condition, eviction: Condition
     return (eviction.message or "evicted") if eviction else "not admitted yet"
 
 
-def read_resource_quota(quota: Unstructured) -> ResourceQuota:
+def read_resource_quota(quota: Unstructured) -> queues.ResourceQuota:
     expressions = dig(quota.spec, "scopeSelector", "matchExpressions", default=())
-    return ResourceQuota(
+    return queues.ResourceQuota(
         name=quota.metadata.name,
         hard=parse_amounts(dig(quota.status, "hard") or quota.spec.get("hard")),
         used=parse_amounts(dig(quota.status, "used")),
@@ -89,8 +79,8 @@ def read_resource_quota(quota: Unstructured) -> ResourceQuota:
     )
 
 
-def read_local_queue(queue: Unstructured) -> LocalQueue:
-    return LocalQueue(
+def read_local_queue(queue: Unstructured) -> queues.LocalQueue:
+    return queues.LocalQueue(
         name=queue.metadata.name,
         cluster_queue=queue.spec.get("clusterQueue"),
         stopped=_stopped(queue),
@@ -98,20 +88,20 @@ def read_local_queue(queue: Unstructured) -> LocalQueue:
     )
 
 
-def read_cluster_queue(queue: Unstructured) -> ClusterQueue:
+def read_cluster_queue(queue: Unstructured) -> queues.ClusterQueue:
     cohort, reserved = queue.spec.get("cohortName") or queue.spec.get("cohort"), _reserved(queue)
     groups = [group["flavors"] for group in queue.spec.get("resourceGroups") or ()]
 
-    def allowance(flavor: Json, resource: Json) -> Allowance:
+    def allowance(flavor: Json, resource: Json) -> queues.Allowance:
         borrowing, lending = (resource.get(key) for key in ("borrowingLimit", "lendingLimit"))
-        return Allowance(
+        return queues.Allowance(
             nominal=parse_quantity(resource["nominalQuota"]),
             used=reserved.get((flavor["name"], resource["name"]), 0),
             borrowing_limit=_limit(borrowing) if cohort else 0,
             lending_limit=_limit(lending),
         )
 
-    return ClusterQueue(
+    return queues.ClusterQueue(
         name=queue.metadata.name,
         cohort=cohort,
         stopped=_stopped(queue),
@@ -135,7 +125,7 @@ def _limit(quantity: str | float | None) -> float:
     return math.inf if quantity is None else parse_quantity(quantity)
 
 
-def _reserved(queue: Unstructured) -> dict[FlavorResource, float]:
+def _reserved(queue: Unstructured) -> dict[queues.FlavorResource, float]:
     flavors = (dig(queue.status, key) for key in ("flavorsReservation", "flavorsUsage", "flavorUsage"))
     return {
         (flavor["name"], resource["name"]): parse_quantity(resource.get("total", 0))
@@ -153,13 +143,13 @@ def _stopped(queue: Unstructured) -> str | None:
     return None
 
 
-def read_flavor(flavor: Unstructured) -> Flavor:
+def read_flavor(flavor: Unstructured) -> queues.Flavor:
     spec = flavor.spec
-    return Flavor(adds_node_labels=bool(spec.get("nodeLabels")), adds_tolerations=bool(spec.get("tolerations")))
+    return queues.Flavor(adds_node_labels=bool(spec.get("nodeLabels")), adds_tolerations=bool(spec.get("tolerations")))
 
 
-def read_volcano_queue(queue: Unstructured) -> VolcanoQueue:
-    return VolcanoQueue(
+def read_volcano_queue(queue: Unstructured) -> queues.VolcanoQueue:
+    return queues.VolcanoQueue(
         name=queue.metadata.name,
         state=dig(queue.status, "state", default="Open"),
         capability=parse_amounts(queue.spec.get("capability")),
@@ -168,7 +158,7 @@ def read_volcano_queue(queue: Unstructured) -> VolcanoQueue:
     )
 
 
-def read_pod_group(group: Unstructured) -> PodGroup:
+def read_pod_group(group: Unstructured) -> queues.PodGroup:
     of_volcano = [
         condition
         for condition in dig(group.status, "conditions", default=())
@@ -176,7 +166,7 @@ def read_pod_group(group: Unstructured) -> PodGroup:
     ]
     conditions = dig(group.status, "schedulingConditions", default=())
     of_kai = [reason for condition in conditions for reason in condition.get("reasons") or ()]
-    return PodGroup(
+    return queues.PodGroup(
         uid=group.metadata.uid,
         name=group.metadata.name,
         owner_uids=tuple(owner.uid for owner in group.metadata.owner_references),

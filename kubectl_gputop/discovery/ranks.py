@@ -11,7 +11,7 @@ from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.units import natural_order
 
 
-class RankedPod(Struct, frozen=True, kw_only=True, gc=False):
+class RankedPod(Struct, frozen=True, gc=False):
     """A pod with its role and node rank. `processes` is the number of training processes on each node."""
 
     pod: Pod
@@ -74,16 +74,7 @@ def _rank_workload(workload: Workload, pod_ids: list[tuple[Pod, ReplicaId]], pro
         else:
             precedence = replica_id.replica if rank == 0 and not adapter.replaces_pods else float("inf")
         replica = replica_id.replica if adapter.ranks_per_replica else 0
-        ranked_pods.append(
-            RankedPod(
-                pod=pod,
-                role=replica_id.role or None,
-                rank=rank,
-                processes=processes,
-                precedence=precedence,
-                replica=replica,
-            )
-        )
+        ranked_pods.append(RankedPod(pod, replica_id.role or None, rank, processes, precedence, replica))
     return ranked_pods
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kubectl_gputop.discovery.api_types import Condition, Unstructured, dig, seconds
 from kubectl_gputop.model.jobs import Status
@@ -50,9 +51,7 @@ def by_conditions(job: Unstructured) -> State:
     suspend = dig(job.spec, "suspend", default=dig(job.spec, "runPolicy", "suspend"))
     if suspend or (suspend is None and "Suspended" in true_conditions) or job.metadata.annotations.stopped is not None:
         return State(Status.SUSPENDED, None, changed_at)
-    return State(
-        None, true_conditions["ReplicaFailure"].message if "ReplicaFailure" in true_conditions else None, changed_at
-    )
+    return State(None, true_conditions.get("ReplicaFailure", Condition()).message, changed_at)
 
 
 def by_phase(*paths: str) -> StateFn:
@@ -65,9 +64,7 @@ def by_phase(*paths: str) -> StateFn:
             fields = dig(job.status, *parents, default={})
             if status := _PHASES.get(str(fields.get(key)).lower()):
                 reason = fields.get("message") or fields.get("errorMessage") or fields.get("reason")
-                return State(
-                    status, None if status is Status.SUCCEEDED else reason, state.changed_at, state.stop_reason
-                )
+                return replace(state, status=status, reason=None if status is Status.SUCCEEDED else reason)
         return state
 
     return read

@@ -1,4 +1,4 @@
-"""Reads an owner of pods, such as a Job or a PyTorchJob, through the adapter of its kind."""
+"""Reads an owner of pods, such as a Job, through the adapter of its kind, and the objects that it draws on."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -8,16 +8,10 @@ from kubectl_gputop.discovery.kinds import WorkloadAdapter
 from kubectl_gputop.discovery.pod_sets import ReadPodSet
 from kubectl_gputop.discovery.states import State
 from kubectl_gputop.model.jobs import GroupKind
+from kubectl_gputop.model.ownership import Namespace
 from kubectl_gputop.model.pods import OwnerRef, PodSet
 
 TRAINER = "trainer.kubeflow.org"
-
-
-class RuntimeRef(Struct, frozen=True):
-    """The runtime that a TrainJob names: a TrainingRuntime if `namespaced`, else a ClusterTrainingRuntime."""
-
-    name: str
-    namespaced: bool
 
 
 class Workload(Struct, frozen=True, kw_only=True):
@@ -46,7 +40,8 @@ class Workload(Struct, frozen=True, kw_only=True):
     launcher_is_worker: bool = False
     staged: bool = False
     """Whether it starts some of its pods only after others."""
-    runtime_ref: RuntimeRef | None = None
+    runtime_ref: tuple[str, str] | None = None
+    """The namespace and the name of a TrainJob's `Runtime`."""
     train_job_spec: Json = {}
     """A TrainJob's spec is kept, because its pod sets depend on a runtime that is listed later."""
     malformed: bool = False
@@ -65,6 +60,11 @@ def read_runtime(runtime: Unstructured) -> Runtime:
     return Runtime(runtime.metadata.namespace, runtime.metadata.name, runtime.metadata.uid, runtime.spec)
 
 
+def read_namespace(namespace: PartialObjectMetadata) -> Namespace:
+    meta = namespace.metadata
+    return Namespace(meta.name, meta.uid, meta.labels or {}, meta.annotations.of_owners())
+
+
 def read_owner(kind: GroupKind, owner: PartialObjectMetadata | Unstructured) -> Workload:
     meta = owner.metadata
     return Workload(
@@ -80,8 +80,8 @@ def read_owner(kind: GroupKind, owner: PartialObjectMetadata | Unstructured) -> 
     )
 
 
-def _runtime_ref(reference: object) -> RuntimeRef:
-    return RuntimeRef(str(dig(reference, "name", default="")), dig(reference, "kind") == "TrainingRuntime")
+def _runtime_ref(namespace: str, reference: object) -> tuple[str, str]:
+    return namespace if dig(reference, "kind") == "TrainingRuntime" else "", str(dig(reference, "name", default=""))
 
 
 def read_workload(read: ReadPodSet, adapter: WorkloadAdapter, kind: GroupKind, job: Unstructured) -> Workload:
@@ -90,7 +90,7 @@ def read_workload(read: ReadPodSet, adapter: WorkloadAdapter, kind: GroupKind, j
         pod_sets = adapter.pod_sets(job, read) if adapter.pod_sets else None
         processes = (str(dig(spec, *path.split("."))) for path in adapter.processes)
         coordinator = spec.get("coordinator")
-        runtime_ref = _runtime_ref(spec["runtimeRef"]) if "runtimeRef" in spec else None
+        runtime_ref = _runtime_ref(workload.namespace, spec["runtimeRef"]) if "runtimeRef" in spec else None
         return replace(
             workload,
             adapter=adapter,

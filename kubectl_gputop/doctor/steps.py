@@ -7,8 +7,6 @@ Fix = tuple[str, tuple[str, ...]]
 
 
 class Step(Struct, frozen=True):
-    """One thing that `doctor` tried."""
-
     step: str
     ok: bool | None
     """None for a step that was not reached, or for something optional that is missing."""

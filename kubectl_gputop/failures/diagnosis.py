@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from kubectl_gputop.failures.clues import Attempt, Clue, Participant, Symptom
+from kubectl_gputop.failures.attempts import Attempt, Clue, Participant, Symptom
 from kubectl_gputop.model.explanations import Cause
 from kubectl_gputop.model.units import MINUTE
 
@@ -38,8 +38,7 @@ def diagnose(attempt: Attempt) -> Diagnosis:
     clues = sorted([*attempt.clues, *pod_clues], key=lambda clue: clue.time)
     if deadline := next((clue for clue in clues if clue.meaning is Cause.DEADLINE), None):
         return Diagnosis(cause=Cause.DEADLINE, clue=deadline)
-    causes = list(_timely_causes(clues))
-    if causes:
+    if causes := list(_timely_causes(clues)):
         return _from_causes(participants, causes, clues)
     if timeout := next((clue for clue in clues if clue.meaning is Symptom.TIMEOUT), None):
         return _from_timeouts(participants, timeout, clues)

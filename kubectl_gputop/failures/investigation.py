@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.analysis.history import HistoryReader
 from kubectl_gputop.analysis.snapshot import Snapshot
-from kubectl_gputop.failures.attempts import CAUSES_BY_REASON, last_attempt
-from kubectl_gputop.failures.clues import Attempt, Clue, Participant
+from kubectl_gputop.failures.attempts import CAUSES_BY_REASON, Attempt, Clue, Participant, last_attempt
 from kubectl_gputop.failures.logs import find_clues
 from kubectl_gputop.failures.wording import describe
 from kubectl_gputop.failures.xids import xid_clues

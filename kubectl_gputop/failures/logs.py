@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from kubectl_gputop.failures.clues import Clue, Symptom
+from kubectl_gputop.failures.attempts import Clue, Symptom
 from kubectl_gputop.failures.signatures import meaning_of
 from kubectl_gputop.model.explanations import Cause
 from kubectl_gputop.model.units import MINUTE

@@ -1,6 +1,6 @@
 """The log lines that tell why a process failed. They are plain substrings, so a search takes linear time."""
 
-from kubectl_gputop.failures.clues import Symptom
+from kubectl_gputop.failures.attempts import Symptom
 from kubectl_gputop.model.explanations import Cause
 
 # The first row that matches decides.

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from kubectl_gputop.model.events import Event
 from kubectl_gputop.model.explanations import Cause, Evidence, Explanation, kubectl
 from kubectl_gputop.model.jobs import Instance, Job, Status
+from kubectl_gputop.model.lookups import Lookups
 from kubectl_gputop.model.pods import START_PROBLEMS, Pod
 from kubectl_gputop.model.units import pluralize
 
@@ -58,10 +59,11 @@ def _problem(pod: Pod, events: Sequence[Event]) -> str | None:
     return _EVENT_PROBLEMS.get(latest.reason) if latest else None
 
 
-def explain_startup(job: Job, events: Sequence[Event] | None) -> Explanation | None:
-    """Explain the starting instances, unless they only replace pods that crashed. `events` has the newest first."""
+def explain_startup(lookups: Lookups, job: Job) -> Explanation | None:
+    """Explain the starting instances, unless they only replace pods that crashed."""
     if not (instances := starting_instances(job)):
         return None
+    events = lookups.events(job.namespace, "involvedObject.kind=Pod")
     events_by_uid: dict[str, list[Event]] = {}
     for event in events or ():
         events_by_uid.setdefault(event.subject_uid, []).append(event)

@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from kubectl_gputop.failures.attempts import last_attempt
-from kubectl_gputop.failures.clues import Attempt, Participant, Symptom
+from kubectl_gputop.failures.attempts import Attempt, Participant, Symptom, last_attempt
 from kubectl_gputop.failures.diagnosis import Diagnosis, diagnose
 from kubectl_gputop.model.explanations import Cause, Evidence, Explanation, kubectl
 from kubectl_gputop.model.jobs import Instance, Job

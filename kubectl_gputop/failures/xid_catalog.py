@@ -22,8 +22,6 @@ class XidClass(Enum):
 
 
 class Xid(NamedTuple):
-    """One entry of the catalog."""
-
     xid_class: XidClass
     meaning: str
     advice: str

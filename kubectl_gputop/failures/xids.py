@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from kubectl_gputop.analysis.history import HistoryReader
-from kubectl_gputop.failures.clues import Attempt, Clue
+from kubectl_gputop.failures.attempts import Attempt, Clue
 from kubectl_gputop.failures.xid_catalog import XidClass, look_up, xid_name
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.explanations import Cause
@@ -51,9 +51,8 @@ def xid_clues(history: HistoryReader, attempt: Attempt, now: float) -> Iterator[
         for (_, pod_name), devices in history.of_pods(pods, Metric.DUTY, seconds, _STEP_SECONDS, end=end).items()
         for (card, _), points in devices.items()
     }
-    for card, all_series in history.of_cards(
-        holders, Metric.XID, seconds, _STEP_SECONDS, Aggregation.EACH, end
-    ).items():
+    by_card = history.of_cards(holders, Metric.XID, seconds, _STEP_SECONDS, Aggregation.EACH, end)
+    for card, all_series in by_card.items():
         pod_name, sampled_since = holders[card]
         for code, first, _ in xid_intervals(all_series):
             if code and first > sampled_since:

@@ -58,6 +58,8 @@ class Context(Struct, frozen=True, kw_only=True):
 
 
 class Kubeconfig(Struct):
+    """The merged contents of the kubeconfig files."""
+
     current_context: str = ""
     entries: dict[tuple[str, str], Entry] = {}
     """The key is the section (`cluster`, `user` or `context`) and the name."""
@@ -75,7 +77,7 @@ def load_kubeconfig(explicit: str | None, environment: Mapping[str, str] = os.en
     else:
         search_path = environment.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
         paths = [path for path in search_path.split(os.pathsep) if path and os.path.exists(path)]
-    return merge_kubeconfigs(paths)
+    return Kubeconfig(*merge_kubeconfigs(paths))
 
 
 def resolve_context(flags: ConnectionFlags, environment: Mapping[str, str] = os.environ) -> Context:

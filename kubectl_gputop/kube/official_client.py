@@ -17,9 +17,9 @@ from typing import Any
 import yaml
 
 from kubectl_gputop.http.credentials import unnamed_file
-from kubectl_gputop.kube.kubeconfig import Entry, Kubeconfig
 from kubectl_gputop.model.errors import GputopError
 
+Entry = dict[str, Any]
 _SECTIONS = ("cluster", "user", "context")
 _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 # Only the loader and the API client need these. With pydantic, they would be a third of the time of `job NAME`.
@@ -57,20 +57,19 @@ def import_without(name: str, unused: Iterable[str]) -> ModuleType:
 _kube_config = import_without("kubernetes.config.kube_config", _UNUSED_MODULES)
 
 
-def merge_kubeconfigs(paths: Iterable[str]) -> Kubeconfig:
-    """Merge the files. The first to set the current context or an entry wins."""
+def merge_kubeconfigs(paths: Iterable[str]) -> tuple[str, dict[tuple[str, str], Entry]]:
+    """Return the current context, and the entries by section and name. The first file to set either wins."""
     # It would split a path at colons and skip a missing file, so it gets them one at a time.
     merger = _kube_config.KubeConfigMerger("")
-    config = Kubeconfig()
+    current_context, entries = "", {}
     for path in paths:
         with _kubeconfig_errors(path):
             document = _merge_file(merger, path)
             # The library takes the last file's.
-            config.current_context = config.current_context or str(document.get("current-context") or "")
+            current_context = current_context or str(document.get("current-context") or "")
             _make_paths_absolute(document, os.path.dirname(os.path.abspath(path)))
-            if merger.config:
-                config.entries = _merged_entries(merger)
-    return config
+            entries = _merged_entries(merger)
+    return current_context, entries
 
 
 def _merge_file(merger: Any, path: str) -> Entry:
@@ -85,6 +84,8 @@ def _merge_file(merger: Any, path: str) -> Entry:
 
 
 def _merged_entries(merger: Any) -> dict[tuple[str, str], Entry]:
+    if not merger.config:
+        return {}
     return {
         (section, str(node.value["name"])): dict(node.value.get(section) or {})
         for section in _SECTIONS

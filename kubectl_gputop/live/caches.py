@@ -8,7 +8,7 @@ from kubectl_gputop.accounting.periods import JobPeriods
 from kubectl_gputop.analysis.samples import SampleIndex
 from kubectl_gputop.analysis.snapshot import Snapshot, build_snapshot
 from kubectl_gputop.collect.collector import Collector
-from kubectl_gputop.collect.inventory import JobCache
+from kubectl_gputop.collect.job_cache import JobCache
 from kubectl_gputop.collect.list_errors import stale_warning
 from kubectl_gputop.live.background import GRACE_SECONDS, BackgroundCache
 from kubectl_gputop.model.cluster import ClusterState

@@ -79,11 +79,8 @@ def _units(amounts: Mapping[str, float], type_of: ResourceTypeFn) -> dict[tuple[
 
 def is_bytes(resource: str) -> bool:
     """Tell whether a resource is counted in bytes. A quota's `requests.` or `limits.` may stand before its name."""
-    return (
-        resource.removeprefix("requests.")
-        .removeprefix("limits.")
-        .startswith(("memory", "ephemeral-storage", "hugepages-"))
-    )
+    name = resource.removeprefix("requests.").removeprefix("limits.")
+    return name.startswith(("memory", "ephemeral-storage", "hugepages-"))
 
 
 def amount_text(resource: str, amount: float) -> str:

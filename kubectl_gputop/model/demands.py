@@ -11,8 +11,6 @@ POD_SLOTS = "pods"
 
 
 class Toleration(Struct, frozen=True):
-    """An entry of a pod's `spec.tolerations`."""
-
     key: str | None = None
     operator: str | None = None
     value: str | None = None

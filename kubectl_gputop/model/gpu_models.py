@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 
 class GpuModel(NamedTuple):
-    """The limits of a GPU model."""
-
     rated_watts: float | None = None
     hot_celsius: float = 87
     """A card slows down at its highest operating temperature and then stays about there, so this is just below it."""

@@ -21,8 +21,6 @@ class Grouping(Struct, frozen=True):
 
 
 class Group(Struct, frozen=True, kw_only=True):
-    """Some jobs, added up."""
-
     name: str | None
     """None for those that have no such owner, model or label."""
     jobs: int

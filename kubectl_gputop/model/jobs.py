@@ -89,8 +89,6 @@ class Period(Struct, frozen=True, kw_only=True):
 
 
 class Idleness(Struct, frozen=True, kw_only=True):
-    """How many of a job's GPUs are idle, and for how long."""
-
     gpus: int
     shares: int
     seconds: float

@@ -106,8 +106,6 @@ class ExistingPod(Struct, frozen=True, kw_only=True):
 
 
 class LedgerQuery(Struct, frozen=True, kw_only=True):
-    """The period and the pods that a ledger is asked for."""
-
     start: float
     end: float
     namespace: str | None = None

@@ -25,8 +25,6 @@ class Mode(StrEnum):
 
 
 class Taint(Struct, frozen=True):
-    """An entry of a node's `spec.taints`."""
-
     key: str = ""
     value: str = ""
     effect: str = ""
@@ -182,8 +180,6 @@ class Node(Struct, frozen=True, kw_only=True):
 
 
 class ModelTotal(Struct, frozen=True, kw_only=True):
-    """The nodes of one GPU model, added up."""
-
     model: str | None
     nodes: int
     free_nodes: int

@@ -55,8 +55,6 @@ def is_namespace_name(text: str) -> bool:
 
 
 class Owner(Struct, frozen=True):
-    """The person who submitted a job."""
-
     name: str
     key: str
     """The label or annotation that named them."""

@@ -1,11 +1,12 @@
 """What quotas, queues and nodes say to a gang."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kubectl_gputop.model.amounts import amount_text
-from kubectl_gputop.model.explanations import Explanation
+from kubectl_gputop.model.explanations import Cause, Evidence, Explanation, kubectl
 
 
 class Quota(Struct, frozen=True, kw_only=True):
@@ -46,9 +47,21 @@ def combine(admissions: Iterable[Admission]) -> Admission:
     )
 
 
-class NodeFit(Struct, frozen=True, kw_only=True):
-    """What one GPU node can do for a demand."""
+def queued(summary: str, *describe: str, evidence: Sequence[Evidence] = ()) -> Explanation:
+    """Explain a wait in a queue. `describe` holds the arguments of the `kubectl describe` that tells more."""
+    next_steps = (kubectl("describe", *describe),)
+    return Explanation(cause=Cause.QUEUED, summary=summary, evidence=tuple(evidence), next_steps=next_steps)
 
+
+def with_headroom(explanation: Explanation, headroom: Admission) -> Explanation:
+    """Add our numbers for a queue to its own verdict, which decides."""
+    if headroom.obstacle:
+        return replace(explanation, summary=f"{explanation.summary} {headroom.obstacle.summary}")
+    unchecked = (Evidence(source="queue", text=clause) for clause in headroom.unchecked)
+    return replace(explanation, evidence=(*explanation.evidence, *unchecked))
+
+
+class NodeFit(Struct, frozen=True, kw_only=True):
     node: str
     model: str | None
     free_gpus: int | None

@@ -17,8 +17,6 @@ _OPERATORS = {"=": "In", "==": "In", "in": "In", "!=": "NotIn", "notin": "NotIn"
 
 
 class Requirement(Struct, frozen=True):
-    """One expression of a selector, as the API spells it."""
-
     key: str
     operator: str
     values: tuple[str, ...] | None = None

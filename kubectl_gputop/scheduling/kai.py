@@ -6,7 +6,7 @@ from kubectl_gputop.model.explanations import Evidence, Explanation
 from kubectl_gputop.model.lookups import Lookups
 from kubectl_gputop.model.pods import PodSet
 from kubectl_gputop.model.queues import KAI, PodGroup
-from kubectl_gputop.scheduling.queueing import queued
+from kubectl_gputop.model.scheduling import queued
 
 _QUEUE_REASONS = ("OverLimit", "NonPreemptibleOverQuota", "QueueDoesNotExist")
 

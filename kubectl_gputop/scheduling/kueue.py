@@ -10,9 +10,8 @@ from kubectl_gputop.model.jobs import Job, Status
 from kubectl_gputop.model.lookups import Lookups
 from kubectl_gputop.model.pods import PodSet
 from kubectl_gputop.model.queues import KUEUE, KUEUE_LABEL, ClusterQueue, FlavorResource, LocalQueue, QueueEntry
-from kubectl_gputop.model.scheduling import Admission, Placement, Quota, combine
+from kubectl_gputop.model.scheduling import Admission, Placement, Quota, combine, queued, with_headroom
 from kubectl_gputop.model.units import number, pluralize
-from kubectl_gputop.scheduling.queueing import queued, with_headroom
 from kubectl_gputop.scheduling.quotas import charge
 
 _LOCAL_QUEUES, _WORKLOADS = f"localqueues.{KUEUE}", f"workloads.{KUEUE}"

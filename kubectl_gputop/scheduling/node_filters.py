@@ -36,9 +36,8 @@ def _mismatches(demand: Demand, node: Node) -> Iterator[str]:
 def _untolerated(demand: Demand, node: Node) -> str | None:
     # A pod that names its node skips the scheduler, and the kubelet minds only NoExecute.
     effects = ("NoExecute",) if demand.node_name else ("NoSchedule", "NoExecute")
-    for taint in filter(
-        None, (None if node.schedulable else _CORDON, *node.taints, _READINESS_TAINTS.get(node.status))
-    ):
+    taints = None if node.schedulable else _CORDON, *node.taints, _READINESS_TAINTS.get(node.status)
+    for taint in filter(None, taints):
         if taint.effect in effects and not any(_tolerates(toleration, taint) for toleration in demand.tolerations):
             return "cordoned" if taint == _CORDON else f"taint {taint}"
     return None

@@ -38,8 +38,9 @@ def place_gang(gang: Sequence[PodSet], capacity: Capacity) -> Placement:
     if (nodes := capacity.nodes) is None:
         return Placement(unchecked=(NODES_UNREAD,))
     items = packing_items(gang, nodes)
-    packing = pack(items, _room(nodes))
-    refusal = Placement() if packing.fits else _refusal(gang, nodes)
+    room = {node.name: node.free for node in nodes}
+    packing = pack(items, room)
+    refusal = Placement() if packing.fits else _refusal(gang, nodes, room)
     demands = [pods.demand for pods in gang]
     largest = max(demands, key=lambda demand: sum(demand.requests[name] for name in demand.gpu_resources), default=None)
     gpu_nodes = sorted((node for node in nodes if node.gpu_resources), key=lambda node: natural_order(node.name))
@@ -68,19 +69,15 @@ def node_fit(demand: Demand, node: Node, sees_pods: bool) -> NodeFit:
     )
 
 
-def _room(nodes: Sequence[Node]) -> Room:
-    return {node.name: node.free for node in nodes}
-
-
-def _refusal(gang: Sequence[PodSet], nodes: Sequence[Node]) -> Placement:
+def _refusal(gang: Sequence[PodSet], nodes: Sequence[Node], room: Room) -> Placement:
     """Return the obstacle of a gang that does not fit as it is written, or why it might start all the same."""
     admitted = [replace(pods, demand=with_admitted_tolerations(pods.demand)) for pods in gang]
     items = packing_items(admitted, nodes)
-    if fits := pack(items, _room(nodes)).fits:
+    if fits := pack(items, room).fits:
         return Placement(unchecked=("it fits only if admission adds a toleration for the taint of the GPU nodes",))
     if not all(pods.demand.is_complete for pods in gang):
         untainted = [replace(node, taints=()) for node in nodes]
-        if pack(packing_items(gang, untainted), _room(nodes)).fits is not False:
+        if pack(packing_items(gang, untainted), room).fits is not False:
             return Placement(unchecked=("it fits only if the operator gives its pods tolerations",))
     if fits is False and (obstacle := explain_shortage(admitted, items, nodes)):
         return Placement(obstacle=obstacle)

@@ -81,9 +81,7 @@ def read_submissions(manifests: list[Json], reader: DemandReader) -> list[Submis
             kind = kind_of(manifest)
             is_runtime = kind[0] == TRAINER and kind != _TRAIN_JOB
             if kind in KINDS or kind == ("", "Pod") or (_has_containers(manifest.get("spec")) and not is_runtime):
-                submissions.append(
-                    replace(_submission(name, manifest, reader), runtime=_runtime_in(manifests, manifest))
-                )
+                submissions.append(_submission(name, manifest, reader, _runtime_in(manifests, manifest)))
         except (*UNREADABLE, RecursionError) as error:
             raise ManifestError(f"{name} is malformed: {str(error)[:200]}") from None
     if not submissions:
@@ -94,7 +92,7 @@ def read_submissions(manifests: list[Json], reader: DemandReader) -> list[Submis
     return submissions
 
 
-def _submission(name: str, manifest: Json, reader: DemandReader) -> Submission:
+def _submission(name: str, manifest: Json, reader: DemandReader, runtime: Json | None) -> Submission:
     if not isinstance(manifest.get("spec"), dict):
         raise ValueError("it has no spec")
     pod_sets = pod_sets_of(manifest, reader.pod_set)
@@ -108,6 +106,7 @@ def _submission(name: str, manifest: Json, reader: DemandReader) -> Submission:
         suspended=True in (dig(manifest, "spec", "suspend"), dig(manifest, "spec", "runPolicy", "suspend")),
         gang=None if kind_of(manifest) == _TRAIN_JOB else gang,
         manifest=manifest,
+        runtime=runtime,
     )
 
 

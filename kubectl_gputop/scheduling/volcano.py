@@ -7,8 +7,7 @@ from kubectl_gputop.model.explanations import Evidence, Explanation
 from kubectl_gputop.model.lookups import Lookups
 from kubectl_gputop.model.pods import PodSet
 from kubectl_gputop.model.queues import VOLCANO, PodGroup, VolcanoQueue
-from kubectl_gputop.model.scheduling import Admission, Quota
-from kubectl_gputop.scheduling.queueing import queued, with_headroom
+from kubectl_gputop.model.scheduling import Admission, Quota, queued, with_headroom
 from kubectl_gputop.scheduling.quotas import charge
 
 

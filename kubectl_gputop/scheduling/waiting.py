@@ -9,17 +9,18 @@ from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.discovery.control_plane_messages import refusing_quota, says_no_node_matches
 from kubectl_gputop.discovery.kinds import KINDS
 from kubectl_gputop.discovery.pod_sets import concurrent
-from kubectl_gputop.failures.startup import explain_startup, has_crashed, starting_instances
+from kubectl_gputop.failures.startup import explain_startup, has_crashed
 from kubectl_gputop.model.cluster import ClusterState
-from kubectl_gputop.model.demands import UNREAD
+from kubectl_gputop.model.demands import UNREAD, Demand
 from kubectl_gputop.model.events import latest_refusal
 from kubectl_gputop.model.explanations import Cause, Evidence, Explanation, kubectl
 from kubectl_gputop.model.jobs import Instance, Job, Status
 from kubectl_gputop.model.lookups import Lookups
 from kubectl_gputop.model.pods import PodSet
+from kubectl_gputop.model.queues import KAI, VOLCANO, PodGroup
 from kubectl_gputop.model.scheduling import Admission, Placement
 from kubectl_gputop.model.units import duration, join_truncated, pluralize
-from kubectl_gputop.scheduling.admission import ask_queueing_systems
+from kubectl_gputop.scheduling import kai, kueue, volcano
 from kubectl_gputop.scheduling.blockers import with_blockers
 from kubectl_gputop.scheduling.placement import place_gang
 from kubectl_gputop.scheduling.quotas import ask_quotas
@@ -31,7 +32,7 @@ def explain_wait(snapshot: Snapshot, lookups: Lookups, job: Job) -> Explanation 
     """Return None for a job that waits for nothing, or only for its next attempt after a crash."""
     unscheduled = [PodSet("", 1, pod.gpu_request, pod.demand) for pod in job.unscheduled_pods()]
     if job.status is Status.RUNNING and not unscheduled:
-        return _startup(lookups, job)
+        return explain_startup(lookups, job)
     uncreated = _uncreated_pods(job)
     gang = [*unscheduled, *(uncreated or ())]
     explanation = _first_obstacle(snapshot.cluster, lookups, job, gang, is_whole=uncreated is not None)
@@ -77,7 +78,7 @@ def _first_obstacle(
     admission = _admission(lookups, job, gang, is_whole)
     if obstacle := admission.obstacle or _gated(job):
         return obstacle
-    if not job.unscheduled_pods() and ((starting := _startup(lookups, job)) or has_crashed(job)):
+    if not job.unscheduled_pods() and ((starting := explain_startup(lookups, job)) or has_crashed(job)):
         return starting
     placement = Placement()
     if gang:
@@ -90,7 +91,7 @@ def _first_obstacle(
 
 def _admission(lookups: Lookups, job: Job, gang: Sequence[PodSet], is_whole: bool) -> Admission:
     """Return what keeps the job's pods from being created: a queue, a suspension or the API server."""
-    queues = ask_queueing_systems(lookups, job, gang)
+    queues = _ask_queueing_systems(lookups, job, gang)
     if queues.obstacle:
         return queues
     if job.status is Status.SUSPENDED:
@@ -104,10 +105,26 @@ def _admission(lookups: Lookups, job: Job, gang: Sequence[PodSet], is_whole: boo
     return Admission(obstacle=refusal, unchecked=(*queues.unchecked, *quotas.unchecked))
 
 
-def _startup(lookups: Lookups, job: Job) -> Explanation | None:
-    if not starting_instances(job):
-        return None
-    return explain_startup(job, lookups.events(job.namespace, "involvedObject.kind=Pod"))
+def _ask_queueing_systems(lookups: Lookups, job: Job, gang: Sequence[PodSet]) -> Admission:
+    """Find out whether Kueue, Volcano or KAI holds a job that exists."""
+    if obstacle := kueue.explain_wait(lookups, job, gang):
+        return Admission(obstacle=obstacle)
+    has_own_scheduler = any(pods.demand.scheduler_name != Demand().scheduler_name for pods in gang)
+    if job.status is Status.SUSPENDED or not (has_own_scheduler or job.kind.group == "batch.volcano.sh"):
+        return Admission()
+    unchecked = []
+    for api_group, explain in ((VOLCANO, volcano.explain_wait), (KAI, kai.explain_wait)):
+        groups = lookups.pod_groups(api_group, job.namespace)
+        if groups is None:
+            unchecked.append(f"its PodGroup in {api_group} could not be read")
+        for group in groups or ():
+            if _is_group_of(group, job, gang) and (obstacle := explain(lookups, job.namespace, group, gang)):
+                return Admission(obstacle=obstacle)
+    return Admission(unchecked=tuple(unchecked))
+
+
+def _is_group_of(group: PodGroup, job: Job, gang: Sequence[PodSet]) -> bool:
+    return job.uid in group.owner_uids or any(group.name in pods.demand.pod_groups for pods in gang)
 
 
 def _refusal(lookups: Lookups, job: Job, quotas: Admission) -> Explanation | None:

@@ -2,13 +2,13 @@ import pytest
 
 from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.collect.lookups import ClusterLookups
+from kubectl_gputop.commands.fit import admit
 from kubectl_gputop.demo.cluster import SimulatedApi
 from kubectl_gputop.demo.objects import GPU, make, template
 from kubectl_gputop.discovery.demands import DemandReader
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.kube.client import KubeClient
 from kubectl_gputop.metrics.source import NoSource
-from kubectl_gputop.scheduling.admission import admit
 
 KUEUE = "kueue.x-k8s.io/v1beta2"
 LOCAL_QUEUE = make(KUEUE, "LocalQueue", "a/main", 0, spec={"clusterQueue": "ours"})

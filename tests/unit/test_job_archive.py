@@ -8,7 +8,8 @@ from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.analysis.snapshot import SnapshotRequest, build_snapshot
 from kubectl_gputop.analysis.view import select
 from kubectl_gputop.collect.informer_factory import InformerFactory
-from kubectl_gputop.collect.inventory import Inventory, JobCache
+from kubectl_gputop.collect.inventory import Inventory
+from kubectl_gputop.collect.job_cache import JobCache
 from kubectl_gputop.demo import objects
 from kubectl_gputop.demo.cluster import SimulatedApi
 from kubectl_gputop.discovery.resources import GpuResources

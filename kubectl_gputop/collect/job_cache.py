@@ -1,10 +1,11 @@
-"""Sets finished jobs aside, so that a live view does not arrange and compare their objects for every frame."""
+"""Keeps jobs between frames, and sets finished ones aside, so that a live view need not even compare their objects."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
+from kubectl_gputop.discovery.jobs import JobBuilder
 from kubectl_gputop.discovery.pod_groups import POD_GROUP
-from kubectl_gputop.discovery.trees import IMPLIED_PARENT_KINDS, Member
+from kubectl_gputop.discovery.trees import IMPLIED_PARENT_KINDS, Member, Tree
 from kubectl_gputop.discovery.workloads import Workload
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.pods import Pod
@@ -12,7 +13,36 @@ from kubectl_gputop.model.pods import Pod
 M = TypeVar("M", Pod, Workload)
 
 
-class JobArchive:
+class JobCache:
+    """The jobs of the last build, for a live view to pass in again. A job is rebuilt only if its objects changed."""
+
+    def __init__(self, archives: bool = True) -> None:
+        self._archives = archives
+        self.archive = _Archive()
+        self._references_revision = 0
+        self._jobs: dict[tuple[str, str, str], tuple[list[Member], Job]] = {}
+
+    def expire(self, references_revision: int) -> bool:
+        """Forget all jobs if a claim, runtime or queue entry has changed, and tell whether some were archived."""
+        if references_revision == self._references_revision:
+            return False
+        had_archived_jobs = bool(self.archive.jobs)
+        self._references_revision, self._jobs, self.archive = references_revision, {}, _Archive()
+        return had_archived_jobs
+
+    def build(self, trees: Iterable[tuple[str, Tree]], builder: JobBuilder) -> list[Job]:
+        """Return the jobs of the trees, except those that go to the archive."""
+        previous, self._jobs = self._jobs, {}
+        for namespace, tree in trees:
+            members, key = list(tree), (namespace, tree.member.uid, tree.member.name)
+            cached = previous.get(key)
+            job = cached[1] if cached and cached[0] == members else builder.build(namespace, tree)
+            if not (self._archives and self.archive.add(job, members)):
+                self._jobs[key] = members, job
+        return [job for _, job in self._jobs.values()]
+
+
+class _Archive:
     """Finished jobs that hold nothing. Each stays until one of its objects changes, is deleted or gains a child.
 
     An informer replaces an object when it changes, so the same object is the same version.
