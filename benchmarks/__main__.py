@@ -69,7 +69,7 @@ def time_large_cluster(parts: set[str], rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks")
     parser.add_argument("parts", nargs="*", help=f"{', '.join(PARTS)}; or hold, to leave the large cluster up")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--held", metavar="KUBECONFIG", help="only time the commands, on a cluster that hold keeps up")
     parser.add_argument("--bin", default=Path(sys.executable).parent, help="the folder of the kubectl-gputop to time")
     options = parser.parse_args()
