@@ -50,7 +50,7 @@ rules:
     verbs: [list, watch]
   # For `why`, `fit`, owners and the causes in NOTE.
   - apiGroups: [""]
-    resources: [events, resourcequotas]
+    resources: [events, resourcequotas, limitranges]
     verbs: [list, watch]
   - apiGroups: [kueue.x-k8s.io]
     resources: [localqueues]

@@ -1,15 +1,18 @@
 """`check`."""
 
+import contextlib
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import partial
+from typing import TYPE_CHECKING
 
 import click
+from msgspec.structs import replace
 
-from kubectl_gputop.analysis.selection import Selection
+from kubectl_gputop.analysis.selection import Selection, select_jobs
 from kubectl_gputop.cli import flags
 from kubectl_gputop.cli.options import ClusterOptions, pass_options, split_target
-from kubectl_gputop.commands.check import CheckQuery, is_final, run_check, without_answer
+from kubectl_gputop.commands.check import CheckQuery, CheckResult, is_final, run_check, without_answer
 from kubectl_gputop.model.errors import GputopError, UsageError
 from kubectl_gputop.model.findings import Severity, Verdict
 from kubectl_gputop.model.selectors import parse_selector
@@ -17,6 +20,9 @@ from kubectl_gputop.rules.catalog import RULE_IDS
 from kubectl_gputop.rules.context import RuleOptions
 from kubectl_gputop.rules.gate import LOW_DUTY
 from kubectl_gputop.rules.nodes import GPU_MISSING
+
+if TYPE_CHECKING:
+    from kubectl_gputop.cli.session import Session
 
 _REPORT_FORMATS = ("junit", "github", "markdown", "prometheus")
 
@@ -102,6 +108,7 @@ class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
                 min_duty_percent=self.min_duty,
                 hold_seconds=self.hold,
                 failure_is_error=bool(name),
+                is_gate=bool(name and (self.wait or self.min_duty is not None)),
             ),
             only=self.only and _matching_rules(self.only) | self.implied_rules,
             required=self.only and self.named_rules | self.implied_rules,
@@ -109,6 +116,20 @@ class CheckOptions(ClusterOptions, frozen=True, kw_only=True):
             fail_on=Severity(self.fail_on),
             allow_empty=self.allow_empty,
         )
+
+
+def _with_explanation(session: "Session", selection: Selection, result: CheckResult) -> CheckResult:
+    """Add `why`'s answer for a named job that did not pass. Without one, the verdict stands all the same."""
+    if result.verdict is Verdict.PASSED or not (selection.job_name and result.jobs):
+        return result
+    from kubectl_gputop.commands.why import explain_standstill, why_request
+
+    selection = Selection(namespace=result.jobs[0].namespace, job_name=selection.job_name, kind=selection.kind)
+    with contextlib.suppress(GputopError), session.collector(why_request(selection)) as collector:
+        snapshot = collector.snapshot()
+        (job,) = select_jobs(snapshot.jobs, (), selection)
+        return replace(result, explanation=explain_standstill(snapshot, collector.history, collector.lookups, job))
+    return result
 
 
 @click.command(cls=flags.Command)
@@ -169,9 +190,11 @@ def check(options: CheckOptions) -> int:
     try:
         query = options.query(runner.session.namespace)
         question = on_history(query.snapshot_request(), run_check, query)
+        explain = partial(_with_explanation, runner.session, query.selection)
         if options.wait:
-            return runner.wait(question, partial(is_final, query=query), options.wait, progress_line).verdict.value
-        return runner.once(question).verdict.value
+            result = runner.wait(question, partial(is_final, query=query), options.wait, progress_line, explain)
+            return result.verdict.value
+        return runner.once(question.then(explain)).verdict.value
     except GputopError as error:
         is_unknown = error.exit_code == Verdict.UNKNOWN.value
         if options.output in _REPORT_FORMATS or (is_unknown and not runner.printer.tabular):

@@ -12,6 +12,7 @@ _COUNT = click.IntRange(1, 1_000_000)
 
 class FitOptions(ClusterOptions, frozen=True, kw_only=True):
     filename: str | None
+    dry_run: str
     gpus: int | None
     pods: int
     cpu: str | None
@@ -27,6 +28,8 @@ class FitOptions(ClusterOptions, frozen=True, kw_only=True):
         job_flags = self.on_command_line & {"gpus", "pods", "cpu", "memory", "model", "node_selector"}
         if self.filename is not None and job_flags:
             raise UsageError(f"-f describes the whole job, so it does not go with --{min(job_flags).replace('_', '-')}")
+        if self.dry_run == "server" and self.filename is None:
+            raise UsageError("--dry-run=server needs a manifest: give -f")
         if self.gpus is None and (sizes := job_flags & {"pods", "cpu", "memory"}):
             raise UsageError(f"--{min(sizes)} needs --gpus")
         for flag, quantity in (("--cpu", self.cpu), ("--memory", self.memory)):
@@ -38,6 +41,13 @@ class FitOptions(ClusterOptions, frozen=True, kw_only=True):
 
 @click.command(cls=flags.Command)
 @click.option("-f", "--filename", metavar="FILE", help="Ask about the jobs in this manifest; - is stdin.")
+@click.option(
+    "--dry-run",
+    type=click.Choice(["none", "client", "server"]),
+    default="none",
+    metavar="server",
+    help="With -f: let the API server's admission answer. It stores nothing.",
+)
 @click.option("--gpus", type=_COUNT, metavar="N", help="Ask about a job with this many GPUs in each pod.")
 @click.option("--pods", type=_COUNT, default=1, metavar="N", help="How many such pods must start together (1).")
 @click.option("--cpu", metavar="QUANTITY", help="The CPU request of each pod.")
@@ -51,7 +61,7 @@ class FitOptions(ClusterOptions, frozen=True, kw_only=True):
 def fit(options: FitOptions) -> int:
     """What you can get now, or whether a job would start.
 
-    It exits 0 if the job would start, 1 if it would not, and 3 if it cannot tell. Nothing is submitted.
+    It exits 0 if the job would start, 1 if it would not, and 3 if it cannot tell. Nothing is created.
 
     \b
     Examples:
@@ -64,13 +74,16 @@ def fit(options: FitOptions) -> int:
     from kubectl_gputop.commands.fit import FitQuery, report_fit
     from kubectl_gputop.live.question import Question
     from kubectl_gputop.render.fit import FIT
-    from kubectl_gputop.scheduling.submissions import read_submission_file
+    from kubectl_gputop.scheduling.submissions import SubmissionFile, read_submission_file
 
     selector, runner = parse_selector(options.node_selector), Runner(options, FIT)
-    session, path = runner.session, options.filename
+    session, path, dry_run = runner.session, options.filename, options.dry_run == "server"
     query = FitQuery(
         # A bad file is refused before any login.
-        submissions=() if path is None else read_submission_file(path, options.namespace, session.resources),
+        file=SubmissionFile()
+        if path is None
+        else read_submission_file(path, options.namespace, session.resources, not dry_run),
+        dry_run=dry_run,
         namespace=session.namespace or session.client.namespace,
         resources=session.resources,
         gpus=options.gpus,

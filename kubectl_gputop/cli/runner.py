@@ -65,7 +65,12 @@ class Runner(Generic[R]):
             return self.printer.once(lambda: question.answer(collector.snapshot(), collector))
 
     def wait(
-        self, question: Question[R], is_final: Callable[[R], bool], seconds: float, describe: Callable[[R], str]
+        self,
+        question: Question[R],
+        is_final: Callable[[R], bool],
+        seconds: float,
+        describe: Callable[[R], str],
+        complete: Callable[[R], R],
     ) -> R:
         """Print and return the final answer. Meanwhile report each change on stderr, in lines that suit a CI log."""
         from kubectl_gputop.live.wait import wait_for_answer
@@ -81,7 +86,7 @@ class Runner(Generic[R]):
 
         with self._collector(question, watch=True) as collector:
             result = wait_for_answer(collector, question, is_final, seconds, report)
-        self.printer.show(result)
+        self.printer.show(result := complete(result))
         return result
 
     @contextlib.contextmanager

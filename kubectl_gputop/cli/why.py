@@ -37,7 +37,9 @@ def why(options: WhyOptions) -> int:
     selection = Selection(namespace=runner.session.namespace, job_name=name, kind=kind)
     question = Question(
         request=why_request(selection),
-        function=lambda snapshot, collector, _: explain_job(snapshot, collector.history, collector.lookups, selection),
+        function=lambda snapshot, collector, _: explain_job(
+            snapshot, collector.source, collector.lookups, selection, options.gpu_resource
+        ),
     )
     result = runner.once(question)
     return 3 if result.explanation.cause == Cause.UNKNOWN else 0

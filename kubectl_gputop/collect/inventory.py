@@ -17,9 +17,9 @@ from kubectl_gputop.discovery.api_types import PartialObjectMetadata, Unstructur
 from kubectl_gputop.discovery.claims import DRA, Claims, read_claim, read_slice
 from kubectl_gputop.discovery.jobs import JobBuilder, References, find_trees
 from kubectl_gputop.discovery.kinds import KINDS
+from kubectl_gputop.discovery.kueue import QueueObject, read_queue_entry
 from kubectl_gputop.discovery.nodes import NodeObject, add_allocations, add_free_amounts, read_node
 from kubectl_gputop.discovery.pods import PodObject, read_pod
-from kubectl_gputop.discovery.queues import QueueObject, read_queue_entry
 from kubectl_gputop.discovery.resources import GpuResources, uncounted_resource_warnings
 from kubectl_gputop.discovery.trees import Tree
 from kubectl_gputop.discovery.workloads import (
@@ -32,17 +32,19 @@ from kubectl_gputop.discovery.workloads import (
 )
 from kubectl_gputop.kube.api_discovery import NAMESPACES, NODES, PODS
 from kubectl_gputop.model.cluster import Capacity, ClusterState
-from kubectl_gputop.model.errors import UsageError, has_status
+from kubectl_gputop.model.errors import NotFoundError, UsageError, has_status
+from kubectl_gputop.model.events import Event
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.ownership import Namespace
 from kubectl_gputop.model.pod_names import pod_prefix
 from kubectl_gputop.model.pods import GPU_GROUP_LABEL, RESERVATION_NAMESPACES, Pod
-from kubectl_gputop.model.queues import KUEUE, KUEUE_LABEL
+from kubectl_gputop.model.queues import KUEUE, KUEUE_LABEL, KUEUE_PRIORITY_LABEL, QueueEntry
 from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
 _COMMON_OWNERS = [kind for kind in BUILT_IN_OWNERS if kind[0]]
+_PRIORITY_CLASS = "WorkloadPriorityClass"
 _MAX_NAMED_NODES = 100
 _MAX_LABEL_LENGTH = 63
 
@@ -58,6 +60,7 @@ class Inventory:
         self._owners: list[Informer[Workload]] = []
         self._references: list[Informer[Any]] = []
         self._reservations: list[Informer[Pod]] = []
+        self._group_restarts: Informer[Event] | None = None
         self._owner_key, self._with_scheduling = request.owner_key, request.with_scheduling
         self._with_owners = partial(with_owner_annotations, site_key=request.owner_key)
         self._pods: ListSpec[Pod] = ListSpec(PODS, self._with_owners(PodObject), partial(read_pod, resources))
@@ -89,7 +92,10 @@ class Inventory:
         selection = self._selection
         if not (self._with_scheduling and selection.namespace):
             return state
-        if not any(job.awaits_nodes for job in select_jobs(state.jobs, state.nodes, selection)):
+        try:
+            if not any(job.awaits_nodes for job in select_jobs(state.jobs, state.nodes, selection)):
+                return state
+        except NotFoundError:  # The command reports it, or looks for a deleted job.
             return state
         inventory = Inventory(self._factory, capacity_request(self._owner_key), self._resources)
         inventory.start()
@@ -101,7 +107,7 @@ class Inventory:
         self._open_owners(KINDS)
         self._resource_slices()
         # An informer that was just opened counts, so that `state` is asked and waits for its list.
-        informers = (*self._informers.values(), *self._reservations)
+        informers = (*self._informers.values(), *self._reservations, *filter(None, [self._group_restarts]))
         return self._factory.discovery_revision + sum(1 + informer.revision for informer in informers)
 
     def state(self, cache: JobCache | None = None) -> ClusterState:
@@ -143,7 +149,7 @@ class Inventory:
         if cache.expire(revision):  # The objects of the archived jobs were left out above.
             return self._build_jobs(pods, cache)
         jobs = cache.build(trees, JobBuilder(references, self._resources, self._owner_key))
-        return self._with_event_reasons(jobs) if self._requires_pods else jobs, references
+        return self._with_group_restarts(self._with_event_reasons(jobs)) if self._requires_pods else jobs, references
 
     def _workloads(self) -> list[Workload]:
         return [workload for informer in self._owners for workload in informer.items() or ()]
@@ -193,6 +199,15 @@ class Inventory:
             return jobs
         spec = ListSpec(events.EVENTS, events.EventObject, events.read_event, field_selector=events.WARNING_EVENTS)
         return events.with_event_reasons(jobs, (self._informers.get(("", "Event")) or self._open(spec)).items() or ())
+
+    def _with_group_restarts(self, jobs: list[Job]) -> list[Job]:
+        now = self._factory.client.transport.now()
+        if not any(events.may_have_recreated_groups(job, now) for job in jobs):
+            return jobs
+        spec = ListSpec(events.EVENTS, events.EventObject, events.read_event, field_selector=events.GROUP_RESTARTS)
+        self._group_restarts = self._group_restarts or self._factory.informer(spec, self._selection.namespace)
+        restarts = self._group_restarts.items() or ()
+        return [events.with_group_restarts(job, restarts) for job in jobs]
 
     def _required_items(self, informer: Informer[Any]) -> list[Any]:
         if (items := informer.items()) is None:
@@ -269,7 +284,19 @@ class Inventory:
         # Kubeflow's profiles name their owner on the namespace.
         wants_namespaces = self._wants_namespaces or self._factory.resource_of(("kubeflow.org", "Profile"))
         namespaces = {item.name: item for item in self._namespaces().items() or ()} if wants_namespaces else {}
-        return References(Claims(_items(claims), _items(templates)), all_runtimes, _items(queue) or (), namespaces)
+        entries = _items(queue)
+        priority_classes = self._priority_classes(trees, entries) if queue and entries is not None else None
+        all_claims = Claims(_items(claims), _items(templates))
+        return References(all_claims, all_runtimes, entries or (), namespaces, priority_classes)
+
+    def _priority_classes(self, trees: list[tuple[str, Tree]], entries: list[QueueEntry]) -> list[str] | None:
+        admitted = {uid for entry in entries for uid in entry.job_uids}
+        wanted = any(
+            KUEUE_PRIORITY_LABEL in tree.member.labels and not any(member.uid in admitted for member in tree)
+            for _, tree in trees
+        )
+        informer = self._optional_informer((KUEUE, _PRIORITY_CLASS), read_namespace, wanted, PartialObjectMetadata)
+        return [item.name for item in informer.items() or ()] if informer and informer.items() is not None else None
 
     def _check_kind(self, state: ClusterState) -> None:
         spelling, api_discovery = self._selection.kind, self._factory.api_discovery
@@ -281,11 +308,12 @@ class Inventory:
             raise UsageError(f'the server has no kind "{spelling}". Its job kinds are {join_truncated(served, 30)}.')
 
     def _warnings(self, nodes: list[Node], pods: list[Pod]) -> list[ReportWarning]:
-        # A user of one namespace is not expected to see nodes. Events and namespaces only add detail.
+        # A user of one namespace is not expected to see nodes. Events, namespaces and priorities only add detail.
         warnings = informer_warnings(
             informer
             for informer in self._informers.values()
             if informer.resource not in (events.EVENTS, NAMESPACES)
+            and informer.resource.name.kind != _PRIORITY_CLASS
             and not (self._selection.namespace and informer.resource == NODES and has_status(informer.error, 403))
         )
         if malformed := [f"{workload.kind}/{workload.name}" for workload in self._workloads() if workload.malformed]:

@@ -1,5 +1,6 @@
 """Answers the `Lookups` of `why` and `fit` from the API server and the metrics source."""
 
+import contextlib
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, TypeVar
@@ -13,15 +14,25 @@ from kubectl_gputop.analysis.snapshot import build_snapshot
 from kubectl_gputop.analysis.view import select
 from kubectl_gputop.collect.informer_factory import InformerFactory, KindKey
 from kubectl_gputop.collect.list_errors import forbidden_warning, scope_in_words
+from kubectl_gputop.discovery import kueue
 from kubectl_gputop.discovery import queues as readers
-from kubectl_gputop.discovery.api_types import ApiStruct, ObjectMeta, Unstructured, strictly
+from kubectl_gputop.discovery.api_types import (
+    ApiStruct,
+    ObjectMeta,
+    PartialObjectMetadata,
+    Unstructured,
+    kind_of,
+    strictly,
+)
 from kubectl_gputop.discovery.claims import DRA, read_slice
 from kubectl_gputop.discovery.events import EVENTS, EventObject, read_event
 from kubectl_gputop.discovery.kinds import KINDS
 from kubectl_gputop.discovery.states import by_conditions
-from kubectl_gputop.discovery.workloads import TRAINER, read_runtime
-from kubectl_gputop.http.transport import DECODE_ERRORS, unexpected_reply
-from kubectl_gputop.kube.api_discovery import Resource, segment
+from kubectl_gputop.discovery.workloads import TRAINER, read_namespace, read_runtime
+from kubectl_gputop.http.transport import DECODE_ERRORS, decode_reply, unexpected_reply
+from kubectl_gputop.kube.api_discovery import NAMESPACES, PODS, Resource, segment
+from kubectl_gputop.kube.client import Listing
+from kubectl_gputop.kube.dry_run import create_dry
 from kubectl_gputop.kube.logs import LIMIT_BYTES, read_tail
 from kubectl_gputop.metrics.source import MetricsSource, WithoutLedger
 from kubectl_gputop.model import queues
@@ -30,12 +41,13 @@ from kubectl_gputop.model.errors import GputopError, UsageError, has_status
 from kubectl_gputop.model.events import Event
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.jobs import GroupKind, Job, Status
-from kubectl_gputop.model.lookups import IdleJobs
+from kubectl_gputop.model.lookups import DryRun, IdleJobs
+from kubectl_gputop.model.ownership import Namespace
 from kubectl_gputop.model.pods import Pod, StopReason
-from kubectl_gputop.model.queues import KUEUE, VOLCANO
+from kubectl_gputop.model.queues import KAI, KUEUE, VOLCANO
 from kubectl_gputop.model.results import Header
-from kubectl_gputop.model.samples import MetricsRequest
-from kubectl_gputop.model.units import join_truncated
+from kubectl_gputop.model.samples import Metrics, MetricsRequest
+from kubectl_gputop.model.units import MIB, join_truncated
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.exemptions import apply_exemptions
@@ -46,6 +58,9 @@ from kubectl_gputop.threads import spawn
 R = TypeVar("R")
 
 _RESOURCE_QUOTAS = Resource(GroupKind("", "ResourceQuota", "resourcequotas"))
+_LIMIT_RANGES = Resource(GroupKind("", "LimitRange", "limitranges"))
+_CONFIG_MAPS = Resource(GroupKind("", "ConfigMap", "configmaps"))
+_PRIORITY_CLASSES = Resource(GroupKind("scheduling.k8s.io", "PriorityClass", "priorityclasses"), namespaced=False)
 _VISIBLE_QUEUES = GroupKind(f"visibility.{KUEUE}", "LocalQueue", "localqueues")
 
 
@@ -65,6 +80,7 @@ class ClusterLookups:
         self._factory, self._client, self._source = factory, factory.client, source
         self._warnings: dict[str, ReportWarning] = {}
         self._samples_header: Header | None = None
+        self._lists: dict[object, Any] = {}
 
     def warn(self, *warnings: ReportWarning) -> None:
         self._warnings |= {warning.message: warning for warning in warnings}
@@ -74,10 +90,58 @@ class ClusterLookups:
             header = replace(header, source=samples.source, sample_age_seconds=samples.sample_age_seconds)
         return header.with_warnings(*(warning for warning in self._warnings.values() if warning not in header.warnings))
 
-    def is_served(self, group: str, kind: str) -> bool:
-        return self._resource_of((group, kind)) is not None
+    def is_served(self, group: str, kind: str) -> bool | None:
+        return bool(self._resource_of((group, kind))) or (None if self._factory.discovery_error else False)
 
-    def events(self, namespace: str, field_selector: str = "") -> list[Event] | None:
+    def namespace(self, name: str) -> Namespace | None:
+        with contextlib.suppress(GputopError):
+            transport = self._client.transport
+            content = transport.request(f"{NAMESPACES.path(None)}/{segment(name)}")
+            return read_namespace(decode_reply(transport, content, PartialObjectMetadata, "a namespace"))
+        return None
+
+    def limit_ranges(self, namespace: str) -> list[queues.LimitRange] | None:
+        limit_ranges = self._list(_LIMIT_RANGES, namespace, readers.read_limit_range)
+        return None if limit_ranges is None else [entry for entries in limit_ranges for entry in entries]
+
+    def priority_classes(self, of_kueue: bool = False) -> list[queues.PriorityClass] | None:
+        kind = (KUEUE, "WorkloadPriorityClass") if of_kueue else _PRIORITY_CLASSES
+        return self._list(kind, None, readers.read_priority_class, readers.PriorityClassObject)
+
+    def dry_run(self, manifest: dict[str, Any], namespace: str) -> DryRun:
+        group, kind = kind_of(manifest)
+        if not (resource := PODS if (group, kind) == ("", "Pod") else self._resource_of((group, kind))):
+            return DryRun(failure=f"the kind {kind} was not found")
+        version = str(manifest.get("apiVersion")).rpartition("/")[2]
+        return create_dry(self._client.transport, replace(resource, version=version), namespace, manifest)
+
+    def has_autoscaler_status(self) -> bool:
+        only_status = "metadata.name=cluster-autoscaler-status"
+        with contextlib.suppress(GputopError):
+            maps = self._client.list(
+                _CONFIG_MAPS, "kube-system", PartialObjectMetadata, str, True, fieldSelector=only_status
+            )
+            return bool(maps.items)
+        return False
+
+    def gpu_samples(self, cluster: ClusterState) -> Metrics | None:
+        request, now = MetricsRequest(by_node=True, with_memory=False), self._client.transport.now
+        try:
+            metrics = self._source.read(request, spawn(scrape_targets, cluster, Selection(with_nodes=True)))
+        except UsageError:
+            raise
+        except GputopError as error:
+            self.warn(
+                ReportWarning(WarningCode.NO_METRICS, f"the exporters' series are unknown: {error}", partial=False)
+            )
+            return None
+        fresh = [sample for samples in SampleIndex(metrics, now()).by_card.values() for sample in samples]
+        if fresh:
+            age = now() - min(sample.device.sampled_at or now() for sample in fresh)
+            self._samples_header = Header(now=now(), source=metrics.source, sample_age_seconds=age)
+        return replace(metrics, samples=tuple(fresh))
+
+    def events(self, namespace: str | None, field_selector: str = "") -> list[Event] | None:
         filters = {"fieldSelector": field_selector} if field_selector else {}
         events = self._list(EVENTS, namespace, read_event, EventObject, **filters)
         return events and sorted(events, key=lambda event: -(event.time or 0))
@@ -86,7 +150,7 @@ class ClusterLookups:
         read = partial(read_tail, self._client, pod.namespace, pod.name, container, previous)
         tail = self._attempt(f"get pods/log in namespace {pod.namespace}", read)
         if tail and tail.shortened:
-            message = f"some logs have very long lines, and only {LIMIT_BYTES // 1024}KiB of each were read."
+            message = f"some logs have very long lines, and at most {LIMIT_BYTES // MIB} MiB of each were read."
             self.warn(ReportWarning(WarningCode.LOGS_PARTIAL, message))
         # A kubelet that has lost a log answers with nothing, or with a sentence that has no timestamp.
         return tail.text if tail and tail.has_end and tail.text[:1].isdigit() else None
@@ -101,8 +165,8 @@ class ClusterLookups:
     def resource_quotas(self, namespace: str) -> list[queues.ResourceQuota] | None:
         return self._list(_RESOURCE_QUOTAS, namespace, readers.read_resource_quota)
 
-    def queue_entries(self, namespace: str) -> list[queues.QueueEntry] | None:
-        return self._list((KUEUE, "Workload"), namespace, readers.read_queue_entry, readers.QueueObject)
+    def queue_entries(self, namespace: str | None) -> list[queues.QueueEntry] | None:
+        return self._list((KUEUE, "Workload"), namespace, kueue.read_queue_entry, kueue.QueueObject)
 
     def queue_position(self, namespace: str, entry: queues.QueueEntry) -> int | None:
         transport, workloads = self._client.transport, self._resource_of((KUEUE, "Workload"))
@@ -120,20 +184,29 @@ class ClusterLookups:
         pending = self._attempt(f"get localqueues/pendingworkloads in namespace {namespace}", read) or ()
         return next((item.position_in_cluster_queue + 1 for item in pending if item.metadata.name == entry.name), None)
 
-    def local_queues(self, namespace: str) -> list[queues.LocalQueue] | None:
-        return self._list((KUEUE, "LocalQueue"), namespace, readers.read_local_queue)
+    def local_queues(self, namespace: str | None) -> list[queues.LocalQueue] | None:
+        return self._list((KUEUE, "LocalQueue"), namespace, kueue.read_local_queue)
 
     def cluster_queues(self) -> list[queues.ClusterQueue] | None:
-        return self._list((KUEUE, "ClusterQueue"), None, readers.read_cluster_queue)
+        return self._list((KUEUE, "ClusterQueue"), None, kueue.read_cluster_queue)
 
     def flavors(self) -> list[queues.Flavor] | None:
-        return self._list((KUEUE, "ResourceFlavor"), None, readers.read_flavor)
+        return self._list((KUEUE, "ResourceFlavor"), None, kueue.read_flavor)
+
+    def cohorts(self) -> list[queues.Cohort] | None:
+        return self._list((KUEUE, "Cohort"), None, kueue.read_cohort)
+
+    def topology_levels(self, name: str) -> list[str] | None:
+        return dict(self._list((KUEUE, "Topology"), None, kueue.read_topology) or ()).get(name)
+
+    def kai_queues(self) -> list[queues.KaiQueue] | None:
+        return self._list((KAI, "Queue"), None, readers.read_kai_queue)
 
     def volcano_queues(self) -> list[queues.VolcanoQueue] | None:
         return self._list((VOLCANO, "Queue"), None, readers.read_volcano_queue)
 
     def pod_groups(self, api_group: str, namespace: str) -> list[queues.PodGroup] | None:
-        return self._list((api_group, "PodGroup"), namespace, readers.read_pod_group)
+        return self._list((api_group, "PodGroup"), namespace, partial(readers.read_pod_group, api_group))
 
     def training_runtime(self, namespace: str | None, kind: str, name: str) -> dict[str, Any] | None:
         runtimes = self._list((TRAINER, kind), namespace, read_runtime)
@@ -170,13 +243,17 @@ class ClusterLookups:
         api_type: type[Any] = Unstructured,
         **filters: str,
     ) -> list[R] | None:
-        """List and convert objects. A malformed one may be the one that matters, so it spoils the list."""
+        """List and convert objects, once. A malformed one may be the one that matters, so it spoils the list."""
         if not (resource := kind if isinstance(kind, Resource) else self._resource_of(kind)):
             return []
         permission = f"list {resource}{scope_in_words(resource, namespace)}"
-        listing = self._attempt(
-            permission, lambda: self._client.list(resource, namespace, api_type, strictly(read), False, **filters)
-        )
+        if (key := (permission, *filters.values())) not in self._lists:
+            self._lists[key] = self._attempt(
+                permission, lambda: self._client.list(resource, namespace, api_type, strictly(read), False, **filters)
+            )
+            if resource.namespaced and namespace is None:
+                self._warnings.pop(permission, None)
+        listing: Listing[R] | None = self._lists[key]
         if listing and listing.malformed:
             message = f"some {resource} are malformed: {join_truncated(listing.malformed)}."
             self.warn(ReportWarning(WarningCode.MALFORMED, message))

@@ -10,9 +10,10 @@ from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.analysis.snapshot import Snapshot, SnapshotRequest
 from kubectl_gputop.analysis.view import ClusterView, select
 from kubectl_gputop.model.errors import GputopError
+from kubectl_gputop.model.explanations import Explanation
 from kubectl_gputop.model.findings import Check, CheckStatus, Finding, Severity, Verdict
 from kubectl_gputop.model.history import History
-from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.jobs import Job, Status
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.results import Header, Result
 from kubectl_gputop.model.units import join_truncated
@@ -22,11 +23,14 @@ from kubectl_gputop.rules.context import RuleContext, RuleOptions
 from kubectl_gputop.rules.coverage import METRICS_MISSING
 from kubectl_gputop.rules.evaluation import FindingReport, RuleResult, evaluate_rules, needs_of, report_findings
 from kubectl_gputop.rules.gate import LOW_DUTY
+from kubectl_gputop.rules.job_state import CRASH_LOOP, PARTIAL, PENDING
 from kubectl_gputop.rules.nodes import BROKEN_CARD_RULES
 from kubectl_gputop.rules.rule import CannotTell, Fine, NotApplicable, Rule, SampleUse
 
 # These say what a metrics-missing finding says, and that can be exempted.
 _MISSING_SAMPLE_CODES = (WarningCode.PODS_WITHOUT_SAMPLES, WarningCode.NO_POD_LABELS, WarningCode.METRIC_ABSENT)
+# These are errors only where a gate cannot pass.
+_DEAD_ENDS = (CRASH_LOOP.id, PENDING.id, PARTIAL.id)
 
 
 class CheckQuery(Struct, frozen=True, kw_only=True):
@@ -63,8 +67,12 @@ class CheckResult(Result, frozen=True, kw_only=True):
     """The severities that make the check fail."""
     unknown_reasons: tuple[str, ...] = ()
     """Why an absence of findings would not show that all is well."""
+    not_started: str | None = None
+    """The first of those reasons, if the named job has not started."""
     jobs: tuple[Job, ...] = ()
     nodes: tuple[Node, ...] = ()
+    explanation: Explanation | None = None
+    """`why`'s answer, for a named job that did not pass and does not run."""
 
 
 def run_check(snapshot: Snapshot, history: History, query: CheckQuery) -> CheckResult:
@@ -73,7 +81,8 @@ def run_check(snapshot: Snapshot, history: History, query: CheckQuery) -> CheckR
     report = report_findings(ctx, evaluate_rules(ctx, query.rules()))
     findings, by_id = report.findings, {result.rule.id: result for result in report.results}
     checks = tuple(_check(rule_id, by_id.get(rule_id), findings, query) for rule_id in RULE_IDS)
-    reasons = _unknown_reasons(report, view, query)
+    not_started = list(_not_started(view.jobs, query))
+    reasons = [*not_started, *_unknown_reasons(report, view, query)]
     failing = (Severity.ERROR, query.fail_on)
     if any(finding.severity in failing for finding in findings):
         verdict = Verdict.FAILED
@@ -86,6 +95,7 @@ def run_check(snapshot: Snapshot, history: History, query: CheckQuery) -> CheckR
         checks=checks,
         failing=failing,
         unknown_reasons=tuple(reasons),
+        not_started=next(iter(not_started), None),
         jobs=report.jobs,
         nodes=view.nodes,
     )
@@ -102,8 +112,9 @@ def _check(rule_id: str, result: RuleResult | None, findings: Iterable[Finding],
         status = CheckStatus.FAILED
     elif reason:
         status = CheckStatus.UNKNOWN
-    elif result.skipped_because or (not_judged and not judged):
-        status, reason = CheckStatus.SKIPPED, result.skipped_because or not_judged[0].reason
+    elif result.skipped_because or not judged:
+        reason = result.skipped_because or (not_judged[0].reason if not_judged else "there is nothing to judge")
+        status = CheckStatus.SKIPPED
     else:
         status = CheckStatus.PASSED
     return Check(rule_id, status, reason, judged, len(not_judged) + len(unseen))
@@ -115,6 +126,19 @@ def _judged_count(result: RuleResult, findings: Iterable[Finding]) -> int:
         (finding.jobs, finding.node, finding.uuid) for finding in findings if finding.severity is not Severity.UNKNOWN
     }
     return len(faulty) + sum(isinstance(judgement, Fine) for judgement in result.judgements)
+
+
+def _not_started(jobs: Iterable[Job], query: CheckQuery) -> Iterator[str]:
+    """Yield why a named job has shown nothing yet. For a gate, a container that waits to run again has not started."""
+    for job in jobs:
+        if not query.selection.job_name or job.finished:
+            continue
+        pods = (instance.pod for instance in job.instances if instance.requested or not job.uses_gpus)
+        waiting = (pod for pod in pods if pod.phase == "Pending" or (query.options.is_gate and pod.crashing))
+        if job.status is not Status.RUNNING:
+            yield f"{job.name} has not started: it is {'queued' if job.queued else job.status}"
+        elif pod := next(waiting, None):
+            yield f"{job.name} has not started: {pod.name} is {pod.status}"
 
 
 def _unknown_reasons(report: FindingReport, view: ClusterView, query: CheckQuery) -> list[str]:
@@ -171,6 +195,8 @@ def is_final(result: CheckResult, query: CheckQuery) -> bool:
     if result.verdict is Verdict.PASSED:
         return True
     if any(finding.id in lasting and finding.severity in result.failing for finding in result.findings):
+        return True
+    if any(finding.id in _DEAD_ENDS and finding.severity is Severity.ERROR for finding in result.findings):
         return True
     if query.options.min_duty_percent is None or result.header.stale:
         return False

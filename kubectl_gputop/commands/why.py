@@ -1,19 +1,30 @@
 """`why`: the cause of a job's present state."""
 
+import contextlib
+
 from msgspec.structs import replace
 
+from kubectl_gputop.accounting.job_history import JobLedger
+from kubectl_gputop.accounting.periods import InstanceKey
 from kubectl_gputop.analysis.selection import Selection, select_jobs
 from kubectl_gputop.analysis.snapshot import Snapshot, SnapshotRequest
 from kubectl_gputop.commands.job import JobQuery, list_jobs
+from kubectl_gputop.discovery.kinds import KINDS
+from kubectl_gputop.failures.deleted import explain_deleted, job_in_events
+from kubectl_gputop.failures.evictions import with_eviction
 from kubectl_gputop.failures.investigation import explain_failure
+from kubectl_gputop.model.errors import NotFoundError
 from kubectl_gputop.model.explanations import Cause, Evidence, Explanation, kubectl
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import History
-from kubectl_gputop.model.jobs import Job, Status
+from kubectl_gputop.model.jobs import POD, Job, Status
+from kubectl_gputop.model.ledger import PastSource, PodRecord
 from kubectl_gputop.model.lookups import Lookups
 from kubectl_gputop.model.results import Header, Result
-from kubectl_gputop.model.units import duration, pluralize
+from kubectl_gputop.model.units import DAY, duration, pluralize
 from kubectl_gputop.scheduling.waiting import explain_wait
+
+_DELETED_SECONDS = 7 * DAY
 
 
 class ExplainedJob(Result, frozen=True, kw_only=True):
@@ -25,16 +36,46 @@ def why_request(selection: Selection) -> SnapshotRequest:
     return replace(JobQuery(selection=selection).snapshot_request(), with_scheduling=True)
 
 
-def explain_job(snapshot: Snapshot, history: History, lookups: Lookups, selection: Selection) -> ExplainedJob:
-    (job,) = select_jobs(snapshot.jobs, snapshot.state.nodes, selection)
+def explain_job(
+    snapshot: Snapshot, past: PastSource, lookups: Lookups, selection: Selection, gpu_resources: tuple[str, ...] = ()
+) -> ExplainedJob:
+    try:
+        (job,) = select_jobs(snapshot.jobs, snapshot.state.nodes, selection)
+    except NotFoundError as error:
+        return _explain_deleted(JobLedger(past, snapshot, _DELETED_SECONDS, gpu_resources), lookups, selection, error)
     # Samples matter only to a job that runs, so only then is their absence worth a warning.
     header = snapshot.header(job.namespace, snapshot.state.warnings)
-    explanation = None if job.finished else explain_wait(snapshot, lookups, job)
-    explanation = explanation or explain_failure(snapshot, history, lookups, job)
-    if explanation is None:
-        judged = list_jobs(snapshot, history, JobQuery(selection=selection))
+    if (explanation := explain_standstill(snapshot, past, lookups, job)) is None:
+        judged = list_jobs(snapshot, past, JobQuery(selection=selection))
         job, header = judged.jobs[0], judged.header
         explanation = _explain_progress(job, header)
+    return ExplainedJob(header=lookups.completed(header), job=job, explanation=explanation)
+
+
+def explain_standstill(snapshot: Snapshot, history: History, lookups: Lookups, job: Job) -> Explanation | None:
+    """Explain a job that waits, has failed or keeps restarting. Return None for any other."""
+    if not job.finished and (waiting := explain_wait(snapshot, lookups, job)):
+        return with_eviction(snapshot, lookups, job, waiting)
+    return explain_failure(snapshot, history, lookups, job)
+
+
+def _explain_deleted(
+    ledger: JobLedger, lookups: Lookups, selection: Selection, not_found: NotFoundError
+) -> ExplainedJob:
+    """Explain a job that only Events or Prometheus remember, or raise `not_found`."""
+    snapshot = ledger.snapshot
+    records: dict[InstanceKey, PodRecord] = {}
+    job = job_in_events(snapshot, lookups, selection, [POD, *(adapter.name for adapter in KINDS.values())])
+    if snapshot.metrics.history_seconds and not any(pod.name == selection.job_name for pod in snapshot.state.pods):
+        with contextlib.suppress(NotFoundError):
+            recorded = ledger.of_deleted_job(
+                replace(selection, namespace=job.namespace) if job else selection, not_found
+            )
+            job, records = job or replace(recorded.job, instances=()), recorded.records or {}
+    if job is None:
+        raise not_found
+    explanation = explain_deleted(snapshot, lookups, job, list(records.values()))
+    header = snapshot.header(job.namespace, snapshot.state.warnings)
     return ExplainedJob(header=lookups.completed(header), job=job, explanation=explanation)
 
 

@@ -5,16 +5,13 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from kubectl_gputop.demo.objects import plural
 from kubectl_gputop.demo.scenario import Scenario
 from kubectl_gputop.discovery.api_types import Json
 from kubectl_gputop.http.transport import MAX_REPLY_BYTES, Pairs, Peek
 from kubectl_gputop.kube.client import KubeClient
 from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.errors import HttpError
-
-
-def _plural(resource: Json) -> str:
-    return f"{resource['kind'].lower()}s"
 
 
 class SimulatedApi:
@@ -42,6 +39,8 @@ class SimulatedApi:
     ) -> bytes:
         if log := re.fullmatch(r"/api/v1/namespaces/([^/]+)/pods/([^/]+)/log", path):
             return self._logs.get((log[1], log[2]), "").encode()
+        if body and "dryRun" in (params or ()):
+            return body
         if path == "/apis":
             reply = self._discovery()
         elif path == "/version":
@@ -50,6 +49,8 @@ class SimulatedApi:
             reply = {"status": {"allowed": True}}
         elif "/proxy" in path:
             raise HttpError(404, "nothing listens in a simulated cluster")
+        elif re.fullmatch(r"/api/v1/namespaces/[^/]+", path):
+            reply = {"metadata": {"name": path.rpartition("/")[2]}}
         else:
             reply = {"metadata": {"resourceVersion": "1"}, "items": self._matching(path)}
         return json.dumps(reply).encode()
@@ -69,12 +70,12 @@ class SimulatedApi:
 
     def _matching(self, path: str) -> list[Json]:
         root, _, scoped = path.partition("/namespaces/")
-        prefix, _, plural = path.rpartition("/")
+        prefix, _, collection = path.rpartition("/")
         version = (root if scoped else prefix).split("/", 2)[2]
         return [
             resource
             for resource in self._objects()
-            if (resource["apiVersion"], _plural(resource)) == (version, plural)
+            if (resource["apiVersion"], plural(resource["kind"])) == (version, collection)
             and (not scoped or resource["metadata"].get("namespace") == scoped.partition("/")[0])
         ]
 
@@ -83,7 +84,7 @@ class SimulatedApi:
         for resource in self._objects():
             group, _, version = resource["apiVersion"].rpartition("/")
             scope = "Namespaced" if "namespace" in resource["metadata"] else "Cluster"
-            entry = {"resource": _plural(resource), "responseKind": {"kind": resource["kind"]}, "scope": scope}
+            entry = {"resource": plural(resource["kind"]), "responseKind": {"kind": resource["kind"]}, "scope": scope}
             groups.setdefault(group, {}).setdefault(version, {})[resource["kind"]] = entry
         items = [
             {

@@ -8,8 +8,10 @@ from typing import Any, ClassVar, TypeVar
 from msgspec import Struct, defstruct, field
 from msgspec.structs import astuple
 
+from kubectl_gputop.model.masking import first_line
 from kubectl_gputop.model.ownership import owner_keys
 from kubectl_gputop.model.pods import OwnerRef, StopReason
+from kubectl_gputop.model.selectors import Requirement, Selector
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -33,6 +35,9 @@ class Annotations(ApiStruct, frozen=True):
     completion_index: str = field(default="", name="batch.kubernetes.io/job-completion-index")
     volcano_group: str = field(default="", name="scheduling.k8s.io/group-name")
     kai_group: str = field(default="", name="pod-group-name")
+    placeholder: str = field(default="", name="yunikorn.apache.org/placeholder")
+    internal_placeholder: str = field(default="", name="internal.yunikorn.apache.org/placeholder")
+    scale_down_disabled: str | None = field(default=None, name="cluster-autoscaler.kubernetes.io/scale-down-disabled")
     stopped: str | None = field(default=None, name="kubeflow-resource-stopped")
     hami_devices: str | None = field(default=None, name="hami.io/node-nvidia-register")
     hami_allocation: str = field(default="", name="hami.io/vgpu-devices-allocated")
@@ -84,7 +89,18 @@ class Condition(ApiStruct, frozen=True):
 
     def as_stop_reason(self, subject: ObjectMeta) -> StopReason:
         time = seconds(self.last_transition_time or subject.creation_timestamp) or 0
-        return StopReason(condition=self.type, reason=self.reason or "", message=self.message or "", time=time)
+        message = first_line(self.message or "")
+        return StopReason(condition=self.type, reason=self.reason or "", message=message, time=time)
+
+
+class SelectorTerm(ApiStruct, frozen=True):
+    match_expressions: tuple[Requirement, ...] | None = None
+    match_fields: tuple[Requirement, ...] | None = None
+    match_labels: dict[str, str] | None = None
+
+    def of_labels(self) -> Selector:
+        equalities = (Requirement(key, "In", (value,)) for key, value in (self.match_labels or {}).items())
+        return Selector((*equalities, *(self.match_expressions or ())))
 
 
 class Resources(ApiStruct, frozen=True):
@@ -117,7 +133,12 @@ class PodClaim(ApiStruct, frozen=True):
     resource_claim_template_name: str | None = None
 
 
+class SchedulingGroup(ApiStruct, frozen=True):
+    pod_group_name: str | None = None
+
+
 class PodSpec(ApiStruct, frozen=True):
+    scheduling_group: SchedulingGroup | None = None
     containers: tuple[Container, ...] | None = None
     init_containers: tuple[Container, ...] | None = None
     resource_claims: tuple[PodClaim, ...] | None = None

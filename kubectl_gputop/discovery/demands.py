@@ -9,27 +9,27 @@ from msgspec import field
 from msgspec.structs import replace
 
 from kubectl_gputop.discovery import api_types
-from kubectl_gputop.discovery.api_types import UNREADABLE, Annotations, ApiStruct, Container, Json, Resources, dig
+from kubectl_gputop.discovery.api_types import (
+    UNREADABLE,
+    Annotations,
+    ApiStruct,
+    Container,
+    Json,
+    Resources,
+    SelectorTerm,
+    dig,
+)
 from kubectl_gputop.discovery.pods import PodObject, read_pod
 from kubectl_gputop.discovery.resources import GpuResources, parse_amounts
 from kubectl_gputop.model.amounts import Amounts, effective_amounts
 from kubectl_gputop.model.demands import POD_SLOTS, Demand, NodeTerm, Toleration
 from kubectl_gputop.model.pods import Pod, PodSet
 from kubectl_gputop.model.resource_names import ResourceType
-from kubectl_gputop.model.selectors import Requirement, Selector
+from kubectl_gputop.model.selectors import Selector
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_RUNTIME_CLASS = "what a RuntimeClass adds to a pod is"
 _PORTABLE_VOLUMES = {"name", "configMap", "secret", "emptyDir", "downwardAPI", "projected", "hostPath", "nfs", "image"}
-
-
-class _SelectorTerm(ApiStruct, frozen=True):
-    match_expressions: tuple[Requirement, ...] | None = None
-    match_fields: tuple[Requirement, ...] | None = None
-    match_labels: dict[str, str] | None = None
-
-    def of_labels(self) -> Selector:
-        equalities = (Requirement(key, "In", (value,)) for key, value in (self.match_labels or {}).items())
-        return Selector((*equalities, *(self.match_expressions or ())))
 
 
 class _Gate(ApiStruct, frozen=True):
@@ -54,6 +54,7 @@ class _SchedulingSpec(api_types.PodSpec, frozen=True):
     scheduler_name: str | None = None
     scheduling_gates: tuple[_Gate, ...] | None = None
     priority_class_name: str | None = None
+    priority: int | None = None
     active_deadline_seconds: int | None = None
 
     def all_containers(self) -> tuple[Container, ...]:
@@ -72,12 +73,12 @@ class DemandReader:
         self._bound_demands: dict[bytes, Demand] = {}
 
     def pod(self, pod: SchedulingPodObject) -> Pod:
-        meta, spec = pod.metadata, pod.spec
+        meta, spec = pod.metadata, _during_resize(pod)
         if not spec.node_name:
             demand = self._demand(spec, meta.labels or {}, meta.annotations, is_template=False)
         else:  # Most pods of a cluster are bound, and ask for the same as some other.
             key = msgspec.msgpack.encode(
-                (spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.affinity)
+                (spec.containers, spec.init_containers, spec.resources, spec.overhead, spec.affinity, spec.priority)
             )
             demand = self._bound_demands.get(key) or self._bound_demands.setdefault(key, self._bound_demand(spec))
         return replace(read_pod(self._resources, pod), demand=demand)
@@ -92,9 +93,18 @@ class DemandReader:
     def listed_pod_set(self, role: str, count: int, template: Json | None) -> PodSet:
         """Read a template of a job that exists. One whose demand is malformed still has its GPUs, as in `job`."""
         try:
-            return self.pod_set(role, count, template)
+            return replace(self.pod_set(role, count, template), template=None)
         except UNREADABLE:
             return self._resources.pod_set(role, count, template)
+
+    def with_template(self, pods: PodSet, template: Json, is_admitted: bool = False) -> PodSet:
+        """Read the pods again, after admission has changed their template."""
+        changed = self.pod_set(pods.role, pods.count, template)
+        demand = changed.demand if pods.demand.is_complete else changed.demand.as_incomplete()
+        if is_admitted:
+            unmodelled = tuple(clause for clause in demand.unmodelled if not clause.startswith(_RUNTIME_CLASS))
+            demand = replace(demand, is_admitted=True, unmodelled=unmodelled)
+        return replace(pods, gpu_request=changed.gpu_request, demand=demand, template=template)
 
     def pod_set(self, role: str, count: int, template: Json | None) -> PodSet:
         spec = msgspec.convert(dig(template, "spec", default={}), _SchedulingSpec)
@@ -103,7 +113,7 @@ class DemandReader:
         demand = self._demand(spec, labels, annotations, is_template=True)
         if not any(container.name or container.image for container in spec.containers or ()):
             demand = demand.as_incomplete()
-        return PodSet(role, count, self._resources.request_of_spec(spec, annotations), demand)
+        return PodSet(role, count, self._resources.request_of_spec(spec, annotations), demand, template=template)
 
     def _bound_demand(self, spec: _SchedulingSpec) -> Demand:
         requests = _requests(spec)
@@ -113,7 +123,8 @@ class DemandReader:
             requests=requests,
             node_requests={name: requests[name] for name in requests if self._is_counted_by_nodes(name)}
             | {POD_SLOTS: 1},
-            anti_affinity=tuple(term.of_labels() for term in msgspec.convert(selectors, list[_SelectorTerm])),
+            anti_affinity=tuple(term.of_labels() for term in msgspec.convert(selectors, list[SelectorTerm])),
+            priority=spec.priority or 0,
         )
 
     def _demand(
@@ -148,6 +159,27 @@ class DemandReader:
         return not (is_part or name.startswith(("deviceclass.resource.kubernetes.io/", "volcano.sh/vgpu-memory")))
 
 
+def _during_resize(pod: SchedulingPodObject) -> _SchedulingSpec:
+    """Return the spec with the requests that the scheduler counts: the larger of those wanted and those in force."""
+    resizes = [condition for condition in pod.status.conditions if condition.type.startswith("PodResize")]
+    if not resizes:
+        return pod.spec
+    is_infeasible = any(condition.reason == "Infeasible" for condition in resizes)
+    in_force = {
+        status.name: _defaulted_requests(msgspec.json.decode(status.resources, type=Resources | None))
+        for status in pod.status.container_statuses
+        if status.resources
+    }
+
+    def resized(container: _SchedulingContainer) -> _SchedulingContainer:
+        wanted = Counter({} if is_infeasible else _defaulted_requests(container.resources))
+        requests = wanted | Counter(in_force[container.name])
+        return replace(container, resources=Resources(requests=dict(requests)))
+
+    containers = (resized(entry) if entry.name in in_force else entry for entry in pod.spec.containers or ())
+    return replace(pod.spec, containers=tuple(containers))
+
+
 def _limits(resources: Resources | None) -> Amounts:
     return parse_amounts(resources.limits if resources else None)
 
@@ -180,7 +212,7 @@ def _node_affinity(spec: _SchedulingSpec) -> tuple[NodeTerm, ...] | None:
         return None
     return tuple(
         NodeTerm(term.of_labels(), Selector(term.match_fields or ()))
-        for term in msgspec.convert(required.get("nodeSelectorTerms") or (), list[_SelectorTerm])
+        for term in msgspec.convert(required.get("nodeSelectorTerms") or (), list[SelectorTerm])
         if term.match_expressions or term.match_fields  # An empty term matches no node.
     )
 
@@ -218,6 +250,7 @@ def _features(spec: _SchedulingSpec, annotations: Annotations, is_template: bool
         "host ports are": any(port.host_port or spec.host_network for port in ports),
         "DRA claims are": spec.resource_claims,
         "GPU fractions are": annotations.gpu_fraction or annotations.gpu_memory,
-        "what a RuntimeClass adds to a pod is": is_template and spec.runtime_class_name,
+        "native gang scheduling is": spec.scheduling_group,
+        _RUNTIME_CLASS: is_template and spec.runtime_class_name,
     }
     return [feature for feature, is_used in features.items() if is_used]

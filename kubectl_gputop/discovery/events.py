@@ -8,12 +8,14 @@ from msgspec.structs import replace
 
 from kubectl_gputop.discovery.api_types import ApiStruct, ObjectMeta, seconds
 from kubectl_gputop.kube.api_discovery import Resource
-from kubectl_gputop.model.events import Event, latest_refusal
-from kubectl_gputop.model.jobs import GroupKind, Instance, Job, Status
+from kubectl_gputop.model.events import Event, latest_refusal, refusal_in
+from kubectl_gputop.model.jobs import GroupKind, Instance, Job, Restarts, Status
+from kubectl_gputop.model.units import HOUR
 
 EVENTS = Resource(GroupKind("", "Event", "events", ("ev",)))
 # The reasons that are left out are the most frequent, and a pod's status tells them too.
 WARNING_EVENTS = "type=Warning,reason!=FailedScheduling,reason!=BackOff,reason!=Unhealthy"
+GROUP_RESTARTS = "reason=RecreateGroup"
 
 
 class _Reference(ApiStruct, frozen=True):
@@ -23,12 +25,20 @@ class _Reference(ApiStruct, frozen=True):
 
 
 class _EventSeries(ApiStruct, frozen=True):
+    count: int = 1
     last_observed_time: datetime | None = None
+
+
+class _EventSource(ApiStruct, frozen=True):
+    component: str = ""
 
 
 class EventObject(ApiStruct, frozen=True):
     metadata: ObjectMeta
     involved_object: _Reference = _Reference()
+    source: _EventSource = _EventSource()
+    reporting_component: str = ""
+    count: int = 1
     type: str = ""
     reason: str = ""
     message: str = ""
@@ -45,6 +55,8 @@ def read_event(event: EventObject) -> Event:
         subject_kind=subject.kind,
         subject_name=subject.name,
         subject_uid=subject.uid,
+        source=event.reporting_component or event.source.component,
+        count=event.series.count if event.series else event.count,
         is_warning=event.type == "Warning",
         reason=event.reason,
         message=event.message,
@@ -77,8 +89,7 @@ def _explained(job: Job, warnings: Sequence[Event]) -> Job:
     newest = {event.subject_name: event for event in warnings if event.subject_kind == "Pod"}
     instances, reasons = [], [job.reason]
     if _lacks_pods(job) and (refusal := latest_refusal(job, warnings)):
-        # Controllers begin with `Error creating: pods "NAME" is forbidden: `.
-        reasons.append(refusal.message.partition(" is forbidden: ")[2] or refusal.message)
+        reasons.append(refusal_in(refusal))
     for instance in job.instances:
         event = newest.get(instance.pod.name)
         if event and _is_stuck(instance) and event.subject_uid in ("", instance.pod.uid):
@@ -86,3 +97,18 @@ def _explained(job: Job, warnings: Sequence[Event]) -> Job:
             reasons.append(str(event))
         instances.append(instance)
     return replace(job, instances=tuple(instances), reason=next(filter(None, reasons), None))
+
+
+def may_have_recreated_groups(job: Job, now: float) -> bool:
+    """Tell whether a LeaderWorkerSet has new pods. It counts its restarts nowhere but in Events."""
+    return job.kind.kind == "LeaderWorkerSet" and any(
+        (instance.pod.created_at or 0) > now - HOUR for instance in job.instances
+    )
+
+
+def with_group_restarts(job: Job, events: Iterable[Event]) -> Job:
+    restarts = [event for event in events if event.subject_uid == job.uid and event.reason == "RecreateGroup"]
+    if not restarts:
+        return job
+    last_at = max(event.time or 0 for event in restarts)
+    return replace(job, replacements=Restarts(sum(event.count for event in restarts), last_at - HOUR, last_at))

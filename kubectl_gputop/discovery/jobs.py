@@ -1,5 +1,6 @@
 """Builds one job for each top controller, with its requested and allocated GPUs, status and instances."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from msgspec import Struct
@@ -15,10 +16,10 @@ from kubectl_gputop.discovery.states import State
 from kubectl_gputop.discovery.trees import Forest, Member, Tree
 from kubectl_gputop.discovery.workloads import Runtime, Workload
 from kubectl_gputop.kube.api_discovery import PODS
-from kubectl_gputop.model.jobs import FINISHED, GroupKind, Instance, Job, Status
+from kubectl_gputop.model.jobs import FINISHED, GroupKind, Instance, Job, Restarts, Status
 from kubectl_gputop.model.ownership import Namespace, find_owner
 from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod, PodSet, total
-from kubectl_gputop.model.queues import QUEUE_LABELS, QueueEntry
+from kubectl_gputop.model.queues import KUEUE_LABEL, KUEUE_PRIORITY_LABEL, QUEUE_LABELS, QueueEntry
 
 
 class References(Struct, frozen=True):
@@ -28,6 +29,8 @@ class References(Struct, frozen=True):
     runtimes: Collection[Runtime] = ()
     queue_entries: Collection[QueueEntry] = ()
     namespaces: Mapping[str, Namespace] = {}
+    priority_classes: Collection[str] | None = None
+    """The names of Kueue's, if some job that has no Workload names one."""
 
 
 def find_trees(
@@ -55,7 +58,7 @@ class JobBuilder:
     def __init__(self, references: References, resources: GpuResources, owner_key: str | None = None) -> None:
         self._claims = references.claims
         self._namespaces, self._owner_key = references.namespaces, owner_key
-        self._resources = resources
+        self._resources, self._priority_classes = resources, references.priority_classes
         self._runtimes = {(runtime.namespace, runtime.name): runtime.spec for runtime in references.runtimes}
         entries = sorted(references.queue_entries, key=lambda entry: entry.waiting)
         self._queue_entries = {uid: entry for entry in entries for uid in entry.job_uids}
@@ -65,13 +68,16 @@ class JobBuilder:
         instances = tuple(self._instance(ranked) for ranked in ranked_pods)
         finished, allocated = state.status in FINISHED, total(instance.allocated for instance in instances)
         requested = self._requested(namespace, tree, instances, finished)
-        entry = next(filter(None, (self._queue_entries.get(member.uid) for member in members)), None)
+        entries = filter(None, (self._queue_entries.get(member.uid) for member in members if self._queue_entries))
+        # Kueue admits the pods of a Deployment one by one, and the one that waits has something to say.
+        entry = max(entries, key=lambda entry: entry.waiting, default=None)
         job = replace(
             self._identity(namespace, members, instances),
             status=state.status or Status.RUNNING,
             reason=state.reason,
             stop_reasons=tuple(filter(None, (state.stop_reason, entry.eviction if entry else None))),
             queue=_queue(members, entry),
+            queue_entry=entry,
             finished_at=state.changed_at if finished else None,
             uses_gpus=bool(requested) or self._has_asked_for_gpus(namespace, top, instances),
             requested=requested,
@@ -80,7 +86,7 @@ class JobBuilder:
             chief=chief_of(ranked_pods),
             instances=instances,
         )
-        return job if finished else self._with_progress(job, tree, state, entry)
+        return job if finished else self._with_progress(_with_replacements(job, members), tree, state, entry)
 
     def _identity(self, namespace: str, members: list[Member], instances: Sequence[Instance]) -> Job:
         """Return a job with only what the metadata of its members says."""
@@ -145,7 +151,15 @@ class JobBuilder:
             status = Status.PARTIAL
         else:
             return replace(job, reason=next((instance.pod.reason for instance in live if instance.pod.crashing), None))
-        return _waiting(replace(job, status=status), unscheduled, state, entry)
+        job = _waiting(replace(job, status=status), unscheduled, state, entry)
+        return job if entry else self._with_missing_priority_class(job)
+
+    def _with_missing_priority_class(self, job: Job) -> Job:
+        """Add the one reason for which Kueue makes no Workload and says nothing."""
+        name, known = job.labels.get(KUEUE_PRIORITY_LABEL), self._priority_classes
+        if not (name and KUEUE_LABEL in job.labels) or known is None or name in known or job.allocated:
+            return job
+        return replace(job, queued=True, is_hopeless=True, reason=f"WorkloadPriorityClass {name} does not exist")
 
     def _amount(self, namespace: str, pod_sets: Iterable[PodSet]) -> GpuCount:
         return total(
@@ -216,10 +230,20 @@ class JobBuilder:
         return expected > sum(present(pod) for pod in pods if self._claims.amount(namespace, pod.gpu_request))
 
 
+def _with_replacements(job: Job, members: list[Member]) -> Job:
+    """Add the controller's count of restarts. It does not date them, but the present pods date from the last."""
+    if not (count := max((member.restarts for member in members if isinstance(member, Workload)), default=0)):
+        return job
+    pods = [instance.pod for instance in job.instances]
+    starts = (min(pod.created_at, pod.started_at or math.inf) for pod in pods if pod.created_at and not pod.finished)
+    last_at = min(starts, default=None) or max(filter(None, (pod.ended_at for pod in pods)), default=None)
+    return replace(job, replacements=Restarts(count, job.created_at or last_at, last_at)) if last_at else job
+
+
 def _waiting(job: Job, unscheduled: list[Pod], state: State, entry: QueueEntry | None) -> Job:
     """Return the job with why it waits, and since when."""
     if entry and entry.waiting:
-        return replace(job, queued=True, reason=entry.reason, waiting_since=entry.since)
+        return replace(job, queued=True, is_hopeless=entry.is_hopeless, reason=entry.reason, waiting_since=entry.since)
     changes = (time for instance in job.instances for time in (instance.pod.started_at, instance.pod.ended_at))
     return replace(
         job,

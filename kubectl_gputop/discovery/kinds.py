@@ -12,7 +12,17 @@ from kubectl_gputop.discovery import pod_sets, replica_ids
 from kubectl_gputop.discovery.api_types import Json, Unstructured, kind_of
 from kubectl_gputop.discovery.pod_sets import PodSetsFn, ReadPodSet, replica_specs
 from kubectl_gputop.discovery.replica_ids import ReplicaIdFn, by_labels
-from kubectl_gputop.discovery.states import StateFn, argo_workflow, by_conditions, by_phase, ray_job, volcano_job
+from kubectl_gputop.discovery.states import (
+    RestartsFn,
+    StateFn,
+    argo_workflow,
+    batch_job_restarts,
+    by_conditions,
+    by_phase,
+    counter,
+    ray_job,
+    volcano_job,
+)
 from kubectl_gputop.model.jobs import GroupKind
 from kubectl_gputop.model.pods import PodSet
 
@@ -25,6 +35,8 @@ class WorkloadAdapter(Struct, frozen=True, kw_only=True):
     replica_id: ReplicaIdFn | None = None
     """None for a wrapper, whose pods get their roles from the job that it wraps."""
     state: StateFn = by_conditions
+    restarts: RestartsFn | None = None
+    """Reads how often the controller has replaced the job's pods after a failure."""
     ranked_roles: tuple[str, ...] | None = None
     """The roles that have ranks, in rank order. None means the roles with GPUs, in the spec's order."""
     chief: tuple[str, ...] = ()
@@ -81,6 +93,7 @@ _ADAPTERS = (
         name=GroupKind("batch", "Job", "jobs"),
         pod_sets=pod_sets.batch_job,
         replica_id=replica_ids.indexed,
+        restarts=batch_job_restarts,
         training=False,
         replaces_pods=True,
     ),
@@ -118,6 +131,7 @@ _ADAPTERS = (
         name=GroupKind("jobset.x-k8s.io", "JobSet", "jobsets"),
         pod_sets=pod_sets.job_set,
         replica_id=replica_ids.job_set,
+        restarts=counter("restarts"),
         chief=("launcher",),
     ),
     WorkloadAdapter(
@@ -125,6 +139,7 @@ _ADAPTERS = (
         pod_sets=pod_sets.volcano_job,
         replica_id=by_labels(("volcano.sh/task-spec",), ("volcano.sh/task-index",)),
         state=volcano_job,
+        restarts=counter("retryCount"),
         chief=("master", "mpimaster", "launcher", "chief"),
     ),
     WorkloadAdapter(
@@ -139,6 +154,7 @@ _ADAPTERS = (
         pod_sets=pod_sets.ray_cluster,
         replica_id=replica_ids.ray,
         state=ray_job,
+        restarts=counter("failed"),
         chief=("head",),
         prefers_children=True,
     ),
@@ -154,6 +170,7 @@ _ADAPTERS = (
     WorkloadAdapter(
         name=GroupKind("workload.codeflare.dev", "AppWrapper", "appwrappers", ("aw",)),
         pod_sets=_app_wrapper,
+        restarts=counter("resettingCount"),
         state=by_phase("phase"),
         prefers_children=True,
     ),

@@ -11,8 +11,8 @@ from kubectl_gputop.discovery.api_types import ApiStruct, Condition, ObjectMeta,
 from kubectl_gputop.discovery.card_register import registered_cards
 from kubectl_gputop.discovery.claims import Claims, Slice
 from kubectl_gputop.discovery.resources import GpuResources, parse_amounts
-from kubectl_gputop.model.demands import POD_SLOTS
-from kubectl_gputop.model.nodes import Mode, Node, RegisteredCard, Taint
+from kubectl_gputop.model.demands import POD_SLOTS, Taint
+from kubectl_gputop.model.nodes import Mode, Node, RegisteredCard
 from kubectl_gputop.model.pods import Pod, total
 from kubectl_gputop.model.resource_names import ResourceType, is_for_virtual_machines
 
@@ -66,6 +66,7 @@ def read_node(resources: GpuResources, node: NodeObject) -> Node:
         schedulable=not node.spec.unschedulable,
         taints=node.spec.taints,
         leaving=bool(meta.deletion_timestamp) or any(taint.key in _LEAVING_TAINTS for taint in node.spec.taints),
+        autoscaler_keeps_it=meta.annotations.scale_down_disabled is not None,
         joined_at=seconds(min(filter(None, timestamps), default=None)),
         aliases=(labels.get("kubernetes.io/hostname", meta.name), *(address.address for address in status.addresses)),
         allocatable={POD_SLOTS: math.inf} | parse_amounts(quantities),

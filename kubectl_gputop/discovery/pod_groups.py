@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from kubectl_gputop.discovery.api_types import ObjectMeta
+from kubectl_gputop.discovery.api_types import ObjectMeta, PodSpec
 from kubectl_gputop.discovery.kinds import WorkloadAdapter
 from kubectl_gputop.discovery.replica_ids import ReplicaId
 from kubectl_gputop.discovery.states import State
@@ -38,10 +38,11 @@ POD_GROUP = WorkloadAdapter(
 )
 
 
-def group_of(meta: ObjectMeta) -> OwnerRef | None:
+def group_of(meta: ObjectMeta, spec: PodSpec) -> OwnerRef | None:
     """Return the controller that a bare pod would have, if its group were an object."""
     labels = meta.labels or {}
     name = next(filter(None, map(labels.get, GROUP_LABELS)), None) or meta.annotations.volcano_group
+    name = name or (spec.scheduling_group.pod_group_name or "" if spec.scheduling_group else "")
     if not name or name == f"podgroup-{meta.uid}":  # Volcano gives every lone pod a group of its own.
         return None
     return OwnerRef(POD_GROUP.name.group, POD_GROUP.name.kind, name, f"podgroup/{name}")

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from msgspec import field
+from msgspec import Raw, field
 from msgspec.structs import replace
 
 from kubectl_gputop.discovery.api_types import ApiStruct, Condition, ObjectMeta, PodClaim, PodSpec, seconds
@@ -11,6 +11,7 @@ from kubectl_gputop.discovery.control_plane_messages import without_preemption
 from kubectl_gputop.discovery.pod_groups import group_of
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.model import pods
+from kubectl_gputop.model.masking import first_line
 from kubectl_gputop.model.pods import ClaimRef, GpuRequest, Pod, StopReason, Termination
 
 _BACK_OFF = "CrashLoopBackOff"
@@ -41,6 +42,8 @@ class _ContainerStatus(ApiStruct, frozen=True):
     ready: bool = False
     started: bool | None = None
     restart_count: int = 0
+    resources: Raw = Raw()
+    """It is decoded only during a resize."""
 
 
 class _PodStatus(ApiStruct, frozen=True):
@@ -90,7 +93,7 @@ def read_pod(resources: GpuResources, pod: PodObject) -> Pod:
         labels=meta.labels or {},
         annotations=meta.annotations.of_owners() if gpu_request else {},
         ignored=meta.ignored(),
-        owner=meta.controller() or group_of(meta),
+        owner=meta.controller() or group_of(meta, spec),
         gpu_request=gpu_request,
         node=spec.node_name or None,
         node_ip=status.host_ip,
@@ -136,6 +139,7 @@ def _termination(container: _ContainerStatus, ending: _StateDetail) -> Terminati
     return Termination(
         container=container.name,
         reason=ending.reason or "Error",
+        message=first_line(ending.message) if ending.reason in ("StartError", "ContainerCannotRun") else "",
         exit_code=ending.exit_code,
         started_at=seconds(ending.started_at),
         finished_at=seconds(ending.finished_at) or 0,
@@ -171,7 +175,7 @@ def _stop_reasons(pod: PodObject, terminations: tuple[Termination, ...]) -> tupl
     meta, status = pod.metadata, pod.status
     if status.phase != "Failed" and not meta.deletion_timestamp:
         return ()  # DisruptionTarget can be set without a deletion following.
-    reasons = [status.condition("DisruptionTarget").as_stop_reason(meta)] if status.is_true("DisruptionTarget") else []
+    reasons = [status.condition(name).as_stop_reason(meta) for name in pods.EVICTION_CONDITIONS if status.is_true(name)]
     if status.reason:
         first_exit = min(filter(None, (termination.finished_at for termination in terminations)), default=None)
         time = first_exit or seconds(status.last_change() or meta.creation_timestamp) or 0
@@ -200,7 +204,10 @@ def _later(first: datetime | None, second: datetime | None) -> datetime | None:
 
 def _gpu_request(resources: GpuResources, pod: PodObject) -> GpuRequest:
     gpu_request = resources.request_of_spec(pod.spec, pod.metadata.annotations)
-    if pod.metadata.namespace in pods.RESERVATION_NAMESPACES:
+    annotations = pod.metadata.annotations
+    # KAI's reservations and YuniKorn's placeholders only keep room for other pods.
+    is_placeholder = (annotations.placeholder or annotations.internal_placeholder) == "true"
+    if is_placeholder or pod.metadata.namespace in pods.RESERVATION_NAMESPACES:
         return GpuRequest(slots=gpu_request.amount.gpus)
     if not gpu_request.claims:
         return gpu_request

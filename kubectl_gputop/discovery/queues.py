@@ -1,66 +1,46 @@
-"""Reads ResourceQuotas, and the objects of Kueue, Volcano and KAI."""
+"""Reads the objects of admission, Volcano and KAI."""
 
-import math
-
-from kubectl_gputop.discovery.api_types import ApiStruct, Condition, Json, ObjectMeta, Unstructured, dig, seconds
-from kubectl_gputop.discovery.resources import parse_amounts, parse_quantity
+from kubectl_gputop.discovery.api_types import ApiStruct, ObjectMeta, Unstructured, dig
+from kubectl_gputop.discovery.resources import parse_amounts
 from kubectl_gputop.model import queues
+from kubectl_gputop.model.amounts import Amounts
 from kubectl_gputop.model.selectors import Requirement
 
-
-class _WorkloadSpec(ApiStruct, frozen=True):
-    queue_name: str | None = None
-    active: bool = True
+# KAI counts CPU in millicores and memory in megabytes.
+_KAI_UNITS = {"gpu": 1, "cpu": 0.001, "memory": 10**6}
 
 
-class _AdmissionCheck(ApiStruct, frozen=True):
-    name: str = ""
-    state: str = ""
-    message: str = ""
-
-
-class _WorkloadStatus(ApiStruct, frozen=True):
-    conditions: tuple[Condition, ...] = ()
-    admission_checks: tuple[_AdmissionCheck, ...] = ()
-
-
-class QueueObject(ApiStruct, frozen=True):
-    """A Kueue Workload as the API server sends it."""
-
+class PriorityClassObject(ApiStruct, frozen=True):
     metadata: ObjectMeta
-    spec: _WorkloadSpec = _WorkloadSpec()
-    status: _WorkloadStatus = _WorkloadStatus()
+    value: int = 0
+    global_default: bool = False
+    preemption_policy: str = ""
 
 
-def read_queue_entry(workload: QueueObject) -> queues.QueueEntry:
-    meta = workload.metadata
-    conditions = {condition.type: condition for condition in workload.status.conditions}
-    true_conditions = {name: condition for name, condition in conditions.items() if condition.status == "True"}
-    quota, eviction = conditions.get("QuotaReserved", Condition()), true_conditions.get("Evicted")
-    job_uid = (meta.labels or {}).get("kueue.x-k8s.io/job-uid")
-    return queues.QueueEntry(
-        uid=meta.uid,
-        name=meta.name,
-        job_uids=tuple(filter(None, [job_uid, *(owner.uid for owner in meta.owner_references)])),
-        queue=workload.spec.queue_name,
-        active=workload.spec.active,
-        has_quota=quota.status == "True",
-        waiting=not true_conditions.keys() & {"Admitted", "Finished"},
-        reason=_waiting_reason(workload, quota, eviction),
-        since=seconds(quota.last_transition_time or meta.creation_timestamp),
-        eviction=eviction.as_stop_reason(meta) if eviction else None,
+def read_priority_class(priority: PriorityClassObject) -> queues.PriorityClass:
+    return queues.PriorityClass(
+        name=priority.metadata.name,
+        uid=priority.metadata.uid,
+        value=priority.value,
+        is_default=priority.global_default,
+        preempts=priority.preemption_policy != "Never",
     )
 
 
-def _waiting_reason(workload: QueueObject, quota: Condition, eviction: Condition | None) -> str:
-    if not workload.spec.active:
-        return "deactivated"
-    check = next((check for check in workload.status.admission_checks if check.state != "Ready"), None)
-    if quota.status == "True" and check:
-        return f"admission check {check.name} is {check.state}: {check.message}".rstrip(": ")
-    if quota.status == "False" and (refusal := quota.message or quota.reason):
-        return refusal
-    return (eviction.message or "evicted") if eviction else "not admitted yet"
+def read_limit_range(limit_range: Unstructured) -> list[queues.LimitRange]:
+    return [
+        queues.LimitRange(
+            name=limit_range.metadata.name,
+            is_for_pod=entry["type"] == "Pod",
+            default_limits=parse_amounts(entry.get("default")),
+            default_requests=parse_amounts(entry.get("defaultRequest")),
+            minimum=parse_amounts(entry.get("min")),
+            maximum=parse_amounts(entry.get("max")),
+            max_ratio=parse_amounts(entry.get("maxLimitRequestRatio")),
+        )
+        for entry in limit_range.spec.get("limits") or ()
+        if entry["type"] in ("Pod", "Container")
+    ]
 
 
 def read_resource_quota(quota: Unstructured) -> queues.ResourceQuota:
@@ -79,86 +59,34 @@ def read_resource_quota(quota: Unstructured) -> queues.ResourceQuota:
     )
 
 
-def read_local_queue(queue: Unstructured) -> queues.LocalQueue:
-    return queues.LocalQueue(
+def read_kai_queue(queue: Unstructured) -> queues.KaiQueue:
+    def bounds(key: str) -> Amounts:
+        given = {name: dig(queue.spec, "resources", name, key, default=-1) for name in _KAI_UNITS}
+        return {name: amount * _KAI_UNITS[name] for name, amount in given.items() if amount >= 0}
+
+    allocated = parse_amounts(dig(queue.status, "allocated"))
+    return queues.KaiQueue(
         name=queue.metadata.name,
-        cluster_queue=queue.spec.get("clusterQueue"),
-        stopped=_stopped(queue),
-        reserved=_reserved(queue),
+        parent=queue.spec.get("parentQueue"),
+        quota=bounds("quota"),
+        limit=bounds("limit"),
+        allocated=allocated | {"gpu": sum(amount for name, amount in allocated.items() if name.endswith("gpu"))},
     )
-
-
-def read_cluster_queue(queue: Unstructured) -> queues.ClusterQueue:
-    cohort, reserved = queue.spec.get("cohortName") or queue.spec.get("cohort"), _reserved(queue)
-    groups = [group["flavors"] for group in queue.spec.get("resourceGroups") or ()]
-
-    def allowance(flavor: Json, resource: Json) -> queues.Allowance:
-        borrowing, lending = (resource.get(key) for key in ("borrowingLimit", "lendingLimit"))
-        return queues.Allowance(
-            nominal=parse_quantity(resource["nominalQuota"]),
-            used=reserved.get((flavor["name"], resource["name"]), 0),
-            borrowing_limit=_limit(borrowing) if cohort else 0,
-            lending_limit=_limit(lending),
-        )
-
-    return queues.ClusterQueue(
-        name=queue.metadata.name,
-        cohort=cohort,
-        stopped=_stopped(queue),
-        resource_groups=tuple(
-            {flavor["name"]: tuple(resource["name"] for resource in flavor["resources"]) for flavor in flavors}
-            for flavors in groups
-        ),
-        allowances={
-            (flavor["name"], resource["name"]): allowance(flavor, resource)
-            for flavors in groups
-            for flavor in flavors
-            for resource in flavor["resources"]
-        },
-        preempts=dig(queue.spec, "preemption", "withinClusterQueue", default="Never") != "Never",
-        is_strict_fifo=queue.spec.get("queueingStrategy") == "StrictFIFO",
-        pending=dig(queue.status, "pendingWorkloads", default=0),
-    )
-
-
-def _limit(quantity: str | float | None) -> float:
-    return math.inf if quantity is None else parse_quantity(quantity)
-
-
-def _reserved(queue: Unstructured) -> dict[queues.FlavorResource, float]:
-    flavors = (dig(queue.status, key) for key in ("flavorsReservation", "flavorsUsage", "flavorUsage"))
-    return {
-        (flavor["name"], resource["name"]): parse_quantity(resource.get("total", 0))
-        for flavor in next(filter(None, flavors), ())
-        for resource in flavor.get("resources") or ()
-    }
-
-
-def _stopped(queue: Unstructured) -> str | None:
-    if (policy := dig(queue.spec, "stopPolicy", default="None")) != "None":
-        return f"is stopped ({policy})"
-    for condition in dig(queue.status, "conditions", default=()):
-        if (condition.get("type"), condition.get("status")) == ("Active", "False"):
-            return f"is not active: {dig(condition, 'message', default='').rstrip('.')}"
-    return None
-
-
-def read_flavor(flavor: Unstructured) -> queues.Flavor:
-    spec = flavor.spec
-    return queues.Flavor(adds_node_labels=bool(spec.get("nodeLabels")), adds_tolerations=bool(spec.get("tolerations")))
 
 
 def read_volcano_queue(queue: Unstructured) -> queues.VolcanoQueue:
     return queues.VolcanoQueue(
         name=queue.metadata.name,
+        parent=queue.spec.get("parent"),
         state=dig(queue.status, "state", default="Open"),
+        guarantee=parse_amounts(dig(queue.spec, "guarantee", "resource")),
         capability=parse_amounts(queue.spec.get("capability")),
         deserved=parse_amounts(queue.spec.get("deserved")),
         allocated=parse_amounts(dig(queue.status, "allocated")),
     )
 
 
-def read_pod_group(group: Unstructured) -> queues.PodGroup:
+def read_pod_group(api_group: str, group: Unstructured) -> queues.PodGroup:
     of_volcano = [
         condition
         for condition in dig(group.status, "conditions", default=())
@@ -167,6 +95,7 @@ def read_pod_group(group: Unstructured) -> queues.PodGroup:
     conditions = dig(group.status, "schedulingConditions", default=())
     of_kai = [reason for condition in conditions for reason in condition.get("reasons") or ()]
     return queues.PodGroup(
+        api_group=api_group,
         uid=group.metadata.uid,
         name=group.metadata.name,
         owner_uids=tuple(owner.uid for owner in group.metadata.owner_references),

@@ -1,13 +1,15 @@
 """Reads from each kind's own status whether it has finished or is suspended."""
 
 from collections.abc import Callable
+from datetime import datetime
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kubectl_gputop.discovery.api_types import Condition, Unstructured, dig, seconds
+from kubectl_gputop.discovery.api_types import Condition, Json, Unstructured, dig, seconds
 from kubectl_gputop.model.jobs import Status
+from kubectl_gputop.model.masking import first_line
 from kubectl_gputop.model.pods import StopReason
 
 _CONDITIONS = {
@@ -36,6 +38,7 @@ class State(Struct, frozen=True, gc=False):
 
 
 StateFn = Callable[[Unstructured], State]
+RestartsFn = Callable[[Unstructured], int]
 
 
 def by_conditions(job: Unstructured) -> State:
@@ -46,7 +49,8 @@ def by_conditions(job: Unstructured) -> State:
             ended_at = seconds(final.last_transition_time)
             if status is Status.SUCCEEDED:
                 return State(status, None, ended_at)
-            return State(status, final.message or final.reason, ended_at, final.as_stop_reason(job.metadata))
+            stop = final.as_stop_reason(job.metadata)
+            return State(status, stop.message or final.reason, ended_at, stop)
     changed_at = seconds(max(filter(None, (condition.last_transition_time for condition in conditions)), default=None))
     suspend = dig(job.spec, "suspend", default=dig(job.spec, "runPolicy", "suspend"))
     if suspend or (suspend is None and "Suspended" in true_conditions) or job.metadata.annotations.stopped is not None:
@@ -63,11 +67,23 @@ def by_phase(*paths: str) -> StateFn:
             *parents, key = path.split(".")
             fields = dig(job.status, *parents, default={})
             if status := _PHASES.get(str(fields.get(key)).lower()):
-                reason = fields.get("message") or fields.get("errorMessage") or fields.get("reason")
-                return replace(state, status=status, reason=None if status is Status.SUCCEEDED else reason)
+                return _in_phase(state, status, fields)
         return state
 
     return read
+
+
+def _in_phase(state: State, status: Status, fields: Json) -> State:
+    ended_at = msgspec.convert(fields.get("endTime") or fields.get("finishedAt"), datetime | None)
+    state = replace(state, status=status, reason=None, changed_at=seconds(ended_at) or state.changed_at)
+    if status is Status.SUCCEEDED:
+        return state
+    reason, message = fields.get("reason") or "", first_line(fields.get("message") or fields.get("errorMessage") or "")
+    state = replace(state, reason=message or reason or None)
+    if status is not Status.FAILED or not state.reason:
+        return state
+    stop = StopReason(condition=None, reason=reason, message=message, time=state.changed_at or 0)
+    return replace(state, stop_reason=state.stop_reason or stop)
 
 
 def volcano_job(job: Unstructured) -> State:
@@ -88,3 +104,14 @@ def ray_job(job: Unstructured) -> State:
     deployment = dig(job.status, "jobDeploymentStatus", default="Running")
     paths = ("jobStatus",) if deployment in ("Running", "Complete") else ()
     return by_phase(*paths, "jobDeploymentStatus")(job)
+
+
+def counter(key: str) -> RestartsFn:
+    return lambda job: int(dig(job.status, key, default=0))
+
+
+def batch_job_restarts(job: Unstructured) -> int:
+    """Count how often all pods have failed. In a Job that works through a list, failures are no restarts."""
+    parallelism = dig(job.spec, "parallelism", default=1) or 1
+    completions = dig(job.spec, "completions", default=parallelism) or 1
+    return 0 if completions > parallelism else int(dig(job.status, "failed", default=0) // completions)

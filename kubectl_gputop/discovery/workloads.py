@@ -34,6 +34,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     pod_sets: tuple[PodSet, ...] | None = None
     """None if its spec was not read."""
     state: State = State()
+    restarts: int = 0
     queue: str | None = None
     processes_per_node: int | None = None
     coordinator: tuple[str, int, int] | None = None
@@ -96,6 +97,7 @@ def read_workload(read: ReadPodSet, adapter: WorkloadAdapter, kind: GroupKind, j
             adapter=adapter,
             pod_sets=None if pod_sets is None else tuple(pod_sets),
             state=adapter.state(job),
+            restarts=adapter.restarts(job) if adapter.restarts else 0,
             queue=spec["queue"] if isinstance(spec.get("queue"), str) else None,
             processes_per_node=next((int(text) for text in processes if text.isdecimal()), None),
             coordinator=(coordinator["replicatedJob"], coordinator.get("jobIndex", 0), coordinator.get("podIndex", 0))

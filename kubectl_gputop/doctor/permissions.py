@@ -17,9 +17,10 @@ from kubectl_gputop.threads import gather
 
 LIST_PODS, LIST_NODES = "list pods", "list nodes"
 _QUEUE_KINDS = (
-    *((KUEUE, kind) for kind in ("Workload", "LocalQueue", "ClusterQueue")),
+    *((KUEUE, kind) for kind in ("Workload", "LocalQueue", "ClusterQueue", "Cohort", "ResourceFlavor")),
+    *((KUEUE, kind) for kind in ("Topology", "WorkloadPriorityClass")),
     *((VOLCANO, kind) for kind in ("PodGroup", "Queue")),
-    (KAI, "PodGroup"),
+    *((KAI, kind) for kind in ("PodGroup", "Queue")),
 )
 
 
@@ -47,6 +48,14 @@ def _needs(namespace: str | None, job_kinds: Sequence[Resource], queue_kinds: Se
         _Need(LIST_NODES, [Permission("list", "nodes")], namespace and "node, device, fit and the node rules need it"),
         _Need("list events", [Permission("list", "events", namespace)], "why and NOTE lack some causes"),
         _Need("list quotas", [Permission("list", "resourcequotas", namespace)], "why and fit cannot check quotas"),
+        _Need(
+            "list limitranges", [Permission("list", "limitranges", namespace)], "fit cannot tell what pods would get"
+        ),
+        _Need(
+            "list priorities",
+            [Permission("list", "priorityclasses", None, "scheduling.k8s.io")],
+            "fit cannot foresee preemption",
+        ),
         _Need("get pods/log", [Permission("get", "pods/log", namespace)], "why cannot tell which rank failed first"),
         _Need("list namespaces", [Permission("list", "namespaces")], "their labels and owners are unknown"),
         _Need("list services", [Permission("list", "services")], "Prometheus is found only in its usual places"),

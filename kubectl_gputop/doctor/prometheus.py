@@ -104,5 +104,6 @@ def kube_state_step(connection: PrometheusConnection) -> Step:
         "kube-state-metrics",
         True,
         f"{state}. To keep the owners of deleted pods, it needs the flags that -o yaml shows",
-        f"Run kube-state-metrics with {flags}, and add the keys that you give to --by label= and --owner-key.",
+        f"Run kube-state-metrics with {flags}, and add the keys that you give to --by label= and --owner-key. "
+        "On OpenShift its operator owns the flags: all pod labels are kept there, and no annotations.",
     )

@@ -1,51 +1,20 @@
 """A job's last failed attempt: which pods took part, and the clues in their statuses and in the job's."""
 
-from enum import Enum, auto
-
 from msgspec import Struct
 
+from kubectl_gputop.failures.clues import Clue
+from kubectl_gputop.failures.restarts import frequent_restarts
+from kubectl_gputop.failures.signals import exit_signal
+from kubectl_gputop.failures.stops import stop_clue
 from kubectl_gputop.model.explanations import Cause
 from kubectl_gputop.model.jobs import Instance, Job, Status
-from kubectl_gputop.model.pods import Pod, StopReason, Termination
+from kubectl_gputop.model.pods import Pod, Termination
 from kubectl_gputop.model.units import HOUR, MINUTE
 
 # The kubelet, too, forgets a crash after ten minutes of running.
 _RESTARTING_SECONDS = 10 * MINUTE
 # Peers outlive the first failure by their collective timeout, which is half an hour by default in gloo.
 _ATTEMPT_SECONDS = HOUR
-
-CAUSES_BY_REASON = {
-    "Preempted": Cause.PREEMPTED,
-    "Preempting": Cause.PREEMPTED,
-    "PreemptionByScheduler": Cause.PREEMPTED,
-    "Evicted": Cause.EVICTED,
-    "TaintManagerEviction": Cause.EVICTED,
-    "DeadlineExceeded": Cause.DEADLINE,
-}
-"""What the `reason` of a status, a condition or an Event means."""
-_EVICTION_CONDITIONS = ("DisruptionTarget", "Evicted")
-
-
-class Symptom(Enum):
-    """What happens to a process when another one has failed."""
-
-    TIMEOUT = auto()
-    PEER_LOST = auto()
-    TEARDOWN = auto()
-
-
-class Clue(Struct, frozen=True, kw_only=True):
-    """A log line, status, Event or XID that bears on a failure."""
-
-    meaning: Cause | Symptom | None
-    """None if it is only worth showing."""
-    source: str
-    text: str
-    time: float
-    pod: str | None = None
-    process_rank: int | None = None
-    waited_seconds: float = 0
-    """How long the operation that timed out had run."""
 
 
 class Participant(Struct, frozen=True, kw_only=True):
@@ -78,16 +47,19 @@ def last_attempt(job: Job, now: float) -> Attempt | None:
     exits = [(termination, pod) for pod in pods if (termination := _termination(pod))]
     times = [termination.finished_at for termination, _ in exits]
     times += [stop.time for pod in pods for stop in pod.stop_reasons]
-    if not _is_failing(job, max(times, default=0), now):
+    restarts = frequent_restarts(job, now)
+    if not (restarts or _is_failing(job, max(times, default=0), now)):
         return None
-    end = max(times, default=job.finished_at or now)
+    end = max(times, default=restarts.last_at if restarts else job.finished_at or now)
     began_at = _began_at(*max(exits, key=lambda pair: pair[0].finished_at)) if exits else None
     start = max(end - _ATTEMPT_SECONDS, began_at or job.created_at or 0)
+    # The pods that replace a failed attempt took no part in it.
+    instances = () if restarts and restarts is job.replacements and not times else job.instances
     return Attempt(
         start=start,
         end=end,
-        participants=tuple(_participant(instance, start) for instance in job.instances if _ran(instance, start, end)),
-        clues=tuple(_stop_clue(stop, None) for stop in job.stop_reasons if stop.time >= start),
+        participants=tuple(_participant(instance, start) for instance in instances if _ran(instance, start, end)),
+        clues=tuple(stop_clue(stop) for stop in job.stop_reasons if stop.time >= start or not stop.time),
     )
 
 
@@ -122,23 +94,17 @@ def _termination(pod: Pod, start: float = 1) -> Termination | None:
 
 
 def _participant(instance: Instance, start: float) -> Participant:
-    pod = instance.pod
-    clues = [_stop_clue(stop, pod) for stop in pod.stop_reasons]
-    if termination := _termination(pod, start):
-        exit_clue = Clue(
-            meaning=Cause.HOST_OOM if termination.reason == "OOMKilled" else None,
-            source="status",
-            text=f"container {termination.container} exited with code {termination.exit_code} ({termination.reason})",
-            time=termination.finished_at,
-            pod=pod.name,
-        )
-        clues.append(exit_clue)
+    pod, termination = instance.pod, _termination(instance.pod, start)
+    clues = [stop_clue(stop, pod) for stop in pod.stop_reasons]
+    clues += [_exit_clue(termination, pod)] if termination else []
     return Participant(instance=instance, termination=termination, clues=tuple(clues))
 
 
-def _stop_clue(stop: StopReason, pod: Pod | None) -> Clue:
-    cause = CAUSES_BY_REASON.get(stop.reason)
-    if cause is None and stop.condition in _EVICTION_CONDITIONS:
-        # A kubelet that preempts a pod says so only in `status.reason`, which comes last.
-        cause = CAUSES_BY_REASON.get(pod.stop_reasons[-1].reason, Cause.EVICTED) if pod else Cause.EVICTED
-    return Clue(meaning=cause, source="status", text=str(stop), time=stop.time, pod=pod.name if pod else None)
+def _exit_clue(termination: Termination, pod: Pod) -> Clue:
+    cause = Cause.HOST_OOM if termination.reason == "OOMKilled" else None
+    details = ", ".join(filter(None, (termination.reason, exit_signal(termination.exit_code))))
+    text = f"exited with code {termination.exit_code} ({details})"
+    if termination.message:
+        cause, text = Cause.ERROR, f"could not start ({termination.reason}): {termination.message}"
+    text = f"container {termination.container} {text}"
+    return Clue(meaning=cause, source="status", text=text, time=termination.finished_at, pod=pod.name)

@@ -1,10 +1,13 @@
 """Decides from the clues of all pods what failed first."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from kubectl_gputop.failures.attempts import Attempt, Clue, Participant, Symptom
+from kubectl_gputop.failures.attempts import Attempt, Participant
+from kubectl_gputop.failures.clues import DISRUPTIONS, Clue, Symptom
 from kubectl_gputop.model.explanations import Cause
 from kubectl_gputop.model.units import MINUTE
 
@@ -15,8 +18,9 @@ _SHUTDOWN_SECONDS = 45
 _SCRAPE_SECONDS = 90
 _XID_EFFECT_SECONDS = 5 * MINUTE
 _NEARLY_ALL = 0.8
-_DISRUPTIONS = (Cause.PREEMPTED, Cause.EVICTED)
-_WAITING = (Symptom.TIMEOUT, Symptom.PEER_LOST)
+# Peers that notice a death exit within seconds, in any order. One that is this far ahead was not merely quicker.
+_EARLY_EXIT_SECONDS = 2 * MINUTE
+_WAITING = (Symptom.TIMEOUT, Symptom.PEER_LOST, Symptom.FABRIC)
 
 
 class Diagnosis(Struct, frozen=True, kw_only=True):
@@ -29,6 +33,8 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     victims: tuple[str, ...] = ()
     alike: int = 0
     """How many pods failed in the same way, if nearly all did."""
+    is_suspicion: bool = False
+    """Nothing shows that `pod` failed first, except that it exited long before the others."""
 
 
 def diagnose(attempt: Attempt) -> Diagnosis:
@@ -38,22 +44,49 @@ def diagnose(attempt: Attempt) -> Diagnosis:
     clues = sorted([*attempt.clues, *pod_clues], key=lambda clue: clue.time)
     if deadline := next((clue for clue in clues if clue.meaning is Cause.DEADLINE), None):
         return Diagnosis(cause=Cause.DEADLINE, clue=deadline)
-    if causes := list(_timely_causes(clues)):
+    if causes := _without_survived(participants, list(_timely_causes(clues)), clues):
         return _from_causes(participants, causes, clues)
-    if timeout := next((clue for clue in clues if clue.meaning is Symptom.TIMEOUT), None):
-        return _from_timeouts(participants, timeout, clues)
-    return _from_exits(participants, clues)
+    stall = next((clue for clue in clues if clue.meaning in (Symptom.TIMEOUT, Symptom.FABRIC)), None)
+    if stall and stall.meaning is Symptom.TIMEOUT:
+        return _from_timeouts(participants, stall, clues)
+    if stall and not _has_silent_exit(participants, clues, stall.time):
+        return Diagnosis(cause=Cause.NETWORK, clue=stall)
+    return _from_exits(participants, clues) or _from_symptoms(participants, clues)
 
 
 def _first_in_each_process(clues: Iterable[Clue]) -> Iterator[Clue]:
     """Drop the errors of a process that had already lost its peers, such as the abort that follows a timeout."""
-    waiting: set[int | None] = set()
+    symptoms: list[Clue] = []
     for clue in sorted(clues, key=lambda clue: clue.time):
-        if clue.meaning in _WAITING:
-            waiting.add(clue.process_rank)
-        is_sequel = clue.process_rank in waiting or (clue.process_rank is None and bool(waiting))
-        if not (clue.meaning is Cause.ERROR and is_sequel):
+        earlier = {symptom.meaning for symptom in symptoms if clue.process_rank in (None, symptom.process_rank)}
+        if clue.meaning in _WAITING and clue.meaning not in earlier:
+            symptoms.append(clue)
+        # An operation that timed out leaves garbage in its buffers, which can then cause an error of any kind.
+        is_garbage = Symptom.TIMEOUT in earlier and clue.source == "log" and clue.meaning is not Cause.HARDWARE
+        is_vague = clue.meaning is Cause.ERROR or not clue.is_certain
+        if not (isinstance(clue.meaning, Cause) and earlier and (is_vague or is_garbage)):
             yield clue
+
+
+def _without_survived(participants: Sequence[Participant], causes: list[Clue], clues: Sequence[Clue]) -> list[Clue]:
+    """Drop the plain errors of processes that lived on to miss a peer, if some other error can explain that."""
+    waiting: dict[str | None, list[Clue]] = defaultdict(list)
+    for clue in clues:
+        if clue.meaning in _WAITING:
+            waiting[clue.pod].append(clue)
+    with_one_process = {participant.name for participant in participants if participant.instance.requested.gpus == 1}
+    with_specific_cause = {clue.pod for clue in causes if clue.meaning is not Cause.ERROR}
+
+    def was_survived(error: Clue) -> bool:
+        ranks = {symptom.process_rank for symptom in waiting[error.pod] if symptom.time >= error.time}
+        if error.meaning is not Cause.ERROR or not ranks:
+            return False
+        if error.process_rank is not None and None not in ranks:
+            return error.process_rank in ranks
+        # It may have been another process of the pod that missed its peer.
+        return error.pod in with_one_process or bool(with_specific_cause - {error.pod})
+
+    return [clue for clue in causes if not was_survived(clue)] or causes
 
 
 def _timely_causes(clues: Sequence[Clue]) -> Iterator[Clue]:
@@ -71,15 +104,15 @@ def _timely_causes(clues: Sequence[Clue]) -> Iterator[Clue]:
 
 def _is_error(clue: Clue) -> bool:
     """Tell whether a clue shows the program itself failing, or waiting for a peer."""
-    is_failure = isinstance(clue.meaning, Cause) and clue.meaning not in _DISRUPTIONS and clue.source != "xid"
+    is_failure = isinstance(clue.meaning, Cause) and clue.meaning not in DISRUPTIONS and clue.source != "xid"
     return is_failure or clue.meaning in _WAITING
 
 
 def _is_outside_cause(clue: Clue, first_error: Clue | None) -> bool:
     """Tell whether a clue is a disruption or a fatal XID that came in time to have caused the first error."""
     if first_error is None:
-        return clue.meaning in _DISRUPTIONS
-    if clue.meaning in _DISRUPTIONS:
+        return clue.meaning in DISRUPTIONS
+    if clue.meaning in DISRUPTIONS:
         # A kubelet writes the condition after it has stopped the pod, by when the peers have noticed.
         grace = _SHUTDOWN_SECONDS if first_error.meaning is Symptom.PEER_LOST else CLOCK_SKEW_SECONDS
         return clue.time <= first_error.time + grace
@@ -97,7 +130,7 @@ def _from_causes(participants: Sequence[Participant], causes: Sequence[Clue], cl
         return Diagnosis(cause=cause, clue=first, alike=alike)
     ranks = (clue.process_rank for clue in causes if clue.pod == first.pod and clue.process_rank is not None)
     victims = tuple(pod for pod in _victims(clues, first.pod) if pod not in by_pod)
-    process_rank = next(ranks, None) if first.process_rank is None and cause not in _DISRUPTIONS else first.process_rank
+    process_rank = next(ranks, None) if first.process_rank is None and cause not in DISRUPTIONS else first.process_rank
     return Diagnosis(cause=cause, clue=first, pod=first.pod, process_rank=process_rank, victims=victims)
 
 
@@ -105,7 +138,8 @@ def _most_telling(causes: Sequence[Clue], pod: str | None) -> Clue:
     """Return a pod's first cause, or a specific one just after it: SIGKILL may be how an OOM kill first shows."""
     pod_causes = [clue for clue in causes if clue.pod == pod]
     soon = (clue for clue in pod_causes if clue.time <= pod_causes[0].time + _SHUTDOWN_SECONDS)
-    return next((clue for clue in soon if clue.meaning is not Cause.ERROR), pod_causes[0])
+    specific = (clue for clue in soon if clue.is_certain and clue.meaning not in (Cause.ERROR, Cause.PROBE))
+    return next(specific, pod_causes[0]) if pod_causes[0].meaning is not Cause.PROBE else pod_causes[0]
 
 
 def _signature(clue: Clue) -> tuple[object, str]:
@@ -148,15 +182,32 @@ def _not_waiting(participants: Sequence[Participant], clues: Sequence[Clue]) -> 
     return [participant for participant in participants if participant.name not in waiting]
 
 
-def _from_exits(participants: Sequence[Participant], clues: Sequence[Clue]) -> Diagnosis:
-    """Name a pod only if no other can be to blame, since the first to exit is often a victim."""
-    suspects = _not_waiting(participants, clues)
+def _has_silent_exit(participants: Sequence[Participant], clues: Sequence[Clue], before: float) -> bool:
+    """Tell whether a pod that missed no peer had exited by some time."""
+    return any(_exit_time(participant) <= before for participant in _not_waiting(participants, clues))
+
+
+def _exit_time(participant: Participant) -> float:
+    return participant.termination.finished_at if participant.termination else math.inf
+
+
+def _from_exits(participants: Sequence[Participant], clues: Sequence[Clue]) -> Diagnosis | None:
+    """Name a pod only if no other can be to blame or it was far ahead, since the first to exit is often a victim."""
+    suspects = sorted(_not_waiting(participants, clues), key=_exit_time)
     if all(participant.log_read for participant in participants):
         suspects = [participant for participant in suspects if participant.termination]
-    if len(suspects) != 1 or not suspects[0].termination:
+    if not (suspects and suspects[0].termination):
+        return None
+    first, *others = suspects
+    if others and _exit_time(others[0]) - _exit_time(first) < _EARLY_EXIT_SECONDS:
+        return None
+    exit_clue = next(clue for clue in reversed(first.clues) if clue.source == "status")
+    victims = _victims(clues, first.name)
+    return Diagnosis(cause=Cause.ERROR, clue=exit_clue, pod=first.name, victims=victims, is_suspicion=bool(others))
+
+
+def _from_symptoms(participants: Sequence[Participant], clues: Sequence[Clue]) -> Diagnosis:
+    """Give the earliest symptom. The pod that has it is a victim, unless there is no other."""
+    if not (symptom := next((clue for clue in clues if clue.meaning in _WAITING), None)):
         return Diagnosis(cause=Cause.UNKNOWN)
-    pod = suspects[0].name
-    exit_clue = next(
-        clue for clue in clues if clue.pod == pod and clue.source == "status" and clue.meaning not in _DISRUPTIONS
-    )
-    return Diagnosis(cause=Cause.ERROR, clue=exit_clue, pod=pod, victims=_victims(clues, pod))
+    return Diagnosis(cause=Cause.ERROR, clue=symptom, pod=symptom.pod if len(participants) == 1 else None)

@@ -1,103 +1,131 @@
 """Finds the clues in the tail of one container's log. No other line leaves this module, since logs may hold secrets."""
 
+import math
 import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 from typing import NamedTuple
 
-from kubectl_gputop.failures.attempts import Clue, Symptom
-from kubectl_gputop.failures.signatures import meaning_of
+from kubectl_gputop.failures.clues import Clue, Symptom
+from kubectl_gputop.failures.log_lines import LogLine, log_lines
+from kubectl_gputop.failures.signals import signal_reports
+from kubectl_gputop.failures.signatures import Signature, is_wrapper, signature_of
+from kubectl_gputop.failures.tracebacks import Role, TracedLine, trace
 from kubectl_gputop.model.explanations import Cause
-from kubectl_gputop.model.units import MINUTE
+from kubectl_gputop.model.masking import mask_secrets
 
 SHOWN_CHARACTERS = 300
-_SEARCHED_CHARACTERS = 2000
-# Output this near to a clue is part of the error report, and no sign that the program went on.
-_REPORT_SECONDS = 30
-_CLEAN_UP_SECONDS = 5 * MINUTE
+_CHARACTERS_BEFORE_SIGNATURE = 150
+# Output this near to a clue or to the exit is part of the error report, and no sign that the program went on.
+_REPORT_SECONDS = 60
+# The other processes of a pod may finish a step after one has failed, but no second one.
+_STEPS_OF_SURVIVAL = 2
 
-_RANK_PREFIX = re.compile(r"(?:\[\w{1,20}\]:)??\[rank(\d{1,7})\]: ?")
-_EXCEPTION = re.compile(r"(?:[\w.<>]{1,200}\.)?[A-Z]\w{0,100}(?:: |$)")
+_PLAIN = Signature("", Cause.ERROR)
 _WAITED = re.compile(r"(?:ran for|Timed out waiting) (\d{1,12}) ?m")
-_REPORTED_RANK = re.compile(r" {1,8}rank {1,12}: (\d{1,7}) \(local_rank")
-_REPORTED_SIGNAL = re.compile(r" {1,8}exitcode {1,12}: -(\d{1,2}) \(pid: \d{1,10}\)(?: {1,4}\(SIG\w{1,8}\))?")
-_SIGTERM = "15"
+_STEP = re.compile(r"(?i)(?:\b|_)(?:step|iter|iteration|epoch|batch|loss)\b['\"]?[ :=#\[]{1,4}\d[\d.]*")
+_BAR_STEP = re.compile(r"(\d[\d.]*\w{0,2})(?:/[\d.]+\w{0,2})? \[[\d:]+[<,]")
+_TEARDOWN_OUTPUT = re.compile(r"^\s|^wandb:|^frame #|NCCL|c10d|torch.distributed|resource_tracker|Killing subprocess")
+_LOG_LEVEL = re.compile(r"\b(?:DEBUG|INFO)\b")
+_FAILURE_WORDS = re.compile(
+    r"(?i)fail|error|unable|could not|cannot|invalid|duplicate|closed|refused|timed? ?out|\bno\b"
+)
 
 
-class _LogLine(NamedTuple):
-    time: float
-    process_rank: int | None
-    text: str
+class _Error(NamedTuple):
+    position: int
+    """Of its line in the log."""
+    line: LogLine
+    signature: Signature
+    is_wrapper: bool = False
 
 
-def find_clues(pod: str, log: str) -> list[Clue]:
+def find_clues(pod: str, log: str, ended_at: float | None = None) -> list[Clue]:
     """Return the errors that the program did not outlive. Each line of `log` starts with the kubelet's timestamp."""
-    lines = list(_lines(log))
-    clues = sorted([*_errors(pod, lines), *_fatal_signals(pod, lines)], key=lambda clue: clue.time)
-    if not clues or lines[-1].time - clues[-1].time > _CLEAN_UP_SECONDS:
-        return []
-    worked_until = _last_progress(lines, [clue.time for clue in clues])
-    return [clue for clue in clues if clue.time > worked_until]
+    traced = trace(log_lines(log, ended_at))
+    errors = list(_errors(traced))
+    worked_until = _last_work(traced, errors, ended_at or math.inf)
+    errors = [error for error in errors if error.position > worked_until]
+    if any(not error.is_wrapper and error.signature.meaning is not Symptom.TEARDOWN for error in errors):
+        errors = [error for error in errors if not error.is_wrapper]
+    return [_clue(pod, error) for error in errors]
 
 
-def _lines(log: str) -> Iterator[_LogLine]:
-    for line in log.split("\n"):
-        stamp, _, text = line.partition(" ")
-        try:
-            time = datetime.fromisoformat(stamp).timestamp()
-        except ValueError:
+def _errors(traced: Sequence[TracedLine]) -> Iterator[_Error]:
+    """Yield the lines that report a signal, match a signature, end a traceback or give NCCL's last error."""
+    reports = signal_reports((position, line) for position, (line, role) in enumerate(traced) if role is not Role.QUOTE)
+    signals = {report.position: report for report in reports}
+    previous: dict[int | None, str] = {}
+    for position, (line, role) in enumerate(traced):
+        if role is Role.QUOTE or line.is_bar:
             continue
-        # A progress bar rewrites its line, and an error may follow on the same one.
-        text = text.rstrip().rpartition("\r")[2][:_SEARCHED_CHARACTERS]
-        prefix = _RANK_PREFIX.match(text)
-        yield _LogLine(time, int(prefix[1]), text[prefix.end() :]) if prefix else _LogLine(time, None, text)
-
-
-def _errors(pod: str, lines: Sequence[_LogLine]) -> Iterator[Clue]:
-    """Yield the lines that match a signature or end a traceback."""
-    in_traceback: set[int | None] = set()
-    for time, process_rank, text in lines:
-        if text.endswith("Traceback (most recent call last):") and not text.startswith(" "):
-            in_traceback.add(process_rank)
+        is_last_error = previous.get(line.process_rank, "").endswith("Last error:") and _tells_of_failure(line.text)
+        previous[line.process_rank], signature = line.text, signature_of(line.text)
+        if not signature and (report := signals.get(position)):
+            yield _Error(position, report.line, Signature("", Symptom.TEARDOWN) if report.is_sigterm else _PLAIN)
+        elif role is Role.HANDLED and (signature or _PLAIN).meaning is Cause.ERROR:
             continue
-        if process_rank in in_traceback and text.startswith(" "):
-            continue  # It quotes source code.
-        meaning = meaning_of(text)
-        if process_rank in in_traceback and _EXCEPTION.match(text):
-            in_traceback.remove(process_rank)
-            meaning = meaning or Cause.ERROR
-        if meaning:
-            waited = _WAITED.search(text) if meaning is Symptom.TIMEOUT else None
-            yield Clue(
-                meaning=meaning,
-                source="log",
-                text=text[:SHOWN_CHARACTERS].strip() + ("…" if len(text) > SHOWN_CHARACTERS else ""),
-                time=time,
-                pod=pod,
-                process_rank=process_rank,
-                waited_seconds=int(waited[1]) / 1000 if waited else 0,
-            )
+        elif signature or is_last_error or role is Role.EXCEPTION:
+            signature = signature or _PLAIN
+            yield _Error(position, line, signature, signature.meaning is Cause.ERROR and is_wrapper(line.text))
 
 
-def _fatal_signals(pod: str, lines: Sequence[_LogLine]) -> Iterator[Clue]:
-    """Yield the signals in torchrun's closing report, since a process that a signal kills prints nothing."""
-    in_root_cause, process_rank = False, None
-    for time, _, text in lines:
-        if text.startswith(("Root Cause (first observed failure)", "Failures:")):
-            in_root_cause = text.startswith("Root")
-        elif in_root_cause and (rank := _REPORTED_RANK.match(text)):
-            process_rank = int(rank[1])
-        elif in_root_cause and (signal := _REPORTED_SIGNAL.match(text)):
-            meaning = Symptom.TEARDOWN if signal[1] == _SIGTERM else Cause.ERROR
-            report = " ".join(signal[0].split())
-            yield Clue(meaning=meaning, source="log", text=report, time=time, pod=pod, process_rank=process_rank)
+def _tells_of_failure(text: str) -> bool:
+    return bool(_FAILURE_WORDS.search(text)) and not _LOG_LEVEL.search(text)
 
 
-def _last_progress(lines: Sequence[_LogLine], clue_times: Sequence[float]) -> float:
-    """Return the time of the last ordinary output that comes before the last clue."""
-    for line in reversed(lines):
-        nearest = bisect_left(clue_times, line.time - _REPORT_SECONDS)
-        if nearest < len(clue_times) and clue_times[nearest] > line.time + _REPORT_SECONDS:
-            return line.time
-    return 0
+def _last_work(traced: Sequence[TracedLine], errors: Sequence[_Error], ended_at: float) -> int:
+    """Return the position of the last line that shows that the program went on, so that no error before it counts."""
+    error_positions = {error.position for error in errors}
+    error_times = sorted(error.line.time for error in errors)
+    last_error = max((error.position for error in errors if error.signature.meaning is not Symptom.TEARDOWN), default=0)
+    steps: set[str] = set()
+    for position in reversed(range(len(traced))):
+        line, role = traced[position]
+        if position in error_positions:
+            # Steps count only between one error and the next.
+            if len(steps) >= _STEPS_OF_SURVIVAL:
+                return position
+            steps.clear()
+        elif role is Role.OUTSIDE and (line.is_bar or not _TEARDOWN_OUTPUT.search(line.text)):
+            step = _step_of(line)
+            if not _is_near(line.time, error_times) and (step or line.time < ended_at - _REPORT_SECONDS):
+                return position
+            if step and position < last_error:
+                steps.add(step)
+    return -1
+
+
+def _step_of(line: LogLine) -> str | None:
+    """Return what tells one step of training from the next, if the line reports one."""
+    if line.is_bar:
+        return next(reversed(_BAR_STEP.findall(line.text)), None)
+    return " ".join(_STEP.findall(line.text)) or None
+
+
+def _is_near(time: float, ordered_times: Sequence[float]) -> bool:
+    nearest = bisect_left(ordered_times, time - _REPORT_SECONDS)
+    return nearest < len(ordered_times) and ordered_times[nearest] <= time + _REPORT_SECONDS
+
+
+def _clue(pod: str, error: _Error) -> Clue:
+    line, signature = error.line, error.signature
+    waited = _WAITED.search(line.text) if signature.meaning is Symptom.TIMEOUT else None
+    return Clue(
+        meaning=signature.meaning,
+        is_certain=signature.is_certain,
+        source="log",
+        text=excerpt(line.text, signature.text),
+        time=line.time,
+        pod=pod,
+        process_rank=line.process_rank,
+        waited_seconds=int(waited[1]) / 1000 if waited else 0,
+    )
+
+
+def excerpt(line: str, signature: str = "") -> str:
+    """Return the part of an error's line that is shown. It is masked first, since a cut could hide a secret's name."""
+    text = mask_secrets(line.strip())
+    start = max(0, text.find(signature) - _CHARACTERS_BEFORE_SIGNATURE) if len(text) > SHOWN_CHARACTERS else 0
+    end = start + SHOWN_CHARACTERS
+    return ("…" if start else "") + text[start:end] + ("…" if len(text) > end else "")

@@ -63,7 +63,7 @@ def explain_startup(lookups: Lookups, job: Job) -> Explanation | None:
     """Explain the starting instances, unless they only replace pods that crashed."""
     if not (instances := starting_instances(job)):
         return None
-    events = lookups.events(job.namespace, "involvedObject.kind=Pod")
+    events = lookups.events(job.namespace)
     events_by_uid: dict[str, list[Event]] = {}
     for event in events or ():
         events_by_uid.setdefault(event.subject_uid, []).append(event)

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from kubectl_gputop.analysis.history import HistoryReader
-from kubectl_gputop.failures.attempts import Attempt, Clue
+from kubectl_gputop.failures.attempts import Attempt
+from kubectl_gputop.failures.clues import Clue
 from kubectl_gputop.failures.xid_catalog import XidClass, look_up, xid_name
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.explanations import Cause

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from kubectl_gputop.http.transport import Transport, decode_reply
 from kubectl_gputop.model.errors import HttpError
-from kubectl_gputop.model.jobs import GroupKind
+from kubectl_gputop.model.jobs import POD, GroupKind
 
 _DISCOVERY_LIST = "application/json;g=apidiscovery.k8s.io;v={};as=APIGroupDiscoveryList"
 _AGGREGATED = f"{_DISCOVERY_LIST.format('v2')},{_DISCOVERY_LIST.format('v2beta1')},application/json"
@@ -35,7 +35,7 @@ class Resource(Struct, frozen=True):
         return f"{root}/{segment(self.version)}{scope}/{segment(self.name.plural)}"
 
 
-PODS = Resource(GroupKind("", "Pod", "pods", ("po",)))
+PODS = Resource(POD)
 NODES = Resource(GroupKind("", "Node", "nodes", ("no",)), namespaced=False)
 SERVICES = Resource(GroupKind("", "Service", "services", ("svc",)))
 NAMESPACES = Resource(GroupKind("", "Namespace", "namespaces", ("ns",)), namespaced=False)

@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 from kubectl_gputop.kube.api_discovery import PODS, segment
 from kubectl_gputop.kube.client import KubeClient
+from kubectl_gputop.model.units import MIB
 
-LIMIT_BYTES = 512 * 1024
-# The kubelet applies limitBytes from the start of the tail, so a tail that is too large loses its last lines.
-_TAIL_LINES = (1500, 150)
+LIMIT_BYTES = 4 * MIB
+# The kubelet applies limitBytes from the start of the tail, so a tail that is too large loses its last lines. It counts
+# the runtime's records as lines, and those of a progress bar have 16 KiB each, so 240 of them are within the limit.
+_TAIL_LINES = (1500, 240, 20)
 
 
 class LogTail(NamedTuple):
@@ -30,4 +32,4 @@ def read_tail(client: KubeClient, namespace: str, pod: str, container: str | Non
         )
         if len(content) < LIMIT_BYTES:
             return LogTail(content.decode(errors="replace"), shortened=lines != _TAIL_LINES[0], has_end=True)
-    return LogTail(content.decode(errors="replace"), shortened=True, has_end=False)
+    return LogTail("", shortened=True, has_end=False)

@@ -10,6 +10,15 @@ POD_SLOTS = "pods"
 """The resource of which every pod takes one."""
 
 
+class Taint(Struct, frozen=True):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+
+
 class Toleration(Struct, frozen=True):
     key: str | None = None
     operator: str | None = None
@@ -25,12 +34,13 @@ class NodeTerm(Struct, frozen=True):
 
 
 class Demand(Struct, frozen=True, kw_only=True):
-    """What one pod needs, and where it may go. A pod that has a node has only the first three fields."""
+    """What one pod needs, and where it may go. A pod that has a node has only the first four fields."""
 
     requests: Amounts = {}
     node_requests: Amounts = {}
     """What it takes from a node: its pod slot, and the requests that the nodes count."""
     anti_affinity: tuple[Selector, ...] = ()
+    priority: int = 0
 
     limits: Amounts = {}
     gpu_resources: tuple[str, ...] = ()
@@ -54,6 +64,8 @@ class Demand(Struct, frozen=True, kw_only=True):
 
     is_template: bool = False
     """A template lacks what admission adds to a pod, and no quota has been charged for it yet."""
+    is_admitted: bool = False
+    """A template that has been through a dry run lacks nothing."""
     is_complete: bool = True
     """False if the kind's operator builds the pod, so that only its GPUs are known."""
     unmodelled: tuple[str, ...] = ()

@@ -8,6 +8,7 @@ from msgspec import Struct
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod, PodSet, StopReason
+from kubectl_gputop.model.queues import QueueEntry
 
 
 class Status(StrEnum):
@@ -46,6 +47,9 @@ class GroupKind(Struct, frozen=True, gc=False):
         version, _, after_version = qualifier.partition(".")
         versioned = version[:1] == "v" and version[1:2].isdigit()
         return qualifier in ("", self.group) or (versioned and after_version == self.group)
+
+
+POD = GroupKind("", "Pod", "pods", ("po",))
 
 
 class Usage(Struct, frozen=True, gc=False):
@@ -99,6 +103,14 @@ class Idleness(Struct, frozen=True, kw_only=True):
     model: str | None = None
 
 
+class Restarts(Struct, frozen=True, gc=False):
+    """How often a job has started again between two times, the last of which is that of the last restart."""
+
+    count: int
+    since: float
+    last_at: float
+
+
 class Instance(Struct, frozen=True, gc=False):
     """One pod of a job, with its place in the job and its devices."""
 
@@ -131,6 +143,11 @@ class Job(Struct, frozen=True, kw_only=True):
     stop_reasons: tuple[StopReason, ...] = ()
     queue: str | None = None
     queued: bool = False
+    is_hopeless: bool = False
+    """Its queue can never admit it as things are, for the `reason`."""
+    queue_entry: QueueEntry | None = None
+    replacements: Restarts | None = None
+    """How often its controller has replaced its pods after a failure."""
     created_at: float | None = None
     waiting_since: float | None = None
     finished_at: float | None = None

@@ -7,8 +7,10 @@ from kubectl_gputop.model import queues
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.events import Event
 from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.ownership import Namespace
 from kubectl_gputop.model.pods import Pod, StopReason
 from kubectl_gputop.model.results import Header
+from kubectl_gputop.model.samples import Metrics
 from kubectl_gputop.model.warnings import ReportWarning
 
 
@@ -19,15 +21,39 @@ class IdleJobs(NamedTuple):
     unknown_reason: str | None
 
 
+class DryRun(NamedTuple):
+    """The object as the API server would store it, or its words of refusal, or why it could not be asked."""
+
+    stored: dict[str, Any] | None = None
+    refusal: str | None = None
+    failure: str | None = None
+
+
 class Lookups(Protocol):
     """Reads that any thread may make. One that fails returns None, and leaves a warning.
 
     A kind that is not installed has no objects.
     """
 
-    def is_served(self, group: str, kind: str) -> bool: ...
+    def is_served(self, group: str, kind: str) -> bool | None: ...
 
-    def events(self, namespace: str, field_selector: str = "") -> list[Event] | None:
+    def namespace(self, name: str) -> Namespace | None:
+        """Get one namespace, which its users may often do although they may not list them. It leaves no warning."""
+
+    def limit_ranges(self, namespace: str) -> list[queues.LimitRange] | None: ...
+
+    def priority_classes(self, of_kueue: bool = False) -> list[queues.PriorityClass] | None: ...
+
+    def dry_run(self, manifest: dict[str, Any], namespace: str) -> DryRun:
+        """Put an object through the API server's admission. It is the one request that is not a read."""
+
+    def has_autoscaler_status(self) -> bool:
+        """Tell whether cluster-autoscaler's ConfigMap can be seen. Where it is managed, nothing else shows it."""
+
+    def gpu_samples(self, cluster: ClusterState) -> Metrics | None:
+        """Return the latest samples of all the cluster's GPUs."""
+
+    def events(self, namespace: str | None, field_selector: str = "") -> list[Event] | None:
         """Return the newest first."""
 
     def log_tail(self, pod: Pod, container: str | None, previous: bool) -> str | None:
@@ -38,16 +64,23 @@ class Lookups(Protocol):
 
     def resource_quotas(self, namespace: str) -> list[queues.ResourceQuota] | None: ...
 
-    def queue_entries(self, namespace: str) -> list[queues.QueueEntry] | None: ...
+    def queue_entries(self, namespace: str | None) -> list[queues.QueueEntry] | None:
+        """List Kueue's Workloads. Few may do that in all namespaces, so such a refusal leaves no warning."""
 
     def queue_position(self, namespace: str, entry: queues.QueueEntry) -> int | None:
         """Return the entry's place in its ClusterQueue, counted from 1."""
 
-    def local_queues(self, namespace: str) -> list[queues.LocalQueue] | None: ...
+    def local_queues(self, namespace: str | None) -> list[queues.LocalQueue] | None: ...
 
     def cluster_queues(self) -> list[queues.ClusterQueue] | None: ...
 
     def flavors(self) -> list[queues.Flavor] | None: ...
+
+    def cohorts(self) -> list[queues.Cohort] | None: ...
+
+    def topology_levels(self, name: str) -> list[str] | None: ...
+
+    def kai_queues(self) -> list[queues.KaiQueue] | None: ...
 
     def volcano_queues(self) -> list[queues.VolcanoQueue] | None: ...
 

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from kubectl_gputop.model.amounts import Amounts
+from kubectl_gputop.model.demands import Taint
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.jobs import Usage
@@ -22,15 +23,6 @@ class Mode(StrEnum):
     MIG = "mig"
     SHARED = "shared"
     VM = "vm"
-
-
-class Taint(Struct, frozen=True):
-    key: str = ""
-    value: str = ""
-    effect: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
 
 
 class RegisteredCard(Struct, frozen=True, kw_only=True):
@@ -54,6 +46,7 @@ class Node(Struct, frozen=True, kw_only=True):
     schedulable: bool = True
     taints: tuple[Taint, ...] = ()
     leaving: bool = False
+    autoscaler_keeps_it: bool = False
     joined_at: float | None = None
     aliases: tuple[str, ...] = ()
     """Host names and addresses by which an exporter may know it."""

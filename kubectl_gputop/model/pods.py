@@ -1,6 +1,7 @@
 """Pods, and the GPUs that they ask for."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec import Struct
 
@@ -20,6 +21,8 @@ START_PROBLEMS = {
     **dict.fromkeys(["CreateContainerError", "RunContainerError"], "the runtime cannot start its container"),
 }
 """The reasons for which a kubelet keeps a container waiting, and what each means."""
+EVICTION_CONDITIONS = ("DisruptionTarget", "TerminationTarget", "Evicted")
+"""Kubernetes sets the first on a pod, and Kueue the others, on a pod and on a Workload."""
 
 
 class GpuCount(Struct, frozen=True, gc=False):
@@ -91,6 +94,8 @@ class PodSet(Struct, frozen=True, gc=False):
     counted: bool = True
     """False for a stage that never runs together with a larger one."""
     replica_size: int = 1
+    template: dict[str, Any] | None = None
+    """Kept only for a manifest."""
 
 
 class OwnerRef(Struct, frozen=True, gc=False):
@@ -108,6 +113,8 @@ class Termination(Struct, frozen=True, kw_only=True, gc=False):
     container: str
     reason: str
     """`Error` if the runtime gives no more than the exit code."""
+    message: str = ""
+    """The runtime's words, if it could not start the container. Other messages may be the end of a log."""
     exit_code: int
     started_at: float | None
     finished_at: float

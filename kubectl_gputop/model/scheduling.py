@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from kubectl_gputop.model.amounts import amount_text
 from kubectl_gputop.model.explanations import Cause, Evidence, Explanation, kubectl
+from kubectl_gputop.model.pods import PodSet
+from kubectl_gputop.model.queues import QueueEntry
 
 
 class Quota(Struct, frozen=True, kw_only=True):
@@ -35,6 +37,20 @@ class Admission(Struct, frozen=True, kw_only=True):
     obstacle: Explanation | None = None
     unchecked: tuple[str, ...] = ()
     """What could not be checked, as clauses. With any, the absence of an obstacle proves nothing."""
+    gang: tuple[PodSet, ...] = ()
+    """The pods as the queue would let them through. It may narrow their nodes, or admit only some."""
+    victims: tuple[QueueEntry, ...] = ()
+    may_find_room: bool = False
+    """The queue may clear nodes in a way that we cannot foresee, so a lack of room proves nothing either."""
+    may_find_nodes: bool = False
+    """It may even add nodes, or the tolerations for some."""
+    remarks: tuple[str, ...] = ()
+    """Sentences on how the pods would be admitted."""
+
+
+def cannot_tell(clause: str, gang: Sequence[PodSet]) -> Admission:
+    """Return the verdict of a queue that cannot be seen."""
+    return Admission(unchecked=(clause,), gang=tuple(gang), may_find_room=True)
 
 
 def combine(admissions: Iterable[Admission]) -> Admission:
@@ -44,6 +60,11 @@ def combine(admissions: Iterable[Admission]) -> Admission:
         quotas=tuple(dict.fromkeys(quota for part in parts for quota in part.quotas)),
         obstacle=next((part.obstacle for part in parts if part.obstacle), None),
         unchecked=tuple(dict.fromkeys(clause for part in parts for clause in part.unchecked)),
+        gang=tuple(pods for part in parts for pods in part.gang),
+        victims=tuple(victim for part in parts for victim in part.victims),
+        may_find_room=any(part.may_find_room for part in parts),
+        may_find_nodes=any(part.may_find_nodes for part in parts),
+        remarks=tuple(dict.fromkeys(remark for part in parts for remark in part.remarks)),
     )
 
 
@@ -55,10 +76,9 @@ def queued(summary: str, *describe: str, evidence: Sequence[Evidence] = ()) -> E
 
 def with_headroom(explanation: Explanation, headroom: Admission) -> Explanation:
     """Add our numbers for a queue to its own verdict, which decides."""
-    if headroom.obstacle:
-        return replace(explanation, summary=f"{explanation.summary} {headroom.obstacle.summary}")
-    unchecked = (Evidence(source="queue", text=clause) for clause in headroom.unchecked)
-    return replace(explanation, evidence=(*explanation.evidence, *unchecked))
+    if not headroom.obstacle:
+        return explanation
+    return replace(explanation, summary=f"{explanation.summary} {headroom.obstacle.summary}")
 
 
 class NodeFit(Struct, frozen=True, kw_only=True):
@@ -77,3 +97,5 @@ class Placement(Struct, frozen=True, kw_only=True):
     obstacle: Explanation | None = None
     unchecked: tuple[str, ...] = ()
     """What could not be seen or is not modelled, as clauses. With any, the absence of an obstacle proves nothing."""
+    remark: str | None = None
+    """A sentence on how the room would come about."""

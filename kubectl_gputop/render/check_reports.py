@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.commands.check import CheckResult
 from kubectl_gputop.model.findings import Check, CheckStatus, Finding, Severity, Verdict
-from kubectl_gputop.render.checks import CHECK, verdict_line
+from kubectl_gputop.render.checks import CHECK, cause_lines, verdict_line
 from kubectl_gputop.render.items import timestamp
 from kubectl_gputop.render.jobs import finding_line, finding_message
 from kubectl_gputop.render.markdown import to_markdown
@@ -33,14 +33,14 @@ def to_junit(result: CheckResult) -> str:
         findings = [finding for finding in result.findings if finding.id == check.id]
         lines = [finding_line(finding).text for finding in findings]
         if any(finding.severity in result.failing for finding in findings):
-            add_case(check.id, "failure", lines)
+            add_case(check.id, "failure", [*lines, *cause_lines(result)])
         elif check.status is CheckStatus.UNKNOWN and result.unknown_reasons:
             add_case(check.id, "error", lines or [check.reason or ""])
         elif check.status in (CheckStatus.SKIPPED, CheckStatus.UNKNOWN):
             add_case(check.id, "skipped", [check.reason or ""])
         else:
             add_case(check.id, "system-out", lines)
-    add_case("could-see", "error", result.unknown_reasons)
+    add_case("could-see", "error", result.unknown_reasons and [*result.unknown_reasons, *cause_lines(result)])
     suite.set("tests", str(len(suite)))
     for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(attribute, str(len(suite.findall(f"*/{tag}"))))
@@ -51,8 +51,14 @@ def to_junit(result: CheckResult) -> str:
 
 
 def to_annotations(result: CheckResult) -> str:
-    """Write a workflow command for each finding and each blind spot, and one for the verdict."""
-    annotations = [
+    """Write a workflow command for the verdict, the cause, each finding and each blind spot.
+
+    GitHub shows only ten of each level, so the most important come first.
+    """
+    level = "notice" if result.verdict is Verdict.PASSED else "error"
+    annotations = [(level, "gputop", verdict_line(result).text)]
+    annotations += [(level, "why", " ".join(cause_lines(result)[:2]))] if result.explanation else []
+    annotations += [
         (
             "error" if finding.severity in result.failing else _ANNOTATION_LEVELS.get(finding.severity, "notice"),
             finding.id,
@@ -61,8 +67,6 @@ def to_annotations(result: CheckResult) -> str:
         for finding in result.findings
     ]
     annotations += [("warning", "could-see", reason) for reason in result.unknown_reasons]
-    level = "notice" if result.verdict is Verdict.PASSED else "error"
-    annotations.append((level, "gputop", verdict_line(result).text))
     # The runner decodes %0A as a line break, and `printable` leaves no real one to start another command.
     return "".join(
         f"::{level} title={title}::{printable(message).replace('%', '%25')}\n" for level, title, message in annotations
@@ -88,6 +92,7 @@ def to_summary(result: CheckResult) -> str:
     unapplied = [check for check in result.checks if check.status in (CheckStatus.UNKNOWN, CheckStatus.SKIPPED)]
     blocks: list[Block] = [
         Cell(verdict_line(result).text, Color.STRONG),
+        *map(Cell, cause_lines(result)),
         Table(columns=_FINDING_COLUMNS, rows=result.findings),
         *(Cell(f"Could not tell: {reason}") for reason in reasons),
         Table(columns=_UNAPPLIED_COLUMNS, rows=unapplied),
@@ -105,6 +110,9 @@ def to_metrics(result: CheckResult) -> str:
         for namespace, name in [(job.namespace, job.name) for job in finding.jobs] or [("", "")]:
             labels = (finding.id, finding.severity.value, namespace, name, name, finding.node or "")
             findings.labels(*map(printable, labels)).set(1)
+    if result.explanation:
+        causes = Gauge("gputop_check_cause", "Why the named job does not run.", ["cause"], registry=registry)
+        causes.labels(result.explanation.cause).set(1)
     verdicts = Gauge("gputop_check_verdict", "1 for the verdict of the last check.", ["verdict"], registry=registry)
     for verdict in Verdict:
         verdicts.labels(verdict.name.lower()).set(verdict is result.verdict)

@@ -6,6 +6,7 @@ from kubectl_gputop.commands.check import CheckResult
 from kubectl_gputop.model.findings import CheckStatus, Finding, Severity, Verdict
 from kubectl_gputop.model.units import join_truncated, pluralize
 from kubectl_gputop.render.documents import Document, build_document
+from kubectl_gputop.render.explanations import explanation_blocks, explanation_item
 from kubectl_gputop.render.items import FindingItem, Item, finding_item
 from kubectl_gputop.render.jobs import finding_line
 from kubectl_gputop.render.records import item_columns
@@ -56,7 +57,16 @@ def _check_blocks(result: CheckResult, wide: bool) -> list[Block]:
         checked = len(groups["Checked", None])
         counts = f"{pluralize(checked, 'rule')} checked, {len(result.checks) - checked} skipped (-o wide lists them)."
         blocks.append(Cell(counts, Color.FAINT))
-    return [*blocks, verdict_line(result)]
+    explanation = explanation_blocks(result.explanation, result.header.now, wide) if result.explanation else []
+    return [*explanation, *[Cell("")] * bool(explanation), *blocks, verdict_line(result)]
+
+
+def cause_lines(result: CheckResult) -> list[str]:
+    """Return `why`'s cause and summary, and then its evidence."""
+    if not (explanation := result.explanation):
+        return []
+    evidence = (f"{fact.source}: {fact.text}" for fact in explanation.evidence[:3])
+    return [f"{explanation.cause}: {explanation.summary}", *evidence]
 
 
 def _check_document(result: CheckResult) -> Document:
@@ -65,6 +75,7 @@ def _check_document(result: CheckResult) -> Document:
         result.header,
         verdict=result.verdict.name.lower(),
         doubts=list(result.unknown_reasons),
+        explanation=result.explanation and explanation_item(result.jobs[0], result.explanation),
         checks=[_CheckItem.of(check, status=check.status.value) for check in result.checks],
         items=[finding_item(finding) for finding in result.findings],
     )
@@ -87,4 +98,4 @@ def progress_line(result: CheckResult) -> str:
     ]
     blocking = (finding for finding in result.findings if finding.severity in (*result.failing, Severity.UNKNOWN))
     obstacles = list(dict.fromkeys(f"{finding.id} ({finding.note})" for finding in blocking))
-    return "; ".join([*states, join_truncated(obstacles) or "not everything can be seen yet"])
+    return "; ".join([*states, join_truncated(obstacles) or result.not_started or "not everything can be seen yet"])

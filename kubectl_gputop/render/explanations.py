@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from kubectl_gputop.commands.why import ExplainedJob
 from kubectl_gputop.model.explanations import Blocker, Cause, Evidence, Explanation
+from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.units import DAY, duration, join_truncated
 from kubectl_gputop.render import text
 from kubectl_gputop.render.documents import build_document
@@ -13,6 +14,9 @@ from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color, CommandCell
 from kubectl_gputop.render.views import View
+
+if TYPE_CHECKING:  # `check` prints explanations too, and should not wait for these imports.
+    from kubectl_gputop.commands.why import ExplainedJob
 
 _SHOWN_EVIDENCE = 6
 
@@ -61,11 +65,8 @@ def blocker_item(blocker: Blocker) -> BlockerItem:
     return BlockerItem.of(job, kind=job.kind.kind, node=blocker.node, gpus=blocker.gpus, idle_seconds=idle_seconds)
 
 
-def _items(result: ExplainedJob) -> list[ExplanationItem]:
-    job, explanation = result.job, result.explanation
-    if job is None:
-        return []
-    item = ExplanationItem.of(
+def explanation_item(job: Job, explanation: Explanation) -> ExplanationItem:
+    return ExplanationItem.of(
         explanation,
         namespace=job.namespace,
         name=job.name,
@@ -76,7 +77,10 @@ def _items(result: ExplainedJob) -> list[ExplanationItem]:
         evidence=[EvidenceItem.of(fact, time=timestamp(fact.time)) for fact in explanation.evidence],
         blockers=[blocker_item(blocker) for blocker in explanation.blockers],
     )
-    return [item]
+
+
+def _items(result: "ExplainedJob") -> list[ExplanationItem]:
+    return [explanation_item(result.job, result.explanation)] if result.job else []
 
 
 def _blocker_table(blockers: Sequence[Blocker]) -> Table[Blocker]:
@@ -112,7 +116,7 @@ def explanation_blocks(explanation: Explanation, now: float, wide: bool) -> list
     return blocks + [CommandCell(f"Next: {step}") for step in explanation.next_steps]
 
 
-WHY: View[ExplainedJob] = View(
+WHY: View["ExplainedJob"] = View(
     blocks=lambda result, wide: explanation_blocks(result.explanation, result.header.now, wide),
     document=lambda result: build_document("Explanation", result.header, items=_items(result)),
     csv=lambda result: item_columns(ExplanationItem, _items(result)),

@@ -46,6 +46,7 @@ def _document(report: FitReport) -> Document:
         cause=explanation.cause if explanation and not report.fits else None,
         summary=explanation and explanation.summary,
         podsPlaced=report.pods_placed,
+        estimated=report.estimated,
         unchecked=report.unchecked,
         blockers=[blocker_item(blocker) for blocker in explanation.blockers] if explanation else [],
         quotas=report.quotas,
@@ -103,7 +104,8 @@ def _blocks(report: FitReport, wide: bool) -> list[Block]:
     if report.explanation:
         sections.append(explanation_blocks(report.explanation, report.header.now, wide))
     elif report.nodes:
-        sections.append([_model_table(report.nodes)])
+        note = [Cell("This is an estimate: the GPUs whose series name no pod.", Color.WARN)] * report.estimated
+        sections.append([_model_table(report.nodes), *note])
     elif not report.unchecked:
         sections.append([Cell("No matching node offers whole GPUs.")])
     if wide and report.nodes:

@@ -24,6 +24,7 @@ RULES = (
     job_state.FAILED,
     gate.LOW_DUTY,
     job_state.CRASH_LOOP,
+    job_state.RESTARTING,
     starting.NOT_STARTING,
     job_state.FINISHED_HOLDING,
     job_state.PARTIAL,

@@ -31,6 +31,8 @@ class RuleOptions(Struct, frozen=True, kw_only=True):
     hold_seconds: float | None = None
     failure_is_error: bool = False
     """A failed job is an error only for someone who asked about that job."""
+    is_gate: bool = False
+    """Someone waits for the job to pass, so what rules that out is an error."""
 
 
 class NotApplicableError(Exception):

@@ -6,6 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from kubectl_gputop.analysis.selection import select_jobs
+from kubectl_gputop.failures.restarts import RESTARTING_ID, frequent_restarts
 from kubectl_gputop.failures.wording import describe_statuses
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Job, Status
@@ -17,6 +18,9 @@ from kubectl_gputop.rules.subjects import job_finding
 
 GRACE_SECONDS = 10 * MINUTE
 _RECENT_FAILURE_SECONDS = DAY
+_BAD_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+# A Secret may be applied just after the job that needs it.
+_START_PROBLEM_SECONDS = 2 * MINUTE
 # A job that cannot run as a whole leaves its other GPUs waiting.
 SYMPTOMS = frozenset({"job-hung", "job-idle", "job-partly-idle", "job-straggler", "job-underused"})
 
@@ -49,16 +53,18 @@ def recently_failed_jobs(ctx: RuleContext) -> list[Job]:
 
 def _judge_failure(ctx: RuleContext) -> Iterator[Judgement]:
     for job in (*ctx.jobs, *recently_failed_jobs(ctx)):
-        if job.status is not Status.FAILED:
+        deactivation = job.queue_entry.deactivation if job.queue_entry and not job.finished else None
+        if job.status is not Status.FAILED and not deactivation:
             yield Fine(job.path)
             continue
-        culprit, cause = describe_statuses(job, ctx.now)
+        culprit, cause = (None, job.reason) if deactivation else describe_statuses(job, ctx.now)
+        failed_at = deactivation.time if deactivation else job.finished_at
         yield job_finding(
             FAILED.id,
             job,
             cause or "failed",
-            f"failed{_ago(ctx, job.finished_at)}" + (f": {cause}." if cause else "."),
-            since=job.finished_at,
+            f"failed{_ago(ctx, failed_at)}" + (f": {cause}." if cause else "."),
+            since=failed_at,
             culprit=culprit,
             severity=Severity.ERROR if ctx.options.failure_is_error else Severity.INFO,
             reason=job.reason,
@@ -80,10 +86,43 @@ def _judge_crash_loop(ctx: RuleContext) -> Iterator[Judgement]:
             f"holds {_in_words(job.allocated)} while {pod.name} on {pod.node} cannot run{others}: {pod.reason}"
             + (f" (last: {pod.failure})" if pod.failure else ""),
             culprit=crashing[0],
+            severity=Severity.ERROR if ctx.options.is_gate and _cannot_recover(job, ctx.now) else Severity.WARNING,
             concerned=crashing,
             pods=[instance.pod.name for instance in crashing],
             restarts=pod.restarts,
             reason=pod.reason,
+        )
+
+
+def _cannot_recover(job: Job, now: float) -> bool:
+    """Tell whether a gate may give up. Workers often crash until their master is up, so only later crashes count."""
+    pods = [instance.pod for instance in job.instances if not instance.pod.finished]
+    are_up = job.status is Status.RUNNING and all(pod.has_started or pod.crashing for pod in pods)
+    up_since = max((pod.running_since or 0 for pod in pods if not pod.crashing), default=0)
+    for pod in (pod for pod in pods if pod.crashing):
+        if pod.backing_off:
+            if are_up and all(ending.finished_at >= up_since for ending in pod.terminations):
+                return True
+        elif pod.status.endswith(_BAD_IMAGE) or now - (pod.bound_at or now) >= _START_PROBLEM_SECONDS:
+            return True
+    return False
+
+
+def _judge_restarts(ctx: RuleContext) -> Iterator[Judgement]:
+    for job in ctx.jobs:
+        if not (restarts := frequent_restarts(job, ctx.now)):
+            yield Fine(job.path)
+            continue
+        culprit, cause = describe_statuses(job, ctx.now)
+        count = pluralize(restarts.count, "time")
+        yield job_finding(
+            RESTARTING.id,
+            job,
+            f"restarted {count}" + (f": {cause}" if cause else ""),
+            f"has restarted {count}, last{_ago(ctx, restarts.last_at)}" + (f": {cause}." if cause else "."),
+            since=restarts.since,
+            culprit=culprit,
+            restarts=restarts.count,
         )
 
 
@@ -118,7 +157,7 @@ def _judge_finished_holding(ctx: RuleContext) -> Iterator[Judgement]:
 
 def _judge_waiting(ctx: RuleContext, statuses: tuple[Status, ...]) -> Iterator[Judgement]:
     for job in ctx.jobs:
-        finding = _waiting(job, ctx.now) if job.status in statuses and job.requested else None
+        finding = _waiting(job, ctx.now, ctx.options.is_gate) if job.status in statuses and job.requested else None
         yield finding or Fine(job.path)
 
 
@@ -128,6 +167,8 @@ def _hold_in_words(job: Job) -> tuple[str, str]:
     if not job.queued:
         return "suspended", f"is suspended{because or '.'}"
     state = f"queued in {job.queue}" if job.queue else "queued"
+    if job.is_hopeless:
+        return f"never admitted{because}", f"is {state}, and can never be admitted{because}"
     return state + because, f"is {state}{because or '.'}"
 
 
@@ -139,11 +180,12 @@ def _wait_in_words(job: Job, waited: float) -> tuple[str, str]:
     return f"waiting for {wanted}{because}", f"has waited {duration(waited)} for {wanted}{holding}{because or '.'}"
 
 
-def _waiting(job: Job, now: float) -> Finding | None:
+def _waiting(job: Job, now: float, is_gate: bool) -> Finding | None:
     waited = now - (job.waiting_since or now)
     on_hold = job.queued or job.status is Status.SUSPENDED
-    if not on_hold and waited < GRACE_SECONDS:
+    if (not on_hold and waited < GRACE_SECONDS) or (job.queue_entry and job.queue_entry.deactivation):
         return None
+    severity = Severity.INFO if on_hold and not job.is_hopeless else Severity.WARNING
     note, message = _hold_in_words(job) if on_hold else _wait_in_words(job, waited)
     unscheduled = (
         instance
@@ -157,7 +199,7 @@ def _waiting(job: Job, now: float) -> Finding | None:
         message,
         since=job.waiting_since,
         culprit=next(unscheduled, None),
-        severity=Severity.INFO if on_hold else Severity.WARNING,
+        severity=Severity.ERROR if is_gate and job.is_hopeless else severity,
         requestedGpus=job.requested.gpus,
         allocatedGpus=job.allocated.gpus,
         reason=job.reason,
@@ -165,7 +207,10 @@ def _waiting(job: Job, now: float) -> Finding | None:
 
 
 FAILED: Rule = Rule(id="job-failed", judge=_judge_failure, lasting=True)
-CRASH_LOOP: Rule = Rule(id="job-crash-loop", judge=_judge_crash_loop, explains=SYMPTOMS | {"job-not-starting"})
+CRASH_LOOP: Rule = Rule(
+    id="job-crash-loop", judge=_judge_crash_loop, explains=SYMPTOMS | {"job-not-starting", RESTARTING_ID}
+)
+RESTARTING: Rule = Rule(id=RESTARTING_ID, judge=_judge_restarts)
 FINISHED_HOLDING: Rule = Rule(id="job-finished-holding", judge=_judge_finished_holding, explains=SYMPTOMS)
 PARTIAL: Rule = Rule(id="job-partial", judge=partial(_judge_waiting, statuses=(Status.PARTIAL,)), explains=SYMPTOMS)
 PENDING: Rule = Rule(id="job-pending", judge=partial(_judge_waiting, statuses=(Status.PENDING, Status.SUSPENDED)))

@@ -14,8 +14,8 @@ from kubectl_gputop.model.lookups import Lookups
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import PodSet
 from kubectl_gputop.model.scheduling import Placement
-from kubectl_gputop.scheduling.packing import PackingItem, Room, after_placing, copies, pack
-from kubectl_gputop.scheduling.placement import packing_items
+from kubectl_gputop.scheduling.packing import PackingItem, Room, copies, pack
+from kubectl_gputop.scheduling.placement import packing_items, released
 
 
 def with_blockers(placement: Placement, gang: Sequence[PodSet], cluster: ClusterState, lookups: Lookups) -> Placement:
@@ -83,11 +83,7 @@ def _worth(job: Job) -> tuple[float, float]:
 
 
 def _released(jobs: Iterable[Job], room: Room) -> Room:
-    released = dict(room)
-    for pod in (instance.pod for job in jobs for instance in job.instances):
-        if pod.is_allocated and pod.node in released:
-            released[pod.node] = after_placing(pod.demand.node_requests, -1, released[pod.node])
-    return released
+    return released((instance.pod for job in jobs for instance in job.instances), room)
 
 
 def _cost(items: Sequence[PackingItem], node: str, free: Amounts, jobs: Sequence[Job]) -> tuple[float, float]:

@@ -1,7 +1,9 @@
 """Parses a file of Kubernetes manifests, in YAML or JSON, within limits that keep a hostile one harmless."""
 
 import contextlib
+import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
@@ -12,7 +14,17 @@ from kubectl_gputop.discovery.api_types import Json
 MAX_BYTES = 16 * 2**20
 _MAX_DEPTH = 100
 _MAX_VALUES = 500_000
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TOO_MANY_VALUES = f"it has over {_MAX_VALUES:,} values, with any aliases written out, which is the limit"
+_BETWEEN_OBJECTS = re.compile(r"[\s\ufeff]*")
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Reads YAML as kubectl does, for which `=`, `2026-02-30` and `12:30` are strings."""
+
+    def resolve(self, kind: type, value: str | None, implicit: object) -> str:
+        tag: str = super().resolve(kind, value, implicit)
+        is_text = tag.endswith((":value", ":timestamp")) or (tag.endswith((":int", ":float")) and ":" in (value or ""))
+        return "tag:yaml.org,2002:str" if is_text else tag
 
 
 class ManifestError(Exception):
@@ -25,7 +37,8 @@ def read_manifests(stream: IO[bytes]) -> list[Json]:
     if len(content) > MAX_BYTES:
         raise ManifestError("it is over 16 MiB, which is the limit")
     try:
-        return list(_objects(_documents(content.decode(json.detect_encoding(content)))))
+        documents = _documents(content.decode(json.detect_encoding(content)))
+        return list(_objects(_without_nulls(documents, itertools.count())))
     except UnicodeDecodeError:
         raise ManifestError("it is not YAML or JSON: it is not text in UTF-8 or UTF-16") from None
     except RecursionError:
@@ -40,11 +53,23 @@ def read_manifests(stream: IO[bytes]) -> list[Json]:
 def _documents(text: str) -> list[Any]:
     # YAML 1.1 refuses some JSON, such as escaped surrogate pairs.
     with contextlib.suppress(json.JSONDecodeError):
-        return [json.loads(text)]
+        return list(_json_documents(text))
     # Files that were joined with `cat` keep their byte order marks.
     text = text.replace("\n\ufeff", "\n")
-    _check_size(yaml.parse(text, _LOADER))
-    return list(yaml.load_all(text, _LOADER))
+    _check_size(yaml.parse(text, _Loader))
+    return list(yaml.load_all(text, _Loader))
+
+
+def _json_documents(text: str) -> Iterator[Any]:
+    """Yield the values that follow each other, as `jq` and `cat` write them."""
+    decoder, position = json.JSONDecoder(), 0
+    for _ in range(_MAX_VALUES):
+        gap = _BETWEEN_OBJECTS.match(text, position)
+        if not gap or gap.end() == len(text):
+            return
+        document, position = decoder.raw_decode(text, gap.end())
+        yield document
+    raise ManifestError(_TOO_MANY_VALUES)
 
 
 def _check_size(events: Iterable[Any]) -> None:
@@ -63,7 +88,16 @@ def _check_size(events: Iterable[Any]) -> None:
         if len(open_collections) > _MAX_DEPTH:
             raise ManifestError("it is nested too deeply")
         if values > _MAX_VALUES:
-            raise ManifestError(f"it has over {_MAX_VALUES:,} values with its aliases written out, which is the limit")
+            raise ManifestError(_TOO_MANY_VALUES)
+
+
+def _without_nulls(value: Any, counter: Iterator[int]) -> Any:
+    """Drop the fields that are null, as the API server does, and count the values on the way."""
+    if next(counter) > _MAX_VALUES:
+        raise ManifestError(_TOO_MANY_VALUES)
+    if isinstance(value, dict):
+        return {str(key): _without_nulls(item, counter) for key, item in value.items() if item is not None}
+    return [_without_nulls(item, counter) for item in value] if isinstance(value, list) else value
 
 
 def _objects(documents: Iterable[Any]) -> Iterator[Json]:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from kubectl_gputop.model.demands import Demand, Toleration
-from kubectl_gputop.model.nodes import Node, Taint
+from kubectl_gputop.model.demands import Demand, Taint, Toleration
+from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.selectors import Requirement
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
@@ -38,9 +38,13 @@ def _untolerated(demand: Demand, node: Node) -> str | None:
     effects = ("NoExecute",) if demand.node_name else ("NoSchedule", "NoExecute")
     taints = None if node.schedulable else _CORDON, *node.taints, _READINESS_TAINTS.get(node.status)
     for taint in filter(None, taints):
-        if taint.effect in effects and not any(_tolerates(toleration, taint) for toleration in demand.tolerations):
+        if taint.effect in effects and not tolerates(demand, taint):
             return "cordoned" if taint == _CORDON else f"taint {taint}"
     return None
+
+
+def tolerates(demand: Demand, taint: Taint) -> bool:
+    return any(_tolerates(toleration, taint) for toleration in demand.tolerations)
 
 
 def _tolerates(toleration: Toleration, taint: Taint) -> bool:

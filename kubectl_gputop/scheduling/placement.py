@@ -1,17 +1,17 @@
 """Decides whether a gang of pods would fit on the nodes now."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from kubectl_gputop.model.cluster import Capacity
 from kubectl_gputop.model.demands import Demand, Toleration
 from kubectl_gputop.model.nodes import Node
-from kubectl_gputop.model.pods import PodSet
+from kubectl_gputop.model.pods import Pod, PodSet
 from kubectl_gputop.model.scheduling import NodeFit, Placement
 from kubectl_gputop.model.units import natural_order
 from kubectl_gputop.scheduling.node_filters import node_obstacle
-from kubectl_gputop.scheduling.packing import PackingItem, Room, copies, pack, shortages
+from kubectl_gputop.scheduling.packing import PackingItem, Room, after_placing, copies, pack, shortages
 from kubectl_gputop.scheduling.shortage import amount_of, explain_shortage
 
 NODES_UNREAD = "the nodes could not be listed"
@@ -25,9 +25,25 @@ def packing_items(gang: Sequence[PodSet], nodes: Sequence[Node]) -> list[Packing
     return [PackingItem(pods.count, pods.demand.node_requests, accepting(pods.demand)) for pods in gang]
 
 
+def without_pods(capacity: Capacity, pods: Iterable[Pod]) -> Capacity:
+    """Return the room that there would be once these pods had gone."""
+    if capacity.nodes is None or not capacity.sees_pods:
+        return capacity
+    room = released(pods, {node.name: node.free for node in capacity.nodes})
+    return replace(capacity, nodes=[replace(node, free=room[node.name]) for node in capacity.nodes])
+
+
+def released(pods: Iterable[Pod], room: Room) -> Room:
+    free = dict(room)
+    for pod in pods:
+        if pod.is_allocated and pod.node in free:
+            free[pod.node] = after_placing(pod.demand.node_requests, -1, free[pod.node])
+    return free
+
+
 def with_admitted_tolerations(demand: Demand) -> Demand:
     """Add the tolerations that admission gives a new pod in many clusters: one for each of its extended resources."""
-    if not demand.is_template:
+    if demand.is_admitted or not demand.is_template:
         return demand
     added = [Toleration(name, "Exists", effect="NoSchedule") for name in demand.node_requests if "/" in name]
     return replace(demand, tolerations=(*demand.tolerations, *added))

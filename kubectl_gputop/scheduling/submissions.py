@@ -1,5 +1,7 @@
 """Turns the objects of a manifest into the pods that they would create."""
 
+from collections.abc import Sequence
+
 import click
 import msgspec
 from msgspec import Struct
@@ -8,16 +10,16 @@ from msgspec.structs import replace
 from kubectl_gputop.discovery.api_types import UNREADABLE, Json, Unstructured, dig, kind_of
 from kubectl_gputop.discovery.demands import DemandReader
 from kubectl_gputop.discovery.kinds import KINDS, pod_sets_of
-from kubectl_gputop.discovery.pod_sets import concurrent, train_job
+from kubectl_gputop.discovery.pod_sets import train_job
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.discovery.workloads import TRAINER
 from kubectl_gputop.model.errors import UsageError
 from kubectl_gputop.model.lookups import Lookups
 from kubectl_gputop.model.ownership import is_namespace_name
 from kubectl_gputop.model.pods import PodSet
-from kubectl_gputop.model.queues import KUEUE_LABEL
 from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.scheduling.manifests import ManifestError, read_manifests
+from kubectl_gputop.scheduling.slips import Proofreader
 
 _TRAIN_JOB = (TRAINER, "TrainJob")
 _TRAIN_JOB_OVERRIDES = ("podSpecOverrides", "podTemplateOverrides", "runtimePatches")
@@ -28,22 +30,57 @@ class Submission(Struct, frozen=True, kw_only=True):
 
     name: str
     namespace: str | None = None
-    queue: str | None = None
-    """Its Kueue LocalQueue."""
-    suspended: bool = False
-    gang: tuple[PodSet, ...] | None = None
-    """None if its pods cannot be told from its spec."""
+    pod_sets: tuple[PodSet, ...] | None = None
+    """Of all its stages. None if its pods cannot be told from its spec."""
+    source: Json = {}
     manifest: Json = {}
+    """The `source` from the file, or the Job that it starts if that is a CronJob."""
     runtime: Json | None = None
     """The spec of a TrainJob's runtime, if that is in the same file."""
+    slips: tuple[str, ...] = ()
+    unknown_fields: tuple[str, ...] = ()
+
+    @property
+    def kind(self) -> tuple[str, str]:
+        return kind_of(self.manifest)
+
+    @property
+    def is_suspended(self) -> bool:
+        return True in (dig(self.manifest, "spec", "suspend"), dig(self.manifest, "spec", "runPolicy", "suspend"))
+
+    def own(self, section: str) -> dict[str, str]:
+        """Return the object's `labels` or `annotations`."""
+        return _metadata(self.manifest, section)
+
+    def of_pods(self, section: str) -> dict[str, str]:
+        """Return the `labels` or `annotations` of all its pod templates together."""
+        return {key: value for pods in self.pod_sets or () for key, value in _metadata(pods.template, section).items()}
 
 
-def read_submission_file(path: str, namespace: str | None, resources: GpuResources) -> list[Submission]:
+class SubmissionFile(Struct, frozen=True):
+    """The workloads of a file, and all of its objects."""
+
+    submissions: Sequence[Submission] = ()
+    manifests: Sequence[Json] = ()
+
+    def names(self, kind: str) -> set[str]:
+        """Return the names of the objects of this kind that the file itself would create."""
+        return {str(dig(manifest, "metadata", "name")) for manifest in self.manifests if manifest.get("kind") == kind}
+
+
+def _metadata(manifest: Json | None, section: str) -> dict[str, str]:
+    return {key: str(value) for key, value in dig(manifest, "metadata", section, default={}).items()}
+
+
+def read_submission_file(
+    path: str, namespace: str | None, resources: GpuResources, refuse_slips: bool
+) -> SubmissionFile:
     """Read the file of `-f`, without asking a cluster. `namespace` is that of `-n`."""
     name = "stdin" if path == "-" else path
     try:
         with click.open_file(path, "rb") as stream:
-            submissions = read_submissions(read_manifests(stream), DemandReader(resources))
+            manifests = read_manifests(stream)
+        submissions = read_submissions(manifests, DemandReader(resources))
     except OSError as error:
         raise UsageError(f"cannot read {name}: {error.strerror}") from None
     except ManifestError as error:
@@ -53,7 +90,9 @@ def read_submission_file(path: str, namespace: str | None, resources: GpuResourc
             raise UsageError(f"cannot use {name}: {submission.namespace!r} is not a namespace name")
         if namespace and submission.namespace not in (None, namespace):
             raise UsageError(f"{submission.name} is in namespace {submission.namespace}, and -n says {namespace}")
-    return submissions
+        if submission.slips and refuse_slips:
+            raise UsageError(f"the API server would refuse {submission.name}: {'; '.join(submission.slips[:3])}")
+    return SubmissionFile(submissions, manifests)
 
 
 def _as_submitted(manifest: Json) -> Json:
@@ -61,7 +100,7 @@ def _as_submitted(manifest: Json) -> Json:
     if kind_of(manifest) == ("batch", "CronJob"):
         template = dig(manifest, "spec", "jobTemplate", default={})
         metadata = manifest.get("metadata", {}) | {"labels": dig(template, "metadata", "labels", default={})}
-        return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": template.get("spec")}
+        return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": template.get("spec", {})}
     return manifest | {"kind": "Deployment"} if kind_of(manifest) == ("apps", "ReplicaSet") else manifest
 
 
@@ -81,7 +120,8 @@ def read_submissions(manifests: list[Json], reader: DemandReader) -> list[Submis
             kind = kind_of(manifest)
             is_runtime = kind[0] == TRAINER and kind != _TRAIN_JOB
             if kind in KINDS or kind == ("", "Pod") or (_has_containers(manifest.get("spec")) and not is_runtime):
-                submissions.append(_submission(name, manifest, reader, _runtime_in(manifests, manifest)))
+                submission = _submission(name, manifest, reader, _runtime_in(manifests, manifest))
+                submissions.append(replace(submission, source=original))
         except (*UNREADABLE, RecursionError) as error:
             raise ManifestError(f"{name} is malformed: {str(error)[:200]}") from None
     if not submissions:
@@ -95,19 +135,30 @@ def read_submissions(manifests: list[Json], reader: DemandReader) -> list[Submis
 def _submission(name: str, manifest: Json, reader: DemandReader, runtime: Json | None) -> Submission:
     if not isinstance(manifest.get("spec"), dict):
         raise ValueError("it has no spec")
-    pod_sets = pod_sets_of(manifest, reader.pod_set)
-    gang = None if pod_sets is None else tuple(concurrent(pod_sets))
-    if kind_of(manifest)[0] in ("", "apps", "batch") and not all(pods.demand.is_complete for pods in gang or ()):
+    pod_sets, proofreader = pod_sets_of(manifest, reader.pod_set), Proofreader()
+    for pods in pod_sets or ():
+        proofreader.read_template(pods.template or {})
+    proofreader.read_object(manifest)
+    if kind_of(manifest) == _TRAIN_JOB:
+        proofreader.read_template(
+            {"spec": {"containers": [{"resources": dig(manifest, "spec", "trainer", "resourcesPerNode")}]}}
+        )
+    is_built_in = kind_of(manifest)[0] in ("", "apps", "batch")
+    if is_built_in and not proofreader.slips and not all(pods.demand.is_complete for pods in pod_sets or ()):
         raise ValueError("its pod has no containers")
     return Submission(
         name=name,
         namespace=msgspec.convert(dig(manifest, "metadata", "namespace", default=""), str) or None,
-        queue=msgspec.convert(dig(manifest, "metadata", "labels", KUEUE_LABEL, default=""), str) or None,
-        suspended=True in (dig(manifest, "spec", "suspend"), dig(manifest, "spec", "runPolicy", "suspend")),
-        gang=None if kind_of(manifest) == _TRAIN_JOB else gang,
+        pod_sets=None if pod_sets is None or kind_of(manifest) == _TRAIN_JOB else _with_pods(pod_sets),
         manifest=manifest,
         runtime=runtime,
+        slips=tuple(dict.fromkeys(proofreader.slips)),
+        unknown_fields=tuple(dict.fromkeys(proofreader.unknown_fields)),
     )
+
+
+def _with_pods(pod_sets: Sequence[PodSet]) -> tuple[PodSet, ...]:
+    return tuple(pods for pods in pod_sets if pods.count)
 
 
 def _runtime_name(train_job: Json) -> tuple[str, str]:
@@ -128,7 +179,7 @@ def with_runtime(submission: Submission, lookups: Lookups, reader: DemandReader)
         return submission
     runtime = submission.runtime or lookups.training_runtime(submission.namespace, *_runtime_name(manifest))
     try:
-        gang = concurrent(train_job(Unstructured(spec=manifest["spec"]), reader.pod_set, runtime)) if runtime else []
+        pod_sets = train_job(Unstructured(spec=manifest["spec"]), reader.pod_set, runtime) if runtime else []
     except UNREADABLE:
         return submission
-    return replace(submission, gang=tuple(gang) or None)
+    return replace(submission, pod_sets=_with_pods(pod_sets) or None)

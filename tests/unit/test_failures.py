@@ -1,5 +1,6 @@
 """`why` for jobs that have failed or are restarting. lab/torchrun_logs.py captured the logs in torchrun/."""
 
+import re
 from datetime import datetime
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 
 from kubectl_gputop.cli.session import Session
 from kubectl_gputop.demo.cluster import SimulatedApi
-from kubectl_gputop.demo.objects import batch_job, condition, finish, make, stamp
+from kubectl_gputop.demo.objects import batch_job, condition, finish, make, stamp, warning_event
 from kubectl_gputop.failures.investigation import MAX_LOGS
 from kubectl_gputop.kube.client import KubeClient
 from kubectl_gputop.model.errors import HttpError
@@ -32,7 +33,7 @@ class ApiWithLogs(SimulatedApi):
         if self.logs is None:
             raise HttpError(403, "forbidden", "pods")
         name = path.split("/")[-2] + (" previous" if params.get("previous") else "")
-        lines = self.logs.get(name, log(900, "step 1")).splitlines(keepends=True)
+        lines = re.findall(r"[^\n]*\n", self.logs.get(name, log(900, "step 1")))
         return "".join(lines[-int(params["tailLines"]) :]).encode()[: int(params["limitBytes"])]
 
 
@@ -166,7 +167,7 @@ def test_a_recent_restart_is_explained_from_the_previous_log(why, seconds_ago, i
 
 
 def test_the_limits_leave_warnings_and_keep_the_end_of_a_log(why):
-    result = why(failed_job(MAX_LOGS + 1), {MASTER: log(9, *["x" * 1000] * 1000, OOM)})
+    result = why(failed_job(MAX_LOGS + 1), {MASTER: log(9, *["x" * 4000] * 1500, OOM)})
     assert verdict(result) == ("gpu-oom", MASTER, "n0")
     assert result.warnings.count("logs-partial") == 2
 
@@ -192,7 +193,7 @@ def test_no_pod_is_blamed_from_four_in_five_that_fail_alike(why, pods, alike, cu
     assert verdict(why(failed_job(pods), logs))[:2] == ("gpu-oom", culprit)
 
 
-@pytest.mark.parametrize(("seconds_later", "cause"), [(45, "gpu-oom"), (46, "unknown")])
+@pytest.mark.parametrize(("seconds_later", "cause"), [(45, "gpu-oom"), (46, "error")])
 def test_torchrun_may_report_a_cause_45_seconds_after_its_peers_lost_it(why, seconds_later, cause):
     logs = {MASTER: log(50, "Connection closed by peer"), WORKER_1: log(50 - seconds_later, OOM)}
     assert verdict(why(failed_job(), logs))[0] == cause
@@ -222,3 +223,176 @@ def test_the_deadline_of_a_kind_without_an_adapter_is_the_cause(why):
     job = make("example.org/v1", "Experiment", "a/train", ago(3600), status=status)
     member = finish(running_pod("a/train-0", 1, age=3600, owner=job), END, 137)
     assert verdict(why([job, member], {})) == ("deadline", None, None)
+
+
+def alone(why, *lines):
+    """Return the answer for a job of one pod, whose log ends with these lines."""
+    return why(failed_job(1), {MASTER: log(3, *lines)}).items[0]
+
+
+def shown(item):
+    return [fact["text"] for fact in item["evidence"] if fact["source"] == "log"]
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["(Engine pid=77) {}", "ERROR 04-15 00:31:11 worker.py:574] {}", "gpu-1: {}", "\x1b[31m{}\x1b[0m", "[rank3]: {}"],
+)
+def test_a_traceback_is_read_behind_any_prefix_and_other_threads_are_never_shown(why, form):
+    chatter = "INFO: GET /v1?key=hunter2"
+    lines = [*map(form.format, TRACEBACK), chatter, form.format("zipfile.BadZipFile: no archive"), chatter]
+    assert shown(alone(why, *lines)) == ["zipfile.BadZipFile: no archive"]
+
+
+BAR = " 52%|#####     | 52/100 [00:10<00:09,  5.00it/s]"
+WRAPPER = "KeyError: Caught KeyError in DataLoader worker process 0."
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause", "line"),
+    [
+        ([BAR + TRACEBACK[0], *TRACEBACK[1:], "Diverged: no"], "error", None),
+        ([BAR + TRACEBACK[0], *TRACEBACK[1:], "TrainingDiverged: nan"], "error", "TrainingDiverged: nan"),
+        ([f"\r{BAR}" * 20_000 + OOM], "gpu-oom", OOM),
+        (
+            ["Exception ignored in: <a.__del__>", *TRACEBACK, "OSError: a", *TRACEBACK, "KeyError: b"],
+            "error",
+            "KeyError: b",
+        ),
+        ([*TRACEBACK, WRAPPER, "Original " + TRACEBACK[0], *TRACEBACK[1:], "KeyError: 7"], "error", "KeyError: 7"),
+        (
+            ["DistBackendError: NCCL error in: a.cpp", "Last error:", "Cuda failure 'out of memory'"],
+            "gpu-oom",
+            "Cuda failure 'out of memory'",
+        ),
+        ([OOM, "step 1 loss 2", "step 2 loss 1", *TRACEBACK, "FileNotFoundError: a"], "error", "FileNotFoundError: a"),
+        ([OOM, "step 1 loss 2", *TRACEBACK, "FileNotFoundError: a"], "gpu-oom", OOM),
+        ([TIMEOUT, OOM], "collective-timeout", TIMEOUT),
+        (
+            ["Cuda failure 'invalid argument'", "Failed to CUDA calloc 8 bytes"],
+            "error",
+            "Cuda failure 'invalid argument'",
+        ),
+        (["Failed to CUDA calloc 8 bytes"], "gpu-oom", "Failed to CUDA calloc 8 bytes"),
+        (["run.sh: line 4:  71 Killed   python train.py --key abc"], "error", "line 4:  71 Killed"),
+        (["TypeError('takes 1 argument')"], "error", "TypeError('takes 1 argument')"),
+    ],
+    ids=range(13),
+)
+def test_the_fatal_line_is_found(why, lines, cause, line):
+    item = alone(why, *lines)
+    assert (item["cause"], next(iter(shown(item)), None)) == (cause, line)
+
+
+@pytest.mark.parametrize(
+    "secret",
+    [
+        "https://bucket/data?X-Amz-Signature=hunter2hunter2&a=1",
+        "postgres://ada:hunter2hunter2@db/runs",
+        "['train', '--token', 'hunter2hunter2']",
+        "--token hf_hunter2hunter2",
+        "{'Authorization': 'Bearer hunter2hunter2'}",
+        "WANDB_API_KEY=hunter2hunter2",
+    ],
+)
+def test_secrets_in_an_errors_line_are_masked(why, secret):
+    item = alone(why, *TRACEBACK, f"OSError: cannot use {secret}")
+    assert "hunter2" not in str(item) and shown(item)[0].startswith("OSError: cannot use")
+
+
+def test_silence_after_an_error_does_not_show_that_it_was_outlived(why):
+    assert verdict(why(failed_job(1), {MASTER: log(900, OOM)}))[0] == "gpu-oom"
+
+
+def test_a_harmless_traceback_in_a_pod_that_later_loses_its_peer_is_not_blamed(why):
+    survivor = log(20, *TRACEBACK, "OSError: upload failed") + log(5, "Connection closed by peer")
+    assert verdict(why(failed_job(2), {MASTER: survivor, WORKER_0: log(10, OOM)}))[:2] == ("gpu-oom", WORKER_0)
+
+
+def test_a_master_that_cannot_listen_is_blamed_and_else_the_earliest_symptom_is_given(why):
+    logs = {
+        WORKER_0: log(9, "DistNetworkError: The client socket has timed out"),
+        WORKER_1: log(8, "DistStoreError: x"),
+    }
+    master = log(600, "DistNetworkError: The server socket has failed to listen on any local network address")
+    assert verdict(why(failed_job(), logs | {MASTER: master}))[:2] == ("error", MASTER)
+    (item,) = why(failed_job(), logs | {MASTER: log(7, "DistStoreError: y")}).items
+    assert item["pod"] is None and f"earliest symptom is in {WORKER_0}" in item["summary"]
+
+
+@pytest.mark.parametrize(("silent_exit", "expected"), [(False, ("network", None)), (True, ("error", WORKER_1))])
+def test_a_fault_of_the_fabric_is_the_cause_unless_the_peer_had_died(why, silent_exit, expected):
+    fabric, objects = log(9, "NCCL WARN NET/IB : Got completion from peer 192.0.2.1 with status=12"), failed_job()
+    objects[3] = finish(objects[3], END - 60 * silent_exit, 1)
+    assert verdict(why(objects, {MASTER: fabric, WORKER_0: fabric}))[:2] == expected
+
+
+@pytest.mark.parametrize(("seconds", "suspect"), [(120, WORKER_1), (119, None)])
+def test_without_logs_a_pod_that_exited_well_before_the_rest_is_a_suspect(why, seconds, suspect):
+    objects = failed_job()
+    objects[3] = finish(objects[3], END - 1 - seconds, 134)
+    result = why(objects, None)
+    assert verdict(result)[1] == suspect and "SIGABRT" in result.out
+
+
+@pytest.mark.parametrize(("reason", "is_shown"), [("StartError", True), ("Error", False)])
+def test_only_the_runtimes_own_message_is_shown(why, reason, is_shown):
+    objects = failed_job(1)
+    container(objects[1])["state"]["terminated"] |= {"reason": reason, "message": "the driver is too old"}
+    assert ("the driver is too old" in why(objects, {}).out) == is_shown
+
+
+@pytest.mark.parametrize(
+    ("message", "exit_code", "cause"),
+    [
+        ("Liveness probe failed", 137, "probe"),
+        ("Liveness probe failed", 1, "error"),
+        ("Readiness probe failed", 137, "error"),
+    ],
+)
+def test_a_kill_after_a_failed_probe(why, message, exit_code, cause):
+    job, member = failed_job(1)
+    event = warning_event(member, "Unhealthy", message, END - 30)
+    assert verdict(why([job, finish(member, END, exit_code), event], {}))[0] == cause
+
+
+def test_the_deadline_of_a_pytorchjob_and_of_a_rayjob(why):
+    (job,) = failed_job(reason="PyTorchJobFailed")[:1]
+    job["status"]["conditions"][0]["message"] = (
+        "Job train has failed because it was active longer than specified deadline"
+    )
+    assert verdict(why([job], {}))[0] == "deadline"
+    status = {"jobDeploymentStatus": "Failed", "reason": "DeadlineExceeded", "message": "too late\nKEY is hunter2"}
+    result = why([make("ray.io/v1", "RayJob", "a/train", ago(3600), status=status)], {})
+    assert verdict(result)[0] == "deadline" and "too late" in result.out and "hunter2" not in result.out
+
+
+@pytest.mark.parametrize(
+    ("kind", "message", "cause", "words"),
+    [
+        ("Pod", "Pod is evicted, because of reclaim", "preempted", WORKER_0),
+        (
+            "PodGroup",
+            f"Pod a/{WORKER_0} was preempted by higher priority workload b/urgent",
+            "preempted",
+            "for b/urgent",
+        ),
+        ("PodGroup", "Workload doesn't have minimum required number of pods", "evicted", "evicted"),
+    ],
+)
+def test_volcano_and_kai_evict(why, kind, message, cause, words):
+    job = failed_job()[0]
+    subject = {"kind": kind, "name": WORKER_0 if kind == "Pod" else f"pg-train-{job['metadata']['uid']}", "uid": "gone"}
+    event = make("v1", "Event", "a/event", END - 9, involvedObject=subject, reason="Evict", message=message)
+    result = why([job, event], {})
+    assert verdict(result)[0] == cause and words in result.out
+
+
+@pytest.mark.parametrize(
+    ("reason", "cause", "code"),
+    [("DeadlineExceeded", "deadline", 0), ("Completed", "none", 0), ("BackoffLimitExceeded", "unknown", 3)],
+)
+def test_events_tell_how_a_deleted_job_ended(why, reason, cause, code):
+    result = why([warning_event(batch_job("a/train", 1, ago(3600)), reason, "so it is", END)], {})
+    assert (*pick(result.items[0], "status", "cause"), result.code) == ("Deleted", cause, code)
+    assert why([warning_event(batch_job("a/other", 1, ago(3600)), reason, "so it is", END)], {}).code == 1

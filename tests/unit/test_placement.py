@@ -170,7 +170,7 @@ CRON_JOB = {
 @pytest.mark.parametrize("prefix", ["", "# comment\r\n---\r\nkind: Service\r\n---\r\n"])
 def test_manifests_are_read_in_any_usual_form(encoding, prefix):
     (job,) = submissions((prefix + json.dumps({"kind": "List", "items": [CRON_JOB]})).encode(encoding))
-    assert (job.namespace, job.gang[0].count, job.gang[0].demand.requests[GPU]) == ("nlp", 3, 2)
+    assert (job.namespace, job.pod_sets[0].count, job.pod_sets[0].demand.requests[GPU]) == ("nlp", 3, 2)
 
 
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
@@ -179,6 +179,7 @@ BAD_FILES = {
     "not YAML": b"a: [",
     "16 MiB": b" " * (MAX_BYTES + 1),
     "aliases": BOMB.encode(),
+    "500,000 values": json.dumps([0] * 500_001).encode(),
     "nest": b"a: " + b"[" * 100_000,
     "malformed": json.dumps({"apiVersion": "v1", "kind": "Pod", **template("many")}).encode(),
 }

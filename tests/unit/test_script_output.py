@@ -87,7 +87,8 @@ def test_patterns_that_leave_nothing_to_check_are_refused(cli, flags):
 
 def test_outside_text_starts_no_workflow_command(hostile_result):
     lines = to_annotations(hostile_result).splitlines()
-    assert len(lines) == 3 and lines[0].startswith("::error title=gpu-xid::a%250A")
+    assert len(lines) == 3 and lines[1].startswith("::error title=gpu-xid::a%250A")
+    assert lines[0].startswith("::error title=gputop::Failed")
 
 
 def test_outside_text_makes_no_markup(hostile_result):

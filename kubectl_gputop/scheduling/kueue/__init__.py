@@ -1,0 +1,1 @@
+"""Why Kueue holds a job, and what it would do with a new one."""
