@@ -10,9 +10,11 @@ from typing import Any
 
 import urllib3
 
+from kubectl_gputop.demo.objects import plural
 from lab.processes import wait_for
 
 Json = dict[str, Any]
+_CLUSTER_SCOPED = ("ResourceFlavor", "Cohort", "Topology", "AdmissionCheck", "WorkloadPriorityClass", "Queue")
 _MERGE = "application/merge-patch+json"
 
 
@@ -114,11 +116,11 @@ class Api:
             group, version = api_version.split("/")
             spec = {
                 "group": group,
-                "scope": "Cluster" if kind.startswith("Cluster") else "Namespaced",
-                "names": {"kind": kind, "plural": f"{kind.lower()}s"},
+                "scope": "Cluster" if kind.startswith("Cluster") or kind in _CLUSTER_SCOPED else "Namespaced",
+                "names": {"kind": kind, "plural": plural(kind)},
                 "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
             }
-            definition = {"metadata": {"name": f"{kind.lower()}s.{group}"}, "spec": spec}
+            definition = {"metadata": {"name": f"{plural(kind)}.{group}"}, "spec": spec}
             self.call("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition, allow=[409])
 
 

@@ -35,3 +35,13 @@ def test_a_new_xid_is_the_cause_and_an_old_one_is_not(plane, api, gputop, promet
     prometheus.publish(lines, history=900)
     (item,) = gputop.json("why train -n a").items
     assert pick(item, "cause", "pod", "node") == ("hardware", "train-worker-0", "n2")
+
+
+def test_prometheus_remembers_a_deleted_job(api, gputop, prometheus):
+    prometheus.publish(
+        gpu("a/gone-worker-0", duty=until(600, 90, None), used=None, free=None, power=None, temp=None) + gpu(index=1),
+        history=4200,
+    )
+    (item,) = gputop.json("why gone -n a", code=3).items
+    assert item["status"] == "Deleted" and "held 1.0 GPU-hours" in item["summary"]
+    gputop("why never -n a", code=1)
