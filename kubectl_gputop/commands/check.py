@@ -136,7 +136,8 @@ def _not_started(jobs: Iterable[Job], query: CheckQuery) -> Iterator[str]:
         pods = (instance.pod for instance in job.instances if instance.requested or not job.uses_gpus)
         waiting = (pod for pod in pods if pod.phase == "Pending" or (query.options.is_gate and pod.crashing))
         if job.status is not Status.RUNNING:
-            yield f"{job.name} has not started: it is {'queued' if job.queued else job.status}"
+            state = "waits for some of its pods" if job.status is Status.PARTIAL else f"is {job.status.lower()}"
+            yield f"{job.name} has not started: it {'is queued' if job.queued else state}"
         elif pod := next(waiting, None):
             yield f"{job.name} has not started: {pod.name} is {pod.status}"
 

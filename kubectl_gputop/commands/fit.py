@@ -119,6 +119,9 @@ def _fit_manifest(snapshot: Snapshot, lookups: Lookups, query: FitQuery) -> FitR
     ]
     submissions = [submission for submission, _ in replies]
     queues = admit_submissions(lookups, cluster, submissions)
+    if query.file.changes_queues:
+        unknown = "the file's own queues and quotas are not modelled"
+        queues = replace(queues, obstacle=None, unchecked=(unknown,), may_find_nodes=True)
     priorities = ask_priorities(lookups, queues.gang, query.file.names("PriorityClass"))
     admission = combine([*(verdict for _, verdict in replies), priorities, queues, _without_gpus(submissions)])
     placement = place_admitted(admission, cluster, lookups)

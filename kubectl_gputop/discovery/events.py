@@ -10,6 +10,7 @@ from kubectl_gputop.discovery.api_types import ApiStruct, ObjectMeta, seconds
 from kubectl_gputop.kube.api_discovery import Resource
 from kubectl_gputop.model.events import Event, latest_refusal, refusal_in
 from kubectl_gputop.model.jobs import GroupKind, Instance, Job, Restarts, Status
+from kubectl_gputop.model.masking import mask_secrets
 from kubectl_gputop.model.units import HOUR
 
 EVENTS = Resource(GroupKind("", "Event", "events", ("ev",)))
@@ -59,7 +60,7 @@ def read_event(event: EventObject) -> Event:
         count=event.series.count if event.series else event.count,
         is_warning=event.type == "Warning",
         reason=event.reason,
-        message=event.message,
+        message=mask_secrets(event.message),
         time=seconds(repeated_at or event.last_timestamp or event.event_time or event.metadata.creation_timestamp),
     )
 

@@ -152,7 +152,7 @@ def _with_waiting_containers(pod: Pod, waiting: list[_StateDetail]) -> Pod:
     telling = crashing or [state for state in waiting if state.message]
     return replace(
         pod,
-        reason=f"{telling[-1].reason}: {telling[-1].message}".rstrip(": ") if telling else pod.reason,
+        reason=f"{telling[-1].reason}: {first_line(telling[-1].message)}".rstrip(": ") if telling else pod.reason,
         crashing=bool(crashing),
         backing_off=any(state.reason == _BACK_OFF for state in crashing),
     )

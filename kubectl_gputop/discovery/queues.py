@@ -79,6 +79,7 @@ def read_volcano_queue(queue: Unstructured) -> queues.VolcanoQueue:
         name=queue.metadata.name,
         parent=queue.spec.get("parent"),
         state=dig(queue.status, "state", default="Open"),
+        has_node_affinity=bool(queue.spec.get("affinity")),
         guarantee=parse_amounts(dig(queue.spec, "guarantee", "resource")),
         capability=parse_amounts(queue.spec.get("capability")),
         deserved=parse_amounts(queue.spec.get("deserved")),

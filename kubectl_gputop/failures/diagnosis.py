@@ -84,7 +84,10 @@ def _without_survived(participants: Sequence[Participant], causes: list[Clue], c
         if error.process_rank is not None and None not in ranks:
             return error.process_rank in ranks
         # It may have been another process of the pod that missed its peer.
-        return error.pod in with_one_process or bool(with_specific_cause - {error.pod})
+        missed_at = min(symptom.time for symptom in waiting[error.pod] if symptom.time >= error.time)
+        is_later = missed_at > error.time + CLOCK_SKEW_SECONDS
+        peer_failed = any(clue.pod != error.pod and not waiting[clue.pod] and clue.time <= missed_at for clue in causes)
+        return error.pod in with_one_process or bool(with_specific_cause - {error.pod}) or (is_later and peer_failed)
 
     return [clue for clue in causes if not was_survived(clue)] or causes
 

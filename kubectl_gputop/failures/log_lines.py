@@ -14,6 +14,7 @@ _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\]8;[^\x1b\x07]*(?:\x07|\x1b\\
 _BAR_END = re.compile(r"(?:/[\d.]+\w{0,2}|\dit) \[[\d:]+[<,][^\]]{0,400}\]")
 # A tool that saves what the terminal showed leaves the end of a bar behind an error that was printed over it.
 _OVERWRITTEN_BAR = re.compile(r"[\w.]{1,200}(?:Error|Exception): ")
+_JSON_TRACEBACK = re.compile(r'Traceback \(most recent call last\):(?:[^"\\]|\\.|"(?!\s*[,}]\s*(?:"|$)))*')
 _RANK_PREFIX = re.compile(r"(?:\[\w{1,20}\]:)??\[rank(\d{1,7})\]: ?|\[\d{1,7},(\d{1,7})\]<std(?:out|err)>: ?")
 
 
@@ -50,8 +51,9 @@ def _records(log: str) -> Iterator[tuple[float, str]]:
 def _lines_of(time: float, record: str) -> Iterator[LogLine]:
     for redraw in record.rsplit("\r", _REDRAWS)[-_REDRAWS:]:
         text = _ESCAPE.sub("", redraw[:_MAX_LINE_CHARACTERS])
-        # A JSON log has a whole traceback in one line.
-        for part in text.split("\\n") if "(most recent call last):\\n" in text else (text,):
+        # A JSON log has a whole traceback in one string, and other fields after it.
+        traceback = _JSON_TRACEBACK.search(text) if "(most recent call last):\\n" in text else None
+        for part in traceback[0].split("\\n") if traceback else (text,):
             if bar_end := max((match.end() for match in _BAR_END.finditer(part)), default=0):
                 is_bar = not _OVERWRITTEN_BAR.match(part)
                 yield LogLine(time, None, part[:bar_end][-_SEARCHED_CHARACTERS:], is_bar)

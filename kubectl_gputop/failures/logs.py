@@ -25,8 +25,12 @@ _PLAIN = Signature("", Cause.ERROR)
 _WAITED = re.compile(r"(?:ran for|Timed out waiting) (\d{1,12}) ?m")
 _STEP = re.compile(r"(?i)(?:\b|_)(?:step|iter|iteration|epoch|batch|loss)\b['\"]?[ :=#\[]{1,4}\d[\d.]*")
 _BAR_STEP = re.compile(r"(\d[\d.]*\w{0,2})(?:/[\d.]+\w{0,2})? \[[\d:]+[<,]")
-_TEARDOWN_OUTPUT = re.compile(r"^\s|^wandb:|^frame #|NCCL|c10d|torch.distributed|resource_tracker|Killing subprocess")
-_LOG_LEVEL = re.compile(r"\b(?:DEBUG|INFO)\b")
+# A process that is ending or stuck prints these too.
+_NO_SIGN_OF_WORK = re.compile(
+    r"^\s|^wandb:|^frame #|NCCL|c10d|torch.distributed|resource_tracker|Killing subprocess"
+    r"|GET /(?:metrics|health)|[Hh]eartbeat|Retrying"
+)
+_LOG_LEVEL = re.compile(r"\b(?:DEBUG|INFO|WARNING|WARN|ERROR)\b|Warning(?=: )")
 _FAILURE_WORDS = re.compile(
     r"(?i)fail|error|unable|could not|cannot|invalid|duplicate|closed|refused|timed? ?out|\bno\b"
 )
@@ -60,7 +64,7 @@ def _errors(traced: Sequence[TracedLine]) -> Iterator[_Error]:
         if role is Role.QUOTE or line.is_bar:
             continue
         is_last_error = previous.get(line.process_rank, "").endswith("Last error:") and _tells_of_failure(line.text)
-        previous[line.process_rank], signature = line.text, signature_of(line.text)
+        previous[line.process_rank], signature = line.text, _signature_of(line.text, role)
         if not signature and (report := signals.get(position)):
             yield _Error(position, report.line, Signature("", Symptom.TEARDOWN) if report.is_sigterm else _PLAIN)
         elif role is Role.HANDLED and (signature or _PLAIN).meaning is Cause.ERROR:
@@ -70,15 +74,33 @@ def _errors(traced: Sequence[TracedLine]) -> Iterator[_Error]:
             yield _Error(position, line, signature, signature.meaning is Cause.ERROR and is_wrapper(line.text))
 
 
+def _signature_of(text: str, role: Role) -> Signature | None:
+    """Return a line's signature, unless the line only quotes it: in a prompt, a shell's trace or a mere warning."""
+    signature = signature_of(text)
+    if not signature or role is not Role.OUTSIDE or signature.meaning is Symptom.TEARDOWN:
+        return signature
+    level = _LOG_LEVEL.search(text[: text.find(signature.text)])
+    if text.startswith(("+ ", "++ ")) or (level and level[0] in ("DEBUG", "INFO")):
+        return None
+    if level and level[0] in ("WARNING", "Warning"):
+        return None if signature.meaning is Cause.ERROR else signature._replace(is_certain=False)
+    return signature
+
+
 def _tells_of_failure(text: str) -> bool:
-    return bool(_FAILURE_WORDS.search(text)) and not _LOG_LEVEL.search(text)
+    return bool(_FAILURE_WORDS.search(text)) and not re.search(r"\b(?:DEBUG|INFO)\b", text)
 
 
 def _last_work(traced: Sequence[TracedLine], errors: Sequence[_Error], ended_at: float) -> int:
     """Return the position of the last line that shows that the program went on, so that no error before it counts."""
     error_positions = {error.position for error in errors}
     error_times = sorted(error.line.time for error in errors)
-    last_error = max((error.position for error in errors if error.signature.meaning is not Symptom.TEARDOWN), default=0)
+    # Steps that were buffered come out after a fatal error. After a mere warning, they are real.
+    failures = [error for error in errors if error.signature.meaning is not Symptom.TEARDOWN]
+    is_fatal = failures and (
+        failures[-1].signature.is_certain or traced[failures[-1].position].role is not Role.OUTSIDE
+    )
+    last_error = failures[-1].position if is_fatal else len(traced)
     steps: set[str] = set()
     for position in reversed(range(len(traced))):
         line, role = traced[position]
@@ -87,7 +109,7 @@ def _last_work(traced: Sequence[TracedLine], errors: Sequence[_Error], ended_at:
             if len(steps) >= _STEPS_OF_SURVIVAL:
                 return position
             steps.clear()
-        elif role is Role.OUTSIDE and (line.is_bar or not _TEARDOWN_OUTPUT.search(line.text)):
+        elif role is Role.OUTSIDE and (line.is_bar or not _NO_SIGN_OF_WORK.search(line.text)):
             step = _step_of(line)
             if not _is_near(line.time, error_times) and (step or line.time < ended_at - _REPORT_SECONDS):
                 return position

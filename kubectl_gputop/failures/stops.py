@@ -50,7 +50,10 @@ def event_clues(job: Job, events: Iterable[Event]) -> Iterator[Clue]:
         elif job.finished_at and time > job.finished_at + 1:
             cause = None
         if cause or event.is_warning:
-            yield Clue(meaning=cause, source="event", text=str(event), time=time, pod=_pod_of(event))
+            is_certain = event.reason != "Unhealthy" or event.count > 1
+            yield Clue(
+                meaning=cause, is_certain=is_certain, source="event", text=str(event), time=time, pod=_pod_of(event)
+            )
 
 
 def _pod_of(event: Event) -> str | None:

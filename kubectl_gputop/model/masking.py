@@ -4,7 +4,7 @@ import re
 
 _MASK = "***"
 _SECRET_NAME = (
-    r"(?:token|secret|passw(?:or)?d|passphrase|pwd|credentials?|authorization|signature|cookie|(?<![a-z])(?:auth|sig|pass)"
+    r"(?:(?<!pad_)(?<![be]os_)token|secret|passw(?:or)?d|passphrase|pwd|credentials?|authorization|signature|cookie|(?<![a-z])(?:auth|sig|pass)"
     r"|(?:api|access|secret|private|account|auth|license|wandb|app|subscription)[_ -]?key(?:[_-]?id)?|[_-]key)"
 )
 _VALUE = r"""(?:"[^"]*"?|'[^']*'?|[^\s,;&)\]}]+)"""
@@ -15,7 +15,10 @@ _TOKEN_SHAPES = (
 )
 # The first group of each pattern stays, and the rest of the match goes. Most commands never compile them.
 _SECRETS = (
-    r"(://)[^\s/@]*(?::[^\s]*)?(?=@)",
+    r"(://)(?:[^\s/@:]*:\S*|[^\s/@]*)(?=@)",
+    r"(hooks\.slack\.com/|/api/webhooks/)[\w/-]+",
+    r"""(\blogin\b.{0,100}?\s['"]?-p(?:\s+|["'],\s*["']))[^\s'"]+""",
+    r"()(?<![\w/-])[0-9a-f]{40}(?![\w/])",  # The API key of Weights & Biases
     r"""([?&][\w.%-]{1,64}=)[^\s&'"<>]+""",
     r"(\b(?:Bearer|Basic)\s+)[\w.~+/=-]+",
     rf"""(?i)({_SECRET_NAME}\\?["']?\s*[:=]\s*(?:(?:bearer|basic|token)\s+)?)b?\\?{_VALUE}""",

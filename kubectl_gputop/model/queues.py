@@ -178,6 +178,7 @@ class VolcanoQueue(Struct, frozen=True, kw_only=True):
     name: str
     parent: str | None
     state: str
+    has_node_affinity: bool
     guarantee: Amounts
     capability: Amounts
     deserved: Amounts

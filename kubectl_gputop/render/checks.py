@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from kubectl_gputop.commands.check import CheckResult
 from kubectl_gputop.model.findings import CheckStatus, Finding, Severity, Verdict
+from kubectl_gputop.model.jobs import Status
 from kubectl_gputop.model.units import join_truncated, pluralize
 from kubectl_gputop.render.documents import Document, build_document
 from kubectl_gputop.render.explanations import explanation_blocks, explanation_item
@@ -94,7 +95,7 @@ def progress_line(result: CheckResult) -> str:
     states = [
         f"{job.name} is {job.status}, with {job.allocated.gpus} of {pluralize(job.requested.gpus, 'GPU')}"
         for job in result.jobs
-        if len(result.jobs) == 1
+        if len(result.jobs) == 1 and not (result.not_started and job.status is Status.RUNNING)
     ]
     blocking = (finding for finding in result.findings if finding.severity in (*result.failing, Severity.UNKNOWN))
     obstacles = list(dict.fromkeys(f"{finding.id} ({finding.note})" for finding in blocking))

@@ -22,6 +22,10 @@ from kubectl_gputop.scheduling.quotas import ask_quotas
 from kubectl_gputop.scheduling.submissions import Submission
 
 _VOLCANO_JOB = ("batch.volcano.sh", "Job")
+_VOLCANO_JOB_FIELDS = {
+    *("tasks", "queue", "minAvailable", "schedulerName", "plugins", "policies", "maxRetry", "minSuccess"),
+    *("ttlSecondsAfterFinished", "runningEstimate"),
+}
 # KAI does not preempt what serves or is interactive, unless its priority class says otherwise.
 _SERVING_KINDS = ("Deployment", "StatefulSet", "Notebook", "LeaderWorkerSet")
 
@@ -80,6 +84,10 @@ def _ask_kueue(model: KueueModel, lookups: Lookups, submission: Submission) -> A
     """Return what Kueue does with a workload, or what holds one that it does not resume."""
     if (gang := submission.pod_sets) is None:
         return Admission(unchecked=(f"the pods of {submission.name} cannot be told from its spec",))
+    if submission.is_paused:
+        return Admission(
+            obstacle=Explanation(cause=Cause.SUSPENDED, summary=f"{submission.name} is paused."), gang=gang
+        )
     local_queues = lookups.local_queues(submission.namespace or "")
     has_default = any(queue.name == kueue.DEFAULT_QUEUE for queue in local_queues or ())
     queue = kueue.queue_of(submission, has_default)
@@ -98,6 +106,9 @@ def _least_gang(submission: Submission, gang: Sequence[PodSet], cluster: Cluster
     """Return the pods that must start together. With `minAvailable`, the last of them may come later."""
     spec, total = submission.manifest.get("spec"), sum(pods.count for pods in gang)
     least = dig(spec, "minAvailable") or dig(spec, "runPolicy", "schedulingPolicy", "minAvailable")
+    if isinstance(least, int) and least > total:
+        summary = f"Its minAvailable is {least}, and it has only {total} pods."
+        return Admission(obstacle=Explanation(cause=Cause.REFUSED, summary=summary), gang=tuple(gang))
     if not (isinstance(least, int) and 0 < least < total):
         return Admission(gang=tuple(gang))
     first, remaining = [], least
@@ -117,22 +128,42 @@ def _ask_scheduler(
     spec, default = submission.manifest.get("spec"), Demand().scheduler_name
     of_job = dig(spec, "schedulerName", default=volcano.SCHEDULER) if submission.kind == _VOLCANO_JOB else default
     scheduler = next((pods.demand.scheduler_name for pods in gang if pods.demand.scheduler_name != default), of_job)
-    if scheduler == default:
-        return Admission()
+    if scheduler == kai.SCHEDULER:
+        return replace(_ask_kai(lookups, submission, gang, by_queue), gang=())
     if scheduler == volcano.SCHEDULER:
-        annotations = submission.own("annotations") | submission.of_pods("annotations")
-        declared = dig(spec, "queue") or dig(spec, "runPolicy", "schedulingPolicy", "queue")
-        name = str(declared or annotations.get(volcano.QUEUE_ANNOTATION, "default"))
-        by_queue[scheduler, name] += gang
-        admission = volcano.ask_queue(lookups, by_queue[scheduler, name], name)
-        if any(pods.demand.pod_groups for pods in gang):
-            admission = cannot_tell("the queue and the size of its own PodGroup are not modelled", ())
-    elif scheduler == kai.SCHEDULER:
-        labels = submission.of_pods("labels") | submission.own("labels")
-        name, classes = labels.get(KAI_LABEL, kai.DEFAULT_QUEUE), {pods.demand.priority_class for pods in gang}
-        is_preemptible = classes == {"train"} or (classes == {None} and submission.kind[1] not in _SERVING_KINDS)
-        by_queue[scheduler, name] += gang
-        admission = kai.ask_queue(lookups, by_queue[scheduler, name], name, is_preemptible)
-    else:
-        admission = cannot_tell(f"the scheduler {scheduler} is not modelled", ())
-    return replace(admission, gang=())
+        return replace(_ask_volcano(lookups, submission, gang, by_queue), gang=())
+    if scheduler != default:
+        return cannot_tell(f"the scheduler {scheduler} is not modelled", ())
+    if (
+        dig(spec, "runPolicy", "schedulingPolicy", "queue")
+        and _ask_volcano(lookups, submission, gang, by_queue).obstacle
+    ):
+        return Admission(unchecked=("its queue would hold it, if the operator gives its pods to Volcano",))
+    return Admission()
+
+
+def _ask_volcano(
+    lookups: Lookups, submission: Submission, gang: Sequence[PodSet], by_queue: dict[object, list[PodSet]]
+) -> Admission:
+    if any(pods.demand.pod_groups for pods in gang):
+        return cannot_tell("the queue and the size of its own PodGroup are not modelled", ())
+    spec, annotations = submission.manifest["spec"], submission.own("annotations") | submission.of_pods("annotations")
+    declared = spec.get("queue") or dig(spec, "runPolicy", "schedulingPolicy", "queue")
+    name = str(declared or annotations.get(volcano.QUEUE_ANNOTATION, "default"))
+    by_queue[volcano.SCHEDULER, name] += gang
+    unknown = sorted(spec.keys() - _VOLCANO_JOB_FIELDS) if submission.kind == _VOLCANO_JOB else []
+    unchecked = Admission(unchecked=tuple(f"a Volcano Job's {field} is not modelled" for field in unknown))
+    return combine([volcano.ask_queue(lookups, by_queue[volcano.SCHEDULER, name], name), unchecked])
+
+
+def _ask_kai(
+    lookups: Lookups, submission: Submission, gang: Sequence[PodSet], by_queue: dict[object, list[PodSet]]
+) -> Admission:
+    labels = submission.of_pods("labels") | submission.own("labels")
+    name, classes = labels.get(KAI_LABEL, kai.DEFAULT_QUEUE), {pods.demand.priority_class for pods in gang}
+    is_preemptible = classes == {"train"} or (classes == {None} and submission.kind[1] not in _SERVING_KINDS)
+    by_queue[kai.SCHEDULER, name] += gang
+    keys = (*labels, *submission.own("annotations"), *submission.of_pods("annotations"))
+    unknown = [key for key in keys if key.startswith("kai.scheduler/") and key != KAI_LABEL]
+    unchecked = Admission(unchecked=tuple(f"{key} is not modelled" for key in unknown))
+    return combine([kai.ask_queue(lookups, by_queue[kai.SCHEDULER, name], name, is_preemptible), unchecked])

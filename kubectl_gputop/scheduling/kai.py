@@ -33,6 +33,8 @@ def ask_queue(lookups: Lookups, gang: Sequence[PodSet], name: str, is_preemptibl
     if problem or not lineage:
         summary = f"{problem}." if problem else f"Queue {name} does not exist."
         return Admission(obstacle=queued(summary, f"queues.{KAI}"), gang=tuple(gang))
+    if lineage[-1].parent or any(queue.parent == name for queue in listed):
+        return cannot_tell(f"KAI's queue {name} has queues below it, or a parent that does not exist", gang)
     is_over_quota = any(_shortfall(queue, queue.quota, gang) for queue in lineage)
     over_quota = f"it exceeds the quota of KAI's queue {name}, which only a preemptible job may"
     return Admission(

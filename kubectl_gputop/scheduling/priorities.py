@@ -26,7 +26,9 @@ def ask_priorities(lookups: Lookups, gang: Sequence[PodSet], created: Collection
     """Check that the pods' classes exist, or are among those `created` with them."""
     for name in filter(None, (pods.demand.priority_class for pods in gang)):
         if name in created or lookups.priority_classes() is None:
-            return Admission(unchecked=(f"PriorityClass {name} could not be read",), may_find_room=True)
+            return Admission(
+                unchecked=(f"PriorityClass {name} is not among those that could be read",), may_find_room=True
+            )
         if not priority_class_of(lookups, name):
             return Admission(obstacle=Explanation(cause=Cause.REFUSED, summary=f"PriorityClass {name} does not exist."))
     return Admission()

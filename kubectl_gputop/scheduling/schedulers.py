@@ -1,5 +1,6 @@
 """Explains pods without a node in the words of the scheduler and the autoscaler. Our model adds to them."""
 
+import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.lookups import Lookups
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.queues import VOLCANO, PodGroup
+from kubectl_gputop.model.units import duration
 from kubectl_gputop.scheduling import volcano
 from kubectl_gputop.scheduling.shortage import amount_of
 
@@ -26,12 +28,12 @@ _KARPENTER_REFUSAL = "Failed to schedule pod"
 
 
 def _pod_events(lookups: Lookups, job: Job) -> list[Event]:
-    """Return the newest Event of each source about the job's unscheduled pods, the newest first."""
+    """Return the newest Event of each source and reason about the job's unscheduled pods, the newest first."""
     uids = {pod.uid for pod in job.unscheduled_pods()}
     newest: dict[object, Event] = {}
     for event in (lookups.events(job.namespace) if uids else None) or ():
         if event.subject_uid in uids and (event.reason in _SCALING or event.is_warning):
-            newest.setdefault((event.source, bool(_scaling_in_words(event))), event)
+            newest.setdefault((event.source, event.reason, bool(_scaling_in_words(event))), event)
     return list(newest.values())
 
 
@@ -39,6 +41,8 @@ def _scaling_in_words(event: Event) -> str | None:
     is_refusal = event.reason == "FailedScheduling" and (
         "karpenter" in event.source or event.message.startswith(_KARPENTER_REFUSAL)
     )
+    if event.reason == "Nominated" and "nodeclaim/" not in event.message and "node/" in event.message:
+        return "expects the pod to go to a node that exists"
     return "cannot add a node" if is_refusal else _SCALING.get(event.reason)
 
 
@@ -56,15 +60,17 @@ def scheduler_words(lookups: Lookups, job: Job, groups: Sequence[PodGroup]) -> l
 
 
 def explain_refusal(
-    lookups: Lookups, job: Job, groups: Sequence[PodGroup] | None, modelled: Explanation | None
+    lookups: Lookups, job: Job, groups: Sequence[PodGroup] | None, modelled: Explanation | None, now: float
 ) -> Explanation | None:
     """Return None if nobody has spoken, and `modelled`, the obstacle that our model of the nodes sees, is None too."""
     pods, quotes = job.unscheduled_pods(), scheduler_words(lookups, job, groups or ())
-    if scaling := [event for event in _pod_events(lookups, job) if _scaling_in_words(event)]:
-        return _led_by(_scaling(scaling), modelled)
+    words = quotes[0].text if quotes else ""
+    scaling = [event for event in _pod_events(lookups, job) if _scaling_in_words(event)]
+    # No new node helps a pod that the scheduler refuses before it looks at any.
+    if scaling and not (messages.says_nothing_that_we_model(words) and not re.search(r": \d+ node", words)):
+        return _led_by(_scaling(scaling, now), modelled)
     if pods and not quotes and groups == [] and (ignored := _not_looked_at(pods[0], modelled)):
         return ignored
-    words = quotes[0].text if quotes else ""
     if modelled and not messages.says_nothing_that_we_model(words):
         return modelled
     if pending := [group for group in groups or () if (group.api_group, group.phase) == (VOLCANO, "Pending")]:
@@ -79,11 +85,12 @@ def _led_by(verdict: Explanation, modelled: Explanation | None) -> Explanation:
     return replace(verdict, summary=summary, evidence=evidence, blockers=modelled.blockers)
 
 
-def _scaling(events: Sequence[Event]) -> Explanation:
+def _scaling(events: Sequence[Event], now: float) -> Explanation:
     newest = events[0]
     return Explanation(
         cause=Cause.SCALING,
-        summary=f"The autoscaler {_scaling_in_words(newest)}: {newest.message.rstrip('.')}.",
+        summary=f"The autoscaler said {duration(now - (newest.time or now))} ago that it {_scaling_in_words(newest)}: "
+        f"{newest.message.rstrip('.')}.",
         evidence=tuple(
             Evidence(source="autoscaler", text=str(event), pod=event.subject_name, time=event.time) for event in events
         ),

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 
 from kubectl_gputop.discovery.api_types import Json, dig, kind_of
 from kubectl_gputop.discovery.resources import parse_amounts
+from kubectl_gputop.model.ownership import is_namespace_name
 
 _FIELDS = {
     "the object": "apiVersion kind metadata spec status",
@@ -31,6 +32,8 @@ _FIELDS = {
 _KNOWN = {place: names.split() for place, names in _FIELDS.items()}
 _SPECS = {("batch", "Job"): "a Job's spec", ("apps", "Deployment"): "a Deployment's spec"}
 _NAME = r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?"
+_LABEL_VALUE = r"([A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?)?"
+_LISTS = ("command", "args", "env", "envFrom", "ports", "volumeMounts")
 
 
 class Proofreader:
@@ -47,12 +50,11 @@ class Proofreader:
         name = meta.get("name") or (meta.get("generateName") and f"{meta['generateName']}x")
         if not (isinstance(name, str) and re.fullmatch(_NAME, name)):
             self.slips.append("it needs a name of lower-case letters, digits, dashes and dots")
-        self.slips += _not_strings(
-            "metadata", [*meta.get("labels", {}).values(), *meta.get("annotations", {}).values()]
-        )
+        self.slips += _metadata_slips(meta)
         if kind in _SPECS:
             self._read_fields(_SPECS[kind], spec)
         if kind[0] in ("", "apps", "batch"):
+            self.slips += _controller_slips(kind, manifest)
             self.slips += _built_in_slips(kind, spec, manifest if kind == ("", "Pod") else spec.get("template", {}))
 
     def read_template(self, template: Json) -> None:
@@ -62,7 +64,11 @@ class Proofreader:
         self._read_fields("a pod's spec", spec)
         if any("/" in name for amounts in spec.get("resources", {}).values() for name in amounts):
             self.slips.append("a GPU belongs in a container's resources, not in the pod's")
+        self.slips += (*_metadata_slips(template.get("metadata", {})), *_pod_slips(spec))
         for container in (*spec.get("initContainers", ()), *spec.get("containers", ())):
+            if lists := [name for name in _LISTS if not isinstance(container.get(name, []), list)]:
+                self.slips.append(f"a container's {lists[0]} must be a list")
+                continue
             resources = container.get("resources") or {}
             self._read_fields("a container", container)
             self._read_fields("resources", resources)
@@ -88,6 +94,44 @@ def _not_strings(place: str, values: list[object]) -> Iterator[str]:
     return (
         f"the value {str(value)[:40]} in {place} needs quotes" for value in values if isinstance(value, int | float)
     )
+
+
+def _metadata_slips(meta: Json) -> Iterator[str]:
+    labels = meta.get("labels", {})
+    yield from _not_strings("metadata", [*labels.values(), *meta.get("annotations", {}).values()])
+    invalid = (key for key, value in labels.items() if not re.fullmatch(_LABEL_VALUE, str(value)))
+    yield from (
+        f"the label {key[:80]} may have only 63 letters, digits, dashes, underscores and dots" for key in invalid
+    )
+
+
+def _pod_slips(spec: Json) -> Iterator[str]:
+    containers = (*spec.get("initContainers", ()), *spec.get("containers", ()))
+    names = [str(container["name"]) for container in containers if "name" in container]
+    if len(set(names)) < len(names) or not all(is_namespace_name(name) and len(name) < 64 for name in names):
+        yield "each container needs a name of its own, of lower-case letters, digits and dashes"
+    if any(
+        container.get("imagePullPolicy", "Never") not in ("Always", "IfNotPresent", "Never") for container in containers
+    ):
+        yield "imagePullPolicy must be Always, IfNotPresent or Never"
+    if any(entry.get("operator") == "Exists" and entry.get("value") for entry in spec.get("tolerations", ())):
+        yield "a toleration with the operator Exists takes no value"
+
+
+def _controller_slips(kind: tuple[str, str], manifest: Json) -> Iterator[str]:
+    spec = manifest["spec"]
+    if not str(manifest.get("apiVersion")).endswith("v1"):
+        yield "its apiVersion must be v1, apps/v1 or batch/v1"
+    if kind[0] == "apps" and dig(spec, "template", "spec", "restartPolicy", default="Always") != "Always":
+        yield "its pods need the restartPolicy Always"
+    if kind != ("batch", "Job"):
+        return
+    if len(str(dig(manifest, "metadata", "name"))) > 63:
+        yield "a Job's name may have at most 63 characters"
+    if spec.get("completionMode") == "Indexed" and "parallelism" in spec and "completions" not in spec:
+        yield "an Indexed Job needs completions"
+    if "selector" in spec and not spec.get("manualSelector"):
+        yield "it has the selector and labels of an earlier Job, which must be removed"
 
 
 def _quantity_slips(resources: Json) -> Iterator[str]:

@@ -17,6 +17,7 @@ from kubectl_gputop.model.errors import UsageError
 from kubectl_gputop.model.lookups import Lookups
 from kubectl_gputop.model.ownership import is_namespace_name
 from kubectl_gputop.model.pods import PodSet
+from kubectl_gputop.model.queues import KAI, KUEUE, VOLCANO
 from kubectl_gputop.model.units import join_truncated
 from kubectl_gputop.scheduling.manifests import ManifestError, read_manifests
 from kubectl_gputop.scheduling.slips import Proofreader
@@ -48,6 +49,12 @@ class Submission(Struct, frozen=True, kw_only=True):
     def is_suspended(self) -> bool:
         return True in (dig(self.manifest, "spec", "suspend"), dig(self.manifest, "spec", "runPolicy", "suspend"))
 
+    @property
+    def is_paused(self) -> bool:
+        """Whether it is a Deployment or a CronJob that makes nothing, which no queue changes."""
+        key = "suspend" if self.source.get("kind") == "CronJob" else "paused"
+        return dig(self.source, "spec", key) is True
+
     def own(self, section: str) -> dict[str, str]:
         """Return the object's `labels` or `annotations`."""
         return _metadata(self.manifest, section)
@@ -62,6 +69,11 @@ class SubmissionFile(Struct, frozen=True):
 
     submissions: Sequence[Submission] = ()
     manifests: Sequence[Json] = ()
+
+    @property
+    def changes_queues(self) -> bool:
+        kinds = map(kind_of, self.manifests)
+        return any(group in (KUEUE, VOLCANO, KAI) or kind in ("ResourceQuota", "LimitRange") for group, kind in kinds)
 
     def names(self, kind: str) -> set[str]:
         """Return the names of the objects of this kind that the file itself would create."""
@@ -135,14 +147,19 @@ def read_submissions(manifests: list[Json], reader: DemandReader) -> list[Submis
 def _submission(name: str, manifest: Json, reader: DemandReader, runtime: Json | None) -> Submission:
     if not isinstance(manifest.get("spec"), dict):
         raise ValueError("it has no spec")
-    pod_sets, proofreader = pod_sets_of(manifest, reader.pod_set), Proofreader()
-    for pods in pod_sets or ():
-        proofreader.read_template(pods.template or {})
+    proofreader = Proofreader()
+
+    def read(role: str, count: int, template: Json | None) -> PodSet:
+        proofreader.read_template(template or {})
+        try:
+            return reader.pod_set(role, count, template)
+        except UNREADABLE as error:  # A slip names the field better than the decoder does.
+            raise ValueError(next(iter(proofreader.slips), error)) from None
+
+    pod_sets = pod_sets_of(manifest, read)
     proofreader.read_object(manifest)
-    if kind_of(manifest) == _TRAIN_JOB:
-        proofreader.read_template(
-            {"spec": {"containers": [{"resources": dig(manifest, "spec", "trainer", "resourcesPerNode")}]}}
-        )
+    if dig(manifest, "spec", "volumeClaimTemplates"):
+        proofreader.unknown_fields.append("persistent volumes are not modelled")
     is_built_in = kind_of(manifest)[0] in ("", "apps", "batch")
     if is_built_in and not proofreader.slips and not all(pods.demand.is_complete for pods in pod_sets or ()):
         raise ValueError("its pod has no containers")

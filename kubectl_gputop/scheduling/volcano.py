@@ -51,7 +51,10 @@ def ask_queue(lookups: Lookups, gang: Sequence[PodSet], name: str) -> Admission:
     borrows = not is_owed and (queue.deserved or is_contested)
     return Admission(
         gang=tuple(gang),
-        unchecked=(f"queue {name} would have to borrow from other queues",) if borrows else (),
+        unchecked=(
+            *([f"queue {name} would have to borrow from other queues"] if borrows else []),
+            *([f"the node groups of queue {name} are not modelled"] if queue.has_node_affinity else []),
+        ),
         may_find_room=is_owed and len(listed) > 1,
         remarks=(f"Volcano's queue {name} has room for it.",),
     )

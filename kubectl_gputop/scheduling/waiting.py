@@ -16,7 +16,6 @@ from kubectl_gputop.model.events import latest_refusal, refusal_in
 from kubectl_gputop.model.explanations import Cause, Evidence, Explanation, kubectl
 from kubectl_gputop.model.jobs import Instance, Job, Status
 from kubectl_gputop.model.lookups import Lookups
-from kubectl_gputop.model.masking import first_line
 from kubectl_gputop.model.pods import PodSet
 from kubectl_gputop.model.queues import KAI, VOLCANO, PodGroup
 from kubectl_gputop.model.scheduling import Admission, Placement
@@ -98,7 +97,7 @@ def _first_obstacle(
     if not job.unscheduled_pods() and ((starting := explain_startup(lookups, job)) or has_crashed(job)):
         return starting
     placement = _placement(snapshot.cluster, lookups, job, gang)
-    explanation = explain_refusal(lookups, job, groups, placement.obstacle)
+    explanation = explain_refusal(lookups, job, groups, placement.obstacle, snapshot.now)
     unchecked = [*([] if is_whole else [_SPEC_UNREAD]), *([_GROUP_UNREAD] if groups is None else [])]
     explanation = explanation or _unexplained(job, [*unchecked, *quotas.unchecked, *placement.unchecked])
     return replace(explanation, next_steps=explanation.next_steps or (_describe_command(job),))
@@ -149,11 +148,11 @@ def _refusal(lookups: Lookups, job: Job, quotas: Admission) -> Explanation | Non
     """Explain why the API server refuses the job's pods, by its own words and our sums of the quotas."""
     if not (event := latest_refusal(job, lookups.events(job.namespace) or ())):
         return quotas.obstacle
-    evidence = (Evidence(source="event", text=first_line(event.message), time=event.time),)
+    evidence = (Evidence(source="event", text=event.message, time=event.time),)
     if quotas.obstacle:
         return replace(quotas.obstacle, evidence=(*quotas.obstacle.evidence, *evidence))
     if not (quota := refusing_quota(event.message)):
-        summary = f"The API server refuses to create its pods: {first_line(refusal_in(event)).rstrip('.')}."
+        summary = f"The API server refuses to create its pods: {refusal_in(event).rstrip('.')}."
         step = _describe_command(job)
         return Explanation(cause=Cause.STARTING, summary=summary, evidence=evidence, next_steps=(step,))
     has_room = quotas.quotas and not quotas.unchecked

@@ -129,6 +129,8 @@ SLIPS = {
     "did you mean limits": "resources: {limit: {nvidia.com/gpu: 1}}",
     "belongs in resources": "resources: , limits: {nvidia.com/gpu: 1}",
     "belongs in limits": "resources: {limits: , nvidia.com/gpu: 1}",
+    "command must be a list": "command: python train.py",
+    "imagePullPolicy must be": "imagePullPolicy: always",
     "needs quotes": "args: [--epochs, 10]",
     "mounted, but not defined": "volumeMounts: [{name: data}]",
 }
@@ -157,6 +159,8 @@ VOLCANO = "scheduling.volcano.sh/v1beta1"
     [
         ({}, {}, "too-large"),
         ({}, {"minAvailable": 2}, "yes"),
+        ({}, {"minAvailable": 5}, "refused"),
+        ({}, {"minAvailable": 2, "networkTopology": {"mode": "hard"}}, "unknown"),
         ({}, {"minAvailable": 2, "queue": "typo"}, "queued"),
         ({"status": {"state": "Closed"}}, {"minAvailable": 2}, "queued"),
         ({"spec": {"capability": {GPU: 7}}}, {"minAvailable": 2}, "queued"),

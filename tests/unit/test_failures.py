@@ -1,5 +1,6 @@
 """`why` for jobs that have failed or are restarting. lab/torchrun_logs.py captured the logs in torchrun/."""
 
+import json
 import re
 from datetime import datetime
 from pathlib import Path
@@ -275,9 +276,13 @@ WRAPPER = "KeyError: Caught KeyError in DataLoader worker process 0."
         ),
         (["Failed to CUDA calloc 8 bytes"], "gpu-oom", "Failed to CUDA calloc 8 bytes"),
         (["run.sh: line 4:  71 Killed   python train.py --key abc"], "error", "line 4:  71 Killed"),
+        (["INFO prompt: 'CUDA out of memory'", '+ grep "CUDA out of memory"', "KeyError: a"], "error", "KeyError: a"),
+        (["WARNING: No module named 'x'", "KeyError: a"], "error", "KeyError: a"),
+        (["WARNING: CUDA out of memory, skipping", "step 1", "step 2"], "error", None),
+        ([json.dumps({"exc": "\n".join([*TRACEBACK, "KeyError: a"]), "prompt": "private"})], "error", "KeyError: a"),
         (["TypeError('takes 1 argument')"], "error", "TypeError('takes 1 argument')"),
     ],
-    ids=range(13),
+    ids=range(17),
 )
 def test_the_fatal_line_is_found(why, lines, cause, line):
     item = alone(why, *lines)
@@ -293,6 +298,8 @@ def test_the_fatal_line_is_found(why, lines, cause, line):
         "--token hf_hunter2hunter2",
         "{'Authorization': 'Bearer hunter2hunter2'}",
         "WANDB_API_KEY=hunter2hunter2",
+        "postgres://ada:p@hunter2@db/runs",
+        "docker login -u ada -p hunter2",
     ],
 )
 def test_secrets_in_an_errors_line_are_masked(why, secret):
@@ -301,12 +308,13 @@ def test_secrets_in_an_errors_line_are_masked(why, secret):
 
 
 def test_silence_after_an_error_does_not_show_that_it_was_outlived(why):
-    assert verdict(why(failed_job(1), {MASTER: log(900, OOM)}))[0] == "gpu-oom"
+    assert verdict(why(failed_job(1), {MASTER: log(900, OOM) + log(400, "GET /metrics 200")}))[0] == "gpu-oom"
 
 
-def test_a_harmless_traceback_in_a_pod_that_later_loses_its_peer_is_not_blamed(why):
+@pytest.mark.parametrize(("line", "cause"), [(OOM, "gpu-oom"), ("ValueError: nan", "error")])
+def test_a_harmless_traceback_in_a_pod_that_later_loses_its_peer_is_not_blamed(why, line, cause):
     survivor = log(20, *TRACEBACK, "OSError: upload failed") + log(5, "Connection closed by peer")
-    assert verdict(why(failed_job(2), {MASTER: survivor, WORKER_0: log(10, OOM)}))[:2] == ("gpu-oom", WORKER_0)
+    assert verdict(why(failed_job(2), {MASTER: survivor, WORKER_0: log(10, line)}))[:2] == (cause, WORKER_0)
 
 
 def test_a_master_that_cannot_listen_is_blamed_and_else_the_earliest_symptom_is_given(why):
@@ -352,8 +360,9 @@ def test_only_the_runtimes_own_message_is_shown(why, reason, is_shown):
 )
 def test_a_kill_after_a_failed_probe(why, message, exit_code, cause):
     job, member = failed_job(1)
-    event = warning_event(member, "Unhealthy", message, END - 30)
-    assert verdict(why([job, finish(member, END, exit_code), event], {}))[0] == cause
+    event = warning_event(member, "Unhealthy", f"{message}: GET /?token=hunter2", END - 30)
+    result = why([job, finish(member, END, exit_code), event], {})
+    assert verdict(result)[0] == cause and "hunter2" not in result.out
 
 
 def test_the_deadline_of_a_pytorchjob_and_of_a_rayjob(why):

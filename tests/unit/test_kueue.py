@@ -177,6 +177,7 @@ def test_the_queue_is_found_as_kueue_finds_it(fit):
     assert fit([queue(used=8)], inherits) == "queued"
     assert fit([queue(used=8), default], job(1, labels={})) == "queued"
     assert fit([queue()], job(1, labels=LABELS | {KUEUE + "priority-class": "typo"})) == "queued"
+    assert fit([queue()], default, job(1, labels={KUEUE + "queue-name": "default"})) == "unknown"
     assert fit([queue()], job(1, annotations={KUEUE + "elastic-job": "true"})) == "unknown"
 
 

@@ -56,8 +56,8 @@ def with_groups_joined(submissions: Sequence[Submission]) -> list[Submission]:
 def ask_queue(model: KueueModel, lookups: Lookups, submission: Submission, queue: str, has_default: bool) -> Admission:
     gang, annotations = submission.pod_sets or (), submission.own("annotations")
     size, pods = annotations.get(_GROUP_SIZE, ""), sum(pods.count for pods in gang)
-    if size.isdecimal() and pods < int(size):
-        summary = f"Kueue waits for all {size} pods of the group, and the file has {pods}."
+    if _GROUP in submission.own("labels") and not (size.isdecimal() and pods >= int(size)):
+        summary = f"Kueue waits for the whole group. Its {_GROUP_SIZE} is {size or 'missing'}, and the file has {pods}."
         return Admission(obstacle=queued(summary, "pods", "-n", submission.namespace or ""), gang=gang)
     priority, verdict = _priority(lookups, submission)
     min_pods = annotations.get(_MIN_PODS, "") if submission.kind == _JOB else ""
