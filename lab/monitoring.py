@@ -118,7 +118,7 @@ class Monitoring(Store):
         self._lines: dict[str, Sequence[Line]] = {}
         self._past: dict[str, str] = {}
         self._published_at = time.time()
-        self._has_written = False
+        self._has_written = self._is_long = False
         self.advancing = False
         """Whether values move on with the clock, or stay those of the moment of publishing."""
         target = f"127.0.0.1:{serve_pages(self._page, stack)}"
@@ -151,7 +151,7 @@ class Monitoring(Store):
         lines = {name: series for name, series in (("renamed", renamed), ("plain", plain)) if series}
         # Each scene's series are new ones, so that they may begin in the past.
         self._past = {name: past(series, now, history, step, scene=str(self._scene)) for name, series in lines.items()}
-        self._lines = lines
+        self._lines, self._is_long = lines, history > 12 * 3600
 
         def arrived(at_least: int, at: float | None = None) -> bool:
             if self.victoria:
@@ -180,7 +180,8 @@ class Monitoring(Store):
         had_series = bool(self._lines) or self._has_written
         self._lines, self._has_written = {}, False
         self._scene += 1
-        if had_series and self.victoria:  # Its caches outlive a deletion, and it starts in a moment.
+        # VictoriaMetrics' caches outlive a deletion, and Prometheus keeps some samples of a long series.
+        if had_series and (self.victoria or self._is_long):
             self.server.stop()
             shutil.rmtree(self.data)
             self.server.start()
