@@ -40,6 +40,8 @@ def time_usage(rounds: int, nodes: int = 100) -> None:
             store.load(series)
             print(f"\nLoaded the series of {basis} in {time.monotonic() - started:.0f} s.", flush=True)
             _time_periods(f"{nodes * 8} GPUs and {len(week.pods):,} pods, from {basis}", week, store, env, rounds)
+        usage, events = (f"kubectl gputop {name} -A --since 24h --to {stamp(week.end)}" for name in ("usage", "events"))
+        report("One day", measure([usage, events], env, rounds), {events: usage})
 
 
 def _time_periods(title: str, week: Week, store: Store, env: dict[str, str], rounds: int) -> None:

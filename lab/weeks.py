@@ -249,6 +249,8 @@ class Week:
             "DCGM_FI_DEV_POWER_USAGE": watts,
             "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": energy,
             "DCGM_FI_DEV_FB_USED": [30_000] * WEEK,
+            "DCGM_FI_DEV_MEM_COPY_UTIL": [duty // 2 for duty in duties],
+            "DCGM_FI_DEV_XID_ERRORS": [0] * WEEK,
         }
         edges = {
             0,
@@ -283,6 +285,13 @@ class Week:
         for pod, scraper in itertools.product([*self.pods, *others], self._scrapers("kube-state-metrics")):
             for metric, labels, minutes, values in _pod_state(pod):
                 yield from self._scraped(scraper, metric, labels | {"instance": "ksm:8080"}, minutes, values)
+        for node, scraper in itertools.product(self._models, self._scrapers("kube-state-metrics")):
+            for metric, labels, value in (
+                ("kube_node_status_capacity", {"resource": "nvidia_com_gpu"}, self.gpus_per_node),
+                ("kube_node_status_condition", {"condition": "Ready", "status": "true"}, 1),
+                ("kube_node_spec_unschedulable", {}, 0),
+            ):
+                yield from self._scraped(scraper, metric, labels | {"node": node}, always, [value] * WEEK)
 
 
 def _card_labels(node: str, gpu: int, model: str, pod: Pod | None) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from kubectl_gputop.accounting.time_intervals import Measurement, gaps, intersect, subtract, union
+from kubectl_gputop.accounting.time_intervals import Measurement, intersect, union
 from kubectl_gputop.accounting.windows import LabelSet, PodLabel
 from kubectl_gputop.metrics.exporters import ExporterSchema
 from kubectl_gputop.metrics.identity import CardIdentities
@@ -40,6 +40,10 @@ class Allocation(Struct, kw_only=True):
     measurements: list[Measurement] = []
     outages: list[Interval] = []
     """When the pod held the device while the exporter was silent."""
+    spins: list[Interval] | None = None
+    """None if memory activity was not read."""
+    idle_intervals: list[Interval] = []
+    memory_limit_bytes: float | None = None
 
     @property
     def key(self) -> PodOnDevice:
@@ -49,6 +53,14 @@ class Allocation(Struct, kw_only=True):
     def is_measured(self) -> bool:
         """Whether its samples tell a card's duty, or a share's time."""
         return any(self.is_share or measurement.busy is not None for measurement in self.measurements)
+
+    def extend(self, other: "Allocation") -> None:
+        """Add what another chunk has shown."""
+        self.measurements += other.measurements
+        self.idle_intervals += other.idle_intervals
+        self.is_share |= other.is_share
+        if other.spins is not None:
+            self.spins = [*(self.spins or ()), *other.spins]
 
     def measured(self) -> list[Interval]:
         return union(measurement[:2] for measurement in self.measurements)
@@ -113,16 +125,16 @@ AllocationGaps = list[tuple[Allocation, Interval]]
 def find_silences(allocations: Iterable[tuple[Allocation, list[Interval]]]) -> dict[Silence, AllocationGaps]:
     """Return the gaps that may be outages or releases, and mark those that are too short for a release as outages.
 
-    Each allocation comes with the time in which the difference does not matter.
+    Each allocation comes with its gaps.
     """
     silences: dict[Silence, AllocationGaps] = defaultdict(list)
-    for allocation, explained in allocations:
-        for gap in gaps(allocation.measured()):
+    for allocation, gaps in allocations:
+        for gap in gaps:
             start = (int(gap[0] // _GAP_STEP_SECONDS) + 1) * _GAP_STEP_SECONDS
             end = int((gap[1] - 1) // _GAP_STEP_SECONDS) * _GAP_STEP_SECONDS
             if end <= start:
                 allocation.outages.append(gap)
-            elif subtract([gap], explained):
+            else:
                 silences[Silence(allocation.schema, start, end)].append((allocation, gap))
     return silences
 

@@ -1,7 +1,7 @@
 """Cuts a period into chunks, which shrink when the store refuses them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
@@ -46,6 +46,15 @@ class Grid(Struct, frozen=True, kw_only=True):
     def windows(self) -> range:
         first = (int(self.start // self.window_seconds) + 1) * self.window_seconds
         return range(first, self.window_of(self.end) + 1, self.window_seconds)
+
+    def by_bucket(self, start: float, end: float) -> Iterator[tuple[float, float]]:
+        """Yield the start of each bucket that an interval touches, and the seconds that lie in it."""
+        width = self.bucket_seconds
+        while start < end:
+            bucket = start // width * width
+            stop = min(end, bucket + width)
+            yield bucket, stop - start
+            start = stop
 
     def time_of(self, windows: range) -> list[Interval]:
         return intersect([(windows[0] - self.window_seconds, windows[-1])], [(self.start, self.end)])

@@ -35,8 +35,13 @@ class DutyTally:
         """By their series' scale, the windows that wait for `add_idle_fractions`, each with how busy it was."""
         self._scales: dict[str, float] = {}
 
+    @property
+    def scale(self) -> float:
+        """The factor to percent, once the summaries have shown it."""
+        return min(self._scales.values(), default=1)
+
     def add_summaries(
-        self, keys: Iterable[LabelSet], lows: WindowValues, sums: WindowValues, highs: WindowValues
+        self, keys: Iterable[LabelSet], lows: WindowValues, means: WindowValues, highs: WindowValues
     ) -> None:
         """Add each window's summary. A low may be absent if it is not idle, and a high if it is a valid percentage."""
         jobs = self._counts.scrape_jobs
@@ -45,18 +50,18 @@ class DutyTally:
             peaks[jobs[key]] += highs[key].values()
         self._scales = {job: scale_of(self._schema, self._metric, peaks[job]) for job in set(jobs.values())}
         for key in keys:
-            self._add_summary(key, lows.get(key, {}), sums.get(key, {}), highs.get(key, {}))
+            self._add_summary(key, lows.get(key, {}), means.get(key, {}), highs.get(key, {}))
 
     def _add_summary(
-        self, key: LabelSet, lows: dict[float, float], sums: dict[float, float], highs: dict[float, float]
+        self, key: LabelSet, lows: dict[float, float], means: dict[float, float], highs: dict[float, float]
     ) -> None:
         grid, width = self._grid, self._counts.windows.step
         scale, counts = self._scales[self._counts.scrape_jobs[key]], self._counts.counts[key]
         for window in counts.keys() & self._counts.windows:
-            total, low = sums.get(window, math.nan), lows.get(window, math.inf)
-            high = highs.get(window, min(total, 100) if self.is_percent else math.nan) * scale
-            busy = total * scale / counts[window] / 100
-            is_valid = total >= 0 and low >= 0 and high <= 100
+            mean, low = means.get(window, math.nan), lows.get(window, math.inf)
+            high = highs.get(window, (100 if mean else 0) if self.is_percent else math.nan) * scale
+            busy = mean * scale / 100
+            is_valid = 0 <= busy <= 1 + 1e-9 and low >= 0 and high <= 100
             is_uncut = grid.start <= window - width and window <= self._next_cut(key, window - width)
             if not (is_valid and is_uncut and self._counts.fills(key, window)):
                 self.irregular[window].add(key)

@@ -81,6 +81,7 @@ class JobLedger(NamedTuple):
             pod_prefixes=prefixes,
             existing_pods={instance.pod.key: _existing_pod(instance, offset) for instance in instances},
             gpu_resources=self.gpu_resources,
+            cluster=lambda: self.snapshot.state,
             with_timeline=True,  # Short buckets give closer times for the pods' starts and ends.
         )
         return self.source.ledger(query, lambda fraction: None)

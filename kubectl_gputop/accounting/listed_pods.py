@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from kubectl_gputop.accounting.time_intervals import before
 from kubectl_gputop.accounting.windows import LabelSet, PodLabel
+from kubectl_gputop.discovery.kinds import KINDS, NOT_JOBS
 from kubectl_gputop.model.amounts import GpuUnits, count_gpus
 from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.ledger import Interval, LedgerQuery
@@ -18,6 +19,7 @@ Controller = tuple[str, str]
 """A kind and a name."""
 
 _KNOWN = tuple((re.sub(r"\\\.|[/-]", "_", pattern), resource_type) for pattern, resource_type in RESOURCES)
+_KINDS = {kind.lower(): kind for kind in ("Pod", "ReplicaSet", "DaemonSet", *(kind for _, kind in (*KINDS, *NOT_JOBS)))}
 _VENDOR = r"(nvidia|amd)_com_(.+)"
 
 
@@ -32,6 +34,7 @@ class ListedPod(Struct, kw_only=True):
     """When it had series. A pod that requests GPUs counts only while it is bound."""
     ended_at: float = math.inf
     outcome: str | None = None
+    reason: str | None = None
     containers: dict[str, dict[str, float]] = {}
     init_containers: dict[str, dict[str, float]] = {}
     """These two have the amount of each resource for each container."""
@@ -39,6 +42,11 @@ class ListedPod(Struct, kw_only=True):
     owners: tuple[Controller, ...] | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    job_labels: dict[str, str] = {}
+    has_all_owners: bool = True
+
+    def lifetime(self) -> list[Interval]:
+        return before([(self.listed[0][0], self.listed[-1][1])], self.ended_at) if self.uid else self.listed
 
     def requesting(self) -> list[Interval]:
         """Return when its requests held GPUs. With the same uid on both sides, a gap is kube-state-metrics' own."""
@@ -49,7 +57,7 @@ class ListedPod(Struct, kw_only=True):
         """Count its GPUs and shares. The series have no order, so sidecars are taken to start first, as is usual."""
         ordered = sorted(self.init_containers, key=lambda name: name not in self.sidecars)
         init_amounts = ((self.init_containers[name], name in self.sidecars) for name in ordered)
-        return count_gpus(self.containers.values(), init_amounts, lambda name: _resource_type(name, gpu_resources))
+        return count_gpus(self.containers.values(), init_amounts, lambda name: resource_type_of(name, gpu_resources))
 
 
 def page_label(labels: Mapping[str, str], name: str) -> str:
@@ -67,7 +75,8 @@ def pod_label_of(labels: Mapping[str, str]) -> PodLabel:
 
 def controllers_of(labels: Mapping[str, str]) -> tuple[Controller, ...]:
     kind = labels.get("owner_kind", "")
-    is_controller = kind not in ("", "<none>") and labels.get("owner_is_controller") != "false"
+    kind = _KINDS.get(kind.lower(), kind)  # Azure may give a label's value in any letter case.
+    is_controller = kind not in ("", "<none>") and labels.get("owner_is_controller", "").lower() != "false"
     return ((kind, labels.get("owner_name", "")),) if is_controller else ()
 
 
@@ -90,7 +99,7 @@ def bound_requests(keys: Collection[LabelSet], query: LedgerQuery) -> dict[Label
         key: labels
         for key, labels in all_series.items()
         if labels.get("exported_node" if labels.get("instance") in renaming else "node")
-        and _resource_type(labels.get("resource", ""), query.gpu_resources)
+        and resource_type_of(labels.get("resource", ""), query.gpu_resources)
         and query.covers(pod_and_uid(labels)[0])
     }
 
@@ -106,7 +115,7 @@ def _sanitised(name: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _resource_type(name: str, gpu_resources: tuple[str, ...]) -> ResourceType | None:
+def resource_type_of(name: str, gpu_resources: tuple[str, ...]) -> ResourceType | None:
     if known := next((known for pattern, known in _KNOWN if re.fullmatch(pattern, name)), None):
         return known
     if name in map(_sanitised, gpu_resources):

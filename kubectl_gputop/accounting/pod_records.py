@@ -2,18 +2,22 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kubectl_gputop.accounting.allocations import HANDOVER_SECONDS, Allocation
 from kubectl_gputop.accounting.chunks import Grid
 from kubectl_gputop.accounting.listed_pods import ListedPod
+from kubectl_gputop.accounting.sharing import CardSharing, share_fraction
 from kubectl_gputop.accounting.time_intervals import Measurement, before, intersect, subtract, total_seconds, union
 from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.ledger import Bucket, ExistingPod, Hours, Interval, LedgerQuery, PodRecord
 from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS
-from kubectl_gputop.model.units import HOUR
+from kubectl_gputop.model.units import HOUR, MINUTE
+
+MIN_SPIN_SECONDS = 10 * MINUTE
 
 
 class _PodUse(Struct):
@@ -33,7 +37,11 @@ class _PodUse(Struct):
 
 
 def build_records(
-    listed_pods: Iterable[ListedPod], allocations: Iterable[Allocation], query: LedgerQuery, missing: Iterable[Interval]
+    listed_pods: Iterable[ListedPod],
+    allocations: Iterable[Allocation],
+    query: LedgerQuery,
+    missing: Iterable[Interval],
+    sharing: Mapping[str | None, CardSharing] | None = None,
 ) -> Iterator[PodRecord]:
     """Yield a record for each pod that held something in the part of the period that is not missing."""
     by_name: dict[PodKey, tuple[list[ListedPod], list[Allocation]]] = defaultdict(lambda: ([], []))
@@ -41,16 +49,31 @@ def build_records(
         by_name[listed.pod][0].append(listed)
     for allocation in allocations:
         by_name[allocation.pod][1].append(allocation)
-    grid, readable = Grid.of(query), subtract([(query.start, query.end)], missing)
+    grid, readable, cluster = Grid.of(query), subtract([(query.start, query.end)], missing), query.cluster()
+    ended = {pod.key: pod for pod in cluster.pods if pod.ended_at} if cluster else {}
     for pod, (pods, devices) in sorted(by_name.items()):
         if existing := query.existing_pods.get(pod):
             earlier = _uses(pods, devices, before(readable, existing.start), query.gpu_resources)
             uses = [use for use in earlier if _precedes(use, existing)] + _existing_use(existing, devices, readable)
         else:
-            uses = _uses(pods, devices, readable, query.gpu_resources)
+            # An exporter may go on naming a pod that has ended. One that still exists is the last of its name.
+            ended_at = ended[pod].ended_at if pod in ended else None
+            uses = _uses(pods, devices, before(readable, ended_at or math.inf), query.gpu_resources)
         by_uid = {listed.uid: listed for listed in pods}
         for use in uses:
-            yield _record(use, by_uid.get(use.uid) or ListedPod(pod=pod, uid=use.uid), grid, query.with_timeline)
+            listed = by_uid.get(use.uid) or ListedPod(pod=pod, uid=use.uid)
+            on_node = (sharing or {}).get(_node_of(use, listed), CardSharing())
+            yield _record(_as_shares(use) if on_node.splits_cards else use, listed, on_node, grid, query.with_timeline)
+
+
+def _node_of(use: _PodUse, listed: ListedPod) -> str | None:
+    return listed.node or next((allocation.node for allocation, _ in use.devices if allocation.node), None)
+
+
+def _as_shares(use: _PodUse) -> _PodUse:
+    """Count the GPUs as shares, since time-slicing and MIG's single strategy keep the resource's name."""
+    devices = [(replace(allocation, is_share=True), intervals) for allocation, intervals in use.devices]
+    return _PodUse(use.uid, shares=[*use.shares, *use.gpus], devices=devices)
 
 
 def _existing_use(existing: ExistingPod, allocations: Iterable[Allocation], readable: list[Interval]) -> list[_PodUse]:
@@ -85,7 +108,12 @@ def _uses(
     pods: Sequence[ListedPod], allocations: Sequence[Allocation], readable: list[Interval], resources: tuple[str, ...]
 ) -> list[_PodUse]:
     """Return what the pods of one name held: their requests where those are listed, and else their devices."""
-    on_devices = [(allocation, union([*allocation.measured(), *allocation.outages])) for allocation in allocations]
+    # Where kube-state-metrics knows the name, it tells whether a pod lived through the exporter's outage.
+    lifetimes = [interval for pod in pods for interval in pod.lifetime()] if pods else [(-math.inf, math.inf)]
+    on_devices = [
+        (allocation, union([*allocation.measured(), *intersect(allocation.outages, lifetimes)]))
+        for allocation in allocations
+    ]
     uses: dict[str | None, _PodUse] = {}
     explained: list[Interval] = []
     for pod, successor_start in zip(pods, _successor_starts(pods), strict=False):
@@ -149,26 +177,18 @@ class _BucketTally:
         self._joules: float | None = None
 
     def add_held(self, interval: Interval, gpus: float) -> None:
-        for bucket, length in self._by_bucket(*interval):
+        for bucket, length in self._grid.by_bucket(*interval):
             self._held[bucket] += length * gpus
 
     def add_measurements(self, measurements: Iterable[Measurement], within: Interval) -> None:
         for start, end, busy, idle, watts in measurements:
-            for bucket, length in self._by_bucket(max(start, within[0]), min(end, within[1])):
+            for bucket, length in self._grid.by_bucket(max(start, within[0]), min(end, within[1])):
                 if watts is not None:
                     self._joules = (self._joules or 0) + watts * length
                 if busy is not None:
                     self._sampled[bucket] += length
                     self._busy[bucket] += length * busy
                     self._idle += length * idle
-
-    def _by_bucket(self, start: float, end: float) -> Iterator[tuple[float, float]]:
-        width = self._grid.bucket_seconds
-        while start < end:
-            bucket = start // width * width
-            stop = min(end, bucket + width)
-            yield bucket, stop - start
-            start = stop
 
     def buckets(self) -> Iterator[Bucket]:
         for start, held in sorted(self._held.items()):
@@ -190,7 +210,29 @@ class _BucketTally:
         )
 
 
-def _record(use: _PodUse, listed: ListedPod, grid: Grid, with_timeline: bool) -> PodRecord:
+def _episodes(intervals: Iterable[Interval], min_seconds: float, within: Sequence[Interval]) -> list[Interval]:
+    return intersect((interval for interval in union(intervals) if interval[1] - interval[0] >= min_seconds), within)
+
+
+def _spins(use: _PodUse) -> list[list[Interval]]:
+    """Return when each of the pod's cards spun, for those whose memory activity is known."""
+    return [
+        _episodes(
+            allocation.spins, MIN_SPIN_SECONDS, intersect(allocation.measured(), intervals) if allocation.spins else ()
+        )
+        for allocation, intervals in use.devices
+        if allocation.spins is not None and not allocation.is_share
+    ]
+
+
+def _idle_intervals(use: _PodUse) -> list[Interval]:
+    all_idle = use.held() if use.devices else []
+    for allocation, _ in use.devices:
+        all_idle = intersect(union(allocation.idle_intervals), all_idle)
+    return all_idle
+
+
+def _record(use: _PodUse, listed: ListedPod, sharing: CardSharing, grid: Grid, with_timeline: bool) -> PodRecord:
     tally = _BucketTally(grid)
     for interval, gpus in use.gpus:
         tally.add_held(interval, gpus)
@@ -201,11 +243,14 @@ def _record(use: _PodUse, listed: ListedPod, grid: Grid, with_timeline: bool) ->
             tally.add_measurements(allocation.measurements, interval)
     buckets, held = tuple(tally.buckets()), use.held()
     hours = tally.hours(buckets, math.fsum((end - start) * shares for (start, end), shares in use.shares) / HOUR)
+    spins = _spins(use)
+    fraction = share_fraction(listed, [allocation for allocation, _ in use.devices], sharing) if use.shares else None
+    spinning = min(hours.busy, sum(map(total_seconds, spins)) / HOUR) if spins else None
     return PodRecord(
         namespace=listed.pod[0],
         name=listed.pod[1],
         uid=use.uid,
-        node=listed.node or next((allocation.node for allocation, _ in use.devices if allocation.node), None),
+        node=_node_of(use, listed),
         model=next((allocation.model for allocation, _ in use.devices if allocation.model), None),
         owners=listed.owners,
         labels=listed.labels,
@@ -215,6 +260,11 @@ def _record(use: _PodUse, listed: ListedPod, grid: Grid, with_timeline: bool) ->
         gpus=round(hours.held * HOUR / total_seconds(held)),
         shares=round(hours.shares * HOUR / total_seconds(held), 2),
         outcome=listed.outcome,
-        hours=hours,
+        reason=listed.reason,
+        job_labels=listed.job_labels,
+        has_all_owners=listed.has_all_owners,
+        hours=replace(hours, spinning=spinning, share_cards=hours.shares * (fraction or 0)),
+        spins=tuple(union(interval for of_card in spins for interval in of_card)),
+        idle_intervals=tuple(_idle_intervals(use)),
         buckets=buckets if with_timeline else (),
     )

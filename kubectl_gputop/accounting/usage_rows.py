@@ -3,15 +3,22 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from kubectl_gputop.accounting.attribution import PastJob, attribute
-from kubectl_gputop.accounting.prices import Prices
+from kubectl_gputop.accounting.prices import Price, Prices
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.gpu_models import model_name
 from kubectl_gputop.model.grouping import Grouping, UsageRow
-from kubectl_gputop.model.ledger import Bucket, Interval, Ledger, PodRecord, total_hours
+from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.ledger import Bucket, Hours, Interval, Ledger, PodRecord, total_hours
 from kubectl_gputop.model.ownership import Namespace, find_label, find_owner
+from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.units import join_truncated
 
 K = TypeVar("K")
 
@@ -21,10 +28,11 @@ class DescribedPod(NamedTuple):
 
     job: PastJob
     record: PodRecord
+    described_by: Callable[[], Iterator[Pod | PodRecord]]
     namespace: Namespace | None
     owner: str | None
     model: str | None
-    price: float | None
+    price: Price | None
     deleted: bool | None
     """None if Kubernetes could not be read."""
 
@@ -37,10 +45,14 @@ def describe_pods(
     models = _ModelNames(ledger.pods, {node.name: node.model for node in state.nodes} if state else {})
     for past in attribute(ledger.pods, state):
         namespace, deleted = namespaces.get(past.namespace), past.job is None if state else None
-        for record, owner in zip(past.pods, _owners(past, namespace, owner_key), strict=True):
-            model = models.of(record)
+        began_at = past.job.began_at if past.job else math.inf
+        labelled = [record for record in past.pods if record.labels or record.annotations]
+        for record in past.pods:
+            job, model = past.job if record.last_at >= began_at else None, models.of(record)
+            labels = partial(_described_by, job, record, labelled)
+            owner = (job and job.owner) or _owner_of(labels(), namespace, owner_key)
             price = prices.of(models.exported(record), model)
-            yield DescribedPod(past, record, namespace, owner, model, price, deleted)
+            yield DescribedPod(past, record, labels, namespace, owner, model, price, deleted)
 
 
 class _ModelNames:
@@ -61,13 +73,18 @@ class _ModelNames:
         return model_name(self._node_labels.get(record.node or "", self._labels.get(exported or "")), exported)
 
 
-def _owners(past: PastJob, namespace: Namespace | None, owner_key: str | None) -> Iterator[str | None]:
-    """Yield the owner of each pod. A deleted job's name may have been used by several people in turn."""
-    declared = find_owner(past.pods, namespace, owner_key)
-    job_owner = (past.job and past.job.owner) or (declared.name if declared else None)
-    for record in past.pods:
-        pod_owner = None if past.job else find_owner([record], None, owner_key)
-        yield pod_owner.name if pod_owner else job_owner
+def _described_by(job: Job | None, record: PodRecord, labelled: Sequence[PodRecord]) -> Iterator[Pod | PodRecord]:
+    """Yield what may carry a pod's owner or label, the best first: its job, itself, and the pods that ran beside it."""
+    yield replace(record, labels=job.labels if job else record.job_labels, annotations={})
+    yield record
+    yield from (instance.pod for instance in job.instances) if job else ()
+    yield from (other for other in labelled if other.first_at < record.last_at and record.first_at < other.last_at)
+
+
+def _owner_of(sources: Iterator[Pod | PodRecord], namespace: Namespace | None, owner_key: str | None) -> str | None:
+    own = [next(sources), next(sources)]
+    owner = find_owner(own, None, owner_key) or find_owner(list(sources), namespace, owner_key)
+    return owner.name if owner else None
 
 
 def job_rows(pods: Iterable[DescribedPod]) -> list[UsageRow]:
@@ -88,9 +105,7 @@ def _grouped(pods: Iterable[DescribedPod], key: Callable[[DescribedPod], K]) -> 
 
 def _group_name(pod: DescribedPod, grouping: Grouping) -> str | None:
     if grouping.label:
-        job = pod.job.job
-        existing_pods = [instance.pod for instance in job.instances] if job else []
-        return find_label(grouping.label, [job, pod.record, *existing_pods, *pod.job.pods, pod.namespace])
+        return find_label(grouping.label, chain(pod.described_by(), [pod.namespace]))
     return {"namespace": pod.record.namespace, "owner": pod.owner, "model": pod.model}[grouping.field]
 
 
@@ -100,11 +115,12 @@ def _job_row(pods: Sequence[DescribedPod]) -> UsageRow:
         name=job.name,
         namespace=job.namespace,
         kind=job.kind,
-        owner=pods[0].owner,
+        owner=join_truncated(dict.fromkeys(filter(None, (pod.owner for pod in pods)))) or None,
         deleted=pods[0].deleted,
         inferred=job.inferred,
         hours=total_hours(pod.record.hours for pod in pods),
         cost=_cost(pods),
+        waste_cost=_priced(pods, lambda hours: hours.wasted),
         buckets=_buckets(pods),
     )
 
@@ -118,6 +134,7 @@ def group_row(name: str | None, pods: Sequence[DescribedPod], grouping: Grouping
         inferred=rests_on_jobs and any(pod.job.inferred for pod in pods),
         hours=total_hours(pod.record.hours for pod in pods),
         cost=_cost(pods),
+        waste_cost=_priced(pods, lambda hours: hours.wasted),
         top_waster=next(iter(find_wasters(pods)), None),
         buckets=_buckets(pods),
     )
@@ -130,12 +147,25 @@ def find_wasters(pods: Iterable[DescribedPod]) -> list[UsageRow]:
 
 
 def unpriced_models(pods: Iterable[DescribedPod]) -> set[str | None]:
-    return {pod.model for pod in pods if pod.record.hours.held and pod.price is None}
+    return {pod.model for pod in pods if pod.price is None}
+
+
+def has_unknown_fraction(pod: DescribedPod) -> bool:
+    return bool(pod.record.hours.shares and not pod.record.hours.share_cards)
 
 
 def _cost(pods: Sequence[DescribedPod]) -> float | None:
-    """Return None unless every GPU-hour has a price, since a part would be taken for the whole."""
-    return None if unpriced_models(pods) else math.fsum(pod.record.hours.held * (pod.price or 0) for pod in pods)
+    return None if any(map(has_unknown_fraction, pods)) else _priced(pods, lambda hours: hours.held + hours.share_cards)
+
+
+def _priced(pods: Sequence[DescribedPod], hours_of: Callable[[Hours], float]) -> float | None:
+    """Return None unless all of these hours have a price, since a part would be taken for the whole."""
+    charges = [(hours, pod.price) for pod in pods if (hours := hours_of(pod.record.hours))]
+    return (
+        math.fsum(hours * price.amount for hours, price in charges if price)
+        if all(price for _, price in charges)
+        else None
+    )
 
 
 def _buckets(pods: Iterable[DescribedPod]) -> tuple[Bucket, ...]:

@@ -6,9 +6,10 @@ they were scraped. No instant selector decides how long a series lasted, since a
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from statistics import median_low
+from typing import NamedTuple
 
 from kubectl_gputop.model.history import Point
 from kubectl_gputop.model.ledger import Interval
@@ -21,21 +22,39 @@ SeriesByWindow = dict[float, set[LabelSet]]
 PodLabel = tuple[str, str]
 """The label that names a series' pod, and its value."""
 
-_USUAL_SCRAPE_SECONDS = 60
+USUAL_SCRAPE_SECONDS = 60
+_NEARLY_FULL = 0.98
+_MIN_SAMPLES = 3
 _MIN_FULL_WINDOWS = 3
+
+
+class Spacing(NamedTuple):
+    """The seconds between one scrape job's samples, and between the points that the store's summaries count."""
+
+    scrape: float
+    counted: float
+
+
+def spacing_of(times: Sequence[float]) -> float | None:
+    """Return the time between scrapes that these samples show, if they show it."""
+    spacing = median_low([later - earlier for earlier, later in pairwise(times)] or [math.inf])
+    return spacing if spacing <= 1.1 * MAX_SCRAPE_SECONDS else None
 
 
 class SampleCounts:
     """How many samples one metric's series have in the windows of a chunk, and in one more on each side."""
 
-    def __init__(self, counts: WindowValues, windows: range) -> None:
+    def __init__(self, counts: WindowValues, windows: range, spacings: Mapping[str, Spacing]) -> None:
         self.counts, self.windows, self._width = counts, windows, windows.step
         self.scrape_jobs = {key: dict(key).get("job", "") for key in counts}
         by_job = defaultdict(list)
         for key, job in self.scrape_jobs.items():
             by_job[job].append(counts[key])
-        self._full = {job: _full_count(rows) for job, rows in by_job.items()}
-        self._scrape_seconds = {job: self._width / full for job, full in self._full.items() if full}
+        self._scrape_seconds = {job: spacing.scrape for job, spacing in spacings.items()}
+        # If all series are short, the fullest window is far from full.
+        least = {job: _NEARLY_FULL * self._width / spacing.counted for job, spacing in spacings.items()}
+        fullest = {job: _fullest_count(rows) for job, rows in by_job.items()}
+        self._full = {job: count if count >= least.get(job, math.inf) else 0 for job, count in fullest.items()}
 
     def fills(self, key: LabelSet, window: float) -> bool:
         counts, full = self.counts[key], self._full[self.scrape_jobs[key]]
@@ -76,17 +95,13 @@ class SampleCounts:
         return starts, ends
 
     def _scrape_seconds_of(self, job: str, times: Sequence[float]) -> float:
-        """Return the time between scrapes, and remember it for the job's windows that have too few samples to tell."""
-        spacing = median_low([later - earlier for earlier, later in pairwise(times)] or [math.inf])
-        if spacing > 1.1 * MAX_SCRAPE_SECONDS:
-            return self._scrape_seconds.get(job, _USUAL_SCRAPE_SECONDS)
-        if not self._full[job]:
-            self._scrape_seconds[job] = spacing
-        return spacing
+        """Return the time between scrapes. It may have changed, so a series' own samples count if there are a few."""
+        own = spacing_of(times) if len(times) >= _MIN_SAMPLES else None
+        return own or self._scrape_seconds.get(job) or spacing_of(times) or USUAL_SCRAPE_SECONDS
 
 
-def _full_count(rows: Sequence[dict[float, float]]) -> float:
-    """Return how many samples one scrape job puts into a window without a gap, or 0 if too few windows agree."""
+def _fullest_count(rows: Sequence[dict[float, float]]) -> float:
+    """Return the most samples that one scrape job's series have in a window, or 0 if too few windows agree."""
     frequencies: Counter[float] = Counter()
     for row in rows:
         frequencies.update(row.values())

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding, Severity
+from kubectl_gputop.model.node_health import Health
 from kubectl_gputop.model.nodes import Node
 
 NOT_ADVERTISED = "not advertised"
@@ -21,13 +22,14 @@ def with_findings(nodes: Iterable[Node], findings: Iterable[Finding]) -> list[No
 
 def _node_with_findings(node: Node, findings: Sequence[Finding]) -> Node:
     has_silent_cards = any(finding.breaks_card and not finding.card for finding in findings)
+    node_fault = out_of_use(node)
     devices, broken_cards = [], set()
     for device, faults in _faults_by_device(node, findings):
         is_broken = any(finding.breaks_card for finding in faults) or (has_silent_cards and not device.sampled_at)
         if is_broken:
             broken_cards.add(device.card)
-        error = ", ".join(finding.short_note for finding in faults) or device.error
-        devices.append(replace(device, error=error, free=False if is_broken else device.free))
+        error = ", ".join(finding.short_note for finding in faults) or device.error or node_fault
+        devices.append(replace(device, error=error, free=False if is_broken or node_fault else device.free))
     node = replace(node, findings=tuple(findings), broken_cards=frozenset(broken_cards))
     return replace(node, devices=tuple(_without_withdrawn(node, devices)))
 
@@ -56,3 +58,10 @@ def _without_withdrawn(node: Node, devices: list[Device]) -> list[Device]:
         free = None if node.allocatable_gpus else False
         return [replace(device, free=free) if device in whole_cards else device for device in devices]
     return devices
+
+
+def out_of_use(node: Node | None) -> str | None:
+    """Return the note of each device of a node that has a fault or is being maintained."""
+    if node and node.reports(Health.FAULT):
+        return "node unhealthy"
+    return "node under maintenance" if node and node.reports(Health.MAINTENANCE) else None

@@ -52,6 +52,9 @@ class HistoryReader:
         by_pod = defaultdict(list)
         for series in self._history.history(query):
             by_pod[series.pod].append(series)
+        holders = {card: pod.key for pod in pods for card in self._snapshot.unlabelled_cards(pod)}
+        for card, all_series in self.of_cards(holders, metric, seconds, step, aggregation, end).items():
+            by_pod[holders.get(card)] += all_series
         return [
             {key: points for holder in group for key, points in self._points(pod, by_pod[holder.key], step).items()}
             for pod, group in zip(pods, named, strict=True)

@@ -106,6 +106,8 @@ class MissingSamples:
             return "For DRA claims, set KUBERNETES_ENABLE_DRA=true on the exporter."
         if node and any(label.startswith("cloud.google.com/gke-") for label in node.labels):
             return "On GKE, set DCGM_EXPORTER_KUBERNETES_GPU_ID_TYPE=device-name on the exporter."
+        if node and any(label.startswith("kubernetes.azure.com/") for label in node.labels):
+            return "On AKS, the managed scrape drops the pod labels. Scrape the exporter with a job of your own."
         return "Set DCGM_EXPORTER_KUBERNETES=true on the exporter, and mount /var/lib/kubelet/pod-resources into it."
 
     def _names_a_holder(self, sample: DeviceSample) -> bool:

@@ -107,6 +107,7 @@ class SampleIndex:
         by_card: dict[str, list[DeviceSample]] = defaultdict(list)
         self.metrics = metrics
         self.expired: list[DeviceSample] = []
+        self._by_node: dict[str | None, dict[str, list[Device]]] | None = None
         for sample in metrics.samples:
             if now - (sample.device.sampled_at or 0) > sample.fresh_seconds:
                 self.expired.append(sample)
@@ -130,6 +131,15 @@ class SampleIndex:
         for sample in node_names.of_pod(pod, since_start, len(self.clusters) > 1):
             by_device[sample.device.key].append(sample.device)
         return [self.with_card_values(newest(copies)) for copies in by_device.values()]
+
+    def unlabelled_cards_on(self, node: str | None, node_names: NodeNames) -> dict[str, list[Device]]:
+        if self._by_node is None:
+            by_node: dict[str | None, dict[str, list[Device]]] = defaultdict(dict)
+            for card, samples in self.by_card.items():
+                if not any(sample.pod for sample in samples):
+                    by_node[node_names.resolve(samples[0].device.node)][card] = [sample.device for sample in samples]
+            self._by_node = dict(by_node)
+        return self._by_node.get(node, {})
 
     def with_card_values(self, device: Device) -> Device:
         """Add the values that belong to the whole card, such as power, and may be reported for it alone."""

@@ -6,15 +6,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kubectl_gputop.analysis.device_sums import summarize, unsampled_devices
-from kubectl_gputop.analysis.samples import NodeNames, Reservations, SampleIndex
+from kubectl_gputop.analysis.samples import NodeNames, Reservations, SampleIndex, newest
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.model.cluster import ClusterState
-from kubectl_gputop.model.devices import Holder, PodKey
+from kubectl_gputop.model.devices import Device, Holder, PodKey
 from kubectl_gputop.model.exporter_pods import is_exporter_name
 from kubectl_gputop.model.gpu_models import model_name
 from kubectl_gputop.model.jobs import Instance, Job, JobKey
 from kubectl_gputop.model.nodes import Mode, Node
 from kubectl_gputop.model.ownership import find_label
+from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.samples import MetricNeeds, Metrics, MetricsRequest
 from kubectl_gputop.model.warnings import ReportWarning
@@ -28,6 +29,8 @@ class SnapshotRequest(Struct, frozen=True, kw_only=True):
     """None if the command reads no samples."""
     requires_nodes: bool = False
     """There is no answer without the list of all nodes, even if the selection shows none."""
+    wants_nodes: bool = False
+    """All nodes are listed, if the user may."""
     every_card: bool = False
     with_memory: bool = True
     only_selected: bool = False
@@ -91,6 +94,14 @@ class Snapshot(Struct, frozen=True, kw_only=True):
         if node is None:
             return bool(instance.allocated.shares)
         return node.is_shared or bool(instance.allocated.shares and not node.modes & {Mode.MIG, Mode.DRA})
+
+    def unlabelled_cards(self, pod: Pod) -> Mapping[str, list[Device]]:
+        """Return the samples of each card of a node whose series name no pod, if this pod holds all of those cards."""
+        node = self.nodes.get(pod.node or "")
+        holds_all = node and node.offers_plain_cards and 0 < node.total_gpus == pod.gpu_request.amount.gpus
+        if not (holds_all and pod.is_allocated and pod.started_at) or self.metrics.pod_labels:
+            return {}
+        return self.samples.unlabelled_cards_on(pod.node, self.node_names) if len(self.samples.clusters) < 2 else {}
 
     def model_of(self, instance: Instance) -> str | None:
         node = self.nodes.get(instance.pod.node or "")
@@ -172,6 +183,7 @@ def _instance_with_devices(job: Job, instance: Instance, snapshot: Snapshot) -> 
     holders = (Holder(pod.namespace, pod.name, job.name),)
     sharing = snapshot.is_sharing(instance)
     sampled = samples.devices_of(pod, snapshot.node_names)
+    sampled = sampled or [newest(copies) for copies in snapshot.unlabelled_cards(pod).values()]
     for reservation in snapshot.reservations.of(pod):
         sampled_keys = {device.key for device in sampled}
         reserved = samples.devices_of(pod, snapshot.node_names, reservation)

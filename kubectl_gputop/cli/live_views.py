@@ -7,12 +7,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kubectl_gputop.analysis.selection import Selection
+from kubectl_gputop.analysis.snapshot import Snapshot, SnapshotRequest
+from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.commands.device import list_devices
+from kubectl_gputop.commands.events import EventsQuery, Timeline, read_events
 from kubectl_gputop.commands.idle import IdleQuery, list_idle_jobs
-from kubectl_gputop.commands.job import JobQuery, list_jobs
+from kubectl_gputop.commands.job import JobQuery, JobTotals, list_jobs
 from kubectl_gputop.commands.node import hardware_request, list_nodes
 from kubectl_gputop.live.findings import findings_request, list_findings
 from kubectl_gputop.live.question import Question, on_history, with_rules
+from kubectl_gputop.model.units import DAY, MINUTE
 from kubectl_gputop.render.devices import DEVICES
 from kubectl_gputop.render.hosts import HOSTS
 from kubectl_gputop.render.idle import IDLE
@@ -73,6 +77,19 @@ def _findings(filters: Filters, namespace: str | None) -> Question[Any]:
     return with_rules(findings_request(selection), list_findings, selection)
 
 
+def _events(filters: Filters, namespace: str | None) -> Question[Any]:
+    def answer(snapshot: Snapshot, collector: Collector, _: object) -> Timeline:
+        query = EventsQuery(
+            start=snapshot.now - DAY, end=snapshot.now, context=snapshot.state.context, namespace=namespace
+        )
+        timeline = read_events(collector.source, lambda: snapshot.state, collector.now, query, lambda fraction: None)
+        jobs = tuple(job for job in snapshot.jobs if job.uses_gpus)
+        return replace(timeline, entries=timeline.entries[::-1], jobs=jobs, totals=JobTotals.of(jobs))
+
+    request = SnapshotRequest(selection=Selection(namespace=namespace))
+    return Question(request=request, function=answer, rests_on_history=True, keep_seconds=2 * MINUTE)
+
+
 class ScreenView(Struct, frozen=True):
     view: View[Any] | None
     """The command that prints this view opens the screen on `page`."""
@@ -87,6 +104,7 @@ SCREEN_VIEWS = (
     ScreenView(DEVICES, pages.DevicesPage, _devices),
     ScreenView(IDLE, pages.IdlePage, _idle_jobs),
     ScreenView(None, pages.FindingsPage, _findings),
+    ScreenView(None, pages.EventsPage, _events),
     ScreenView(JOB_DETAIL, pages.JobPage),
     ScreenView(JOB_PERIOD, pages.PeriodPage),
     ScreenView(NODE_DETAIL, pages.DevicesPage),

@@ -56,6 +56,7 @@ class Inventory:
         selection = request.selection
         self._factory, self._selection, self._resources = factory, selection, resources
         self._requires_nodes = request.requires_nodes or selection.with_nodes or selection.narrows_nodes
+        self._wants_nodes = request.wants_nodes or not selection.namespace
         self._informers: dict[KindKey, Informer[Any]] = {}
         self._owners: list[Informer[Workload]] = []
         self._references: list[Informer[Any]] = []
@@ -79,7 +80,7 @@ class Inventory:
     def start(self) -> None:
         """Start the lists that every cluster needs."""
         self._open(self._pods)
-        if self._requires_nodes or not self._selection.namespace:
+        if self._requires_nodes or self._wants_nodes:
             self._open_nodes()
         if self._requires_pods:
             self._open_owners(_COMMON_OWNERS)

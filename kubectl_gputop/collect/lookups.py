@@ -23,10 +23,13 @@ from kubectl_gputop.discovery.api_types import (
     Unstructured,
     kind_of,
     strictly,
+    with_owner_annotations,
 )
 from kubectl_gputop.discovery.claims import DRA, read_slice
 from kubectl_gputop.discovery.events import EVENTS, EventObject, read_event
 from kubectl_gputop.discovery.kinds import KINDS
+from kubectl_gputop.discovery.pods import PodObject, read_pod
+from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.discovery.states import by_conditions
 from kubectl_gputop.discovery.workloads import TRAINER, read_namespace, read_runtime
 from kubectl_gputop.http.transport import DECODE_ERRORS, decode_reply, unexpected_reply
@@ -154,6 +157,10 @@ class ClusterLookups:
             self.warn(ReportWarning(WarningCode.LOGS_PARTIAL, message))
         # A kubelet that has lost a log answers with nothing, or with a sentence that has no timestamp.
         return tail.text if tail and tail.has_end and tail.text[:1].isdigit() else None
+
+    def failed_pods(self, node: str) -> list[Pod] | None:
+        api_type, read = with_owner_annotations(PodObject, None), partial(read_pod, GpuResources())
+        return self._list(PODS, None, read, api_type, fieldSelector=f"spec.nodeName={node},status.phase=Failed")
 
     def stop_reason(self, job: Job) -> StopReason | None:
         kind = job.kind.group, job.kind.kind

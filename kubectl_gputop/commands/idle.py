@@ -12,6 +12,7 @@ from kubectl_gputop.commands.job import JobList, JobTotals
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import History
 from kubectl_gputop.model.jobs import Job, JobKey
+from kubectl_gputop.model.units import HOUR
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext, RuleOptions
 from kubectl_gputop.rules.exemptions import apply_exemptions
@@ -36,6 +37,7 @@ class IdleList(JobList, frozen=True, kw_only=True):
     """Jobs that hold GPUs, with too few samples to say whether those are idle."""
     unknown_reasons: tuple[str, ...] = ()
     """Why the list cannot be trusted to be whole. Any reason makes the exit code 3."""
+    hung_gpu_hours: float = 0
 
 
 def list_idle_jobs(snapshot: Snapshot, history: History, query: IdleQuery) -> IdleList:
@@ -63,6 +65,8 @@ def list_idle_jobs(snapshot: Snapshot, history: History, query: IdleQuery) -> Id
         jobs=tuple(idle),
         totals=JobTotals.of(idle),
         hung_jobs=tuple(hung.values()),
+        hung_gpu_hours=sum(job.allocated.gpus * (ctx.now - (job.findings[0].since or ctx.now)) for job in hung.values())
+        / HOUR,
         unknown_jobs=unknown,
         unknown_reasons=tuple(reasons),
     )

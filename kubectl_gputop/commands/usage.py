@@ -1,22 +1,24 @@
 """`usage`: GPU-hours and waste over a past period, deleted jobs included."""
 
-import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kubectl_gputop.accounting import usage_rows
+from kubectl_gputop.accounting.past import PendingCluster, ledger_warnings
 from kubectl_gputop.accounting.prices import Prices
+from kubectl_gputop.accounting.time_intervals import union
+from kubectl_gputop.accounting.usage_rows import DescribedPod
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.devices import IDLE_PERCENT
-from kubectl_gputop.model.errors import GputopError, UsageError
+from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.grouping import Grouping, UsageRow
-from kubectl_gputop.model.ledger import Basis, Interval, Ledger, LedgerQuery, LedgerSource, Progress
+from kubectl_gputop.model.ledger import Basis, Bucket, Interval, Ledger, LedgerQuery, LedgerSource, Progress
 from kubectl_gputop.model.ownership import owner_keys
 from kubectl_gputop.model.results import Header, Result
-from kubectl_gputop.model.units import join_truncated
+from kubectl_gputop.model.units import join_truncated, utc_minute
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
-from kubectl_gputop.threads import spawn
 
 _MAX_WASTERS = 10
 
@@ -43,6 +45,9 @@ class UsageQuery(Struct, frozen=True, kw_only=True):
             keys=(*owner_keys(self.owner_key), *filter(None, [self.grouping.label])),
             gpu_resources=self.gpu_resources,
             with_timeline=self.with_timeline,
+            with_capacity=not (self.namespace or self.owner),
+            with_holes=True,
+            with_spins=True,
         )
 
 
@@ -63,6 +68,11 @@ class UsageReport(Result, frozen=True, kw_only=True):
     wasters: tuple[UsageRow, ...] = ()
     """The jobs with the most idle hours, most first."""
     missing: tuple[Interval, ...] = ()
+    capacity: tuple[Bucket, ...] | None = None
+
+    @property
+    def capacity_hours(self) -> float | None:
+        return sum(bucket.held for bucket in self.capacity) if self.capacity else None
 
 
 def read_usage(
@@ -73,20 +83,13 @@ def read_usage(
     progress: Progress,
 ) -> UsageReport:
     """Read the ledger and the cluster's state side by side. Only the ledger is needed for an answer."""
-    pending_state = spawn(read_state)
-    ledger = source.ledger(query.ledger_query(), progress)
+    cluster = PendingCluster(read_state)
+    ledger = source.ledger(replace(query.ledger_query(), cluster=cluster.state), progress)
     if ledger.covered_from is None:
         period = f"{utc_minute(query.start)} to {utc_minute(query.end)} UTC"
         raise GputopError(f"Prometheus has no GPU series from {period}. Its retention may be shorter.")
-    try:
-        state = pending_state.result()
-        warnings = state.warnings
-    except UsageError:
-        raise
-    except GputopError as error:
-        state, warnings = None, (ReportWarning(WarningCode.LIST_FAILED, f"which jobs still exist is unknown: {error}"),)
     header = Header(now=now(), context=query.context, namespace=query.namespace, source=ledger.source)
-    return report_usage(ledger, state, header.with_warnings(*warnings), query)
+    return report_usage(ledger, cluster.state(), header.with_warnings(*cluster.warnings()), query)
 
 
 def report_usage(ledger: Ledger, state: ClusterState | None, header: Header, query: UsageQuery) -> UsageReport:
@@ -98,7 +101,9 @@ def report_usage(ledger: Ledger, state: ClusterState | None, header: Header, que
     rows = usage_rows.job_rows(pods) if is_by_job else usage_rows.group_rows(pods, query.grouping, query.namespace)
     rows.sort(key=lambda row: (-row.hours.held, -row.hours.shares, row.namespace or "", row.name or ""))
     return UsageReport(
-        header=header.with_warnings(*_warnings(ledger, usage_rows.unpriced_models(pods) if query.prices else ())),
+        header=header.with_warnings(
+            *ledger_warnings(ledger), *(_price_warnings(pods, query.prices) if query.prices else ())
+        ),
         start=query.start,
         end=query.end,
         covered_from=ledger.covered_from,
@@ -110,20 +115,22 @@ def report_usage(ledger: Ledger, state: ClusterState | None, header: Header, que
         rows=tuple(rows),
         totals=usage_rows.group_row(None, pods, query.grouping, query.namespace),
         wasters=tuple(usage_rows.find_wasters(pods)[:_MAX_WASTERS]),
-        missing=ledger.missing,
+        missing=tuple(union([*ledger.missing, *ledger.holes])),
+        capacity=ledger.capacity,
     )
 
 
-def utc_minute(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.gmtime(seconds))
-
-
-def _warnings(ledger: Ledger, unpriced: Collection[str | None]) -> Iterator[ReportWarning]:
-    yield from ledger.warnings
-    if ledger.missing:
-        times = join_truncated((f"{utc_minute(start)} to {utc_minute(end)}" for start, end in ledger.missing), 5)
-        yield ReportWarning(WarningCode.HISTORY_FAILED, f"the hours leave out what could not be read: {times} UTC.")
-    if unpriced:
+def _price_warnings(pods: Sequence[DescribedPod], prices: Prices) -> Iterator[ReportWarning]:
+    if unpriced := usage_rows.unpriced_models(pods):
         models = join_truncated(sorted(model or "GPUs of an unknown model" for model in unpriced))
         message = f"--price has none for {models}, so the cost of those rows is unknown."
         yield ReportWarning(WarningCode.NO_PRICE, message)
+    if jobs := sorted({pod.job.name for pod in pods if usage_rows.has_unknown_fraction(pod)}):
+        message = (
+            f"nothing says what part of a card the shares of {join_truncated(jobs)} are, so their cost is unknown."
+        )
+        yield ReportWarning(WarningCode.NO_PRICE, message)
+    used = {pod.price for pod in pods}
+    if unused := [" ".join(price.words) for price in prices.entries if price.words and price not in used]:
+        message = f"no GPU in this report has the price that you gave for {join_truncated(unused)}."
+        yield ReportWarning(WarningCode.UNUSED_PRICE, message, partial=False)

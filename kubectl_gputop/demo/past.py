@@ -12,10 +12,16 @@ from kubectl_gputop.demo import objects
 from kubectl_gputop.demo.gpus import Gpu, Load, busy
 from kubectl_gputop.demo.scenario import EMBEDDER_ROLLOUT_AGE, Scenario, gpu_limit, scheduled_pods
 from kubectl_gputop.discovery.api_types import Json
+from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
+from kubectl_gputop.metrics.series import identify
 from kubectl_gputop.model.devices import PodKey
-from kubectl_gputop.model.units import DAY
+from kubectl_gputop.model.timeline import Change, EventType
+from kubectl_gputop.model.units import DAY, HOUR, MINUTE
 
 TEAMS = {"nlp": "nlp", "vision": "perception", "speech": "perception", "serving": "platform", "bio": "science"}
+BAD_NODE = "gpu-17"
+NIGHT = (("bio/screen", "ana", (), 8.6), ("speech/asr", "mei", ("gpu-14",), 7.1), ("vision/clip", "omar", (), 5.4))
+"""The jobs that its failing card has killed, with their owners, their other nodes, and how many hours ago."""
 
 
 class DemoPod(Struct, frozen=True, kw_only=True):
@@ -73,6 +79,12 @@ def _deleted(start: float) -> Iterator[DemoPod]:
     # It worked for a few hours, and then sat on its GPUs for days until someone deleted it.
     forgotten = Load(lambda time: 88 if time < start - 5.2 * DAY else 0, 74)
     yield from training("vision/diffusion", "omar", range(9, 11), (5.5, 1.6), forgotten)
+    for path, owner, others, hours_ago in NIGHT:
+        started, ended = start - (hours_ago + 0.8) * HOUR, start - hours_ago * HOUR
+        resources = objects.pytorch_job(path, 8, [*others, BAD_NODE], started)
+        for pod in scheduled_pods(resources):
+            pod["metadata"]["labels"] |= {"owner": owner}
+            yield _ended(objects.finish(pod, ended, exit_code=1), resources, ended, busy(path, 90, 80))
     replaced = objects.deployment(
         "serving/embedder", 2, ["infer-01", "infer-01", "infer-02"], start - 12 * DAY, "5b8f4"
     )
@@ -99,3 +111,26 @@ def _owners(resource: Json, resources: list[Json]) -> tuple[tuple[str, str], ...
 
 def _seconds(stamp: str) -> float:
     return datetime.fromisoformat(stamp).timestamp()
+
+
+def demo_changes(scenario: Scenario) -> Iterator[Change]:
+    """Yield the XIDs, and how the bad node was rebooted after its second and cordoned after its third."""
+    gpus = {(gpu.node, gpu.index): gpu for gpu in scenario.gpus}
+
+    def xid(time: float, gpu: Gpu, code: int) -> Change:
+        device = identify(DCGM_EXPORTER, gpu.labels())
+        return Change(
+            time=time, type=EventType.XID, node=gpu.node, pod=gpu.pod, xid=code, device=device, driver="580.82.07"
+        )
+
+    for path, _, others, hours_ago in NIGHT:
+        namespace, _, name = path.partition("/")
+        pod = namespace, f"{name}-{'worker' if others else 'master'}-0"
+        yield xid(scenario.start - hours_ago * HOUR - 70, replace(gpus[BAD_NODE, 3], pod=pod), 79)
+    yield xid(scenario.start - 6 * MINUTE, gpus["gpu-13", 6], 48)
+    for hours_ago, event_type in (
+        (6.9, EventType.NODE_NOT_READY),
+        (6.6, EventType.NODE_READY),
+        (4.9, EventType.NODE_CORDONED),
+    ):
+        yield Change(time=scenario.start - hours_ago * HOUR, type=event_type, node=BAD_NODE)

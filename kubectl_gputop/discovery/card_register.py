@@ -10,7 +10,7 @@ from kubectl_gputop.model.nodes import RegisteredCard
 # HAMi writes `UUID,slots,MiB,cores,model,NUMA node,healthy`, and Volcano `UUID,slots,MiB,model,healthy`.
 # Later versions of both append fields.
 _TEXT_ENTRY = re.compile(
-    r"(?P<id>[^,]+),(?P<count>\d{1,6}),\d+,(?:\d+,)?(?P<type>[^,]*),(?:-?\d+,)?(?P<health>true|false)(?:,.*)?"
+    r"(?P<id>[^,]+),(?P<count>\d{1,6}),(?P<devmem>\d{1,12}),(?:\d+,)?(?P<type>[^,]*),(?:-?\d+,)?(?P<health>true|false)(?:,.*)?"
 )
 
 
@@ -19,6 +19,7 @@ class _JsonEntry(ApiStruct, frozen=True):
     count: int = 1
     type: str = ""
     health: bool = False  # HAMi leaves out a value that is false.
+    devmem: int = 0
 
 
 def registered_cards(annotations: Annotations) -> tuple[RegisteredCard, ...]:
@@ -30,7 +31,11 @@ def registered_cards(annotations: Annotations) -> tuple[RegisteredCard, ...]:
         return ()
     return tuple(
         RegisteredCard(
-            uuid=entry.id, slots=max(1, entry.count), model=entry.type.removeprefix("NVIDIA-"), healthy=entry.health
+            uuid=entry.id,
+            slots=max(1, entry.count),
+            mebibytes=entry.devmem,
+            model=entry.type.removeprefix("NVIDIA-"),
+            healthy=entry.health,
         )
         for entry in entries
     )
@@ -41,7 +46,9 @@ def _text_entries(text: str) -> list[_JsonEntry]:
     for part in filter(None, map(str.strip, text.split(":"))):
         if not (match := _TEXT_ENTRY.fullmatch(part)):
             return []
-        entries.append(_JsonEntry(match["id"], int(match["count"]), match["type"], match["health"] == "true"))
+        entries.append(
+            _JsonEntry(match["id"], int(match["count"]), match["type"], match["health"] == "true", int(match["devmem"]))
+        )
     return entries
 
 

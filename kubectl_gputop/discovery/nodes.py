@@ -10,6 +10,7 @@ from kubectl_gputop.discovery import gpu_labels
 from kubectl_gputop.discovery.api_types import ApiStruct, Condition, ObjectMeta, Quantities, seconds
 from kubectl_gputop.discovery.card_register import registered_cards
 from kubectl_gputop.discovery.claims import Claims, Slice
+from kubectl_gputop.discovery.node_health import read_health
 from kubectl_gputop.discovery.resources import GpuResources, parse_amounts
 from kubectl_gputop.model.demands import POD_SLOTS, Taint
 from kubectl_gputop.model.nodes import Mode, Node, RegisteredCard
@@ -67,6 +68,7 @@ def read_node(resources: GpuResources, node: NodeObject) -> Node:
         taints=node.spec.taints,
         leaving=bool(meta.deletion_timestamp) or any(taint.key in _LEAVING_TAINTS for taint in node.spec.taints),
         autoscaler_keeps_it=meta.annotations.scale_down_disabled is not None,
+        health=tuple(read_health(status.conditions, labels, node.spec.taints)),
         joined_at=seconds(min(filter(None, timestamps), default=None)),
         aliases=(labels.get("kubernetes.io/hostname", meta.name), *(address.address for address in status.addresses)),
         allocatable={POD_SLOTS: math.inf} | parse_amounts(quantities),

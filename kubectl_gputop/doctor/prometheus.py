@@ -97,7 +97,7 @@ def kube_state_step(connection: PrometheusConnection) -> Step:
         state = "scraped" if is_scraped else "not scraped, so `usage` relies on the exporter's pod labels"
     keys, plain_keys = ",".join((*PLATFORM_KEYS, *PLAIN_KEYS)), ",".join(PLAIN_KEYS)
     flags = (
-        f"'--metric-labels-allowlist=pods=[{keys}],namespaces=[{plain_keys}]' "
+        f"'--metric-labels-allowlist=pods=[{keys}],jobs=[{keys}],namespaces=[{plain_keys}]' "
         f"'--metric-annotations-allowlist=pods=[{keys}]'"
     )
     return Step(

@@ -12,13 +12,17 @@ from kubectl_gputop.failures.diagnosis import diagnose
 from kubectl_gputop.failures.evictions import job_events, preemptor_of
 from kubectl_gputop.failures.logs import find_clues
 from kubectl_gputop.failures.stops import event_clues
+from kubectl_gputop.failures.suspects import origin_of
 from kubectl_gputop.failures.wording import describe
 from kubectl_gputop.failures.xids import xid_clues
 from kubectl_gputop.model.errors import GputopError
-from kubectl_gputop.model.explanations import Explanation
+from kubectl_gputop.model.explanations import Cause, Explanation, kubectl
 from kubectl_gputop.model.history import History
 from kubectl_gputop.model.jobs import Job, Status
 from kubectl_gputop.model.lookups import Lookups
+from kubectl_gputop.model.ownership import find_owner
+from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.units import DAY, join_truncated
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.threads import gather, spawn
 
@@ -37,7 +41,33 @@ def explain_failure(snapshot: Snapshot, history: History, lookups: Lookups, job:
     attempt = replace(attempt, clues=(*attempt.clues, *of_events, *xids.result()))
     diagnosis = diagnose(attempt)
     preemptor = preemptor_of(snapshot, lookups, diagnosis.clue) if diagnosis.clue else None
-    return describe(job, attempt, diagnosis, snapshot.now, preemptor)
+    explanation = describe(job, attempt, diagnosis, snapshot.now, preemptor)
+    is_own_fault = explanation.cause in (Cause.HOST_OOM, Cause.GPU_OOM, Cause.SHM, Cause.PREEMPTED, Cause.DEADLINE)
+    return explanation if is_own_fault else _with_node(snapshot, lookups, job, explanation)
+
+
+def _with_node(snapshot: Snapshot, lookups: Lookups, job: Job, explanation: Explanation) -> Explanation:
+    """Add what else speaks against the node on which the job failed first."""
+    if not (node := explanation.node):
+        return explanation
+    own, failed_pods = {instance.pod.uid for instance in job.instances}, lookups.failed_pods(node)
+    others = {
+        f"{pod.namespace}/{pod.owner.name if pod.owner else pod.name}"
+        for pod in (snapshot.state.pods if failed_pods is None else failed_pods)
+        if (pod.node, pod.phase) == (node, "Failed") and pod.gpu_request and pod.uid not in own
+        if (pod.ended_at or 0) > snapshot.now - DAY and not pod.stop_reasons and pod.failure != "OOMKilled"
+        if origin_of(replace(job, namespace=pod.namespace, name=pod.name, owner=_owner_of(pod))) != origin_of(job)
+    }
+    if len(others) < 2:
+        return explanation
+    summary = f"{len(others)} other jobs failed on {node} in the last day: {join_truncated(sorted(others))}."
+    steps = (*explanation.next_steps, kubectl("gputop", "events", "-A", "--node", node))
+    return replace(explanation, summary=f"{explanation.summary} {summary}", next_steps=steps)
+
+
+def _owner_of(pod: Pod) -> str | None:
+    owner = find_owner([pod], None, None)
+    return owner.name if owner else None
 
 
 def _xids(snapshot: Snapshot, history: History, lookups: Lookups, attempt: Attempt) -> list[Clue]:

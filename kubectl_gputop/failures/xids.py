@@ -10,11 +10,11 @@ from typing import NamedTuple
 from kubectl_gputop.analysis.history import HistoryReader
 from kubectl_gputop.failures.attempts import Attempt
 from kubectl_gputop.failures.clues import Clue
-from kubectl_gputop.failures.xid_catalog import XidClass, look_up, xid_name
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.explanations import Cause
 from kubectl_gputop.model.history import Aggregation, TimeSeries
 from kubectl_gputop.model.units import MINUTE
+from kubectl_gputop.model.xid_catalog import XidClass, look_up, xid_name
 
 _STEP_SECONDS = 30
 _MARGIN_SECONDS = 5 * MINUTE

@@ -73,10 +73,11 @@ class LiveView(Generic[R]):
 
     def _cached_answer(self, snapshot: Snapshot) -> R:
         cache = self._results
-        cache.refresh(partial(self._question.answer, snapshot, self._collector), self._snapshots.history_seconds)
+        seconds = max(self._question.keep_seconds, self._snapshots.history_seconds)
+        cache.refresh(partial(self._question.answer, snapshot, self._collector), seconds)
         result = cache.get()
         if result is None:
-            raise GputopError(f"cannot tell which jobs are idle: {cache.error}")
+            raise GputopError(f"cannot read the history: {cache.error}")
         current = select(snapshot, self._question.request.selection).header
         warnings = {warning.code: warning for warning in (*result.header.warnings, *current.warnings)}
         if cache.error:

@@ -28,6 +28,8 @@ class Question(Struct, Generic[R], frozen=True, kw_only=True):
     function: Callable[[Snapshot, Collector, Evaluator], R]
     rests_on_history: bool = False
     """The whole result is slow to make, so a live view keeps it between frames."""
+    keep_seconds: float = 0
+    """The least time for which it is kept."""
     periods: Callable[[Snapshot, MetricsSource, Job], "JobPeriods"] | None = None
     """A live view adds this to the one job of the result, once it has arrived."""
 

@@ -23,6 +23,8 @@ class ExporterSchema(Struct, frozen=True, eq=False):
     """Each may also appear with `exported_` in front."""
     uuid_labels: tuple[str, ...] = ("UUID", "uuid")
     per_pod: frozenset[Metric] = frozenset()
+    joules_per_unit: float = 0.001
+    """Of its energy counter."""
     required: str = ""
     """A matcher that tells its metrics from others of the same name."""
     covers_free_gpus: bool = True
@@ -42,7 +44,6 @@ _NOT_RENAMED_IN_4_9 = {
     Metric.CLOCK_EVENTS: "DCGM_FI_DEV_CLOCKS_EVENT_REASONS",
     Metric.THROTTLE_REASONS: "DCGM_FI_DEV_CLOCK_THROTTLE_REASONS",
     Metric.UNCORRECTABLE_ECC: "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL",
-    Metric.ENERGY: "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION",
 }
 
 STAND_INS = {Metric.MEMORY_ACTIVITY: Metric.DRAM_ACTIVITY, Metric.CLOCK_EVENTS: Metric.THROTTLE_REASONS}
@@ -59,6 +60,8 @@ def _amd(prefix: str) -> ExporterSchema:
         Metric.MEMORY_TOTAL: "gpu_total_vram",
         Metric.POWER: "gpu_power_usage",
         Metric.TEMPERATURE: "gpu_junction_temperature",
+        Metric.HEALTHY: "gpu_health",
+        Metric.UNCORRECTABLE_ECC: "gpu_ecc_uncorrect_total",
     }
     metrics = {metric: prefix + name for metric, name in names.items()}
     return ExporterSchema(
@@ -98,6 +101,7 @@ _AS_EXPORTED = (
             Metric.XID: "DCGM_FI_DEV_XID_ERRORS",
             Metric.REMAP_FAILED: "DCGM_FI_DEV_ROW_REMAP_FAILURE",
             Metric.UNCORRECTABLE_ROWS: "DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS",
+            Metric.ENERGY: "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION",
             **_NOT_RENAMED_IN_4_9,
         },
         {**_MIB, **_RATIOS},
@@ -121,10 +125,12 @@ _AS_EXPORTED = (
             Metric.XID: "DCGM_FI_DEV_XID_ERROR",
             Metric.REMAP_FAILED: "DCGM_FI_DEV_ROW_REMAP_FAILED",
             Metric.UNCORRECTABLE_ROWS: "DCGM_FI_DEV_ROW_REMAP_UNCORRECTABLE_TOTAL",
+            Metric.ENERGY: "DCGM_FI_DEV_GPU_ENERGY_JOULES_TOTAL",
             **_NOT_RENAMED_IN_4_9,
         },
         {**_RATIOS_AND_HERTZ, **_RATIOS},
         _DCGM_PODS,
+        joules_per_unit=1,
     ),
     ExporterSchema(
         "dcgm-exporter 1.x",
@@ -218,6 +224,7 @@ HOST_LABELS = (*NODE_LABELS, "instance")
 INDEX_LABELS = ("gpu", "minor_number", "gpu_id")
 MODEL_LABELS = ("modelName", "modelname", "card_model", "model")
 CLUSTER_LABELS = ("cluster", "cluster_name", "k8s_cluster_name", "kubernetes_cluster", "cluster_id", "k8s_cluster")
+DRIVER_LABELS = ("DCGM_FI_DRIVER_VERSION", "dcgm_fi_driver_version", "driver_version")
 PROFILE_LABELS = ("GPU_I_PROFILE", "gpu_i_profile")
 DETAIL_LABELS = (*MODEL_LABELS, "pci_bus_id", *PROFILE_LABELS, "gpu_compute_partition_type")
 _SHARING_LABELS = ("pod_uid", "vgpu", "allocate_mode")
@@ -237,6 +244,7 @@ _LIMITS = {
     Metric.TEMPERATURE: 200,
     Metric.ENERGY: 2**53,
     Metric.XID: 1000,
+    Metric.HEALTHY: 1,
     Metric.REMAP_FAILED: 1,
     Metric.UNCORRECTABLE_ROWS: 2**30,
     Metric.UNCORRECTABLE_ECC: 2**30,

@@ -27,6 +27,14 @@ def first_label(labels: Labels, names: Iterable[str]) -> str | None:
     return None
 
 
+def node_label(labels: Labels) -> str | None:
+    """Return what a series calls its node. Azure keeps only `instance`, and puts the node's name there."""
+    if name := first_label(labels, exporters.NODE_LABELS):
+        return name
+    instance = labels.get("instance")
+    return instance if instance and ":" not in instance else None
+
+
 def highest_by_card(values: Iterable[tuple[str | None, float | None]]) -> dict[str, float]:
     """Return the highest valid value of each card, which several series or exporters may report."""
     by_card: dict[str, float] = {}

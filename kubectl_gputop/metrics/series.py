@@ -7,7 +7,15 @@ from msgspec.structs import replace
 
 from kubectl_gputop.metrics import exporters
 from kubectl_gputop.metrics.exporters import FALSE_ON_MIG, STAND_INS, ExporterSchema, clean, scale_of
-from kubectl_gputop.metrics.identity import CardIdentities, Labels, first_label, highest_by_card, host_of, uuid_of
+from kubectl_gputop.metrics.identity import (
+    CardIdentities,
+    Labels,
+    first_label,
+    highest_by_card,
+    host_of,
+    node_label,
+    uuid_of,
+)
 from kubectl_gputop.model.devices import Device, Metric, PodKey, gpu_uuid, pci_bus_id
 from kubectl_gputop.model.samples import FRESH_SECONDS, CardQuery, DeviceSample, Metrics
 
@@ -110,7 +118,7 @@ def identify(schema: ExporterSchema, labels: Labels, layout: Layout | None = Non
         card=card,
         mig_instance=instance,
         mig_profile=first_label(labels, exporters.PROFILE_LABELS),
-        node=first_label(labels, exporters.NODE_LABELS),
+        node=node_label(labels),
         index=_integer(first_label(labels, exporters.INDEX_LABELS)),
         uuid=uuid,
         pci_bus_id=pci_bus_id(labels.get("pci_bus_id")),

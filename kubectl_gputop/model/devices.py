@@ -9,6 +9,9 @@ from msgspec import Struct
 RECENT_SECONDS = 600
 IDLE_PERCENT = 5
 """A device whose duty cycle is at most this is idle, unless the user gives another threshold."""
+SPIN_DUTY_PERCENT = 95
+SPIN_ACTIVITY_PERCENT = 1
+"""A GPU that waits in a collective has at least that duty, and at most this memory activity."""
 
 PodKey = tuple[str, str]
 """Namespace and name."""
@@ -42,6 +45,8 @@ class Metric(StrEnum):
     """The same mask under its older name. Sources answer for CLOCK_EVENTS from it."""
     ENERGY = "energy"
     """A counter in the exporter's own unit. It shows that the exporter is alive, and its rate gives past power."""
+    HEALTHY = "healthy"
+    """1 or 0, by the exporter's own judgement."""
     XID = "xid"
     REMAP_FAILED = "remap_failed"
     UNCORRECTABLE_ROWS = "uncorrectable_rows"

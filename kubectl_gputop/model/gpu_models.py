@@ -10,6 +10,10 @@ class GpuModel(NamedTuple):
     hot_celsius: float = 87
     """A card slows down at its highest operating temperature and then stays about there, so this is just below it."""
 
+    def is_working_at(self, watts: float) -> bool:
+        """Tell whether this power rules out a spin. A kernel that works inside the cache touches no memory either."""
+        return self.rated_watts is not None and watts >= 0.55 * self.rated_watts
+
 
 # The first pattern that fits counts, so a variant stands before its family.
 _MODELS = (

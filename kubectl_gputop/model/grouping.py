@@ -43,6 +43,8 @@ class UsageRow(Struct, frozen=True, kw_only=True):
     hours: Hours = Hours()
     cost: float | None = None
     """None if some of its GPU-hours have no price."""
+    waste_cost: float | None = None
+    """That of the idle and the spinning hours."""
     top_waster: "UsageRow | None" = None
     """The row of its job with the most idle hours."""
     buckets: tuple[Bucket, ...] = ()

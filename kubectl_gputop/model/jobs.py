@@ -180,6 +180,12 @@ class Job(Struct, frozen=True, kw_only=True):
     def finished(self) -> bool:
         return self.status in FINISHED
 
+    @property
+    def began_at(self) -> float:
+        """A pod that ended before this time was of an earlier job of the same name."""
+        starts = (instance.pod.started_at for instance in self.instances)
+        return min(filter(None, (self.created_at, *starts)), default=0)
+
     def allocated_pods(self) -> Iterator[Pod]:
         return (instance.pod for instance in self.instances if instance.allocated)
 

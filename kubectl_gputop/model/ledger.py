@@ -7,8 +7,10 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.devices import IDLE_PERCENT, PodKey
 from kubectl_gputop.model.history import History
+from kubectl_gputop.model.timeline import Change
 from kubectl_gputop.model.units import MINUTE
 from kubectl_gputop.model.warnings import ReportWarning
 
@@ -36,8 +38,16 @@ class Hours(Struct, frozen=True, kw_only=True, gc=False):
     """The sampled hours, weighted by duty."""
     idle: float = 0
     """The sampled hours at or below the threshold."""
+    spinning: float | None = None
+    """The part of `busy` in which GPUs only waited for other ranks. None if memory activity is not exported."""
     shares: float = 0
+    share_cards: float = 0
+    """What the shares come to in whole cards, as far as their fractions are known."""
     energy_kwh: float | None = None
+
+    @property
+    def wasted(self) -> float:
+        return self.idle + (self.spinning or 0)
 
     @property
     def mean_duty_percent(self) -> float | None:
@@ -47,7 +57,10 @@ class Hours(Struct, frozen=True, kw_only=True, gc=False):
 def total_hours(parts: Iterable[Hours]) -> Hours:
     parts = list(parts)
     energies = [part.energy_kwh for part in parts if part.energy_kwh is not None]
+    spins = [part.spinning for part in parts if part.spinning is not None]
     return Hours(
+        spinning=math.fsum(spins) if spins else None,
+        share_cards=math.fsum(part.share_cards for part in parts),
         held=math.fsum(part.held for part in parts),
         sampled=math.fsum(part.sampled for part in parts),
         busy=math.fsum(part.busy for part in parts),
@@ -80,6 +93,10 @@ class PodRecord(Struct, frozen=True, kw_only=True, gc=False):
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
     """These two have only the query's `keys`, spelled as in the query."""
+    job_labels: dict[str, str] = {}
+    """The same of its batch Job."""
+    has_all_owners: bool = True
+    """False if its controller may have had a controller of which there is no series."""
     first_at: float
     last_at: float
     """Between these it held GPUs, to within one of the ledger's buckets."""
@@ -88,7 +105,12 @@ class PodRecord(Struct, frozen=True, kw_only=True, gc=False):
     """These two are what it usually held at one time."""
     outcome: str | None = None
     """`Succeeded` or `Failed`, if kube-state-metrics saw it end before the period did."""
+    reason: str | None = None
+    """Why it failed, such as `OOMKilled`. Only a query `with_changes` has it."""
     hours: Hours
+    spins: tuple[Interval, ...] = ()
+    idle_intervals: tuple[Interval, ...] = ()
+    """When some of its GPUs spun, and when all were idle for long, if the query asks for these."""
     buckets: tuple[Bucket, ...] = ()
 
 
@@ -120,6 +142,13 @@ class LedgerQuery(Struct, frozen=True, kw_only=True):
     """The names of --gpu-resource."""
     with_timeline: bool = False
     """A chart will be drawn, so the buckets should be short enough for one."""
+    with_capacity: bool = False
+    with_holes: bool = False
+    with_spins: bool = False
+    with_idle_intervals: bool = False
+    with_changes: bool = False
+    cluster: Callable[[], ClusterState | None] = lambda: None
+    """Waits for the cluster as it is now, whose nodes say how they share cards and whose pods say when they ended."""
 
     def covers(self, pod: PodKey) -> bool:
         return self.namespace in (None, pod[0]) and pod[1].startswith(self.pod_prefixes or "")
@@ -136,6 +165,12 @@ class Ledger(Struct, frozen=True, kw_only=True):
     namespace_labels: dict[str, dict[str, str]] = {}
     missing: tuple[Interval, ...] = ()
     """The intervals for which the store gave no answer."""
+    holes: tuple[Interval, ...] = ()
+    """The intervals after `covered_from` for which it has no samples at all."""
+    capacity: tuple[Bucket, ...] | None = None
+    """The GPU-hours that existed, as `held`. None if that is unknown."""
+    changes: tuple[Change, ...] = ()
+    has_node_states: bool = False
     warnings: tuple[ReportWarning, ...] = ()
 
 

@@ -59,6 +59,9 @@ class Lookups(Protocol):
     def log_tail(self, pod: Pod, container: str | None, previous: bool) -> str | None:
         """Return the last lines, each with the kubelet's timestamp, or None if the end could not be read."""
 
+    def failed_pods(self, node: str) -> list[Pod] | None:
+        """List them in all namespaces. A refusal leaves no warning."""
+
     def stop_reason(self, job: Job) -> StopReason | None:
         """Return why a job has failed, if its kind has no adapter, so that the snapshot has only its metadata."""
 

@@ -9,6 +9,7 @@ from kubectl_gputop.model.demands import Taint
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.jobs import Usage
+from kubectl_gputop.model.node_health import Health, HealthReport
 from kubectl_gputop.model.pods import NOTHING, GpuCount
 
 MAX_CARDS_IN_A_NODE = 16
@@ -30,6 +31,7 @@ class RegisteredCard(Struct, frozen=True, kw_only=True):
 
     uuid: str
     slots: int
+    mebibytes: int = 0
     model: str
     healthy: bool
 
@@ -45,6 +47,7 @@ class Node(Struct, frozen=True, kw_only=True):
     status_since: float | None = None
     schedulable: bool = True
     taints: tuple[Taint, ...] = ()
+    health: tuple[HealthReport, ...] = ()
     leaving: bool = False
     autoscaler_keeps_it: bool = False
     joined_at: float | None = None
@@ -149,7 +152,10 @@ class Node(Struct, frozen=True, kw_only=True):
 
     @property
     def usable(self) -> bool:
-        return self.schedulable and self.status == "Ready"
+        return self.schedulable and self.status == "Ready" and not self.reports(Health.FAULT, Health.MAINTENANCE)
+
+    def reports(self, *kinds: Health) -> list[HealthReport]:
+        return [report for report in self.health if report.health in kinds]
 
     @property
     def wholly_free(self) -> bool:
@@ -180,7 +186,7 @@ class ModelTotal(Struct, frozen=True, kw_only=True):
     allocated: GpuCount
     free_gpus: int | None
     schedulable_gpus: int | None
-    """The free GPUs that work, and are on Ready, uncordoned nodes."""
+    """The free GPUs that work, and are on Ready, uncordoned nodes without a fault or maintenance."""
     restricted_gpus: int | None
     """Those of the schedulable GPUs that are behind a taint."""
     physical_gpus: int | None

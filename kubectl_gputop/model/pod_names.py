@@ -12,6 +12,7 @@ _ROLE = "(?:master|worker|chief|ps|evaluator|launcher|server|scheduler|head|driv
 _SUFFIXES = (
     (rf"-{_ROLE}-\d+-\d+-{RANDOM_SUFFIX}", "JobSet"),
     (rf"-raycluster-{RANDOM_SUFFIX}-.+", "RayJob"),
+    (rf"-{RANDOM_SUFFIX}-(?:head|.+-worker)-{RANDOM_SUFFIX}", "RayJob"),
     (rf"-{_ROLE}(?:-?\d+|-{RANDOM_SUFFIX})?", None),
     (rf"-(?!\d{{8}}-){RANDOM_LETTER}{{8,10}}-{RANDOM_SUFFIX}", "Deployment"),
     (rf"(?:-\d{{1,4}})?-{RANDOM_SUFFIX}", None),

@@ -1,6 +1,7 @@
 """Durations, sizes and counts in words."""
 
 import re
+import time
 from collections.abc import Iterable
 
 MINUTE = 60
@@ -54,3 +55,7 @@ def join_truncated(names: Iterable[str], limit: int = 3) -> str:
 def natural_order(name: str) -> str:
     """Return a sort key that puts `gpu-2` before `gpu-10`."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
+
+
+def utc_minute(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.gmtime(seconds))

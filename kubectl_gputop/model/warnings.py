@@ -25,6 +25,7 @@ class WarningCode(StrEnum):
     METRIC_ABSENT = "metric-absent"
     METRICS_PARTIAL = "metrics-partial"
     METRICS_STALE = "metrics-stale"
+    NODE_FAULT = "node-fault"
     NO_CLUSTER = "no-cluster"
     NO_GPU_SERIES = "no-gpu-series"
     NO_HISTORY = "no-history"
@@ -36,6 +37,7 @@ class WarningCode(StrEnum):
     SEVERAL_CLUSTERS = "several-clusters"
     STALE = "stale"
     UNKNOWN_RESOURCE = "unknown-resource"
+    UNUSED_PRICE = "unused-price"
 
 
 class ReportWarning(Struct, frozen=True):

@@ -75,25 +75,34 @@ def _unknown_table(jobs: Sequence[Job], header: Header) -> Table[Job]:
 def _idle_blocks(result: IdleList, wide: bool) -> list[Block]:
     header = result.header
     blocks: list[Block] = [idle_table(result.jobs, header, wide)]
-    if idle := [job.idleness for job in result.jobs if job.idleness]:
-        bound = "at least " if any(idleness.at_least for idleness in idle) else ""
-        hours = sum(idleness.gpu_hours for idleness in idle)
-        gpus = pluralize(sum(idleness.gpus for idleness in idle), "idle GPU")
-        blocks += [Cell(""), Cell(f"Total: {gpus}, {bound}{hours:.1f} GPU-hours wasted.{text.sample_age(header)}")]
     if result.hung_jobs:
         columns = [*identity_columns(header), ALLOCATED, NOTE]
-        blocks += [Cell("")] if idle else []
-        title = "Probably hung, so wasted too:" if idle else "These jobs are not idle, but probably hung:"
+        blocks += [Cell("")] if result.jobs else []
+        title = "Probably hung, so wasted too:" if result.jobs else "These jobs are not idle, but probably hung:"
         blocks += [Cell(title, Color.WARN), Table(columns=columns, rows=result.hung_jobs)]
+    if result.jobs or result.hung_jobs:
+        blocks += [Cell(""), Cell(_total(result))]
     if result.unknown_jobs:
-        blocks += [Cell("")] if idle or result.hung_jobs else []
+        blocks += [Cell("")] if result.jobs or result.hung_jobs else []
         blocks += [Cell("Unknown, for lack of samples:", Color.WARN), _unknown_table(result.unknown_jobs, header)]
     return blocks
 
 
+def _wasted_hours(result: IdleList) -> float:
+    return result.hung_gpu_hours + sum(job.idleness.gpu_hours for job in result.jobs if job.idleness)
+
+
+def _total(result: IdleList) -> str:
+    idle = [job.idleness for job in result.jobs if job.idleness]
+    bound = "at least " if any(idleness.at_least for idleness in idle) else ""
+    gpus = pluralize(sum(idleness.gpus for idleness in idle), "idle GPU")
+    gpus += f" and {sum(job.allocated.gpus for job in result.hung_jobs)} hung" if result.hung_jobs else ""
+    return f"Total: {gpus}, {bound}{_wasted_hours(result):.1f} GPU-hours wasted.{text.sample_age(result.header)}"
+
+
 def _idle_document(result: IdleList) -> Document:
     unknown, hung = ([job_item(job) for job in jobs] for jobs in (result.unknown_jobs, result.hung_jobs))
-    return job_document(result, unknown=unknown, hung=hung)
+    return job_document(result, unknown=unknown, hung=hung, wastedGpuHours=round(_wasted_hours(result), 2))
 
 
 IDLE: View[IdleList] = View(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from kubectl_gputop.model.results import Header
 from kubectl_gputop.render.tables import Block, Table
 from kubectl_gputop.render.text import NA, NOT_APPLICABLE, Cell, Color, printable
 
@@ -23,6 +24,14 @@ def to_markdown(blocks: Sequence[Block]) -> str:
     """Write each line as a paragraph, and each table that has rows as a table."""
     parts = [_paragraph(block) if isinstance(block, Cell) else _table(block) for block in blocks]
     return "\n".join(f"{part}\n" for part in parts if part)
+
+
+def report_heading(title: str, header: Header) -> list[Block]:
+    """Return a report's title with its warnings, since what is pasted elsewhere leaves stderr behind."""
+    notes = [f"Warning: {warning.message}" for warning in header.warnings]
+    if header.source == "demo":
+        notes.append("This is a simulated cluster: no number here was measured.")
+    return [Cell(title, Color.STRONG), *map(Cell, notes)]
 
 
 def is_numeric(cells: Iterable[Cell]) -> bool:

@@ -1,14 +1,24 @@
 """What `usage` prints in a terminal and for scripts."""
 
+from msgspec import to_builtins
+
 from kubectl_gputop.commands.usage import UsageReport
 from kubectl_gputop.model.grouping import UsageRow
 from kubectl_gputop.render.documents import Document, build_document
 from kubectl_gputop.render.items import Item, rounded, timestamp
-from kubectl_gputop.render.markdown import to_markdown
+from kubectl_gputop.render.markdown import report_heading, to_markdown
 from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block
 from kubectl_gputop.render.text import Cell, Color
-from kubectl_gputop.render.usage_text import if_sampled, period_sentence, scope, title, totals_sentence, usage_table
+from kubectl_gputop.render.usage_text import (
+    capacity_sentence,
+    if_sampled,
+    period_sentence,
+    scope,
+    title,
+    totals_sentence,
+    usage_table,
+)
 from kubectl_gputop.render.views import View
 
 BAR_LEGEND = "Bars: █ busy, ░ held but not busy, · no samples."
@@ -33,6 +43,8 @@ class UsageItem(Item, kw_only=True):
     owner: str | None
     top_waster: str | None
     top_waster_idle_gpu_hours: float | None
+    spinning_gpu_hours: float | None
+    waste_cost: float | None
 
 
 def _item(row: UsageRow, has_prices: bool) -> UsageItem:
@@ -47,6 +59,8 @@ def _item(row: UsageRow, has_prices: bool) -> UsageItem:
         mean_duty_cycle_percent=rounded(hours.mean_duty_percent),
         energy_kwh=rounded(hours.energy_kwh, 3),
         cost=rounded(row.cost) if has_prices else None,
+        spinning_gpu_hours=rounded(hours.spinning, 3),
+        waste_cost=rounded(if_sampled(hours, row.waste_cost)) if has_prices else None,
         top_waster=f"{waster.namespace}/{waster.name}" if waster else None,
         top_waster_idle_gpu_hours=rounded(waster.hours.idle, 3) if waster else None,
     )
@@ -63,7 +77,8 @@ def _document(report: UsageReport) -> Document:
         **{"from": timestamp(report.start), "to": timestamp(report.end), "coveredFrom": timestamp(report.covered_from)},
         basis=report.basis.value,
         missing=[{"from": timestamp(start), "to": timestamp(end)} for start, end in report.missing],
-        totals=_item(report.totals, report.has_prices),
+        totals=to_builtins(_item(report.totals, report.has_prices))
+        | {"capacityGpuHours": rounded(report.capacity_hours, 3)},
         items=_items(report),
     )
 
@@ -73,17 +88,14 @@ def _blocks(report: UsageReport, wide: bool) -> list[Block]:
         when = " in the time that could be read" if report.missing else ""
         return [Cell(f"No pod{scope(report)} held a GPU{when}. {period_sentence(report)}")]
     notes = [Cell(period_sentence(report), Color.FAINT), Cell(BAR_LEGEND, Color.FAINT)]
-    return [usage_table(report, wide), Cell(""), Cell(totals_sentence(report)), *notes]
+    lead = [Cell(sentence, Color.STRONG), Cell("")] if (sentence := capacity_sentence(report)) else []
+    return [*lead, usage_table(report, wide), Cell(""), Cell(totals_sentence(report)), *notes]
 
 
 def _markdown(report: UsageReport, streaming: bool) -> str:
-    """Return the report with its warnings, since what is pasted elsewhere leaves stderr behind."""
-    notes = [f"Warning: {warning.message}" for warning in report.header.warnings]
-    if report.header.source == "demo":
-        notes.append("This is a simulated cluster: no number here was measured.")
     table = usage_table(report, wide=False, with_bars=False)
-    body = [Cell(totals_sentence(report)), table, Cell(period_sentence(report))]
-    heading = [Cell(title(report), Color.STRONG), *map(Cell, notes)]
+    body = [Cell(capacity_sentence(report)), Cell(totals_sentence(report)), table, Cell(period_sentence(report))]
+    heading = report_heading(title(report), report.header)
     return to_markdown([*heading, *(body if report.rows else _blocks(report, wide=False))])
 
 

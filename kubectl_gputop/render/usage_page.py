@@ -9,13 +9,22 @@ from itertools import pairwise
 import jinja2
 from msgspec import Struct
 
-from kubectl_gputop.commands.usage import UsageReport, utc_minute
+from kubectl_gputop.commands.usage import UsageReport
 from kubectl_gputop.model.grouping import UsageRow
 from kubectl_gputop.model.ledger import Bucket
-from kubectl_gputop.model.units import DAY, HOUR, MINUTE
+from kubectl_gputop.model.units import DAY, HOUR, MINUTE, utc_minute
 from kubectl_gputop.render import text
 from kubectl_gputop.render.markdown import is_numeric
-from kubectl_gputop.render.usage_text import amount, if_sampled, money, period_sentence, row_name, title, usage_table
+from kubectl_gputop.render.usage_text import (
+    amount,
+    capacity_sentence,
+    if_sampled,
+    money,
+    period_sentence,
+    row_name,
+    title,
+    usage_table,
+)
 
 _WIDTH, _HEIGHT = 900, 170
 # These colors are Okabe and Ito's, which people with any kind of color blindness can tell apart.
@@ -43,6 +52,7 @@ class Chart(Struct, frozen=True, kw_only=True):
 
     layers: list[Layer]
     held_outline: str
+    capacity_outline: str | None
     unsampled: str | None
     """It lies on top of the busy GPUs, since any part of it may have been busy."""
     unknown_areas: list[tuple[float, float]]
@@ -76,6 +86,7 @@ def usage_page(report: UsageReport) -> str:
         report=report,
         title=title(report),
         period=period_sentence(report),
+        capacity=capacity_sentence(report),
         hours=hours,
         busy=if_sampled(hours, hours.busy),
         idle=if_sampled(hours, hours.idle),
@@ -94,9 +105,10 @@ def build_chart(report: UsageReport, name_of: Callable[[UsageRow], str]) -> Char
     if not (groups := _layer_buckets(report, name_of)):
         return None
     all_buckets = [bucket for _, _, buckets in groups for bucket in buckets]
-    edges = sorted({edge for bucket in all_buckets for edge in (bucket.start, bucket.end)})
+    edges = sorted({edge for bucket in (*all_buckets, *(report.capacity or ())) for edge in (bucket.start, bucket.end)})
     total = _mean_gpus(edges, all_buckets, lambda bucket: bucket.held)
-    gpu_ticks = _gpu_ticks(max(total))
+    capacity = _mean_gpus(edges, report.capacity or (), lambda bucket: bucket.held)
+    gpu_ticks = _gpu_ticks(max(total + capacity))
 
     def x(moment: float) -> float:
         return round(_WIDTH * min(1, max(0, (moment - report.start) / (report.end - report.start))), 1)
@@ -123,6 +135,7 @@ def build_chart(report: UsageReport, name_of: Callable[[UsageRow], str]) -> Char
     return Chart(
         layers=layers,
         held_outline=f"M{' '.join(steps(total))}",
+        capacity_outline=f"M{' '.join(steps(capacity))}" if report.capacity else None,
         unsampled=unsampled_area if steps(with_unsampled) != steps(busy) else None,
         unknown_areas=[(x(start), round(x(end) - x(start), 1)) for start, end in unknown if x(end) > x(start)],
         time_ticks=[(x(moment), label) for moment, label in _time_ticks(report.start, report.end)],

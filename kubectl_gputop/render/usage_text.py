@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from kubectl_gputop.commands.usage import UsageReport, utc_minute
+from kubectl_gputop.commands.usage import UsageReport
 from kubectl_gputop.model.grouping import UsageRow
 from kubectl_gputop.model.ledger import COVERAGE_SLACK_SECONDS, Basis, Hours
-from kubectl_gputop.model.units import duration
+from kubectl_gputop.model.units import duration, utc_minute
 from kubectl_gputop.render import text
 from kubectl_gputop.render.tables import Column, Table
 from kubectl_gputop.render.text import Cell, Color
@@ -13,7 +13,7 @@ from kubectl_gputop.render.text import Cell, Color
 _BAR_WIDTH = 16
 
 
-def if_sampled(hours: Hours, value: float) -> float | None:
+def if_sampled(hours: Hours, value: float | None) -> float | None:
     """Return None for hours without a single sample, which are neither busy nor idle."""
     return value if hours.sampled or not hours.held else None
 
@@ -65,6 +65,7 @@ def usage_table(report: UsageReport, wide: bool, with_bars: bool = True) -> Tabl
         hours("SAMPLED", lambda hours: hours.sampled, 5, wide or has_gaps),
         hours("BUSY", lambda hours: if_sampled(hours, hours.busy), 7),
         hours("IDLE", lambda hours: if_sampled(hours, hours.idle), 0),
+        hours("SPINNING", lambda hours: hours.spinning, 2, bool(report.totals.hours.spinning)),
         Column("DUTY", lambda row: text.duty(row.hours.mean_duty_percent), priority=4),
         hours("SHARE-HOURS", lambda hours: hours.shares, 1, bool(report.totals.hours.shares)),
         hours("KWH", lambda hours: hours.energy_kwh, 9, report.totals.hours.energy_kwh is not None),
@@ -79,11 +80,24 @@ def totals_sentence(report: UsageReport) -> str:
     hours = report.totals.hours
     parts = [f"{amount(hours.held)} GPU-hours held"]
     if hours.sampled:
-        parts += [f"{amount(hours.busy)} busy", f"{amount(hours.idle)} idle"]
+        spinning = f" ({amount(hours.spinning)} of them only spinning)" if hours.spinning else ""
+        parts += [f"{amount(hours.busy)} busy{spinning}", f"{amount(hours.idle)} idle"]
     if (unsampled := hours.held - hours.sampled) >= 0.05:
         parts.append(f"{amount(unsampled)} without samples")
     sentence = "Total: " + ", ".join(parts) + (f"; {amount(hours.shares)} share-hours" if hours.shares else "")
-    return sentence + (f"; cost {money(report.totals.cost)}." if report.has_prices else ".")
+    waste = f", of which {money(report.totals.waste_cost)} was wasted" if hours.wasted and report.totals.cost else ""
+    return sentence + (f"; cost {money(report.totals.cost)}{waste}." if report.has_prices else ".")
+
+
+def capacity_sentence(report: UsageReport) -> str:
+    hours, capacity = report.totals.hours, report.capacity_hours
+    if not capacity:
+        return ""
+    held = f"{(hours.held + hours.share_cards) / capacity:.0%} were held"
+    worked = f" and {(hours.busy - (hours.spinning or 0)) / capacity:.0%} worked" if hours.sampled else ""
+    is_partial = hours.sampled and hours.held + hours.shares - hours.sampled > 0.01 * capacity
+    bound = " for certain" if is_partial else ""
+    return f"Of the {amount(capacity)} GPU-hours that existed, {held}{worked}{bound}."
 
 
 def period_sentence(report: UsageReport) -> str:
@@ -93,6 +107,8 @@ def period_sentence(report: UsageReport) -> str:
     sentence = f"Covers {utc_minute(start)} to {utc_minute(report.end)} UTC ({duration(report.end - start)})"
     shortfall = f", not the {duration(report.end - report.start)} asked for: the samples begin there"
     basis = "kube-state-metrics" if report.basis is Basis.KUBE_STATE_METRICS else "the exporter's pod labels"
+    lacking = sum(end - start for start, end in report.missing)
+    sentence += f", apart from {duration(lacking)} without data" if lacking else ""
     return f"{sentence}{shortfall if start > report.start else ''}. Holdings are from {basis}."
 
 

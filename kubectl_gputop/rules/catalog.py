@@ -7,6 +7,7 @@ from kubectl_gputop.rules import (
     idle,
     job_state,
     memory,
+    node_health,
     nodes,
     starting,
     straggler,
@@ -19,6 +20,7 @@ from kubectl_gputop.rules import (
 RULES = (
     xid.XID,
     memory.MEMORY_ERROR,
+    node_health.UNHEALTHY,
     nodes.GPU_MISSING,
     nodes.NOT_READY,
     job_state.FAILED,
@@ -35,6 +37,8 @@ RULES = (
     throttling.THROTTLED,
     straggler.STRAGGLER,
     temperature.HOT,
+    node_health.SUSPECT,
+    node_health.MAINTENANCE,
     nodes.UNCLAIMED,
     coverage.METRICS_MISSING,
     underused.UNDERUSED,
@@ -42,10 +46,13 @@ RULES = (
 HARDWARE_RULES = (
     xid.XID,
     memory.MEMORY_ERROR,
+    node_health.UNHEALTHY,
     nodes.GPU_MISSING,
     nodes.NOT_READY,
     throttling.THROTTLED,
     temperature.HOT,
+    node_health.SUSPECT,
+    node_health.MAINTENANCE,
     nodes.UNCLAIMED,
 )
 """The rules on nodes and cards, whose findings `node` and `device` show."""

@@ -6,11 +6,13 @@ from msgspec.structs import replace
 
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.node_health import Health
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.units import MINUTE
 from kubectl_gputop.rules.context import RuleContext
 
+UNHEALTHY_ID = "node-unhealthy"
 _BOOT_SECONDS = 15 * MINUTE
 
 
@@ -27,7 +29,7 @@ def apply_exemptions(findings: Iterable[Finding], ctx: RuleContext) -> list[Find
         node = nodes.get(finding.node or "")
         if annotated := _annotated_object(finding, affected, nodes):
             finding = replace(finding, severity=Severity.INFO, exempted_by=annotated)
-        elif node and not finding.about_job and (reason := suppression_reason(node, ctx.now)):
+        elif node and not finding.about_job and (reason := _excuse(finding, node, ctx.now)):
             finding = replace(finding, severity=Severity.INFO, message=f"{finding.message} The node {reason}.")
         result.append(finding)
     return result
@@ -56,9 +58,18 @@ def _annotated_object(finding: Finding, jobs: Sequence[Job], nodes: Mapping[str,
     return None if finding.concerned else by_node(finding.node)
 
 
+def _excuse(finding: Finding, node: Node, now: float) -> str | None:
+    # A health agent cordons and drains by itself, so that does not show that anyone knows.
+    if finding.severity is Severity.INFO or (finding.id == UNHEALTHY_ID and not node.leaving):
+        return None
+    return suppression_reason(node, now)
+
+
 def suppression_reason(node: Node, now: float) -> str | None:
     if node.leaving:
         return "is being removed"
+    if node.reports(Health.MAINTENANCE):
+        return "is under maintenance"
     if node.allocated:
         return None
     if not node.schedulable:

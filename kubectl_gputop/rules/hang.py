@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from kubectl_gputop.analysis.history import DevicePoints
 from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, Window, latest_window, percentile
-from kubectl_gputop.model.devices import IDLE_PERCENT, DeviceKey, Metric
+from kubectl_gputop.model.devices import IDLE_PERCENT, SPIN_DUTY_PERCENT, DeviceKey, Metric
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import Point
 from kubectl_gputop.model.jobs import Instance, Job, JobKey
@@ -130,7 +130,7 @@ def _spin_state(ctx: RuleContext, gpu: AllocatedGpu, points: _Points, seconds: f
         return _SpinState.IDLE if duty.complete else _SpinState.UNKNOWN
     high_activity = percentile(activity.values, 0.9) if activity.points else None
     watts = median(power.values) if power.points else None
-    if percentile(duty.values, 0.1) < spinning.SPIN_DUTY_PERCENT or spinning.shows_work(gpu, high_activity, watts):
+    if percentile(duty.values, 0.1) < SPIN_DUTY_PERCENT or spinning.shows_work(gpu, high_activity, watts):
         return _SpinState.WORKING
     sign = power if latest_activity(ctx, gpu) is None else activity
     return _SpinState.SPINNING if duty.complete and sign.complete else _SpinState.UNKNOWN
@@ -205,7 +205,7 @@ def _finding(
     job, stuck, idle, unsampled = stall
     power = _rounded_median(stall.values_in(watts))
     earlier = _rounded_median([fall.earlier_watts for fall in stall.values_in(falls)])
-    symptom = f"{len(stuck)} of {pluralize(len(stuck) + len(idle), 'GPU')} at {spinning.SPIN_DUTY_PERCENT}% or more"
+    symptom = f"{len(stuck)} of {pluralize(len(stuck) + len(idle), 'GPU')} at {SPIN_DUTY_PERCENT}% or more"
     if latest_activity(ctx, stuck[0]) is not None:
         symptom += " with no memory activity"
     if power is not None:

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from kubectl_gputop.analysis.timeseries import longest_silence, merge
-from kubectl_gputop.failures.xid_catalog import RESET_GPU
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import Aggregation, Point
 from kubectl_gputop.model.samples import CardQuery, MetricNeeds
 from kubectl_gputop.model.units import HOUR, MINUTE, pluralize
+from kubectl_gputop.model.xid_catalog import RESET_GPU
 from kubectl_gputop.rules.cards import Card, flagged_cards, with_lost_cards
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.coverage import unseen_cards

@@ -11,29 +11,23 @@ from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.exporter_pods import is_exporter_name
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Instance
+from kubectl_gputop.model.node_health import Health
 from kubectl_gputop.model.nodes import Mode, Node
 from kubectl_gputop.model.units import MIB, duration, pluralize
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.coverage import is_partly_sampled, unscraped_node, unscraped_nodes
 from kubectl_gputop.rules.memory import MEMORY_ERROR
+from kubectl_gputop.rules.node_health import UNHEALTHY
 from kubectl_gputop.rules.rule import CannotTell, Fine, Judgement, NotApplicable, Rule, SampleUse
-from kubectl_gputop.rules.subjects import node_finding
+from kubectl_gputop.rules.subjects import node_finding, nodes_in_view
 from kubectl_gputop.rules.xid import XID
 
-BROKEN_CARD_RULES = (XID, MEMORY_ERROR)
+BROKEN_CARD_RULES = (XID, MEMORY_ERROR, UNHEALTHY)
 _REBOOT = "Drain and reboot the node"
 _CHECK_PLUGIN = "Check the driver and the device plugin on the node"
 _IN_USE_PERCENT = 10
 # An unused card has up to several hundred MiB in the driver's hands.
 _IN_USE_BYTES = 1024 * MIB
-
-
-def _nodes_in_view(ctx: RuleContext) -> Sequence[Node]:
-    if ctx.whole_cluster:
-        return [node for node in ctx.nodes if node.has_gpus]
-    if ctx.jobs_by_node and not ctx.snapshot.nodes:
-        raise NotApplicableError("the nodes could not be read")
-    return [node for name, node in ctx.snapshot.nodes.items() if name in ctx.jobs_by_node]
 
 
 def _has_plain_cards(node: Node, devices: Sequence[Device]) -> bool:
@@ -42,7 +36,7 @@ def _has_plain_cards(node: Node, devices: Sequence[Device]) -> bool:
 
 
 def _judge_readiness(ctx: RuleContext) -> Iterator[Judgement]:
-    for node in _nodes_in_view(ctx):
+    for node in nodes_in_view(ctx):
         if node.status == "Ready":
             yield Fine(node.name)
             continue
@@ -65,7 +59,7 @@ def _judge_missing_gpus(ctx: RuleContext) -> Iterator[Judgement]:
     }
     unscraped = unscraped_nodes(ctx) if ctx.metrics.source != "none" else {}
     findings = []
-    for node in _nodes_in_view(ctx):
+    for node in nodes_in_view(ctx):
         if finding := _missing_gpu(ctx, node, partly_sampled.get(node.name)):
             findings.append(finding)
         elif node.advertises_gpus:
@@ -136,6 +130,8 @@ def _missing_gpu(ctx: RuleContext, node: Node, partly_sampled: Instance | None) 
         note = note if node.advertises_gpus else "GPUs not advertised"
     else:
         return None
+    if node.reports(Health.MAINTENANCE):
+        problem = problem.partition(". ")[0]
     finding = node_finding(
         ctx,
         GPU_MISSING.id,

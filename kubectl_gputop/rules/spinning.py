@@ -9,18 +9,14 @@ from typing import NamedTuple
 
 from kubectl_gputop.analysis.history import DevicePoints
 from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, latest_window, percentile
-from kubectl_gputop.model.devices import DeviceKey, Metric
+from kubectl_gputop.model.devices import SPIN_ACTIVITY_PERCENT, SPIN_DUTY_PERCENT, DeviceKey, Metric
 from kubectl_gputop.model.gpu_models import gpu_model
 from kubectl_gputop.model.history import Point
 from kubectl_gputop.model.units import DAY, HOUR, MINUTE
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.subjects import AllocatedGpu, points_of
 
-SPIN_DUTY_PERCENT = 95
-_SPIN_ACTIVITY_PERCENT = 1
 SPIN_SECONDS = 10 * MINUTE
-_SPIN_POWER_SHARE = 0.55
-"""Of the model's rating. A kernel that works inside the cache touches no memory either, but draws more than this."""
 LONGEST_CHECKPOINT_SECONDS = 20 * MINUTE
 """A rank that writes a checkpoint idles while the others spin, and real ones have taken 15 minutes."""
 
@@ -43,22 +39,21 @@ def latest_activity(ctx: RuleContext, gpu: AllocatedGpu) -> float | None:
 
 def is_spin(duty: float | None, activity: float | None) -> bool:
     """Tell whether one sample shows a GPU that spins."""
-    return (duty or 0) >= SPIN_DUTY_PERCENT and activity is not None and activity <= _SPIN_ACTIVITY_PERCENT
+    return (duty or 0) >= SPIN_DUTY_PERCENT and activity is not None and activity <= SPIN_ACTIVITY_PERCENT
 
 
 def shows_work(gpu: AllocatedGpu, activity: float | None = None, watts: float | None = None) -> bool:
     """Tell whether this memory activity or power rules out a spin. Power cannot if the model's rating is unknown."""
-    if activity is not None and activity > _SPIN_ACTIVITY_PERCENT:
+    if activity is not None and activity > SPIN_ACTIVITY_PERCENT:
         return True
-    rated = gpu_model(gpu.device.model).rated_watts
-    return watts is not None and rated is not None and watts >= _SPIN_POWER_SHARE * rated
+    return watts is not None and gpu_model(gpu.device.model).is_working_at(watts)
 
 
 def spin_times(gpu: AllocatedGpu, duty: DevicePoints, activity: DevicePoints, power: DevicePoints) -> set[float]:
     """Return the times at which a GPU may have spun. Without memory activity, low power stands in for it."""
     key, rated = gpu.device.key, gpu_model(gpu.device.model).rated_watts
     if activity[key]:
-        quiet = {time for time, percent in activity[key] if percent <= _SPIN_ACTIVITY_PERCENT}
+        quiet = {time for time, percent in activity[key] if percent <= SPIN_ACTIVITY_PERCENT}
     else:
         quiet = {time for time, watts in power[key] if rated and not shows_work(gpu, watts=watts)}
     return {time for time, percent in duty[key] if percent >= SPIN_DUTY_PERCENT and time in quiet}
@@ -94,7 +89,7 @@ def last_memory_activity(
         undecided = []
         for gpu in gpus:
             key, points = gpu.device.key, activity[gpu.device.key]
-            if active := _until_last_above(points, _SPIN_ACTIVITY_PERCENT):
+            if active := _until_last_above(points, SPIN_ACTIVITY_PERCENT):
                 onsets[key] = min(onsets[key], active[-1][0])
                 continue
             if points:

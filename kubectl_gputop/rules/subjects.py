@@ -12,7 +12,7 @@ from kubectl_gputop.model.history import Aggregation
 from kubectl_gputop.model.jobs import Instance, Job
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.units import join_truncated
-from kubectl_gputop.rules.context import RuleContext
+from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.rule import CannotTell
 from kubectl_gputop.threads import gather
 
@@ -144,6 +144,14 @@ def job_finding(
         about_job=True,
         concerned=frozenset(instance.pod.name for instance in concerned),
     )
+
+
+def nodes_in_view(ctx: RuleContext) -> Sequence[Node]:
+    if ctx.whole_cluster:
+        return [node for node in ctx.nodes if node.has_gpus]
+    if ctx.jobs_by_node and not ctx.snapshot.nodes:
+        raise NotApplicableError("the nodes could not be read")
+    return [node for name, node in ctx.snapshot.nodes.items() if name in ctx.jobs_by_node]
 
 
 def node_finding(

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from kubectl_gputop.failures.xid_catalog import XidClass, look_up, xid_name
 from kubectl_gputop.failures.xids import xid_intervals
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import Aggregation, TimeSeries
 from kubectl_gputop.model.samples import CardQuery, MetricNeeds
 from kubectl_gputop.model.units import HOUR, MINUTE, duration
+from kubectl_gputop.model.xid_catalog import XidClass, look_up, xid_name
 from kubectl_gputop.rules.cards import Card, flagged_cards, with_lost_cards
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.coverage import unseen_cards

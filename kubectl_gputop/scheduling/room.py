@@ -1,17 +1,21 @@
 """Places admitted pods, with the room that preemption or an autoscaler may make for them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from kubectl_gputop.model.cluster import ClusterState
+from kubectl_gputop.analysis.faults import out_of_use
+from kubectl_gputop.model.cluster import Capacity, ClusterState
 from kubectl_gputop.model.explanations import Cause
 from kubectl_gputop.model.lookups import Lookups
+from kubectl_gputop.model.node_health import Health
 from kubectl_gputop.model.nodes import Node
-from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.pods import Pod, PodSet
 from kubectl_gputop.model.queues import QueueEntry
 from kubectl_gputop.model.scheduling import Admission, Placement
-from kubectl_gputop.scheduling.placement import place_gang, without_pods
+from kubectl_gputop.model.units import join_truncated
+from kubectl_gputop.model.warnings import ReportWarning, WarningCode
+from kubectl_gputop.scheduling.placement import node_fit, place_gang, without_pods
 from kubectl_gputop.scheduling.priorities import with_preemption
 
 _OCCUPIED = (Cause.FULL, Cause.FRAGMENTED, Cause.STRANDED)
@@ -29,7 +33,10 @@ def place_admitted(admission: Admission, cluster: ClusterState, lookups: Lookups
     victims = _pods_of(admission.victims, cluster)
     gang, capacity = admission.gang, without_pods(cluster.capacity, victims)
     placement = place_gang(gang, capacity)
-    if admission.obstacle or not placement.obstacle:
+    if admission.obstacle:
+        return placement
+    if not placement.obstacle:
+        lookups.warn(*_fault_warnings(gang, capacity))
         return placement
     is_occupied = placement.obstacle.cause in _OCCUPIED
     if is_occupied:
@@ -46,6 +53,21 @@ def place_admitted(admission: Admission, cluster: ClusterState, lookups: Lookups
         return placement
     clause = f"the nodes have no room for it now, but {hope} ({placement.obstacle.summary.rstrip('.')})"
     return replace(placement, obstacle=None, unchecked=(clause, *placement.unchecked))
+
+
+def _fault_warnings(gang: Sequence[PodSet], capacity: Capacity) -> Iterator[ReportWarning]:
+    """Warn if the gang needs a node that has a fault, and that the scheduler would use all the same."""
+    if not (faulty := [node for node in capacity.nodes or () if out_of_use(node)]):
+        return
+    sound = [node for node in capacity.nodes or () if not out_of_use(node)]
+    if place_gang(gang, replace(capacity, nodes=sound)).obstacle:
+        usable = (node for node in faulty if any(node_fit(pods.demand, node, True).pods for pods in gang))
+        names = join_truncated(
+            f"{node.name} ({node.reports(Health.FAULT, Health.MAINTENANCE)[0].summary})" for node in usable
+        )
+        yield ReportWarning(
+            WarningCode.NODE_FAULT, f"it has room only with a node that is not well: {names}.", partial=False
+        )
 
 
 def _pods_of(entries: Sequence[QueueEntry], cluster: ClusterState) -> list[Pod]:

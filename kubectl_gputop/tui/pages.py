@@ -8,6 +8,7 @@ from typing import Any, Generic, Self, TypeVar
 from msgspec.structs import replace
 
 from kubectl_gputop.commands.device import DeviceList
+from kubectl_gputop.commands.events import Timeline
 from kubectl_gputop.commands.host import HostList
 from kubectl_gputop.commands.idle import IdleList
 from kubectl_gputop.commands.job import JobList
@@ -18,9 +19,11 @@ from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.jobs import Instance, Job, JobKey, Period, RemovedJob, Usage
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import NOTHING
+from kubectl_gputop.model.timeline import TimelineEntry
 from kubectl_gputop.model.units import join_truncated, pluralize
 from kubectl_gputop.render import device_sums, jobs
 from kubectl_gputop.render.devices import device_table
+from kubectl_gputop.render.events import event_table
 from kubectl_gputop.render.hosts import ProcessRow, process_table
 from kubectl_gputop.render.idle import idle_table
 from kubectl_gputop.render.instances import InstanceRow, device_columns, instance_rows, pod_columns
@@ -364,5 +367,24 @@ class FindingsPage(Page[FindingList]):
         return next((job for job in frame.jobs if job.key in keys), None)
 
     def open(self, row: Finding, frame: FindingList) -> Page[Any] | None:
+        job = self.job_of(row, frame)
+        return JobPage(job) if job else None
+
+
+class EventsPage(Page[Timeline]):
+    """Lists what happened in the last day, the newest first."""
+
+    title = "events"
+
+    def table(self, frame: Timeline, wide: bool) -> Table[TimelineEntry]:
+        return event_table(frame, wide)
+
+    def key(self, row: TimelineEntry) -> Hashable:
+        return round(row.time), row.type, row.namespace, row.job, row.node
+
+    def job_of(self, row: TimelineEntry | None, frame: Timeline) -> Job | None:
+        return next((job for job in frame.jobs if row and (job.namespace, job.name) == (row.namespace, row.job)), None)
+
+    def open(self, row: TimelineEntry, frame: Timeline) -> Page[Any] | None:
         job = self.job_of(row, frame)
         return JobPage(job) if job else None

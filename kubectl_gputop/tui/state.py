@@ -31,14 +31,14 @@ KEYS = (
 )
 _HINTS = "Enter open  Esc back  / filter  s sort  ? keys  q quit"
 CLUSTER_KEYS = (
-    ("1 2 3 4 5", "jobs, nodes, devices, idle jobs, findings"),
+    ("1 to 6", "jobs, nodes, devices, idle jobs, findings, events"),
     ("n", "change the namespace; no name means all"),
     ("y", "why the job under the cursor waits, failed or is not working"),
     ("t  T", "a longer or a shorter time range for the plots"),
 )
-_CLUSTER_HINTS = "1-5 views  n namespace  y why  Enter open  / filter  ? keys  q quit"
-_JOB_HINTS = "t range {}  y why  Enter open  Esc back  1-5 views  ? keys  q quit"
-_WHY_HINTS = "Esc back  y ask again  1-5 views  ? keys  q quit"
+_CLUSTER_HINTS = "1-6 views  n namespace  y why  Enter open  / filter  ? keys  q quit"
+_JOB_HINTS = "t range {}  y why  Enter open  Esc back  1-6 views  ? keys  q quit"
+_WHY_HINTS = "Esc back  y ask again  1-6 views  ? keys  q quit"
 _PLOT_SECONDS = (30 * MINUTE, 2 * HOUR, 6 * HOUR, DAY, 7 * DAY, 10 * MINUTE)
 _FAR = 10**9
 
@@ -242,7 +242,7 @@ class ScreenState:
             lines += [[], *wrapped(Cell(f"Cannot show this view: {self._failure}", Color.BAD), width, height)]
         else:
             lines += [[], [("Waiting for the first frame.", "dim")]]
-        hints: Line = [("Esc back  1-5 views  n namespace  ? keys  q quit", "dim")]
+        hints: Line = [("Esc back  1-6 views  n namespace  ? keys  q quit", "dim")]
         return [*(lines + [[]] * height)[: height - 1], self._namespace_prompt(width) or hints]
 
     def _namespace_prompt(self, width: int) -> Line:

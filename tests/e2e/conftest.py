@@ -4,7 +4,7 @@ import pytest
 
 from kubectl_gputop.demo import objects
 from lab.control_plane import ControlPlane
-from lab.monitoring import Monitoring, expose
+from lab.monitoring import Monitoring, Store, expose
 from tests.running import Gputop
 
 
@@ -55,6 +55,19 @@ def store(request, plane, api):
     expose(plane, "monitoring/vmsingle-main" if server.victoria else "monitoring/prometheus-k8s", server.port)
     yield server
     server.clear()
+
+
+@pytest.fixture
+def remember(plane, api, tmp_path, cleanup):
+    """Starts a store of the test's own with these series, behind a Service."""
+
+    def start(series, victoria=False):
+        server = Store(tmp_path / "store", cleanup, [], victoria)
+        server.load(series)
+        expose(plane, "monitoring/vmsingle-main" if victoria else "monitoring/prometheus-k8s", server.port)
+        return server
+
+    return start
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from kubectl_gputop.accounting.allocations import find_allocations, find_silence
 from kubectl_gputop.accounting.duty import DutyTally, with_watts
 from kubectl_gputop.accounting.listed_pods import ListedPod, bound_requests, controllers_of, values_of
 from kubectl_gputop.accounting.time_intervals import Measurement
-from kubectl_gputop.accounting.windows import SampleCounts
+from kubectl_gputop.accounting.windows import SampleCounts, Spacing
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER, EXPORTERS
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.ledger import ExistingPod, LedgerQuery
@@ -22,12 +22,12 @@ BLANK = 0x7FFFFFF0
 def counts(*by_window):
     row = {(index + 1) * HOUR: count for index, count in enumerate(by_window) if count}
     steady = {frozenset({*KEY, ("gpu", "1")}): dict.fromkeys((HOUR, SECOND, 3 * HOUR), 60)}
-    return SampleCounts({KEY: row} | steady, range(SECOND, SECOND + 1, HOUR))
+    return SampleCounts({KEY: row} | steady, range(SECOND, SECOND + 1, HOUR), {"dcgm": Spacing(60, 60)})
 
 
 def summarised(low, mean, high, samples=(60, 60, 60), metric=Metric.DUTY, query=QUERY):
     tally = DutyTally(query, counts(*samples), DCGM_EXPORTER, metric)
-    tally.add_summaries([KEY], *({KEY: {SECOND: value}} for value in (low, mean * samples[1], high)))
+    tally.add_summaries([KEY], *({KEY: {SECOND: value}} for value in (low, mean, high)))
     return tally
 
 
@@ -139,10 +139,15 @@ def test_pods_share_a_card_if_they_overlap_for_longer_than_a_handover(overlap, i
     assert [allocation.is_share for allocation in both] == [is_share, is_share]
 
 
-def test_only_long_gaps_that_nothing_explains_are_asked_about():
-    allocation = measured("train", (0, 100), (120, 1000), (2000, 3000), (4000, 5000))
-    silences = find_silences([(allocation, [(2500, 4500)])])
+def test_only_gaps_that_are_long_enough_for_a_release_are_asked_about():
+    allocation = measured("train")
+    silences = find_silences([(allocation, [(100, 120), (1000, 2000)])])
     assert (list(silences.values()), allocation.outages) == ([[(allocation, (1000, 2000))]], [(100, 120)])
+
+
+def test_the_fullest_window_of_short_series_is_not_full():
+    rows = {KEY: dict.fromkeys((HOUR, SECOND, 3 * HOUR), 2)}
+    assert not SampleCounts(rows, range(SECOND, SECOND + 1, HOUR), {"dcgm": Spacing(15, 15)}).fills(KEY, SECOND)
 
 
 @pytest.mark.parametrize(("reporting", "outages"), [([card("")], []), ([card(UUID="other")], [(1, 2)]), ([], [(1, 2)])])

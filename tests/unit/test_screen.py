@@ -312,7 +312,7 @@ def test_keys_reach_every_view_while_the_first_one_hangs(frame, navigator, facto
     state = browsing(frame)
 
     async def script(app, pilot):
-        for key, column in (("2", "gpu-01"), ("3", "HOLDER"), ("4", "IDLE"), ("5", "job-hung")):
+        for key, column in (("2", "gpu-01"), ("3", "HOLDER"), ("4", "IDLE"), ("5", "job-hung"), ("6", "job-started")):
             await pilot.press(key)
             await until(lambda column=column: column in shown(app))
         await pilot.press("n", *"bio", "enter", "3")

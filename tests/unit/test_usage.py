@@ -53,7 +53,7 @@ def document(records, by="job", prices=(), state=NOTHING_EXISTS, **ledger):
     ],
 )
 def test_a_deleted_pod_is_tied_to_its_job_by_its_name(pods, job):
-    (past,) = attribute(map(record, pods), NOTHING_EXISTS)
+    (past,) = attribute([*map(record, pods)], NOTHING_EXISTS)
     assert (past.name, past.inferred, past.job) == (job, True, None)
 
 
@@ -116,6 +116,19 @@ def test_a_label_is_also_looked_up_on_the_namespace_and_a_group_names_its_larges
 def test_hours_without_samples_are_neither_busy_nor_idle():
     (row,) = document([record("x", sampled=0)])["items"]
     assert pick(row, "gpuHours", "busyGpuHours", "idleGpuHours", "meanDutyCyclePercent") == (10, None, None, None)
+
+
+@pytest.mark.parametrize(
+    ("prices", "amount"),
+    [(["A100 80GB=3", "A100=2"], 3), (["H100=4,A100=2"], 2), (["NVIDIA=1", "A100=2"], 2), (["80GB=5", "A100=2"], 2)],
+)
+def test_the_price_that_names_a_model_best_counts(prices, amount):
+    assert parse_prices(prices).of("NVIDIA A100-SXM4-80GB").amount == amount
+
+
+def test_a_price_that_fits_no_model_gets_a_warning():
+    report = document([record("train", model="NVIDIA L4")], prices=["L4=1", "H10=4"])
+    assert [warning["code"] for warning in report["warnings"]] == ["unused-price"]
 
 
 def test_a_price_names_whole_words_and_a_missing_one_is_no_zero():

@@ -7,7 +7,16 @@ from functools import lru_cache
 from msgspec import Struct
 
 from kubectl_gputop.accounting.chunks import Grid
-from kubectl_gputop.accounting.windows import LabelSet, PodLabel, SampleCounts, SeriesByWindow, WindowValues
+from kubectl_gputop.accounting.windows import (
+    USUAL_SCRAPE_SECONDS,
+    LabelSet,
+    PodLabel,
+    SampleCounts,
+    SeriesByWindow,
+    Spacing,
+    WindowValues,
+    spacing_of,
+)
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
 from kubectl_gputop.model.history import Point
@@ -17,6 +26,10 @@ from kubectl_gputop.threads import gather
 PARALLEL_QUERIES = 4
 # VictoriaMetrics overwrites the newest points of a range query with older ones.
 _OVERWRITTEN_SECONDS = 90
+_DOWNSAMPLED_SECONDS = 300
+_ENOUGH_SAMPLES = 20
+_SPACING_UNKNOWN = f"no series shows how often it scrapes, so a lone sample counts for {USUAL_SCRAPE_SECONDS} seconds"
+_ONLY_DOWNSAMPLED = "it has only downsampled data for some hours in which pods began or ended, and those are left out"
 
 
 class SeriesSelector(Struct, frozen=True):
@@ -28,12 +41,19 @@ class SeriesSelector(Struct, frozen=True):
     def __str__(self) -> str:
         return promql.selector(self.metric, *self.matchers)
 
-    def narrowed(self, labels: Iterable[tuple[str, str]]) -> list["SeriesSelector"]:
+    def of(self, metric: str) -> "SeriesSelector":
+        return SeriesSelector(metric, self.matchers)
+
+    def narrowed(self, labels: Iterable[tuple[str, str]], copies: int = 2) -> list["SeriesSelector"]:
         """Return selectors that each fit into a query, and together cover the series with any of these labels."""
         values = defaultdict(set)
         for name, value in labels:
             values[name].add(value)
-        batches = (batch for name in values for batch in promql.one_of_batches(name, values[name], self.matchers))
+        batches = (
+            batch
+            for name in values
+            for batch in promql.one_of_batches(name, values[name], self.matchers, copies=copies)
+        )
         return [SeriesSelector(self.metric, (*self.matchers, batch)) for batch in batches]
 
 
@@ -63,6 +83,7 @@ class Chunk:
     def __init__(self, client: PrometheusClient, grid: Grid, windows: range) -> None:
         self.client, self.grid, self.windows = client, grid, windows
         self.end = min(windows[-1], grid.end)
+        self.start = max(windows[0] - windows.step, grid.start)
         self.seconds = max(1, round(self.end - windows[0] + windows.step))
 
     def by_window(self, expression: Callable[[str], str], margin: int = 0) -> WindowValues:
@@ -87,13 +108,57 @@ class Chunk:
         return self.by_window(lambda duration: f"{function}({selector}[{duration}]){condition}", margin)
 
     def counts(self, selector: SeriesSelector) -> SampleCounts:
-        return SampleCounts(self.over_time("count_over_time", selector, margin=1), self.windows)
+        counts = self.over_time("count_over_time", selector, margin=1)
+        fullest: dict[str, tuple[float, float, LabelSet]] = {}
+        for key, row in counts.items():
+            job, (count, window) = (
+                dict(key).get("job", ""),
+                max(((count, end) for end, count in row.items()), default=(0, 0)),
+            )
+            if count > fullest.get(job, (0,))[0]:
+                fullest[job] = count, window, key
+        spacings = {job: self._spacing(selector.metric, *entry) for job, entry in fullest.items()}
+        return SampleCounts(counts, self.windows, {job: spacing for job, spacing in spacings.items() if spacing})
+
+    def _spacing(self, metric: str, count: float, window: float, key: LabelSet) -> Spacing | None:
+        """Find the time between scrapes from the fullest series, or else from any other that the same scrapes gave."""
+        times = self._sample_times(metric, dict(key), window)
+        # With a step of an hour, Thanos may count one point for each five minutes.
+        is_downsampled = not times or len(times) > 1.5 * count + 1
+        scrape = spacing_of(times) if len(times) >= _ENOUGH_SAMPLES else None
+        target = [f"{name}={promql.quote(value)}" for name, value in key if name == "job"]
+        for other in () if scrape else (metric, "up"):
+            query = f"topk(1,count_over_time({promql.selector(other, *target)}[{self.windows.step}s]))"
+            for sample in self.client.instant(query, min(window, self.grid.end)):
+                scrape = spacing_of(self._sample_times(other, sample.labels, window))
+            if scrape:
+                break
+        if not (scrape := scrape or spacing_of(times)):
+            self.client.warn([_SPACING_UNKNOWN] if times else [])
+            return None
+        return Spacing(scrape, _DOWNSAMPLED_SECONDS if is_downsampled else scrape)
+
+    def _sample_times(self, metric: str, labels: Mapping[str, str], window: float) -> list[float]:
+        matchers = (f"{name}={promql.quote(value)}" for name, value in labels.items() if name != "__name__")
+        end = min(window, self.grid.end)
+        seconds = max(1, round(end - window + self.windows.step))
+        all_series = self.client.raw_samples(promql.selector(metric, *matchers), seconds, end)
+        return max(([time for time, _ in series.points] for series in all_series), key=len, default=[])
+
+    def by_step(self, query: str, start: float, end: float, step: int) -> WindowValues:
+        """Evaluate a query at each multiple of `step` after `start`, up to `end`."""
+        first, last = (start // step + 1) * step, end // step * step
+        reply = self.client.range(query, first, last, step) if first <= last else []
+        return {_key_of(series.labels): dict(series.points) for series in reply if series.points}
 
     def maxima(self, selector: SeriesSelector) -> dict[LabelSet, float]:
         reply = self.client.instant(f"max_over_time({selector}[{self.seconds}s])", self.end)
         return {_key_of(sample.labels): sample.value for sample in reply}
 
-    def has_series(self, selector: SeriesSelector) -> bool:
+    def has_series(self, selector: SeriesSelector, briefly: bool = False) -> bool:
+        """Tell whether there are samples in the chunk. `briefly` looks at its last minutes first, which costs less."""
+        if briefly and self.client.instant(f"count(count_over_time({selector}[5m]))", self.end):
+            return True
         return bool(self.client.instant(f"count(count_over_time({selector}[{self.seconds}s]))", self.end))
 
     def label_sets(self, selectors: Iterable[SeriesSelector]) -> list[dict[str, str]]:
@@ -113,9 +178,11 @@ class Chunk:
 
         def fetch(request: tuple[float, SeriesSelector]) -> list[tuple[LabelSet, float, list[Point]]]:
             window, part = request
+            if not (reply := self.client.raw_samples(str(part), width, window)):
+                self.client.warn([_ONLY_DOWNSAMPLED])
             return [
                 (key, window, points)
-                for series in self.client.raw_samples(str(part), width, window)
+                for series in reply
                 if (key := _key_of(series.labels)) in wanted[window]
                 and (points := [point for point in series.points if window - width < point[0] <= window])
             ]

@@ -3,17 +3,19 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from kubectl_gputop.accounting.allocations import Allocation, Silence, find_allocations, find_silences, mark_outages
+from msgspec.structs import replace
+
+from kubectl_gputop.accounting.allocations import Allocation, find_allocations
 from kubectl_gputop.accounting.duty import DutyTally, with_watts
-from kubectl_gputop.accounting.prometheus.chunk_queries import PARALLEL_QUERIES, Chunk, SeriesSelector, pod_scopes
+from kubectl_gputop.accounting.prometheus.chunk_queries import Chunk, SeriesSelector, pod_scopes
+from kubectl_gputop.accounting.prometheus.episodes import read_idle_intervals, read_spins
 from kubectl_gputop.accounting.time_intervals import Measurement, coalesce, count_once
 from kubectl_gputop.accounting.windows import LabelSet, PodLabel, SampleCounts, WindowValues
 from kubectl_gputop.metrics import exporters
 from kubectl_gputop.metrics.exporters import ExporterSchema
 from kubectl_gputop.metrics.prometheus import promql
-from kubectl_gputop.metrics.prometheus.client import PrometheusClient
 from kubectl_gputop.model.devices import Metric
-from kubectl_gputop.model.ledger import Interval, LedgerQuery
+from kubectl_gputop.model.ledger import LedgerQuery
 from kubectl_gputop.model.units import DAY
 from kubectl_gputop.threads import gather, spawn
 
@@ -61,6 +63,24 @@ def read_allocations(
     return list(allocations.values())
 
 
+def read_neighbours(
+    chunk: Chunk, allocations: Collection[Allocation], query: LedgerQuery, matchers: tuple[str, ...]
+) -> Iterator[Allocation]:
+    """Yield when other namespaces' pods were on a namespace's cards, which may be all that shows a shared card."""
+    for schema in {allocation.schema for allocation in allocations}:
+        label = schema.uuid_labels[0]
+        whole = (entry for entry in allocations if entry.schema is schema and not entry.is_share)
+        cards = [(label, allocation.labels[label]) for allocation in whole if label in allocation.labels]
+        for selector in SeriesSelector(schema.metrics[Metric.DUTY], (schema.required, *matchers)).narrowed(cards):
+            counts = chunk.counts(selector)
+            by_series = find_allocations([(schema, key) for key in counts.counts], replace(query, namespace=None))
+            others = {key: pair for (_, key), pair in by_series.items() if pair[0].pod[0] != query.namespace}
+            for key, intervals in chunk.presence(
+                selector, counts, {key: pair[1] for key, pair in others.items()}
+            ).items():
+                yield replace(others[key][0], measurements=[Measurement(*interval) for interval in intervals])
+
+
 def _count_samples(
     chunk: Chunk, schema: ExporterSchema, query: LedgerQuery, matchers: tuple[str, ...]
 ) -> Iterator[_CountedMetric]:
@@ -79,14 +99,16 @@ def _measure(chunk: Chunk, counted: _CountedMetric, by_series: _AllocationsBySer
     """Give whole cards their duty and power. Shares have neither in the ledger, so only their time is read."""
     schema, metric, selector, counts = counted
     wanted = {key: by_series[schema, key] for key in counts.counts if (schema, key) in by_series}
-    shares = {key: pod for key, (allocation, pod) in wanted.items() if allocation.is_share}
     cards = {key: pod for key, (allocation, pod) in wanted.items() if not allocation.is_share}
-    for key, intervals in chunk.presence(selector, counts, shares).items():
-        wanted[key][0].measurements += [Measurement(*interval) for interval in intervals]
+    _measure_shares(chunk, counted, {key: pair for key, pair in wanted.items() if pair[0].is_share})
     if cards and metric is not Metric.MEMORY_USED:
         pending_watts = spawn(_read_watts, chunk, schema, selector.matchers)
         tally = DutyTally(query, counts, schema, metric)
         _read_duty(chunk, counted, cards, tally)
+        if query.with_spins and metric is Metric.DUTY:
+            read_spins(chunk, schema, selector, tally.scale, {key: wanted[key] for key in cards})
+        if query.with_idle_intervals:
+            read_idle_intervals(chunk, selector, tally.idle_below / tally.scale, {key: wanted[key] for key in cards})
         watts = pending_watts.result()
         for key, duty in tally.measurements.items():
             allocation = wanted[key][0]
@@ -95,13 +117,26 @@ def _measure(chunk: Chunk, counted: _CountedMetric, by_series: _AllocationsBySer
             allocation.measurements += with_watts(duty, means, chunk.windows.step)
 
 
+def _measure_shares(
+    chunk: Chunk, counted: _CountedMetric, wanted: Mapping[LabelSet, tuple[Allocation, PodLabel]]
+) -> None:
+    schema, _, selector, counts = counted
+    shares = {key: pod for key, (_, pod) in wanted.items()}
+    for key, intervals in chunk.presence(selector, counts, shares).items():
+        wanted[key][0].measurements += [Measurement(*interval) for interval in intervals]
+    if shares and Metric.MEMORY_TOTAL in schema.per_pod:
+        for key, limit in chunk.maxima(SeriesSelector(schema.metrics[Metric.MEMORY_TOTAL], selector.matchers)).items():
+            if key in shares:
+                wanted[key][0].memory_limit_bytes = limit
+
+
 def _read_duty(chunk: Chunk, counted: _CountedMetric, pods: Mapping[LabelSet, PodLabel], tally: DutyTally) -> None:
     selector, series_count = counted.selector, len(counted.counts.counts)
     summarised = _narrowed_if_short(selector, pods.values()) if 2 * len(pods) < series_count else selector
     # A low or a high matters only where it may be idle or garbage, and leaving the others out shrinks the reply.
     summaries = [
         ("min_over_time", f" <= {max(1, tally.idle_below)!r}"),
-        ("sum_over_time", ""),
+        ("avg_over_time", ""),
         ("max_over_time", " > 100" if tally.is_percent else ""),
     ]
     tally.add_summaries(pods, *gather(lambda summary: chunk.over_time(summary[0], summarised, summary[1]), summaries))
@@ -130,14 +165,16 @@ def _read_idle_fractions(chunk: Chunk, selector: SeriesSelector, series_count: i
 
 
 def _read_watts(chunk: Chunk, schema: ExporterSchema, matchers: tuple[str, ...]) -> WindowValues:
-    """Return the mean power in each window, from the gauge or else from the counter of millijoules."""
+    """Return the mean power in each window, from the gauge or else from the energy counter."""
     watts: WindowValues = {}
     if Metric.POWER in schema.metrics:
         watts = _read_power(chunk, SeriesSelector(schema.metrics[Metric.POWER], matchers), schema.uuid_labels[0])
     if not watts and Metric.ENERGY in schema.metrics:
         counter = SeriesSelector(schema.metrics[Metric.ENERGY], matchers)
         # `rate` would spread a short series' energy over the whole window.
-        watts = chunk.by_window(lambda window: f"deriv({counter}[{window}])/1000 unless resets({counter}[{window}])>0")
+        watts = chunk.by_window(
+            lambda window: f"deriv({counter}[{window}])*{schema.joules_per_unit} unless resets({counter}[{window}])>0"
+        )
     return {key: {end: mean for end, mean in row.items() if 0 <= mean <= _WATTS_LIMIT} for key, row in watts.items()}
 
 
@@ -154,21 +191,3 @@ def _read_power(chunk: Chunk, gauge: SeriesSelector, uuid_label: str) -> WindowV
             means = watts.setdefault(key, {})
             means |= {window: mean for window, mean in row.items() if not 0 <= means.get(window, 0) <= _WATTS_LIMIT}
     return watts
-
-
-def read_outages(
-    client: PrometheusClient, allocations: Iterable[tuple[Allocation, list[Interval]]], matchers: tuple[str, ...]
-) -> None:
-    """Ask which cards had series during each of `find_silences`, and mark the outages that this shows."""
-    silences = find_silences(allocations)
-
-    def read(silence: Silence) -> None:
-        schema, start, end = silence
-        selectors, label = presence_selectors(schema, matchers), schema.uuid_labels[0]
-        if schema.covers_free_gpus:
-            uuids = [(label, allocation.labels.get(label, "")) for allocation, _ in silences[silence]]
-            selectors = [part for selector in selectors for part in selector.narrowed(uuids)]
-        replies = [client.instant(f"count_over_time({selector}[{end - start}s])", end) for selector in selectors]
-        mark_outages(schema, silences[silence], (sample.labels for reply in replies for sample in reply))
-
-    gather(read, silences, PARALLEL_QUERIES)

@@ -5,20 +5,26 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 
 from kubectl_gputop.accounting.allocations import HANDOVER_SECONDS, Allocation, PodOnDevice, mark_shared_cards
+from kubectl_gputop.accounting.capacity import CapacityTally
 from kubectl_gputop.accounting.chunks import CHUNK_SECONDS, Grid, read_in_chunks
 from kubectl_gputop.accounting.listed_pods import ListedPod
 from kubectl_gputop.accounting.pod_records import build_records
+from kubectl_gputop.accounting.prometheus.changes import ChangeReader
 from kubectl_gputop.accounting.prometheus.chunk_queries import Chunk, SeriesSelector
-from kubectl_gputop.accounting.prometheus.exporter_series import presence_selectors, read_allocations, read_outages
+from kubectl_gputop.accounting.prometheus.cluster_series import read_cards, read_holes, read_node_capacity
+from kubectl_gputop.accounting.prometheus.exporter_series import presence_selectors, read_allocations, read_neighbours
+from kubectl_gputop.accounting.prometheus.outages import read_outages, read_outages_at_edges
 from kubectl_gputop.accounting.prometheus.state_series import KubeStateReader
-from kubectl_gputop.accounting.time_intervals import count_once, subtract, total_seconds
+from kubectl_gputop.accounting.sharing import CardSharing, sharing_of
+from kubectl_gputop.accounting.time_intervals import count_once, subtract, total_seconds, union
 from kubectl_gputop.metrics.exporters import CLUSTER_LABELS, EXPORTERS, ExporterSchema
 from kubectl_gputop.metrics.identity import first_label
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
 from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.errors import GputopError
-from kubectl_gputop.model.ledger import Basis, Interval, Ledger, LedgerQuery, Progress
+from kubectl_gputop.model.ledger import COVERAGE_SLACK_SECONDS, Basis, Interval, Ledger, LedgerQuery, Progress
+from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS
 from kubectl_gputop.model.units import DAY, join_truncated
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
@@ -37,6 +43,8 @@ class _LedgerReader:
         self._grid = Grid.of(query)
         self._kube_state = KubeStateReader(query, matchers)
         self._allocations: dict[PodOnDevice, Allocation] = {}
+        self._neighbours: dict[PodOnDevice, Allocation] = {}
+        self._capacity, self._changes = CapacityTally(self._grid), ChangeReader(matchers)
         self._schemas: list[ExporterSchema] = []
         self._has_requests = False
         self._warnings: list[ReportWarning] = []
@@ -47,33 +55,87 @@ class _LedgerReader:
         pods, allocations = list(self._kube_state.pods()), self._allocations.values()
         for allocation in allocations:
             allocation.measurements = count_once(allocation.measurements)
-        mark_shared_cards(allocations)
-        self._read_outages(pods, missing)
+        mark_shared_cards([*allocations, *self._neighbours.values()])
         starts = [allocation.measurements[0].start for allocation in allocations]
         starts += [start for pod in pods for start, _ in pod.requesting()]
         covered_from = self._covered_from(min(starts, default=None), missing)
+        holes = self._read_holes(pods, covered_from, missing) if self._query.with_holes and covered_from else []
+        unknown, sharing = union([*missing, *holes]), self._sharing()
+        self._read_outages(pods, unknown)
+        outages = [outage for allocation in allocations for outage in allocation.outages if not allocation.is_share]
+        changes = tuple(self._changes.changes(self._whole_period(), self._known_from(covered_from)))
         return Ledger(
             basis=Basis.KUBE_STATE_METRICS if self._has_requests or pods else Basis.EXPORTER,
             covered_from=covered_from,
-            pods=tuple(build_records(pods, allocations, self._query, missing)),
+            pods=tuple(build_records(pods, allocations, self._query, unknown, sharing)),
             namespace_labels=self._kube_state.namespace_labels,
             missing=tuple(missing),
+            holes=tuple(holes),
+            capacity=self._capacity.buckets(sharing, outages, unknown) if self._query.with_capacity else None,
+            changes=changes,
+            has_node_states=self._changes.has_node_states,
             warnings=(*self._warnings, *self._final_warnings(has_pods=bool(starts))),
         )
 
+    def _whole_period(self) -> Chunk:
+        return Chunk(self._client, self._grid, self._grid.windows)
+
+    def _known_from(self, covered_from: float | None) -> float:
+        """Return when the samples begin. Those of changes are also read from a little before the period."""
+        is_late = covered_from and covered_from > self._grid.start
+        return covered_from or 0 if is_late else self._grid.start - COVERAGE_SLACK_SECONDS
+
     def _read_chunk(self, windows: range) -> None:
-        chunk = Chunk(self._client, self._grid, windows)
+        chunk, query = Chunk(self._client, self._grid, windows), self._query
         self._find_sources(chunk)
         pending_pods = spawn(self._kube_state.read_requests, chunk) if self._has_requests else None
         try:
             allocations = self._read_allocations(windows)
-        finally:
-            pods = pending_pods.result() if pending_pods else []
+        except GputopError:
+            if pending_pods:  # It must not go on beside the next attempt.
+                pending_pods.exception()
+            raise
+        pods = pending_pods.result() if pending_pods else []
         self._kube_state.read_others(chunk, _without_requests(allocations, pods))
-        for allocation in allocations:
-            if (known := self._allocations.setdefault(allocation.key, allocation)) is not allocation:
-                known.measurements += allocation.measurements
-                known.is_share |= allocation.is_share
+        is_of_namespace = query.namespace and not (query.pod_prefixes or query.with_changes)
+        neighbours = list(read_neighbours(chunk, allocations, query, self._matchers)) if is_of_namespace else []
+        if query.with_capacity or (is_of_namespace and {pod.node for pod in pods} - self._nodes().keys()):
+            self._read_capacity(chunk)
+        if query.with_changes:
+            self._changes.read(chunk, self._schemas, pods)
+        for known_allocations, found in ((self._allocations, allocations), (self._neighbours, neighbours)):
+            for allocation in found:
+                if (known := known_allocations.setdefault(allocation.key, allocation)) is not allocation:
+                    known.extend(allocation)
+
+    def _read_capacity(self, chunk: Chunk) -> None:
+        read_node_capacity(chunk, self._kube_state.node_capacity, self._query.gpu_resources, self._capacity)
+        for schema in self._schemas:
+            if schema.covers_free_gpus:
+                read_cards(chunk, schema, self._matchers, self._capacity)
+
+    def _nodes(self) -> dict[str | None, Node]:
+        cluster = self._query.cluster()
+        return {name: node for node in cluster.nodes for name in (node.name, *node.aliases)} if cluster else {}
+
+    def _sharing(self) -> dict[str | None, CardSharing]:
+        """Return how each node shares its cards. The series tell it of the nodes that are gone or may not be listed."""
+        return self._capacity.sharing() | {name: sharing_of(node) for name, node in self._nodes().items()}
+
+    def _read_holes(self, pods: Iterable[ListedPod], start: float, missing: list[Interval]) -> list[Interval]:
+        sampled = [interval for allocation in self._allocations.values() for interval in allocation.measured()]
+        sampled += [interval for pod in pods for interval in pod.listed]
+        selectors = [selector for schema in self._schemas for selector in presence_selectors(schema, self._matchers)]
+        # An exporter that is silent about free cards may simply have had nothing to say.
+        if not all(schema.covers_free_gpus for schema in self._schemas):
+            selectors.append(SeriesSelector("up", self._matchers))
+        try:
+            quiet = subtract([(start, self._grid.end)], [*sampled, *missing])
+            return read_holes(self._whole_period(), quiet, [*self._kube_state.any_series, *selectors])
+        except GputopError as error:
+            message = f"it is unknown whether Prometheus has samples for all of the period: {error}"
+            self._warnings.append(ReportWarning(WarningCode.HISTORY_FAILED, message))
+            return []
 
     def _find_sources(self, chunk: Chunk) -> None:
         """Look for the sources that are not yet known, since they come and go over a long period."""
@@ -105,9 +167,12 @@ class _LedgerReader:
         explained: dict[PodKey, list[Interval]] = defaultdict(lambda: list(missing))
         for pod in pods:
             explained[pod.pod] += pod.requesting()
+        listed = set(explained)
         allocations = [(allocation, explained[allocation.pod]) for allocation in self._allocations.values()]
         try:
             read_outages(self._client, allocations, self._matchers)
+            unlisted = [allocation for allocation, _ in allocations if allocation.pod not in listed]
+            read_outages_at_edges(self._client, unlisted, (self._grid.start, self._grid.end), self._matchers)
         except GputopError as error:
             message = f"the hours may leave out GPUs that were held while their exporter was down: {error}"
             self._warnings.append(ReportWarning(WarningCode.HISTORY_FAILED, message))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kubectl_gputop.accounting import listed_pods
 from kubectl_gputop.accounting.listed_pods import Controller, ListedPod, page_label, pod_and_uid, pod_label_of
 from kubectl_gputop.accounting.prometheus.chunk_queries import Chunk, SeriesSelector, pod_scopes
-from kubectl_gputop.accounting.time_intervals import union
+from kubectl_gputop.accounting.time_intervals import intersect, union
 from kubectl_gputop.accounting.windows import LabelSet, PodLabel, SeriesByWindow
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.model.devices import PodKey
@@ -18,6 +18,7 @@ from kubectl_gputop.model.ledger import Interval, LedgerQuery
 _REQUESTS = "kube_pod_container_resource_requests"
 _INIT_REQUESTS = "kube_pod_init_container_resource_requests"
 _OWNER = "kube_pod_owner"
+_GRACE_SECONDS = 30
 _PARENTS = {"ReplicaSet": ("kube_replicaset_owner", "replicaset"), "Job": ("kube_job_owner", "job_name")}
 
 
@@ -28,6 +29,8 @@ class KubeStateReader:
         self._query, self._matchers = query, matchers
         self._is_gpu = f"resource=~{promql.quote(listed_pods.resource_pattern(query.gpu_resources))}"
         self.gpu_requests = self._selector(_REQUESTS, self._is_gpu)
+        self.node_capacity = self._selector("kube_node_status_capacity", self._is_gpu)
+        self.any_series = [self.node_capacity, self._selector("kube_node_info"), self._selector(_REQUESTS)]
         self.namespace_labels: dict[str, dict[str, str]] = {}
         self._pods: dict[tuple[PodKey, str | None], ListedPod] = {}
         self._parents: dict[tuple[str, Controller], tuple[Controller, ...]] = {}
@@ -35,8 +38,8 @@ class KubeStateReader:
     def pods(self) -> Iterator[ListedPod]:
         """Yield the pods that have been read, each with its whole chain of controllers."""
         for pod in self._pods.values():
-            parents = self._parents.get((pod.pod[0], pod.owners[0]), ()) if pod.owners else ()
-            yield replace(pod, owners=pod.owners and pod.owners + parents)
+            parents = self._parents.get((pod.pod[0], pod.owners[0])) if pod.owners else ()
+            yield replace(pod, owners=pod.owners and pod.owners + (parents or ()), has_all_owners=parents is not None)
 
     def read_requests(self, chunk: Chunk) -> list[ListedPod]:
         """Read and return the pods that were bound with a request for GPUs."""
@@ -99,14 +102,49 @@ class KubeStateReader:
         self._read_endings(chunk, pods)
         self._read_controllers(chunk, pods)
         with_init = (pod for pod in pods if pod.init_containers)
-        for pod, labels in self._describe(chunk, "kube_pod_init_container_info", with_init, 'restart_policy="Always"'):
+        for pod, labels in self._describe(
+            chunk, "kube_pod_init_container_info", with_init, 'restart_policy=~"[Aa]lways"'
+        ):
             pod.sidecars.add(page_label(labels, "container"))
         if self._query.keys:
             self._read_labels(chunk, pods, self._query.keys)
+            self._read_job_labels(chunk, pods, self._query.keys)
+        if self._query.with_changes:
+            self._read_reasons(chunk, [pod for pod in pods if pod.outcome == "Failed"])
+
+    def _read_reasons(self, chunk: Chunk, failed: Collection[ListedPod]) -> None:
+        """Read why pods failed. The kubelet also calls a pod Failed that it has stopped because it is being deleted."""
+        for metric in ("kube_pod_container_status_terminated_reason", "kube_pod_status_reason"):
+            for selector in self._selector(metric, 'reason!~"(?i)Completed|Error"').narrowed(
+                pod.pod_label for pod in failed
+            ):
+                for labels in (dict(key) for key, value in chunk.maxima(selector).items() if value == 1):
+                    if pod := self._pods.get(pod_and_uid(labels)):
+                        pod.reason = labels.get("reason")
+        for selector in self._selector("kube_pod_deletion_timestamp").narrowed(pod.pod_label for pod in failed):
+            for key, deadline in chunk.maxima(selector).items():
+                pod = self._pods.get(pod_and_uid(dict(key)))
+                if pod and pod.outcome == "Failed" and not pod.reason and deadline <= pod.ended_at + _GRACE_SECONDS:
+                    pod.outcome = None
+
+    def _read_job_labels(self, chunk: Chunk, pods: Collection[ListedPod], keys: tuple[str, ...]) -> None:
+        """Give each pod the labels that its Job had when the pod began. Several people may use one name in turn."""
+        by_job = defaultdict(list)
+        for pod in pods:
+            if pod.owners and pod.owners[0][0] == "Job":
+                by_job[pod.pod[0], pod.owners[0][1]].append(pod)
+        for selector in self._selector("kube_job_labels").narrowed(("job_name", name) for _, name in by_job):
+            counts = chunk.counts(selector)
+            values = {key: listed_pods.values_of(dict(key), "label_", keys) for key in counts.counts}
+            names = {key: ("job_name", dict(key)["job_name"]) for key in values if values[key]}
+            for key, intervals in chunk.presence(selector, counts, names).items():
+                for pod in by_job[page_label(dict(key), "namespace"), names[key][1]]:
+                    if intersect(intervals, [(pod.listed[0][0] + 1, pod.listed[0][0] + 2)]):
+                        pod.job_labels = values[key]
 
     def _read_endings(self, chunk: Chunk, pods: Iterable[ListedPod]) -> None:
         """Read when and how each pod ended. It keeps its requests until it is deleted, but holds nothing from then."""
-        phases = self._selector("kube_pod_status_phase", 'phase=~"Succeeded|Failed"')
+        phases = self._selector("kube_pod_status_phase", 'phase=~"Succeeded|Failed|succeeded|failed"')
         first_windows: SeriesByWindow = defaultdict(set)
         names: dict[LabelSet, PodLabel] = {}
         for selector in phases.narrowed(pod.pod_label for pod in pods):
@@ -117,7 +155,7 @@ class KubeStateReader:
         for key, _, points in chunk.samples(phases, first_windows, names):
             pod = self._pods[pod_and_uid(dict(key))]
             if (ended_at := min((time for time, value in points if value == 1), default=math.inf)) < pod.ended_at:
-                pod.ended_at, pod.outcome = ended_at, dict(key)["phase"]
+                pod.ended_at, pod.outcome = ended_at, dict(key)["phase"].title()
 
     def _read_controllers(self, chunk: Chunk, pods: Collection[ListedPod]) -> None:
         for pod, labels in self._describe(chunk, _OWNER, (pod for pod in pods if pod.owners is None)):

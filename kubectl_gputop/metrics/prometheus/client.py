@@ -7,6 +7,7 @@ and which can go through the API server's service proxy.
 
 import contextlib
 import logging
+import math
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct, field
+from msgspec.structs import replace
 
 from kubectl_gputop.http.transport import DECODE_ERRORS, RequestTooLongError, Transport, encode_params, unexpected_reply
 from kubectl_gputop.model.errors import GputopError, HttpError, has_status, is_forbidden
@@ -144,7 +146,7 @@ class PrometheusClient:
         self._warnings_lock = threading.Lock()
         self._store_params: Future[dict[str, str]] | None = None
         self._store_params_lock = threading.Lock()
-        session: Any = _TransportSession(transport, timeout, self._warn)
+        session: Any = _TransportSession(transport, timeout, self.warn)
         self._connection = PrometheusConnect(prefix, headers=headers, session=session)
 
     def instant(self, query: str, at: float | None = None) -> list[InstantSample]:
@@ -156,7 +158,8 @@ class PrometheusClient:
 
     def raw_samples(self, selector: str, seconds: float, at: float) -> list[RangeSeries]:
         """Return the samples as they were scraped, each with its own time."""
-        return self._decode(self._query(f"{selector}[{seconds:.0f}s]", at), RangeSeries)
+        all_series = self._decode(self._query(f"{selector}[{seconds:.0f}s]", at), RangeSeries)
+        return [series for series in map(_without_stale_markers, all_series) if series.points]
 
     def _query(self, query: str, at: float | None) -> Raw:
         time = {} if at is None else {"time": f"{at:.3f}"}
@@ -199,7 +202,7 @@ class PrometheusClient:
             warnings, self._warnings = self._warnings, set()
         return sorted(warnings)
 
-    def _warn(self, warnings: Iterable[str]) -> None:
+    def warn(self, warnings: Iterable[str]) -> None:
         with self._warnings_lock:
             self._warnings.update(warnings)
 
@@ -212,5 +215,11 @@ class PrometheusClient:
             try:
                 all_series.append(msgspec.json.decode(item, type=series_type, strict=False))
             except DECODE_ERRORS:
-                self._warn([MALFORMED_SERIES])
+                self.warn([MALFORMED_SERIES])
         return all_series
+
+
+def _without_stale_markers(series: RangeSeries) -> RangeSeries:
+    """Drop the NaN with which VictoriaMetrics shows the end of a series. One that has only NaN is still a series."""
+    numbers = [point for point in series.points if not math.isnan(point[1])]
+    return replace(series, points=numbers) if numbers or len(series.points) == 1 else series

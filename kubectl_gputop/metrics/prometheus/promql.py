@@ -116,9 +116,13 @@ def url_length(*parts: str) -> int:
     return len(urllib.parse.quote(",".join(parts), safe="", errors="replace"))
 
 
-def one_of_batches(label: str, values: Iterable[str], matchers: Sequence[str], are_uuids: bool = False) -> list[str]:
+def one_of_batches(
+    label: str, values: Iterable[str], matchers: Sequence[str], are_uuids: bool = False, copies: int = _RANGE_COPIES
+) -> list[str]:
     """Return matchers that together cover the values. Each fits into a range query beside `matchers`."""
-    room = max(_MIN_BATCH_LENGTH, MAX_QUERY_LENGTH // _RANGE_COPIES - _RANGE_OVERHEAD - url_length(*matchers))
+    room = max(
+        _MIN_BATCH_LENGTH, (MAX_QUERY_LENGTH - _RANGE_COPIES * _RANGE_OVERHEAD) // copies - url_length(*matchers)
+    )
     value_batches = batches(sorted(values), room, lambda value: url_length(quote(_literal(value))[1:-1] + "|"))
     return [one_of_uuids(label, batch) if are_uuids else one_of(label, batch) for batch in value_batches]
 
