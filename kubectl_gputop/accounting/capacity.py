@@ -1,6 +1,6 @@
 """Adds up the GPUs that existed, from each node's capacity and the cards that its exporter reported."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from kubectl_gputop.accounting.chunks import Grid
@@ -24,6 +24,13 @@ class CapacityTally:
         self.shares: _ByNode = defaultdict(dict)
         """These two are the node's capacity, from kube-state-metrics."""
         self.cards: _ByNode = defaultdict(dict)
+
+    def is_listed_throughout(self, start: float, end: float) -> bool:
+        times = range(int(start // self.step + 1) * self.step, int(end) + 1, self.step)
+        return all(any(time in counts for counts in self.gpus.values()) for time in times)
+
+    def lists_cards_of(self, node: str) -> bool:
+        return all(count <= self.gpus.get(node, {}).get(time, 0) for time, count in self.cards[node].items())
 
     def sharing(self) -> dict[str | None, CardSharing]:
         """Return how the nodes that advertised a multiple of their cards shared them."""
@@ -51,17 +58,22 @@ class CapacityTally:
 
     def _counts(self, sharing: Mapping[str | None, CardSharing]) -> dict[float, float]:
         listed: dict[float, float] = defaultdict(float)
-        for node in self.gpus.keys() | self.shares.keys():
-            gpus, on_node = self.gpus.get(node, {}), sharing.get(node, CardSharing())
-            is_split = on_node.splits_cards or node in self.shares or on_node.cards
-            cards = (on_node.cards or max(self.cards[node].values(), default=0)) if is_split else 0
-            for time in gpus.keys() | self.shares.get(node, {}).keys():
-                listed[time] += cards or gpus.get(time, 0) / (on_node.slots or 1)
-        exported: Counter[float] = Counter()
-        for counts in self.cards.values():
-            exported.update(counts)
+        exported: dict[float, float] = defaultdict(float)
+        for node in self.gpus.keys() | self.shares.keys() | self.cards.keys():
+            of_node, cards = self._listed_cards(node, sharing.get(node, CardSharing())), self.cards.get(node, {})
+            for time, count in of_node.items():
+                listed[time] += count
+            for time, count in (of_node | cards if cards else {}).items():
+                exported[time] += count
         # kube-state-metrics lacks the cards of DRA, and an exporter those of a node on which it is down.
-        return {time: max(exported[time], listed.get(time, 0)) for time in exported.keys() | listed.keys()}
+        return {time: max(exported[time], listed[time]) for time in exported.keys() | listed.keys()}
+
+    def _listed_cards(self, node: str | None, sharing: CardSharing) -> dict[float, float]:
+        gpus = self.gpus.get(node, {})
+        is_split = sharing.splits_cards or node in self.shares or sharing.cards
+        cards = (sharing.cards or max(self.cards[node].values(), default=0)) if is_split else 0
+        times = gpus.keys() | self.shares.get(node, {}).keys()
+        return {time: cards or gpus.get(time, 0) / (sharing.slots or 1) for time in times}
 
 
 def _by_bucket(grid: Grid, intervals: Iterable[Interval]) -> Iterator[tuple[Interval, float]]:

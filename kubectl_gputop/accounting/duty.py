@@ -3,12 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache, partial
 from statistics import fmean
 
 from kubectl_gputop.accounting.chunks import Grid
 from kubectl_gputop.accounting.time_intervals import Measurement
 from kubectl_gputop.accounting.windows import LabelSet, SampleCounts, SeriesByWindow, WindowValues
-from kubectl_gputop.metrics.exporters import ExporterSchema, clean, scale_of
+from kubectl_gputop.metrics.exporters import INDEX_LABELS, ExporterSchema, clean, scale_of
 from kubectl_gputop.metrics.series import pod_of
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.history import Point
@@ -33,6 +34,7 @@ class DutyTally:
         """The windows that wait for `add_samples`."""
         self.partly_idle: dict[float, dict[LabelSet, list[Point]]] = defaultdict(lambda: defaultdict(list))
         """By their series' scale, the windows that wait for `add_idle_fractions`, each with how busy it was."""
+        self._uniform: dict[tuple[LabelSet, float], tuple[float, bool]] = {}
         self._scales: dict[str, float] = {}
 
     @property
@@ -63,14 +65,37 @@ class DutyTally:
             busy = mean * scale / 100
             is_valid = 0 <= busy <= 1 + 1e-9 and low >= 0 and high <= 100
             is_uncut = grid.start <= window - width and window <= self._next_cut(key, window - width)
+            is_idle = round(high, 4) <= self.idle_below
+            is_partly_idle = not is_idle and round(low * scale, 4) <= self.idle_below
             if not (is_valid and is_uncut and self._counts.fills(key, window)):
                 self.irregular[window].add(key)
-            elif round(high, 4) <= self.idle_below:
-                self.measurements[key].append(Measurement(window - width, window, busy, idle=1))
-            elif round(low * scale, 4) <= self.idle_below:
+                if is_valid and is_uncut and not is_partly_idle:
+                    self._uniform[key, window] = busy, is_idle
+            elif is_partly_idle:
                 self.partly_idle[scale][key].append((window, busy))
             else:
-                self.measurements[key].append(Measurement(window - width, window, busy, idle=0))
+                self.measurements[key].append(Measurement(window - width, window, busy, idle=is_idle))
+
+    def take_siblings(self) -> dict[tuple[LabelSet, float], list[LabelSet]]:
+        """Take from `irregular` the windows that lack only their samples' times, and return them by one of each group.
+
+        A pod's cards are scraped together, so the times of one card serve for all that have as many samples.
+        """
+        groups, shared = defaultdict(list), cache(partial(_without_card, self._schema))
+        for key, window in self._uniform:
+            groups[shared(key), window, self._counts.counts[key][window]].append(key)
+        siblings = {(keys[0], window): keys for (_, window, _), keys in groups.items() if len(keys) > 1}
+        for (_, window), keys in siblings.items():
+            self.irregular[window].difference_update(keys)
+        return siblings
+
+    def add_times(self, keys: Sequence[LabelSet], window: float, points: Sequence[Point]) -> None:
+        """Add the measurements of siblings. After a gap the name may be another pod's, so they are irregular again."""
+        for key in keys:
+            if len(covered := self._counts.covered(key, window, points)) == 1:
+                self.measurements[key].append(Measurement(*covered[0], *self._uniform[key, window]))
+            else:
+                self.irregular[window].add(key)
 
     def _next_cut(self, key: LabelSet, start: float) -> float:
         """Return when a measurement that begins at `start` must end."""
@@ -112,6 +137,11 @@ class DutyTally:
                 if duty <= self.idle_below:
                     idle += end - start
         end_run()
+
+
+def _without_card(schema: ExporterSchema, key: LabelSet) -> LabelSet:
+    of_card = {*schema.uuid_labels, *INDEX_LABELS, "device", "pci_bus_id"}
+    return frozenset(label for label in key if label[0] not in of_card)
 
 
 def with_watts(measurements: list[Measurement], watts: dict[float, float], window_seconds: int) -> list[Measurement]:

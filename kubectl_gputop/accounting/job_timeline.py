@@ -56,7 +56,7 @@ class JobRuns(NamedTuple):
         )
 
 
-def job_entries(runs: JobRuns, unseen: Sequence[Interval], now: float) -> Iterator[TimelineEntry]:
+def job_entries(runs: JobRuns, unseen: Sequence[Interval], period_end: float, now: float) -> Iterator[TimelineEntry]:
     """Yield the job's lines. A pod whose series begin in an `unseen` interval may have started long before."""
     job, groups = runs.job, _runs(runs)
     existing = {instance.pod.name for instance in job.instances} if job else set()
@@ -68,9 +68,10 @@ def job_entries(runs: JobRuns, unseen: Sequence[Interval], now: float) -> Iterat
             yield _started(runs, pods)
         last_start = max(pod.start for pod in pods)
         failed = sorted((pod for pod in pods if pod.outcome == "Failed"), key=lambda pod: pod.end)
-        final = [pod for pod in failed if pod.end >= last_start]
+        final = [pod for pod in failed if pod.end > last_start or pod.start == last_start]
         yield from _restarted(runs, pods, [pod for pod in failed if pod not in final])
-        if not is_current:
+        is_cut_off = any(pod.end >= period_end and not pod.outcome for pod in pods)
+        if not is_current and (final or not is_cut_off):
             yield from _ended(runs, pods, final)
     if job and job.finished and job.finished_at:
         yield _finished(runs, job, groups[-1] if groups else [], now)

@@ -110,6 +110,7 @@ def resource_pattern(gpu_resources: Iterable[str]) -> str:
     return "|".join((_VENDOR, *others, *map(_sanitised, gpu_resources)))
 
 
+@lru_cache(maxsize=256)
 def _sanitised(name: str) -> str:
     return re.sub(r"[^a-zA-Z0-9_]", "_", name)
 

@@ -36,13 +36,14 @@ def ledger_warnings(ledger: Ledger) -> Iterator[ReportWarning]:
     yield from ledger.warnings
     if ledger.missing:
         yield ReportWarning(
-            WarningCode.HISTORY_FAILED, f"this leaves out what could not be read: {_times(ledger.missing)}."
+            WarningCode.HISTORY_FAILED, f"this leaves out what could not be read: {in_words(ledger.missing)}."
         )
     if ledger.holes:
         yield ReportWarning(
-            WarningCode.NO_HISTORY, f"this leaves out a time for which Prometheus has nothing: {_times(ledger.holes)}."
+            WarningCode.NO_HISTORY,
+            f"this leaves out a time for which Prometheus has nothing: {in_words(ledger.holes)}.",
         )
 
 
-def _times(intervals: Iterable[Interval]) -> str:
+def in_words(intervals: Iterable[Interval]) -> str:
     return join_truncated((f"{utc_minute(start)} to {utc_minute(end)} UTC" for start, end in intervals), 5)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -16,7 +16,7 @@ from kubectl_gputop.model.jobs import Instance
 from kubectl_gputop.model.ledger import Interval, Ledger, PodRecord
 from kubectl_gputop.model.node_health import Health
 from kubectl_gputop.model.nodes import Node
-from kubectl_gputop.model.timeline import Change, EventType, NodeIncidents, TimelineEntry
+from kubectl_gputop.model.timeline import BOOT_SECONDS, Change, EventType, NodeIncidents, TimelineEntry
 from kubectl_gputop.model.units import MINUTE, duration
 from kubectl_gputop.model.xid_catalog import XidClass, look_up, xid_name
 
@@ -25,7 +25,6 @@ _SAME_CHANGE_SECONDS = 6 * MINUTE
 # Peers outlive a fault by their collective timeout, and the pods of a lost node are failed after five minutes.
 _EFFECT_SECONDS = 40 * MINUTE
 _SCRAPE_SECONDS = 90
-_BOOT_SECONDS = 15 * MINUTE
 _TEXTS = {
     EventType.NODE_NOT_READY: "the node is not Ready",
     EventType.NODE_READY: "the node is Ready again",
@@ -102,7 +101,17 @@ def node_entries(ledger: Ledger, nodes: Sequence[Node], all_runs: Iterable[JobRu
             entries.append(
                 replace(_node_entry(change.time, change.type, change.node, change.detail), until=change.until)
             )
-    return entries
+    return list(_excusing_planned(entries))
+
+
+def _excusing_planned(entries: Iterable[TimelineEntry]) -> Iterator[TimelineEntry]:
+    """Yield the entries by time. A cordoned node goes down because someone reboots or removes it."""
+    is_cordoned: dict[str | None, bool] = {}
+    for entry in sorted(entries, key=lambda entry: entry.time):
+        if entry.type in (EventType.NODE_CORDONED, EventType.NODE_UNCORDONED):
+            is_cordoned[entry.node] = entry.type is EventType.NODE_CORDONED
+        is_planned = entry.type is EventType.NODE_NOT_READY and is_cordoned.get(entry.node)
+        yield replace(entry, is_incident=False) if is_planned else entry
 
 
 def _node_entry(time: float, event_type: EventType, node: str, detail: str = "") -> TimelineEntry:
@@ -113,7 +122,7 @@ def _node_entry(time: float, event_type: EventType, node: str, detail: str = "")
 
 
 def _of_node(node: Node) -> Iterator[TimelineEntry]:
-    if node.status_since and node.status_since > (node.joined_at or 0) + _BOOT_SECONDS * (node.status == "Ready") - 1:
+    if node.status_since and node.status_since > (node.joined_at or 0) + BOOT_SECONDS * (node.status == "Ready") - 1:
         yield _node_entry(
             node.status_since, EventType.NODE_READY if node.status == "Ready" else EventType.NODE_NOT_READY, node.name
         )
@@ -163,7 +172,7 @@ def with_faults(job_entries: Iterable[TimelineEntry], of_nodes: Iterable[Timelin
 
 
 def rank_nodes(
-    entries: Iterable[TimelineEntry], period: Interval, has_xids: bool, has_states: bool
+    entries: Iterable[TimelineEntry], period: Interval, with_xids: Container[str | None], has_states: bool
 ) -> list[NodeIncidents]:
     """Return the nodes that had incidents, the worst first. `entries` also has the changes before the period."""
     by_node = defaultdict(list)
@@ -173,12 +182,13 @@ def rank_nodes(
     for name, of_node in by_node.items():
         incidents = [entry for entry in of_node if entry.is_incident and period[0] <= entry.time <= period[1]]
         down_seconds = total_seconds(intersect(union(_down_intervals(of_node)), [period]))
+        xids = sum(entry.type is EventType.XID for entry in incidents)
         if name and (incidents or down_seconds):
             row = NodeIncidents(
                 name=name,
                 incidents=len(incidents),
                 failed_jobs=len({(entry.namespace, entry.job) for entry in incidents if entry.type.startswith("job-")}),
-                xids=sum(entry.type is EventType.XID for entry in incidents) if has_xids else None,
+                xids=xids if xids or name in with_xids else None,
                 down_seconds=down_seconds if has_states or down_seconds else None,
                 last=incidents[-1] if incidents else None,
             )
@@ -189,5 +199,5 @@ def rank_nodes(
 def _down_intervals(entries: Sequence[TimelineEntry]) -> Iterator[Interval]:
     ups = [entry.time for entry in entries if entry.type is EventType.NODE_READY]
     for entry in entries:
-        if entry.type is EventType.NODE_NOT_READY:
+        if entry.type is EventType.NODE_NOT_READY and entry.is_incident:
             yield entry.time, min((time for time in ups if time > entry.time), default=entry.until)

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec import Struct
 
 from kubectl_gputop.accounting.job_timeline import JobRuns, job_entries, stall_entries
-from kubectl_gputop.accounting.past import PendingCluster, ledger_warnings
+from kubectl_gputop.accounting.past import PendingCluster, in_words, ledger_warnings
 from kubectl_gputop.accounting.timeline import job_runs, node_entries, rank_nodes, with_faults
+from kubectl_gputop.analysis.samples import NodeNames
 from kubectl_gputop.commands.job import JobList, JobTotals
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.errors import GputopError, NotFoundError, UsageError
@@ -38,6 +39,7 @@ class EventsQuery(Struct, frozen=True, kw_only=True):
             namespace=self.namespace,
             pod_prefixes=(pod_prefix(self.job_name),) if self.job_name else (),
             gpu_resources=self.gpu_resources,
+            with_capacity=True,
             with_holes=True,
             with_changes=True,
             with_spins=bool(self.job_name),
@@ -77,7 +79,7 @@ def read_events(
             raise GputopError(
                 f"neither Prometheus nor the cluster could be read: {cluster.warnings()[0].message}"
             ) from error
-        ledger = Ledger(source="none", basis=Basis.EXPORTER, covered_from=None)
+        ledger = Ledger(source="none", basis=Basis.EXPORTER, covered_from=None, without_node_states=((0, query.end),))
         message = f"deleted jobs, XIDs and the nodes' earlier states are missing: {error}"
         warnings = [ReportWarning(WarningCode.NO_HISTORY, message)]
     header = Header(now=now(), context=query.context, namespace=query.namespace, source=ledger.source)
@@ -90,11 +92,13 @@ def _lacks(ledger: Ledger, query: EventsQuery) -> Iterator[ReportWarning]:
         yield ReportWarning(
             WarningCode.NO_HISTORY, f"Prometheus has nothing {before}, so only existing objects tell of it."
         )
-    lacking = [] if ledger.basis is Basis.KUBE_STATE_METRICS else ["restarts", "how deleted jobs ended"]
-    lacking += [] if ledger.has_node_states else ["the nodes' earlier states"]
-    if lacking and ledger.covered_from:
+    if ledger.covered_from and ledger.without_node_states:
+        lacking = "restarts, the nodes' states and how deleted jobs ended are unknown"
+        message = f"without kube-state-metrics' series, {lacking} for {in_words(ledger.without_node_states)}."
+        yield ReportWarning(WarningCode.METRIC_ABSENT, message)
+    if ledger.covered_from and not ledger.nodes_with_xids:
         yield ReportWarning(
-            WarningCode.METRIC_ABSENT, f"without kube-state-metrics' series, these are missing: {', '.join(lacking)}."
+            WarningCode.METRIC_ABSENT, "XIDs are unknown, since no exporter reports them.", partial=False
         )
 
 
@@ -104,21 +108,22 @@ def build_timeline(ledger: Ledger, state: ClusterState | None, header: Header, q
     # Where the samples begin or resume, so do the series of pods that had long been running.
     edges = (ledger.covered_from or query.start, *(end for _, end in (*ledger.missing, *ledger.holes)))
     unseen = [(edge - 1, edge + MAX_SCRAPE_SECONDS * (edge > query.start) + 1) for edge in edges]
-    of_jobs = [entry for runs in selected for entry in job_entries(runs, unseen, header.now)]
+    of_jobs = [entry for runs in selected for entry in job_entries(runs, unseen, query.end, header.now)]
     of_jobs += [entry for runs in selected if query.job_name for entry in stall_entries(runs)]
-    without_gpus = {node.name for node in nodes if not node.has_gpus} - {
-        pod.node for runs in all_runs for pod in runs.pods
-    }
-    of_nodes = [entry for entry in node_entries(ledger, nodes, all_runs) if entry.node not in without_gpus]
+    names = NodeNames(nodes, ())
+    with_gpus = {names.resolve(name) or name for name in ledger.gpu_nodes}
+    with_gpus |= {node.name for node in nodes if node.has_gpus} | {pod.node for runs in all_runs for pod in runs.pods}
+    of_nodes = [entry for entry in node_entries(ledger, nodes, all_runs) if entry.node in with_gpus or entry.xid]
     if query.namespace or query.job_name:
-        of_nodes = [entry for entry in of_nodes if _concerns(entry, selected)]
+        of_nodes = list(_concerning(of_nodes, selected))
     entries = [*with_faults(of_jobs, of_nodes), *of_nodes]
     if query.node:
         entries = [entry for entry in entries if query.node in (entry.node, *entry.job_nodes)]
         if nodes and not entries and all(node.name != query.node for node in nodes):
             raise NotFoundError(f'no node "{query.node}", and nothing is known of one in this period.')
     shown = (entry for entry in entries if query.start <= entry.time <= query.end)
-    ranking = rank_nodes(entries, (query.start, query.end), bool(ledger.covered_from), ledger.has_node_states)
+    with_xids = {names.resolve(name) or name for name in ledger.nodes_with_xids}
+    ranking = rank_nodes(entries, (query.start, query.end), with_xids, has_states=not ledger.without_node_states)
     jobs = tuple(runs.job for runs in selected if runs.job)
     subjects = (query.job_name and f"job {query.job_name}", query.node and f"node {query.node}")
     return Timeline(
@@ -142,6 +147,16 @@ def _selected_runs(all_runs: list[JobRuns], query: EventsQuery) -> list[JobRuns]
         return selected
     where = f" in namespace {query.namespace}" if query.namespace else ""
     raise NotFoundError(f'no {query.kind or "job"} "{query.job_name}"{where}, now or in what is known of this period.')
+
+
+def _concerning(entries: Sequence[TimelineEntry], selected: Sequence[JobRuns]) -> Iterator[TimelineEntry]:
+    """Yield the entries that concern these jobs, and the end of each such outage. They come in order of time."""
+    is_down: dict[str | None, bool] = {}
+    for entry in entries:
+        if _concerns(entry, selected) or (entry.type is EventType.NODE_READY and is_down.get(entry.node)):
+            yield entry
+            if entry.type in (EventType.NODE_NOT_READY, EventType.NODE_READY):
+                is_down[entry.node] = entry.type is EventType.NODE_NOT_READY
 
 
 def _concerns(entry: TimelineEntry, selected: Sequence[JobRuns]) -> bool:

@@ -58,7 +58,8 @@ def demo_ledger(query: LedgerQuery, now: float) -> Ledger:
         namespace_labels=teams,
         capacity=capacity.buckets({}, (), ()) if query.with_capacity else None,
         changes=tuple(demo_changes(scenario)),
-        has_node_states=True,
+        gpu_nodes=frozenset(models),
+        nodes_with_xids=frozenset(models),
     )
 
 

@@ -170,7 +170,11 @@ class Ledger(Struct, frozen=True, kw_only=True):
     capacity: tuple[Bucket, ...] | None = None
     """The GPU-hours that existed, as `held`. None if that is unknown."""
     changes: tuple[Change, ...] = ()
-    has_node_states: bool = False
+    without_node_states: tuple[Interval, ...] = ()
+    """When the store has other samples, and none of kube-state-metrics on nodes."""
+    gpu_nodes: frozenset[str | None] = frozenset()
+    nodes_with_xids: frozenset[str | None] = frozenset()
+    """The nodes whose exporter would have reported an XID. These two need a query `with_capacity`."""
     warnings: tuple[ReportWarning, ...] = ()
 
 

@@ -6,6 +6,10 @@ from enum import StrEnum
 from msgspec import Struct
 
 from kubectl_gputop.model.devices import Device, PodKey
+from kubectl_gputop.model.units import MINUTE
+
+BOOT_SECONDS = 15 * MINUTE
+"""A new node may take this long to become Ready."""
 
 
 class EventType(StrEnum):

@@ -3,6 +3,7 @@
 import re
 import shlex
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -115,3 +116,40 @@ def test_without_prometheus_the_objects_tell(api, gputop):
 @pytest.mark.parametrize("period", ["--from 2024-02-02 --to 2024-02-01", "--since 401d"])
 def test_a_reversed_or_overlong_period_is_refused(gputop, period):
     assert gputop(f"events -A {period}", code=2).out == ""
+
+
+def test_a_gap_of_kube_state_metrics_alone_is_named(remember, gputop):
+    past = night()
+    remember([*past.exporter_series(), *replace(past, holes=[(12 * HOUR, 10 * HOUR)]).kube_state_series()])
+    result = gputop.json("events -A --by node")
+    assert not result.json["complete"] and "without kube-state-metrics" in result.err
+
+
+def test_retries_and_jobs_that_outlast_the_period(remember, gputop):
+    def run(name, start, end, outcome):
+        job = "Job", name.partition("-")[0]
+        return Run(path=f"d/{name}", start=start * HOUR, end=end * HOUR, outcome=outcome, controller=job)
+
+    runs = [run("retry-a", 5, 4, "Failed"), run("retry-b", 4, 3, "Succeeded")]
+    past = night(*runs, run("sweep-a", 5, 4, "Succeeded"), run("sweep-b", 5, 2, "Failed"))
+    remember(past.kube_state_series())
+    retried = gputop.json("events -n d --for retry")
+    assert [item["type"] for item in retried.items] == ["job-started", "job-restarted", "job-succeeded"]
+    assert retried.warnings == ["metric-absent"] and "XIDs are unknown" in retried.err
+    cut_off = gputop.json(f"events -n d --for sweep --since 3h --to {objects.stamp(ago(4 * HOUR - 600))}")
+    assert [item["type"] for item in cut_off.items] == ["job-started"]
+
+
+def test_only_unplanned_outages_of_gpu_nodes_count_and_in_any_scope(remember, gputop):
+    past = night(Run(path="d/lost", start=12 * HOUR, end=11 * HOUR, outcome="Failed"))
+    past.states |= {
+        ("n1", "Ready"): {11 * HOUR + 300: 0, 9 * HOUR + 300: 1},
+        ("bad", "Ready"): {2 * HOUR: 0},
+        ("cpu", "Ready"): {2 * HOUR: 0},
+    }
+    booting = {"node": "n1", "condition": "NetworkUnavailable", "status": "true"}
+    remember([*past.kube_state_series(), *past.gauge("kube_node_status_condition", booting, {HOUR: 1, HOUR - 120: 0})])
+    rows = gputop.json("events -A --by node").named
+    assert rows.keys() == {"n1", "bad"} and pick(rows["bad"], "downSeconds", "xids") == (0, None)
+    assert pick(rows["n1"], "incidents", "downSeconds") == (2, 2 * HOUR)
+    assert gputop.json("events -n d --by node").named["n1"] == rows["n1"]

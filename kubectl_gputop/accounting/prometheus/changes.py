@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from kubectl_gputop.accounting.listed_pods import ListedPod, page_label, pod_and_uid
 from kubectl_gputop.accounting.prometheus.chunk_queries import Chunk, SeriesSelector
 from kubectl_gputop.accounting.prometheus.exporter_series import presence_selectors
+from kubectl_gputop.accounting.time_intervals import union
 from kubectl_gputop.accounting.windows import LabelSet
 from kubectl_gputop.metrics.exporters import DRIVER_LABELS, ExporterSchema, clean
 from kubectl_gputop.metrics.identity import first_label
@@ -19,8 +20,9 @@ from kubectl_gputop.metrics.series import identify, pod_of
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.exporter_pods import is_exporter_name
 from kubectl_gputop.model.history import Point
+from kubectl_gputop.model.ledger import Interval
 from kubectl_gputop.model.node_health import fault_pattern
-from kubectl_gputop.model.timeline import Change, EventType
+from kubectl_gputop.model.timeline import BOOT_SECONDS, Change, EventType
 from kubectl_gputop.model.units import MINUTE
 
 # A change at the start of the period shows only beside an earlier sample.
@@ -34,7 +36,7 @@ class ChangeReader:
 
     def __init__(self, matchers: tuple[str, ...]) -> None:
         self._matchers = matchers
-        self.has_node_states = False
+        self.with_node_states: list[Interval] = []
         self._not_ready: _Samples = defaultdict(dict)
         self._cordoned: _Samples = defaultdict(dict)
         self._faults: _Samples = defaultdict(dict)
@@ -43,7 +45,9 @@ class ChangeReader:
 
     def read(self, chunk: Chunk, schemas: Iterable[ExporterSchema], pods: Iterable[ListedPod]) -> None:
         ready = self._selector(_CONDITION, 'condition=~"[Rr]eady"', 'status="true"')
-        self.has_node_states = self.has_node_states or chunk.has_series(ready, briefly=True)
+        step = _MARGIN_SECONDS // 2
+        for times in chunk.by_step(f"count({ready})", chunk.start - step, chunk.end, step).values():
+            self.with_node_states += union((time - step, time + step) for time in times)
         _fetch(chunk, ready, "min_over_time({}) == 0", _node_label, self._not_ready)
         _fetch(
             chunk, self._selector("kube_node_spec_unschedulable"), "max_over_time({}) == 1", _node_label, self._cordoned
@@ -64,15 +68,13 @@ class ChangeReader:
     def changes(self, chunk: Chunk, known_from: float) -> Iterator[Change]:
         """Yield the changes. A state that the samples begin with, at `known_from`, is dated long ago."""
         for labels, points in _merged(self._not_ready, "node"):
-            # A new node is not ready at first, and that is no incident.
-            is_new = points[0][0] > known_from + _MARGIN_SECONDS and not points[0][1]
-            steps = _steps([(time, 1 - value) for time, value in points], known_from)
-            changes = _of_node(labels, steps[2:] if is_new else steps, EventType.NODE_NOT_READY, EventType.NODE_READY)
+            steps = _after_boot([(time, 1 - value) for time, value in points], known_from)
+            changes = _of_node(labels, steps, EventType.NODE_NOT_READY, EventType.NODE_READY)
             yield from (replace(change, until=points[-1][0]) for change in changes)
         for labels, points in _merged(self._cordoned, "node"):
             yield from _of_node(labels, _steps(points, known_from), EventType.NODE_CORDONED, EventType.NODE_UNCORDONED)
         for labels, points in _merged(self._faults, "node", "condition"):
-            yield from _of_node(labels, _steps(points, known_from), EventType.NODE_UNHEALTHY, None)
+            yield from _of_node(labels, _after_boot(points, known_from), EventType.NODE_UNHEALTHY, None)
         for labels, points in _merged(self._restarts, "namespace", "pod", "uid", "container"):
             rises = (time for (_, old), (time, new) in pairwise(points) if new > old)
             yield from (Change(time=time, type=EventType.JOB_RESTARTED, pod=pod_and_uid(labels)[0]) for time in rises)
@@ -163,6 +165,14 @@ def _steps(points: Sequence[Point], known_from: float) -> list[tuple[float, bool
     steps = [(time, bool(new)) for (_, old), (time, new) in pairwise([(0, 0), *points]) if new != old]
     was_entered_earlier = steps and steps[0][0] == points[0][0] <= known_from + _MARGIN_SECONDS / 2
     return [(0, True), *steps[1:]] if was_entered_earlier else steps
+
+
+def _after_boot(points: Sequence[Point], known_from: float) -> list[tuple[float, bool]]:
+    """Return the `_steps` of a bad state. A new node is in several at first, and that is no incident."""
+    steps, first = _steps(points, known_from), points[0][0]
+    is_new = first > known_from + _MARGIN_SECONDS and points[0][1]
+    left_at = steps[1][0] if len(steps) > 1 else points[-1][0]
+    return steps[2:] if is_new and left_at - first <= BOOT_SECONDS else steps
 
 
 def _of_node(

@@ -1,5 +1,7 @@
 """Asks a Prometheus for the summaries and the samples of one chunk's windows."""
 
+import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -75,6 +77,11 @@ def _shared(label: tuple[str, str]) -> tuple[str, str]:
 def _key_of(labels: dict[str, str]) -> LabelSet:
     labels.pop("__name__", None)
     return frozenset(map(_shared, labels.items()))
+
+
+def _after(points: list[Point], start: float) -> list[Point]:
+    """Prometheus 2 includes the start of a range."""
+    return points[bisect_right(points, (start, math.inf)) :]
 
 
 class Chunk:
@@ -155,10 +162,7 @@ class Chunk:
         reply = self.client.instant(f"max_over_time({selector}[{self.seconds}s])", self.end)
         return {_key_of(sample.labels): sample.value for sample in reply}
 
-    def has_series(self, selector: SeriesSelector, briefly: bool = False) -> bool:
-        """Tell whether there are samples in the chunk. `briefly` looks at its last minutes first, which costs less."""
-        if briefly and self.client.instant(f"count(count_over_time({selector}[5m]))", self.end):
-            return True
+    def has_series(self, selector: SeriesSelector) -> bool:
         return bool(self.client.instant(f"count(count_over_time({selector}[{self.seconds}s]))", self.end))
 
     def label_sets(self, selectors: Iterable[SeriesSelector]) -> list[dict[str, str]]:
@@ -184,7 +188,7 @@ class Chunk:
                 (key, window, points)
                 for series in reply
                 if (key := _key_of(series.labels)) in wanted[window]
-                and (points := [point for point in series.points if window - width < point[0] <= window])
+                and (points := _after(series.points, window - width))
             ]
 
         for first in range(0, len(requests), 2 * PARALLEL_QUERIES):  # A few at a time, to bound the memory.

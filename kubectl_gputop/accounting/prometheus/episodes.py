@@ -1,10 +1,11 @@
 """Finds the intervals in which a pod's GPU spun or idled for minutes on end.
 
-A coarse pass finds the steps of five minutes in which a condition held throughout, and a fine one their edges.
+A coarse pass looks at one moment in ten minutes, which no episode can slip through. A fine one finds the edges.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
 
 from kubectl_gputop.accounting.allocations import Allocation
 from kubectl_gputop.accounting.prometheus.chunk_queries import PARALLEL_QUERIES, Chunk, SeriesSelector
@@ -17,8 +18,9 @@ from kubectl_gputop.model.ledger import Interval
 from kubectl_gputop.model.units import MINUTE
 from kubectl_gputop.threads import gather
 
-_COARSE_SECONDS = 5 * MINUTE
+_COARSE_SECONDS = 10 * MINUTE
 _FINE_SECONDS = 30
+_PROBED_CARDS = 4
 
 _Cards = Mapping[LabelSet, tuple[Allocation, PodLabel]]
 
@@ -27,9 +29,10 @@ def read_spins(chunk: Chunk, schema: ExporterSchema, duty: SeriesSelector, scale
     metrics = [
         metric for metric in (Metric.MEMORY_ACTIVITY, STAND_INS[Metric.MEMORY_ACTIVITY]) if metric in schema.metrics
     ]
-    metric = next(
-        (metric for metric in metrics if chunk.has_series(duty.of(schema.metrics[metric]), briefly=True)), None
-    )
+    # A few pods show which metric the exporter has, at a fraction of the cost.
+    probes = duty.narrowed(pod for _, pod in islice(cards.values(), _PROBED_CARDS))[0], duty
+    exported = (metric for probe in probes for metric in metrics if chunk.has_series(probe.of(schema.metrics[metric])))
+    metric = next(exported, None)
     if metric is None:
         return
     name, high = schema.metrics[metric], SPIN_DUTY_PERCENT / scale
@@ -40,7 +43,7 @@ def read_spins(chunk: Chunk, schema: ExporterSchema, duty: SeriesSelector, scale
         power = schema.metrics.get(Metric.POWER)
         return f"{part.of(power)} and {spinning} or 0*{spinning}" if power else f"0*{spinning}"
 
-    coarse = f"max_over_time({duty.of(name)}[5m]) <= {low} and min_over_time({duty}[5m]) >= {high}"
+    coarse = f"{duty} >= {high} and {duty.of(name)} <= {low}"
     for allocation, _ in cards.values():
         allocation.spins = allocation.spins or []
     for key, watts in _refined(chunk, coarse, duty, watts_in_spin, cards):
@@ -50,7 +53,7 @@ def read_spins(chunk: Chunk, schema: ExporterSchema, duty: SeriesSelector, scale
 
 
 def read_idle_intervals(chunk: Chunk, duty: SeriesSelector, threshold: float, cards: _Cards) -> None:
-    coarse = f"max_over_time({duty}[5m]) <= {threshold}"
+    coarse = f"{duty} <= {threshold}"
     for key, values in _refined(chunk, coarse, duty, lambda part: f"{part} <= {threshold}", cards):
         cards[key][0].idle_intervals += union(map(_step_at, values))
 
@@ -64,9 +67,9 @@ def _refined(
     chunk: Chunk, coarse: str, duty: SeriesSelector, fine: Callable[[SeriesSelector], str], cards: _Cards
 ) -> Iterator[tuple[LabelSet, dict[float, float]]]:
     """Yield the fine query's values. An episode counts by its whole length, so the search reaches past the chunk."""
-    margin, pods = 2 * _COARSE_SECONDS, defaultdict(set)
+    margin, pods = _COARSE_SECONDS, defaultdict(set)
     for key, steps in chunk.by_step(coarse, chunk.start - margin, chunk.end + margin, _COARSE_SECONDS).items():
-        for interval in union((end - 2 * _COARSE_SECONDS, end + _COARSE_SECONDS) for end in steps if key in cards):
+        for interval in union((time - _COARSE_SECONDS, time + _COARSE_SECONDS) for time in steps if key in cards):
             pods[interval].add(cards[key][1])
 
     def read(request: tuple[Interval, SeriesSelector]) -> WindowValues:

@@ -1,5 +1,6 @@
 """Reads from the exporters' series which pod was on which device, and what it did there."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.ledger import LedgerQuery
 from kubectl_gputop.model.units import DAY
-from kubectl_gputop.threads import gather, spawn
+from kubectl_gputop.threads import spawn
 
 _WATTS_LIMIT = exporters.raw_limit(exporters.DCGM_EXPORTER, Metric.POWER)
 # A subquery costs the store several times what a plain window does, so its step grows with the number of series.
@@ -133,18 +134,22 @@ def _measure_shares(
 def _read_duty(chunk: Chunk, counted: _CountedMetric, pods: Mapping[LabelSet, PodLabel], tally: DutyTally) -> None:
     selector, series_count = counted.selector, len(counted.counts.counts)
     summarised = _narrowed_if_short(selector, pods.values()) if 2 * len(pods) < series_count else selector
-    # A low or a high matters only where it may be idle or garbage, and leaving the others out shrinks the reply.
-    summaries = [
-        ("min_over_time", f" <= {max(1, tally.idle_below)!r}"),
-        ("avg_over_time", ""),
-        ("max_over_time", " > 100" if tally.is_percent else ""),
-    ]
-    tally.add_summaries(pods, *gather(lambda summary: chunk.over_time(summary[0], summarised, summary[1]), summaries))
+    # A low matters only where it may be idle, and DCGM's markers for garbage are so large that a mean shows them.
+    lows = spawn(chunk.over_time, "min_over_time", summarised, f" <= {max(1, tally.idle_below)!r}")
+    highs = {} if tally.is_percent else chunk.over_time("max_over_time", summarised)
+    means = chunk.over_time("avg_over_time", summarised)
+    tally.add_summaries(pods, lows.result(), means, highs)
     pending_fractions = {}
     for scale, keys in tally.partly_idle.items():
         part = _narrowed_if_short(selector, [pods[key] for key in keys])
         part_count = series_count if part is selector else len(keys)
         pending_fractions[scale] = spawn(_read_idle_fractions, chunk, part, part_count, tally.idle_below / scale)
+    siblings, wanted, label = tally.take_siblings(), defaultdict(set), counted.schema.uuid_labels[0]
+    for key, window in siblings:
+        wanted[window].add(key)
+    cards = {key: (label, uuid) if (uuid := dict(key).get(label)) else pods[key] for key, _ in siblings}
+    for key, window, points in chunk.samples(selector, wanted, cards):
+        tally.add_times(siblings[key, window], window, points)
     for key, window, points in chunk.samples(selector, tally.irregular, pods):
         tally.add_samples(key, window, points)
     for scale, fractions in pending_fractions.items():

@@ -21,7 +21,7 @@ from kubectl_gputop.metrics.exporters import CLUSTER_LABELS, EXPORTERS, Exporter
 from kubectl_gputop.metrics.identity import first_label
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
-from kubectl_gputop.model.devices import PodKey
+from kubectl_gputop.model.devices import Metric, PodKey
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.ledger import COVERAGE_SLACK_SECONDS, Basis, Interval, Ledger, LedgerQuery, Progress
 from kubectl_gputop.model.nodes import Node
@@ -64,6 +64,7 @@ class _LedgerReader:
         self._read_outages(pods, unknown)
         outages = [outage for allocation in allocations for outage in allocation.outages if not allocation.is_share]
         changes = tuple(self._changes.changes(self._whole_period(), self._known_from(covered_from)))
+        exported = [node for node, counts in self._capacity.cards.items() if counts]
         return Ledger(
             basis=Basis.KUBE_STATE_METRICS if self._has_requests or pods else Basis.EXPORTER,
             covered_from=covered_from,
@@ -73,9 +74,18 @@ class _LedgerReader:
             holes=tuple(holes),
             capacity=self._capacity.buckets(sharing, outages, unknown) if self._query.with_capacity else None,
             changes=changes,
-            has_node_states=self._changes.has_node_states,
+            without_node_states=tuple(self._without_node_states(covered_from, unknown)),
+            gpu_nodes=frozenset({*self._capacity.gpus, *self._capacity.shares, *exported}),
+            nodes_with_xids=frozenset(
+                exported if any(Metric.XID in schema.metrics for schema in self._schemas) else ()
+            ),
             warnings=(*self._warnings, *self._final_warnings(has_pods=bool(starts))),
         )
+
+    def _without_node_states(self, covered_from: float | None, unknown: list[Interval]) -> list[Interval]:
+        period = [(covered_from or self._grid.start, self._grid.end)] if self._query.with_changes else []
+        gaps = subtract(period, [*self._changes.with_node_states, *unknown])
+        return [(start, end) for start, end in gaps if end - start > COVERAGE_SLACK_SECONDS or (start, end) in period]
 
     def _whole_period(self) -> Chunk:
         return Chunk(self._client, self._grid, self._grid.windows)
@@ -199,6 +209,7 @@ class _LedgerReader:
         selectors = [selector for schema in self._schemas for selector in presence_selectors(schema, self._matchers)]
         if self._has_requests:
             selectors.append(self._kube_state.gpu_requests)
+        selectors.append(self._kube_state.node_capacity)
         windows = range(grid.windows[0], grid.window_of(before) + 1, grid.window_seconds)
         # The first window alone answers the usual case, and costs the store least.
         for part in (windows[:1], *(windows[first : first + size] for first in range(1, len(windows), size))):

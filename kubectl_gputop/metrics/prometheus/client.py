@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from datetime import UTC, datetime
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -221,5 +222,7 @@ class PrometheusClient:
 
 def _without_stale_markers(series: RangeSeries) -> RangeSeries:
     """Drop the NaN with which VictoriaMetrics shows the end of a series. One that has only NaN is still a series."""
+    if not math.isnan(sum(map(itemgetter(1), series.points))):
+        return series
     numbers = [point for point in series.points if not math.isnan(point[1])]
     return replace(series, points=numbers) if numbers or len(series.points) == 1 else series
