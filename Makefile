@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint lab scorecard bench picture dist
+.PHONY: demo test lint torchrun lab scorecard bench picture dist
 
 demo: $(READY) ## The job table of a simulated cluster
 	@$(BIN)/kubectl-gputop job -A --demo
@@ -16,6 +16,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+torchrun: $(READY) ## Tests why --stacks on a real torchrun; TORCH is a Python that has PyTorch
+	GPUTOP_TORCH_PYTHON=$(TORCH) $(BIN)/pytest -q -rs tests/e2e/test_stacks.py -k torchrun
 
 lab: $(READY) ## A real control plane and Prometheus with simulated GPUs, until Ctrl-C; ARGS='--traces FOLDER' replays real runs
 	@$(BIN)/python -m lab $(ARGS)

@@ -14,7 +14,7 @@ from lab import traces
 from lab.control_plane import ControlPlane
 from lab.kubelet import serve_logs
 from lab.monitoring import Monitoring, expose
-from lab.simulated import demo_history, lines_of
+from lab.simulated import container_lines, demo_history, lines_of
 from lab.tools import HOME, UnavailableError, program
 
 # By then the rules' ten-minute windows are full.
@@ -62,7 +62,9 @@ def publish_demo(plane: ControlPlane, monitoring: Monitoring, stack: contextlib.
     for node in {gpu.node for gpu in scenario.gpus}:
         serve_logs(plane, node, lambda container, previous: logs.get(container, ""), stack)
     monitoring.advancing = True
-    monitoring.publish(lines_of(scenario.gpus, time.time()), history=_SCRAPED_SECONDS, step=90)
+    monitoring.publish(
+        lines_of(scenario.gpus, time.time()), [*container_lines(scenario)], history=_SCRAPED_SECONDS, step=90
+    )
     night = demo_history(scenario)
     monitoring.load(night.kube_state_series())
     monitoring.load(replace(night, holes=[(_SCRAPED_SECONDS, 0)]).exporter_series())

@@ -3,11 +3,13 @@
 import contextlib
 import json
 import ssl
+import subprocess
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qs, parse_qsl, urlsplit
 
+import psutil
 from websockets.sync.server import ServerConnection, serve
 
 from kubectl_gputop.demo.objects import node_address
@@ -18,9 +20,30 @@ def serve_exec(
     plane: ControlPlane, node: str, run: Callable[[str], tuple[int, str]], stack: contextlib.ExitStack
 ) -> None:
     """`run` gives the exit code and output for `NAMESPACE/POD/CONTAINER`."""
+    _serve_commands(plane, node, lambda container, command: run(container), stack)
 
+
+def serve_processes(
+    plane: ControlPlane, node: str, pids: Mapping[str, int], path: str, stack: contextlib.ExitStack
+) -> None:
+    """Really run each command, with this PATH. Of /proc, a pod sees only the process in `pids` and its descendants."""
+
+    def run(container: str, command: list[str]) -> tuple[int, str]:
+        root = psutil.Process(pids[container.split("/")[1]])
+        visible = " ".join(f"/proc/{process.pid}" for process in (root, *root.children(recursive=True)))
+        words = [word.replace("/proc/[0-9]*", visible) for word in command]
+        done = subprocess.run(words, env={"PATH": path}, capture_output=True, text=True, timeout=60)
+        return done.returncode, done.stdout
+
+    _serve_commands(plane, node, run, stack)
+
+
+def _serve_commands(
+    plane: ControlPlane, node: str, run: Callable[[str, list[str]], tuple[int, str]], stack: contextlib.ExitStack
+) -> None:
     def handle(connection: ServerConnection) -> None:
-        code, output = run(urlsplit(connection.request.path).path.removeprefix("/exec/"))
+        url = urlsplit(connection.request.path)
+        code, output = run(url.path.removeprefix("/exec/"), parse_qs(url.query).get("command", []))
         connection.send(b"\x01")
         for start in range(0, len(output), 500):
             connection.send(b"\x01" + output[start : start + 500].encode())

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -24,6 +25,8 @@ HEALTHY = "Healthy cut"
 KNOWN_MISS = "Slow rank with high duty"
 # The rules look back an hour at first, and further only to date a fault.
 _HISTORY_MINUTES = 65
+# More would go stale before `check` has read them.
+_TRIALS_AT_ONCE = 400
 _PAUSE_SECONDS = 120
 _IDLE_PERCENT = 5
 
@@ -80,8 +83,12 @@ def real_faults(runs: Iterable[Run]) -> Iterator[Trial]:
     for run in runs:
         fault, _, onset = run.label.partition("@")
         if fault == "hung":
-            for minute in range(int(float(onset)) + 11, int(run.minutes) + 1):
+            # One with an idle rank may be a checkpoint for 20 minutes, which is longer than those recordings.
+            all_spin = all((row.duty or 0) > _IDLE_PERCENT for row in run.rows[-len(run.gpus) :])
+            for minute in range(math.ceil(float(onset)) + 5, int(run.minutes) + 1) if all_spin else ():
                 yield Trial(row="Real hang, each minute", run=run, minute=minute, expected="job-hung")
+        elif fault == "idle" and run.minutes - float(onset) > 31:
+            yield Trial(row="Real idle run", run=run, minute=run.minutes, expected="job-idle")
         elif fault == "partly-idle":
             yield Trial(row="Real partly idle run", run=run, minute=run.minutes, expected="job-partly-idle")
 
@@ -140,7 +147,9 @@ def judge(api: Api, monitoring: Monitoring, trials: Sequence[Trial], check: Call
     return [Outcome(trial, alarms[replay.name]) for trial, replay in zip(trials, replays, strict=True)]
 
 
-def _scenes(runs: Sequence[Run]) -> dict[str, list[Trial]]:
+def _scenes(runs: Sequence[Run], only_recorded: bool) -> dict[str, list[Trial]]:
+    if only_recorded:
+        return {"As recorded": [*healthy_cuts(runs), *real_faults(runs)]}
     splicer = Splicer()
     basics = [*healthy_cuts(runs), *real_faults(runs), *spliced_hangs(runs, splicer)]
     scenes = {"As recorded, with faults as mean values": [*basics, *spliced_slowdowns(runs, splicer)]}
@@ -169,10 +178,11 @@ def _print_scores(title: str, outcomes: Sequence[Outcome], verbose: bool) -> Non
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m lab.scorecard", description=__doc__)
-    parser.add_argument("folder", type=Path, help="a folder of traces, as lab/traces.py describes it")
+    parser.add_argument("folders", type=Path, nargs="+", help="folders of traces, as lab/traces.py describes them")
+    parser.add_argument("--recorded", action="store_true", help="leave out spliced faults and degraded scrapes")
     parser.add_argument("--verbose", action="store_true", help="name each miss and each false alarm")
     options = parser.parse_args()
-    runs = list(traces.load_runs(options.folder).values())
+    runs = [run for folder in options.folders for run in traces.load_runs(folder).values()]
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gputop-scorecard-")))
         plane, monitoring = ControlPlane(folder, stack, audit=False), Monitoring(folder / "prometheus", stack)
@@ -184,10 +194,13 @@ def main() -> None:
             report: Json = json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE).stdout)
             return report
 
-        for title, trials in _scenes(runs).items():
-            _print_scores(title, judge(plane.api, monitoring, trials, check), options.verbose)
-            plane.api.clear()
-            monitoring.clear()
+        for title, trials in _scenes(runs, options.recorded).items():
+            outcomes = []
+            for first in range(0, len(trials), _TRIALS_AT_ONCE):
+                outcomes += judge(plane.api, monitoring, trials[first : first + _TRIALS_AT_ONCE], check)
+                plane.api.clear()
+                monitoring.clear()
+            _print_scores(title, outcomes, options.verbose)
 
 
 if __name__ == "__main__":

@@ -36,3 +36,18 @@ def past(lines: Iterable[Line], now: float, seconds: float, step: float, **more:
         name = line.name(**more)
         rows += [f"{name} {value}{stamp}" for ago, stamp in moments if (value := line.at(ago)) is not None]
     return "".join(rows)
+
+
+def cadvisor(
+    path: str, cores: float, memory: Value, throttled: float | None = None, container: str = "main", **more: str
+) -> list[Line]:
+    """A container's series. Its counters have grown for a day at these rates."""
+    namespace, pod = path.split("/")
+    labels = {"namespace": namespace, "pod": pod, "container": container, **more}
+    rates = {"cpu_usage_seconds_total": cores}
+    if throttled is not None:
+        rates |= {"cpu_cfs_periods_total": 10, "cpu_cfs_throttled_periods_total": throttled / 10}
+    counters = [
+        Line(f"container_{name}", labels, lambda ago, rate=rate: rate * (86400 - ago)) for name, rate in rates.items()
+    ]
+    return [*counters, *(Line(f"container_memory_{name}", labels, memory) for name in ("working_set_bytes", "rss"))]

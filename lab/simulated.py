@@ -1,8 +1,9 @@
 """The demo's simulated GPUs and its last day, as series."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+from kubectl_gputop.demo.containers import container_values
 from kubectl_gputop.demo.gpus import READINGS, Gpu
 from kubectl_gputop.demo.past import demo_changes, demo_pods
 from kubectl_gputop.demo.scenario import Scenario
@@ -10,7 +11,7 @@ from kubectl_gputop.metrics.exporters import EXPORTERS
 from kubectl_gputop.model.timeline import EventType
 from kubectl_gputop.model.units import DAY, HOUR
 from lab.histories import History, Run
-from lab.series import Line
+from lab.series import Line, cadvisor
 
 
 def lines_of(gpus: Iterable[Gpu], now: float) -> list[Line]:
@@ -54,3 +55,9 @@ def demo_history(scenario: Scenario) -> History:
     cards = Counter(gpu.node for gpu in scenario.gpus)
     models = {gpu.node: gpu.model for gpu in scenario.gpus}
     return History(end=end, seconds=seconds, runs=runs, cards=cards, models=models, step=60, states=states, xids=xids)
+
+
+def container_lines(scenario: Scenario) -> Iterator[Line]:
+    for pod in {gpu.pod for gpu in scenario.gpus if gpu.pod}:
+        cores, throttled, memory, _ = container_values(scenario, pod, 0).values()
+        yield from cadvisor("/".join(pod), cores, memory, throttled)

@@ -10,7 +10,7 @@ import re
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -109,14 +109,15 @@ class Replay:
         return f"GPU-{uuid.uuid5(uuid.NAMESPACE_URL, f'{self.node}/{gpu}')}"
 
 
-def load_runs(folder: Path) -> dict[str, Run]:
-    """Read every run that the folder's SOURCES.tsv lists. A run is named after its file."""
+def load_runs(folder: Path, names: Container[str] | None = None) -> dict[str, Run]:
+    """Read the runs that the folder's SOURCES.tsv lists. A run is named after its file."""
     with open(folder / "SOURCES.tsv", newline="") as table:
         sources = list(csv.DictReader(table, delimiter="\t"))
     runs = (
         Run(name=path.stem, model=source["model"], label=source["label"], rows=_read_rows(path))
         for source in sources
         for path in [folder / source["file"]]
+        if names is None or path.stem in names
     )
     return {run.name: run for run in runs}
 

@@ -1,4 +1,4 @@
-# Lets `why` read a failed job's logs. Logs can hold secrets, so this is apart from the other roles.
+# Lets `why` read a job's error and its progress from its logs. Logs can hold secrets, so this is apart from the other roles.
 # Change the user (alice) and her namespace (research).
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -28,7 +28,9 @@ def private_home(tmp_path, monkeypatch):
     """No test sees the user's kubeconfig, ssh config, cache, proxy or settings."""
     for name in list(os.environ):
         unwanted = ("GPUTOP_", "PROMETHEUS_", "KUBE", "XDG_", "SSH_", "NO_COLOR", "COLUMNS", "LINES")
-        if name != "GPUTOP_CONFORMANCE_DATA" and (name.startswith(unwanted) or name.upper().endswith("_PROXY")):
+        if name not in ("GPUTOP_CONFORMANCE_DATA", "GPUTOP_TORCH_PYTHON") and (
+            name.startswith(unwanted) or name.upper().endswith("_PROXY")
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
 

@@ -12,6 +12,7 @@ from kubectl_gputop.model.samples import FRESH_SECONDS, MAX_SCRAPE_SECONDS
 FINE_STEP_SECONDS = 30
 """dcgm-exporter collects this often, so a shorter step shows nothing new."""
 MIN_WINDOW_POINTS = 3
+_BURST_POINTS = 40
 
 
 class Window(NamedTuple):
@@ -68,6 +69,11 @@ def covered_seconds(points: Sequence[Point], step: float, start: float, end: flo
 
 def percentile(values: Sequence[float], fraction: float) -> float:
     return sorted(values)[round(fraction * (len(values) - 1))]
+
+
+def works_in_bursts(duties: Sequence[float], idle_below: float) -> bool:
+    pauses = 3 * sum(duty <= idle_below for duty in duties) >= len(duties)
+    return pauses or percentile(duties, 0.8) - percentile(duties, 0.2) >= _BURST_POINTS
 
 
 def bucket_means(points: Iterable[Point], start: float, end: float, count: int) -> tuple[float | None, ...]:

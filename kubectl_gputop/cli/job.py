@@ -113,6 +113,7 @@ def job(options: JobOptions) -> int:
     query = JobQuery(
         selection=replace(selection, job_name=None, kind=None, all_jobs=True) if others else selection,
         instance=None if is_browsing else options.instance,
+        with_host_use=bool(options.target) and not options.refresh,
     )
     question = with_rules(replace(query.snapshot_request(), only_selected=True), list_jobs, query)
     question = question.then(lambda result: replace(result, jobs=sort_jobs(result.jobs, options.sort_by)))
@@ -123,7 +124,7 @@ def job(options: JobOptions) -> int:
         else:
             named = [selection, *others]
             question = replace(
-                question, function=lambda snapshot, collector, _: past(collector.source).read(snapshot, named)
+                question, function=lambda snapshot, collector, _: past(collector.history).read(snapshot, named)
             )
     runner.run(question, instance=options.instance)
     return 0

@@ -91,4 +91,4 @@ class ClusterNavigator:
         """Run `why`. It lists for itself, since the open view may lack the nodes or the job's other pods."""
         selection = Selection(namespace=job.namespace, job_name=job.name, kind=str(job.kind))
         with self._session.collector(why_request(selection)) as collector:
-            return explain_job(collector.snapshot(), collector.source, collector.lookups, selection)
+            return explain_job(collector.snapshot(), collector.history, collector.lookups, selection)

@@ -10,22 +10,25 @@ from kubectl_gputop.model.explanations import Cause
 
 class WhyOptions(ClusterOptions, frozen=True, kw_only=True):
     target: str
+    stacks: bool
 
 
 @click.command(cls=flags.Command)
 @click.argument("target", metavar="[KIND/]NAME")
 @flags.scope
+@click.option("--stacks", is_flag=True, help="Read where each rank is, over exec. It pauses nothing.")
 @flags.output(*flags.FORMATS)
 @flags.cluster
 @pass_options(WhyOptions)
 def why(options: WhyOptions) -> int:
-    """Why a job waits, has failed, or is not working.
+    """Why a job waits, has failed, or is slow, and how far it has come.
 
     It exits 3 if it cannot tell. The commands that it suggests are printed, never run.
 
     \b
     Examples:
       kubectl gputop why llama -n nlp
+      kubectl gputop why llama -n nlp --stacks
       kubectl gputop why pytorchjob/llama -n nlp -o json
     """
     from kubectl_gputop.cli.runner import Runner
@@ -38,7 +41,7 @@ def why(options: WhyOptions) -> int:
     question = Question(
         request=why_request(selection),
         function=lambda snapshot, collector, _: explain_job(
-            snapshot, collector.source, collector.lookups, selection, options.gpu_resource
+            snapshot, collector.history, collector.lookups, selection, options.gpu_resource, options.stacks
         ),
     )
     result = runner.once(question)

@@ -11,11 +11,11 @@ from kubectl_gputop.analysis.selection import scrape_targets
 from kubectl_gputop.analysis.snapshot import Snapshot, SnapshotRequest, build_snapshot
 from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.collect.inventory import Inventory
+from kubectl_gputop.collect.pod_metrics import WithPodMetrics
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.metrics.source import MetricsSource, NoSource
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.errors import GputopError, NotFoundError, UsageError
-from kubectl_gputop.model.history import History
 from kubectl_gputop.model.samples import Metrics, Targets
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.threads import spawn
@@ -33,7 +33,7 @@ class Collector:
         self.factory, self.request, self._any_source = factory, request, source
         self.inventory = Inventory(factory, request, resources)
         self.source = NoSource() if request.needs is None else source
-        self.history: History = self.source
+        self.history = WithPodMetrics(self.source, factory.client)
 
     def __enter__(self) -> "Collector":
         self.inventory.start()

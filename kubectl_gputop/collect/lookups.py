@@ -1,7 +1,7 @@
 """Answers the `Lookups` of `why` and `fit` from the API server and the metrics source."""
 
 import contextlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -31,7 +31,7 @@ from kubectl_gputop.discovery.kinds import KINDS
 from kubectl_gputop.discovery.pods import PodObject, read_pod
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.discovery.states import by_conditions
-from kubectl_gputop.discovery.workloads import TRAINER, read_namespace, read_runtime
+from kubectl_gputop.discovery.workloads import TRAINER, read_namespace, read_runtime, read_trainer_progress
 from kubectl_gputop.http.transport import DECODE_ERRORS, decode_reply, unexpected_reply
 from kubectl_gputop.kube.api_discovery import NAMESPACES, PODS, Resource, segment
 from kubectl_gputop.kube.client import Listing
@@ -44,13 +44,14 @@ from kubectl_gputop.model.errors import GputopError, UsageError, has_status
 from kubectl_gputop.model.events import Event
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.jobs import GroupKind, Job, Status
-from kubectl_gputop.model.lookups import DryRun, IdleJobs
+from kubectl_gputop.model.lookups import DryRun, ExecResult, IdleJobs
 from kubectl_gputop.model.ownership import Namespace
 from kubectl_gputop.model.pods import Pod, StopReason
 from kubectl_gputop.model.queues import KAI, KUEUE, VOLCANO
 from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.samples import Metrics, MetricsRequest
 from kubectl_gputop.model.units import MIB, join_truncated
+from kubectl_gputop.model.vitals import Progress
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.context import NotApplicableError, RuleContext
 from kubectl_gputop.rules.exemptions import apply_exemptions
@@ -149,14 +150,21 @@ class ClusterLookups:
         events = self._list(EVENTS, namespace, read_event, EventObject, **filters)
         return events and sorted(events, key=lambda event: -(event.time or 0))
 
-    def log_tail(self, pod: Pod, container: str | None, previous: bool) -> str | None:
+    def log_tail(self, pod: Pod, container: str | None, previous: bool, is_optional: bool = False) -> str | None:
         read = partial(read_tail, self._client, pod.namespace, pod.name, container, previous)
-        tail = self._attempt(f"get pods/log in namespace {pod.namespace}", read)
-        if tail and tail.shortened:
+        tail = self._attempt(f"get pods/log in namespace {pod.namespace}", read, is_optional)
+        if tail and tail.shortened and not is_optional:
             message = f"some logs have very long lines, and at most {LIMIT_BYTES // MIB} MiB of each were read."
             self.warn(ReportWarning(WarningCode.LOGS_PARTIAL, message))
         # A kubelet that has lost a log answers with nothing, or with a sentence that has no timestamp.
         return tail.text if tail and tail.has_end and tail.text[:1].isdigit() else None
+
+    def trainer_progress(self, job: Job, now: float) -> Progress | None:
+        read, name = partial(read_trainer_progress, now), f"metadata.name={job.name}"
+        return next(iter(self._list((TRAINER, "TrainJob"), job.namespace, read, fieldSelector=name) or ()), None)
+
+    def execute(self, pod: Pod, container: str | None, command: Sequence[str]) -> ExecResult:
+        return self._client.execute(pod.key, container, command)
 
     def failed_pods(self, node: str) -> list[Pod] | None:
         api_type, read = with_owner_annotations(PodObject, None), partial(read_pod, GpuResources())
@@ -266,11 +274,13 @@ class ClusterLookups:
             self.warn(ReportWarning(WarningCode.MALFORMED, message))
         return listing.items if listing and not listing.malformed else None
 
-    def _attempt(self, permission: str, read: Callable[[], R]) -> R | None:
+    def _attempt(self, permission: str, read: Callable[[], R], is_optional: bool = False) -> R | None:
         """Return None if the read fails. `permission` is worded as in `list events in namespace a`."""
         try:
             return read()
         except GputopError as error:
+            if is_optional:
+                return None
             failure = ReportWarning(WarningCode.LIST_FAILED, f"cannot {permission}: {error}")
             # The same read may fail for each of many pods, and one warning is enough.
             self._warnings.setdefault(permission, forbidden_warning(permission) if has_status(error, 403) else failure)

@@ -10,6 +10,7 @@ from statistics import fmean, median
 from msgspec.structs import replace
 
 from kubectl_gputop.metrics.source import MetricsSource, WithoutLedger
+from kubectl_gputop.model.containers import ContainerQuery, ContainerSeries
 from kubectl_gputop.model.devices import RECENT_SECONDS, Device, DeviceKey, Metric, PodKey
 from kubectl_gputop.model.history import Aggregation, HistoryQuery, Point, TimeSeries
 from kubectl_gputop.model.samples import CardQuery, DeviceSample, MetricNeeds, Metrics, MetricsRequest, Targets
@@ -49,6 +50,9 @@ class MemoryHistory:
                 for (metric, _, pod), (device, points) in self._series.items()
                 if metric is query.metric and (pod in query.pods or device.card in query.cards)
             ]
+
+    def container_history(self, query: ContainerQuery) -> list[ContainerSeries]:
+        return []
 
     def card_values(self, query: CardQuery, now: float) -> dict[str, float]:
         by_card: dict[str, list[float]] = defaultdict(list)

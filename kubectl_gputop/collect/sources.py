@@ -21,6 +21,7 @@ from kubectl_gputop.metrics.source import (
     problem_of,
     refresh_seconds_for,
 )
+from kubectl_gputop.model.containers import ContainerQuery, ContainerSeries
 from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.errors import GputopError, UsageError, has_status
 from kubectl_gputop.model.exporter_pods import AMD_OPERATOR_APP, APP_LABELS, APPS, exporter_port
@@ -106,6 +107,9 @@ class AutoSource:
 
     def history(self, query: HistoryQuery) -> list[TimeSeries]:
         return self._chosen.history(query) if self._chosen else []
+
+    def container_history(self, query: ContainerQuery) -> list[ContainerSeries]:
+        return self._chosen.container_history(query) if self._chosen else []
 
     def ledger(self, query: LedgerQuery, progress: Progress) -> Ledger:
         return self.prometheus.ledger(query, progress)

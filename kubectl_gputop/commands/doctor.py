@@ -12,7 +12,7 @@ from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.collect.sources import AutoSource
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.doctor.permissions import LIST_NODES, LIST_PODS, cluster_steps
-from kubectl_gputop.doctor.prometheus import PROMETHEUS, kube_state_step, prometheus_steps
+from kubectl_gputop.doctor.prometheus import PROMETHEUS, cadvisor_step, kube_state_step, prometheus_steps
 from kubectl_gputop.doctor.samples import sample_steps
 from kubectl_gputop.doctor.steps import Step
 from kubectl_gputop.kube.api_discovery import ApiDiscovery
@@ -72,5 +72,5 @@ def _with_samples(steps: list[Step], view: ClusterView, source: MetricsSource, p
         steps = [replace(step, ok=True) if step.step == PROMETHEUS else step for step in steps]
     steps += sample_steps(view, prometheus_failed)
     if isinstance(source, AutoSource) and metrics.source == "prometheus":
-        steps.append(kube_state_step(source.prometheus))
+        steps += [kube_state_step(source.prometheus), cadvisor_step(source.prometheus)]
     return steps

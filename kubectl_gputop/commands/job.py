@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kubectl_gputop.accounting.job_groups import add_up_jobs, total_idle
+from kubectl_gputop.analysis.containers import with_host_use
 from kubectl_gputop.analysis.device_sums import summarize
 from kubectl_gputop.analysis.selection import Selection, only_instance
 from kubectl_gputop.analysis.snapshot import Snapshot, SnapshotRequest
@@ -20,6 +21,7 @@ from kubectl_gputop.model.pods import NOTHING, GpuCount, total
 from kubectl_gputop.model.results import Result
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.catalog import RULES
+from kubectl_gputop.rules.containers import container_points
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.evaluation import Evaluator, evaluate_rules, needs_of, report_findings
 from kubectl_gputop.rules.idle import IDLE
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
 class JobQuery(Struct, frozen=True, kw_only=True):
     selection: Selection = Selection()
     instance: str | None = None
+    with_host_use: bool = False
+    """A live view reads that in the background instead."""
 
     def snapshot_request(self) -> SnapshotRequest:
         return SnapshotRequest(selection=self.selection, needs=needs_of(RULES))
@@ -68,7 +72,10 @@ class JobList(Result, frozen=True, kw_only=True):
 
 
 def list_jobs(snapshot: Snapshot, history: History, query: JobQuery, evaluate: Evaluator = evaluate_rules) -> JobList:
-    ctx = RuleContext(select(snapshot, query.selection), history)
+    return judge_jobs(RuleContext(select(snapshot, query.selection), history), query, evaluate)
+
+
+def judge_jobs(ctx: RuleContext, query: JobQuery, evaluate: Evaluator = evaluate_rules) -> JobList:
     report = report_findings(ctx, evaluate(ctx, RULES))
     result = JobList(
         header=report.header,
@@ -76,6 +83,8 @@ def list_jobs(snapshot: Snapshot, history: History, query: JobQuery, evaluate: E
         totals=JobTotals.of(report.jobs),
         recently_failed=len(recently_failed_jobs(ctx)),
     )
+    if query.with_host_use:
+        result = result.with_job(with_host_use(result.jobs[0], ctx.shared(container_points)))
     if query.instance:
         result = result.with_job(only_instance(result.jobs[0], query.instance))
     return result

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from kubectl_gputop.demo.containers import simulated_exec
 from kubectl_gputop.demo.objects import plural
 from kubectl_gputop.demo.scenario import Scenario
 from kubectl_gputop.discovery.api_types import Json
@@ -12,6 +13,7 @@ from kubectl_gputop.http.transport import MAX_REPLY_BYTES, Pairs, Peek
 from kubectl_gputop.kube.client import KubeClient
 from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.errors import HttpError
+from kubectl_gputop.model.lookups import ExecResult
 
 
 class SimulatedApi:
@@ -96,6 +98,11 @@ class SimulatedApi:
         return {"kind": "APIGroupDiscoveryList", "items": items}
 
 
+class _DemoClient(KubeClient):
+    def execute(self, pod: PodKey, container: str | None, command: Sequence[str]) -> ExecResult:
+        return simulated_exec(Scenario.at(int(time.time())), pod, command)
+
+
 def demo_cluster() -> KubeClient:
     api = SimulatedApi(lambda: Scenario.at(int(time.time())).objects, Scenario.at(int(time.time())).logs)
-    return KubeClient(api, "demo", "default")
+    return _DemoClient(api, "demo", "default")

@@ -9,6 +9,7 @@ from functools import cache
 from msgspec import Struct
 
 from kubectl_gputop.model.devices import Metric, PodKey
+from kubectl_gputop.model.gpu_models import gpu_model
 
 Signal = Callable[[float], float]
 COLLECTION_SECONDS = 15
@@ -72,7 +73,11 @@ class Gpu(Struct, frozen=True):
         }
 
     def steady_watts(self, time: float, duty: float) -> float:
-        return self.load.watts(time) if self.load.watts else 70 + 5.8 * duty
+        return (
+            self.load.watts(time)
+            if self.load.watts
+            else (70 + 5.8 * duty) * (gpu_model(self.model).rated_watts or 700) / 700
+        )
 
     def watts(self, time: float) -> float:
         return self.steady_watts(time, self.load.duty(time)) + 4 * noise(f"{self.node}{self.index}", time)

@@ -5,12 +5,14 @@ from concurrent.futures import Future
 
 from msgspec.structs import replace
 
+from kubectl_gputop.demo.containers import container_series
 from kubectl_gputop.demo.gpus import COLLECTION_SECONDS, Gpu
 from kubectl_gputop.demo.ledger import demo_ledger
 from kubectl_gputop.demo.past import deleted_gpus
 from kubectl_gputop.demo.scenario import Scenario
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
 from kubectl_gputop.metrics.series import Series, build_metrics, card_values_of, identify, to_samples
+from kubectl_gputop.model.containers import ContainerQuery, ContainerSeries
 from kubectl_gputop.model.devices import Device, Metric
 from kubectl_gputop.model.history import Aggregation, HistoryQuery, TimeSeries
 from kubectl_gputop.model.ledger import Ledger, LedgerQuery, Progress
@@ -27,6 +29,9 @@ class DemoSource:
         card_values = card_values_of(all_series, request.needs.cards)
         metrics = build_metrics("demo", "simulated GPUs", *to_samples(all_series), card_values)
         return replace(metrics, history_seconds=float("inf"))
+
+    def container_history(self, query: ContainerQuery) -> list[ContainerSeries]:
+        return container_series(Scenario.at(int(time.time())), query)
 
     def ledger(self, query: LedgerQuery, progress: Progress) -> Ledger:
         return demo_ledger(query, time.time())

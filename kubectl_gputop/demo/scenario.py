@@ -23,6 +23,8 @@ _TIMEOUT = (
 )
 _EVALUATION_SECONDS = 60
 EMBEDDER_ROLLOUT_AGE = 3 * DAY
+CORES_PER_GPU, GIBIBYTES_PER_GPU = 4, 32
+STARVED_POD = "nlp", "tokenizer-bench"
 
 
 @cache
@@ -58,6 +60,8 @@ class Scenario:
         self._waiting()
         self._services()
         self._evaluation(now)
+        bar = "25%|###       | 15000/60000 [18:59:20<56:58:00, 4.56s/it]"
+        self.logs["speech", "whisper-master-0"] = f"{objects.stamp(start - 40)} {bar}\n"
 
     @staticmethod
     @lru_cache(maxsize=1)
@@ -69,6 +73,10 @@ class Scenario:
         self.objects += resources
         for worker in scheduled_pods(resources):
             key, node = (worker["metadata"]["namespace"], worker["metadata"]["name"]), worker["spec"]["nodeName"]
+            worker["spec"]["containers"][0]["resources"]["limits"] |= {
+                "cpu": str(CORES_PER_GPU * gpu_limit(worker)),
+                "memory": f"{GIBIBYTES_PER_GPU * gpu_limit(worker)}Gi",
+            }
             free = [(position, gpu) for position, gpu in enumerate(self.gpus) if gpu.node == node and not gpu.pod]
             for position, gpu in free[: gpu_limit(worker)]:
                 self.gpus[position] = replace(gpu, pod=key, load=load(key[1], gpu.index), since=started)

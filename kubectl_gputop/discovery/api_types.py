@@ -42,6 +42,8 @@ class Annotations(ApiStruct, frozen=True):
     hami_devices: str | None = field(default=None, name="hami.io/node-nvidia-register")
     hami_allocation: str = field(default="", name="hami.io/vgpu-devices-allocated")
     volcano_devices: str | None = field(default=None, name="volcano.sh/node-vgpu-register")
+    networks: str = field(default="", name="k8s.v1.cni.cncf.io/networks")
+    gke_interfaces: str = field(default="", name="networking.gke.io/interfaces")
     volcano_allocation: str = field(default="", name="volcano.sh/vgpu-ids-new")
     owner_keys: ClassVar[tuple[str, ...]] = ()
     """A subclass from `with_owner_annotations` has these keys as its last fields."""
@@ -114,8 +116,13 @@ class ContainerPort(ApiStruct, frozen=True):
     name: str = ""
 
 
+class SecurityContext(ApiStruct, frozen=True):
+    privileged: bool | None = None
+
+
 class Container(ApiStruct, frozen=True):
     name: str = ""
+    security_context: SecurityContext | None = None
     resources: Resources | None = None
     restart_policy: str | None = None
     ports: tuple[ContainerPort, ...] | None = None
@@ -143,6 +150,8 @@ class PodSpec(ApiStruct, frozen=True):
     init_containers: tuple[Container, ...] | None = None
     resource_claims: tuple[PodClaim, ...] | None = None
     node_name: str | None = None
+    resources: Resources | None = None
+    host_network: bool | None = None
 
 
 class Unstructured(ApiStruct, frozen=True):

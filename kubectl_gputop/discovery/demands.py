@@ -42,14 +42,12 @@ class _SchedulingContainer(Container, frozen=True):
 
 class _SchedulingSpec(api_types.PodSpec, frozen=True):
     containers: tuple[_SchedulingContainer, ...] | None = None
-    resources: Resources | None = None
     overhead: api_types.Quantities | None = None
     node_selector: dict[str, str] | None = None
     tolerations: tuple[Toleration, ...] | None = None
     affinity: Json | None = None
     spreads: tuple[Json, ...] | None = field(default=None, name="topologySpreadConstraints")
     volumes: tuple[Json, ...] | None = None
-    host_network: bool | None = None
     runtime_class_name: str | None = None
     scheduler_name: str | None = None
     scheduling_gates: tuple[_Gate, ...] | None = None

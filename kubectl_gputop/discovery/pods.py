@@ -216,7 +216,7 @@ def _gpu_request(resources: GpuResources, pod: PodObject) -> GpuRequest:
         ClaimRef(claim.resource_claim_name or generated_claims.get(claim.name), claim.resource_claim_template_name)
         for claim in pod.spec.resource_claims or ()
     )
-    return GpuRequest(gpu_request.amount, claims, gpu_request.slots, gpu_request.containers)
+    return replace(gpu_request, claims=claims)
 
 
 def _metrics_port(spec: PodSpec) -> int | None:

@@ -1,15 +1,18 @@
 """Counts the GPUs in a node's resources and in a pod's requests."""
 
+import contextlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import msgspec
+from msgspec.structs import replace
 
 from kubectl_gputop.discovery.api_types import Annotations, Container, Json, PodSpec, Quantities, dig
 from kubectl_gputop.discovery.card_register import allocated_cards
 from kubectl_gputop.model import resource_names
 from kubectl_gputop.model.amounts import Amounts, count_gpus
+from kubectl_gputop.model.containers import Limits
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import ClaimRef, GpuCount, GpuRequest, Pod, PodSet
 from kubectl_gputop.model.resource_names import ResourceType, is_measure
@@ -75,11 +78,19 @@ class GpuResources:
     def request_of_spec(self, spec: PodSpec, annotations: Annotations) -> GpuRequest:
         """Count the GPUs, shares and claims that one pod asks for. Most pods ask for the same as some other."""
         fraction, cards = _fraction(annotations), allocated_cards(annotations)
-        key = msgspec.msgpack.encode((spec.containers, spec.init_containers, spec.resource_claims, fraction, cards))
+        has_network = bool(spec.host_network or annotations.networks or annotations.gke_interfaces)
+        key = msgspec.msgpack.encode(
+            (spec.containers, spec.init_containers, spec.resource_claims, spec.resources, fraction, cards, has_network)
+        )
         if (request := self._requests.get(key)) is None:
             if len(self._requests) > _MAX_REMEMBERED:
                 self._requests.clear()
-            request = self._requests[key] = self._request(spec, fraction, cards)
+            request = self._request(spec, fraction, cards)
+            if request:
+                request = replace(
+                    request, limits=tuple(_limits(spec)), may_use_fabric=has_network or _asks_for_fabric(spec)
+                )
+            self._requests[key] = request
         return request
 
     def _request(self, spec: PodSpec, fraction: float, cards: tuple[str, ...]) -> GpuRequest:
@@ -121,6 +132,23 @@ class GpuResources:
             if container.resources and container.resources.limits
             for name in self.uncounted(container.resources.limits)
         )
+
+
+def _limits(spec: PodSpec) -> Iterator[Limits]:
+    containers = (*(spec.containers or ()), *(spec.init_containers or ()))
+    for name, resources in (("", spec.resources), *((container.name, container.resources) for container in containers)):
+        limits = (resources.limits or {}) if resources else {}
+        with contextlib.suppress(ValueError):  # A template may have a slip that says nothing about its GPUs.
+            cpu, memory = (parse_quantity(limits.get(resource, 0)) or None for resource in ("cpu", "memory"))
+            yield Limits(name, cpu, memory)
+
+
+def _asks_for_fabric(spec: PodSpec) -> bool:
+    return bool(spec.resource_claims) or any(
+        (container.security_context and container.security_context.privileged)
+        or (container.resources and any(map(resource_names.is_fabric, container.resources.limits or ())))
+        for container in spec.containers or ()
+    )
 
 
 def _fraction(annotations: Annotations) -> float:

@@ -1,15 +1,26 @@
 """Reads an owner of pods, such as a Job, through the adapter of its kind, and the objects that it draws on."""
 
-from msgspec import Struct
-from msgspec.structs import replace
+from datetime import datetime
 
-from kubectl_gputop.discovery.api_types import UNREADABLE, Json, PartialObjectMetadata, Unstructured, dig, seconds
+from msgspec import Struct, convert
+from msgspec.structs import astuple, replace
+
+from kubectl_gputop.discovery.api_types import (
+    UNREADABLE,
+    ApiStruct,
+    Json,
+    PartialObjectMetadata,
+    Unstructured,
+    dig,
+    seconds,
+)
 from kubectl_gputop.discovery.kinds import WorkloadAdapter
 from kubectl_gputop.discovery.pod_sets import ReadPodSet
 from kubectl_gputop.discovery.states import State
 from kubectl_gputop.model.jobs import GroupKind
 from kubectl_gputop.model.ownership import Namespace
 from kubectl_gputop.model.pods import OwnerRef, PodSet
+from kubectl_gputop.model.vitals import Progress
 
 TRAINER = "trainer.kubeflow.org"
 
@@ -111,3 +122,18 @@ def read_workload(read: ReadPodSet, adapter: WorkloadAdapter, kind: GroupKind, j
         )
     except UNREADABLE:
         return replace(workload, adapter=adapter, malformed=True)
+
+
+class _TrainerStatus(ApiStruct, frozen=True):
+    progress_percentage: float | None = None
+    estimated_remaining_seconds: float | None = None
+    last_updated_time: datetime | None = None
+
+
+def read_trainer_progress(now: float, train_job: Unstructured) -> Progress | None:
+    status = convert(dig(train_job.status, "trainerStatus", default={}), _TrainerStatus)
+    percent, remaining, updated = astuple(status)
+    if percent is None and remaining is None:
+        return None
+    age = max(0, now - updated.timestamp()) if updated else None
+    return Progress(source="status", age_seconds=age, percent=percent, remaining_seconds=remaining)

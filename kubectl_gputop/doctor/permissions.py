@@ -56,11 +56,20 @@ def _needs(namespace: str | None, job_kinds: Sequence[Resource], queue_kinds: Se
             [Permission("list", "priorityclasses", None, "scheduling.k8s.io")],
             "fit cannot foresee preemption",
         ),
-        _Need("get pods/log", [Permission("get", "pods/log", namespace)], "why cannot tell which rank failed first"),
+        _Need(
+            "get pods/log",
+            [Permission("get", "pods/log", namespace)],
+            "why shows no progress, and cannot tell which rank failed first",
+        ),
+        _Need(
+            "list pod metrics",
+            [Permission("list", "pods", namespace, "metrics.k8s.io")],
+            "CPU and host memory need cAdvisor's series",
+        ),
         _Need("list namespaces", [Permission("list", "namespaces")], "their labels and owners are unknown"),
         _Need("list services", [Permission("list", "services")], "Prometheus is found only in its usual places"),
         _Need("get pods/proxy", [Permission("get", "pods/proxy")], "only --source exporter needs it"),
-        _Need("exec in pods", exec_permissions, "only --source exec needs it"),
+        _Need("exec in pods", exec_permissions, "only --source exec and why --stacks need it"),
     ]
 
 

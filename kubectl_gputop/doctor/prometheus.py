@@ -7,6 +7,7 @@ from kubectl_gputop.doctor.steps import Fix, Step
 from kubectl_gputop.http.transport import Transport
 from kubectl_gputop.kube.api_discovery import ApiDiscovery
 from kubectl_gputop.kube.authorization import Permission, get_json
+from kubectl_gputop.metrics.prometheus.cadvisor import CPU_METRIC
 from kubectl_gputop.metrics.prometheus.connection import PrometheusConnection, explain, is_proxy_denied
 from kubectl_gputop.metrics.prometheus.search import Probe
 from kubectl_gputop.model.errors import GputopError, has_status
@@ -107,3 +108,14 @@ def kube_state_step(connection: PrometheusConnection) -> Step:
         f"Run kube-state-metrics with {flags}, and add the keys that you give to --by label= and --owner-key. "
         "On OpenShift its operator owns the flags: all pod labels are kept there, and no annotations.",
     )
+
+
+def cadvisor_step(connection: PrometheusConnection) -> Step:
+    """Say whether cAdvisor is scraped. It is optional, so this step never fails."""
+    try:
+        if connection.has_series(CPU_METRIC):
+            return Step("cAdvisor", True, "scraped")
+    except GputopError as error:
+        return Step("cAdvisor", True, f"cannot tell whether it is scraped ({error})")
+    detail = "not scraped, so CPU throttling and the growth of host memory are unknown"
+    return Step("cAdvisor", True, detail, "Have Prometheus scrape /metrics/cadvisor of each kubelet.")

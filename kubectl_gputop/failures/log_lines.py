@@ -29,7 +29,7 @@ class LogLine(NamedTuple):
 
 def log_lines(log: str, ended_at: float | None) -> list[LogLine]:
     """Read a log whose lines start with the kubelet's timestamps. `ended_at` is when the container ended."""
-    records = list(_records(log))
+    records = list(log_records(log))
     next_times = [*(time for time, _ in records[1:]), ended_at]
     return [
         # The runtime dates a line by its first piece, so what follows a bar is nearer in time to the next line.
@@ -39,7 +39,7 @@ def log_lines(log: str, ended_at: float | None) -> list[LogLine]:
     ]
 
 
-def _records(log: str) -> Iterator[tuple[float, str]]:
+def log_records(log: str) -> Iterator[tuple[float, str]]:
     for record in log.split("\n"):
         stamp, _, text = record.partition(" ")
         try:

@@ -27,6 +27,7 @@ _LAUNCHERS = (
     _Launcher("SLURM_PROCID", "SLURM_NTASKS", "SLURM_JOB_ID"),
 )
 _VARIABLES = sorted({name for launcher in _LAUNCHERS for name in launcher if name})
+RANK_VARIABLES = [launcher.rank for launcher in _LAUNCHERS]
 _MARK = "@gputop"
 
 # The host does the filtering. Newlines inside a value are replaced first, or a part of a secret could pass for a name.

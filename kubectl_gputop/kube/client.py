@@ -5,9 +5,9 @@ import queue
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -17,8 +17,12 @@ from kubectl_gputop.http.transport import DECODE_ERRORS, HttpTransport, Peek, Tr
 from kubectl_gputop.kube.api_discovery import Resource
 from kubectl_gputop.kube.kubeconfig import ConnectionFlags, resolve_context
 from kubectl_gputop.kube.login import load_credentials
+from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.errors import GputopError, HttpError, TimedOutError
 from kubectl_gputop.threads import spawn
+
+if TYPE_CHECKING:
+    from kubectl_gputop.model.lookups import ExecResult
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -111,6 +115,12 @@ class KubeClient:
         self.transport = transport
         self.context = context
         self.namespace = namespace
+
+    def execute(self, pod: PodKey, container: str | None, command: Sequence[str]) -> "ExecResult":
+        from kubectl_gputop.kube.execute import execute  # Few commands pay for importing the WebSocket client.
+
+        assert isinstance(self.transport, HttpTransport)
+        return execute(self.transport, pod, container, command)
 
     def list(
         self,

@@ -5,7 +5,6 @@ import json
 import socket
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
 from urllib.parse import urlencode
 
 import websocket
@@ -15,6 +14,7 @@ from kubectl_gputop.http.transport import DECODE_ERRORS, NETWORK_ERRORS, HttpTra
 from kubectl_gputop.kube.api_discovery import PODS, segment
 from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.errors import GputopError, HttpError
+from kubectl_gputop.model.lookups import ExecResult
 from kubectl_gputop.model.units import MIB
 from kubectl_gputop.threads import spawn
 
@@ -22,12 +22,6 @@ from kubectl_gputop.threads import spawn
 _PROTOCOL = "v4.channel.k8s.io"
 _STDOUT, _STDERR, _STATUS = 1, 2, 3
 _MAX_OUTPUT_BYTES = 16 * MIB
-
-
-class ExecResult(NamedTuple):
-    code: int
-    stdout: bytes
-    stderr: str
 
 
 def execute(transport: HttpTransport, pod: PodKey, container: str | None, command: Sequence[str]) -> ExecResult:

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Generic, TypeVar
 
-from kubectl_gputop.accounting.periods import JobPeriods
 from kubectl_gputop.analysis.samples import SampleIndex
 from kubectl_gputop.analysis.snapshot import Snapshot, build_snapshot
 from kubectl_gputop.collect.collector import Collector
@@ -20,6 +20,7 @@ from kubectl_gputop.rules.evaluation import RuleResult, evaluate_rules
 from kubectl_gputop.rules.rule import Rule
 from kubectl_gputop.threads import spawn
 
+T = TypeVar("T")
 _READS_PER_HISTORY = 3
 _HISTORY_STALL_SECONDS = 30
 # How long a frame waits for a new list, and how much longer for a large cluster's jobs to be built.
@@ -131,26 +132,26 @@ class RuleCache:
         return results + (cache.get() or [])
 
 
-class PeriodCache:
-    """Keeps the history of the one job that is being looked at."""
+class FocusCache(Generic[T]):
+    """Keeps what is read of the one job that is being looked at."""
 
-    def __init__(self, snapshots: SnapshotCache, read: Callable[[Snapshot, Job], JobPeriods]) -> None:
+    def __init__(self, snapshots: SnapshotCache, read: Callable[[Snapshot, Job], T]) -> None:
         self._snapshots, self._read = snapshots, read
         self._subject: object = None
-        self._periods: BackgroundCache[JobPeriods] = BackgroundCache()
+        self._cache: BackgroundCache[T] = BackgroundCache()
 
     @property
     def error(self) -> GputopError | None:
-        """Why the history that `get` returned is out of date, if it is."""
-        return self._periods.error
+        """Why the value that `get` returned is out of date, if it is."""
+        return self._cache.error
 
-    def get(self, snapshot: Snapshot, job: Job, block: bool) -> JobPeriods | None:
+    def get(self, snapshot: Snapshot, job: Job, block: bool) -> T | None:
         """Return None while the first answer is on its way, and raise GputopError if there is none to be had."""
         if (subject := (job.key, [instance.pod.uid for instance in job.instances])) != self._subject:
-            self._subject, self._periods = subject, BackgroundCache(_HISTORY_STALL_SECONDS)
-        cache = self._periods
+            self._subject, self._cache = subject, BackgroundCache(_HISTORY_STALL_SECONDS)
+        cache = self._cache
         cache.refresh(partial(self._read, snapshot, job), self._snapshots.history_seconds)
-        periods = cache.get_within(None if block else GRACE_SECONDS)
-        if periods is None and cache.error:
+        value = cache.get_within(None if block else GRACE_SECONDS)
+        if value is None and cache.error:
             raise cache.error
-        return periods
+        return value

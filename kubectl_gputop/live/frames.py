@@ -1,5 +1,6 @@
 """Makes the frames of `--refresh`. After the first frame, nothing that goes wrong ends the view."""
 
+import contextlib
 from collections.abc import Iterator
 from functools import partial
 from typing import Generic, TypeVar
@@ -7,12 +8,13 @@ from typing import Generic, TypeVar
 from msgspec.structs import replace
 
 from kubectl_gputop.accounting.periods import job_periods, with_periods
+from kubectl_gputop.analysis.containers import read_latest_points, with_host_use
 from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.analysis.view import select
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.commands.job import JobList
 from kubectl_gputop.live.background import BackgroundCache
-from kubectl_gputop.live.caches import PeriodCache, RuleCache, SnapshotCache
+from kubectl_gputop.live.caches import FocusCache, RuleCache, SnapshotCache
 from kubectl_gputop.live.question import Question
 from kubectl_gputop.model.errors import GputopError, NotFoundError, UsageError
 from kubectl_gputop.model.jobs import JobKey, RemovedJob
@@ -33,14 +35,17 @@ class LiveView(Generic[R]):
         self._rules = RuleCache(snapshots)
         self._results: BackgroundCache[R] = BackgroundCache()
         read = question.periods
-        self._periods = read and PeriodCache(snapshots, lambda snapshot, job: read(snapshot, collector.source, job))
+        self._periods = read and FocusCache(snapshots, lambda snapshot, job: read(snapshot, collector.source, job))
+        self._host_use = FocusCache(
+            snapshots, lambda snapshot, job: read_latest_points(snapshot, collector.history, job)
+        )
         self._last: R | None = None
         self.set_plot_seconds(_DEFAULT_PLOT_SECONDS)
 
     def set_plot_seconds(self, seconds: float) -> None:
         """Set how far back the history of the job in focus reaches. Another thread may call it."""
         history = self._collector.history
-        self._plots = PeriodCache(self._snapshots, lambda snapshot, job: job_periods(snapshot, history, job, seconds))
+        self._plots = FocusCache(self._snapshots, lambda snapshot, job: job_periods(snapshot, history, job, seconds))
 
     def frame(self, focus: JobKey | None = None) -> R:
         """Return the next frame. The job in focus comes with its recent history, once that has arrived."""
@@ -55,7 +60,16 @@ class LiveView(Generic[R]):
         if last:
             result = replace(result, departed=tuple(self._removed_jobs(last, result)))
         self._last = result
+        named = next((job.key for job in result.jobs), None) if self._question.request.selection.job_name else None
+        result = self._with_host_use(result, focus or named, block=last is None)
         return self._with_plots(result, focus) if focus else result
+
+    def _with_host_use(self, result: R, key: JobKey | None, block: bool) -> R:
+        job, snapshot = next((job for job in result.jobs if job.key == key), None), self._snapshots.latest
+        with contextlib.suppress(GputopError):  # Without an answer, CPU and host memory stay unknown.
+            if job and snapshot and (points := self._host_use.get(snapshot, job, block)) and not self._host_use.error:
+                return result.with_job(with_host_use(job, points))
+        return result
 
     def _answer(self, snapshot: Snapshot) -> R:
         result = self._question.function(snapshot, self._collector, self._rules.evaluate)

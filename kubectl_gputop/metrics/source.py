@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from enum import Enum, auto
 from typing import Protocol, TypeVar
 
+from kubectl_gputop.model.containers import ContainerQuery, ContainerSeries
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.history import History, HistoryQuery, TimeSeries
 from kubectl_gputop.model.ledger import Ledger, LedgerQuery, LedgerSource, Progress
@@ -31,6 +32,9 @@ class WithoutLedger:
     """The base of the sources that keep no past."""
 
     def history(self, query: HistoryQuery) -> list[TimeSeries]:
+        return []
+
+    def container_history(self, query: ContainerQuery) -> list[ContainerSeries]:
         return []
 
     def ledger(self, query: LedgerQuery, progress: Progress) -> Ledger:

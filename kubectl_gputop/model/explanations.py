@@ -6,6 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.vitals import Progress, StackGroup, Vitals
 
 
 class Cause(StrEnum):
@@ -66,6 +67,10 @@ def kubectl(*arguments: str) -> str:
     return shlex.join(["kubectl", *arguments])
 
 
+def stacks_command(job: Job) -> str:
+    return kubectl("gputop", "why", job.name, "-n", job.namespace, "--stacks")
+
+
 class Explanation(Struct, frozen=True, kw_only=True):
     """Why a job waits, has failed, or is not working well."""
 
@@ -81,3 +86,8 @@ class Explanation(Struct, frozen=True, kw_only=True):
     blockers: tuple[Blocker, ...] = ()
     next_steps: tuple[str, ...] = ()
     """Commands for the user to run, already quoted for a shell."""
+    vitals: Vitals | None = None
+    progress: Progress | None = None
+    stacks: tuple[StackGroup, ...] = ()
+    is_worrying: bool = False
+    """No rule has a finding, but the summary is no all-clear."""

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from kubectl_gputop.model.containers import ContainerQuery, ContainerSeries
 from kubectl_gputop.model.devices import Device, Metric, PodKey
 
 Point = tuple[float, float]
@@ -49,3 +50,6 @@ class History(Protocol):
 
     def history(self, query: HistoryQuery) -> list[TimeSeries]:
         """Return a series for each device, or raise GputopError if the answer could not be had in full."""
+
+    def container_history(self, query: ContainerQuery) -> list[ContainerSeries]:
+        """Return a series for each metric and container that has any, counting each once."""

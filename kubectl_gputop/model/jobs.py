@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from kubectl_gputop.model.containers import HostUse
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod, PodSet, StopReason
@@ -123,6 +124,7 @@ class Instance(Struct, frozen=True, gc=False):
     devices: tuple[Device, ...] = ()
     usage: Usage = Usage()
     history: Period | None = None
+    host: HostUse = HostUse()
 
 
 class Job(Struct, frozen=True, kw_only=True):

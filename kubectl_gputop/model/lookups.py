@@ -1,6 +1,6 @@
 """What `why` and `fit` read beyond a snapshot, and only if the answer turns on it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from kubectl_gputop.model import queues
@@ -11,6 +11,7 @@ from kubectl_gputop.model.ownership import Namespace
 from kubectl_gputop.model.pods import Pod, StopReason
 from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.samples import Metrics
+from kubectl_gputop.model.vitals import Progress
 from kubectl_gputop.model.warnings import ReportWarning
 
 
@@ -27,6 +28,12 @@ class DryRun(NamedTuple):
     stored: dict[str, Any] | None = None
     refusal: str | None = None
     failure: str | None = None
+
+
+class ExecResult(NamedTuple):
+    code: int
+    stdout: bytes
+    stderr: str
 
 
 class Lookups(Protocol):
@@ -56,8 +63,17 @@ class Lookups(Protocol):
     def events(self, namespace: str | None, field_selector: str = "") -> list[Event] | None:
         """Return the newest first."""
 
-    def log_tail(self, pod: Pod, container: str | None, previous: bool) -> str | None:
-        """Return the last lines, each with the kubelet's timestamp, or None if the end could not be read."""
+    def log_tail(self, pod: Pod, container: str | None, previous: bool, is_optional: bool = False) -> str | None:
+        """Return the last lines, each with the kubelet's timestamp, or None if the end could not be read.
+
+        An optional read leaves no warning.
+        """
+
+    def trainer_progress(self, job: Job, now: float) -> Progress | None:
+        """Return what a TrainJob's status says."""
+
+    def execute(self, pod: Pod, container: str | None, command: Sequence[str]) -> ExecResult:
+        """Run a command in a container, within the request timeout. Unlike the others, it raises GputopError."""
 
     def failed_pods(self, node: str) -> list[Pod] | None:
         """List them in all namespaces. A refusal leaves no warning."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from kubectl_gputop.model.containers import Limits
 from kubectl_gputop.model.demands import UNREAD, Demand
 from kubectl_gputop.model.devices import PodKey
 
@@ -78,6 +79,9 @@ class GpuRequest(Struct, frozen=True, gc=False):
     """The lower-case UUIDs of the cards that HAMi or Volcano gave the pod."""
     uncounted_resources: tuple[str, ...] = ()
     """The resources that look like GPUs, and are not known to be."""
+    limits: tuple[Limits, ...] = ()
+    may_use_fabric: bool = False
+    """It asks for a fast network, or could reach one without asking. Only a pod with GPUs has these two."""
 
     def __bool__(self) -> bool:
         amount = self.amount  # This runs for every pod in every frame, so it spares a call.

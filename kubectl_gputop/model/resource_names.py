@@ -84,3 +84,8 @@ def is_measure(name: str) -> bool:
 
 def is_for_virtual_machines(name: str) -> bool:
     return bool(_PCI_NAME.fullmatch(name) or _VGPU_PROFILE.fullmatch(name))
+
+
+def is_fabric(name: str) -> bool:
+    """Tell whether a resource is a fast network between nodes, such as InfiniBand, RoCE or EFA."""
+    return name.startswith("rdma/") or name in ("vpc.amazonaws.com/efa", "nvidia.com/hostdev", "nvidia.com/mlnxnics")

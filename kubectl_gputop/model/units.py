@@ -8,6 +8,7 @@ MINUTE = 60
 HOUR = 3600
 DAY = 86400
 MIB = 2**20
+GIB = 2**30
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _TERM = r"(\d+(?:\.\d*)?|\.\d+)(ms|[smhdw])"
@@ -38,8 +39,8 @@ def number(value: float) -> str:
     return f"{value:.2f}".rstrip("0").rstrip(".")
 
 
-def gibibytes(size: int) -> str:
-    return f"{size / 1024 / MIB:.1f}GiB"
+def gibibytes(size: float) -> str:
+    return f"{size / GIB:.1f}GiB"
 
 
 def pluralize(value: float, noun: str) -> str:

@@ -14,6 +14,16 @@ from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color, CommandCell
 from kubectl_gputop.render.views import View
+from kubectl_gputop.render.vitals import (
+    ProgressItem,
+    StackItem,
+    VitalsItem,
+    progress_item,
+    stack_item,
+    stack_lines,
+    vitals_item,
+    vitals_lines,
+)
 
 if TYPE_CHECKING:  # `check` prints explanations too, and should not wait for these imports.
     from kubectl_gputop.commands.why import ExplainedJob
@@ -58,6 +68,9 @@ class ExplanationItem(Item, kw_only=True):
     next_steps: list[str]
     evidence: list[EvidenceItem]
     blockers: list[BlockerItem]
+    vitals: VitalsItem | None
+    progress: ProgressItem | None
+    stacks: list[StackItem]
 
 
 def blocker_item(blocker: Blocker) -> BlockerItem:
@@ -76,6 +89,9 @@ def explanation_item(job: Job, explanation: Explanation) -> ExplanationItem:
         next_steps=list(explanation.next_steps),
         evidence=[EvidenceItem.of(fact, time=timestamp(fact.time)) for fact in explanation.evidence],
         blockers=[blocker_item(blocker) for blocker in explanation.blockers],
+        vitals=vitals_item(explanation.vitals) if explanation.vitals else None,
+        progress=progress_item(explanation.progress) if explanation.progress else None,
+        stacks=list(map(stack_item, explanation.stacks)),
     )
 
 
@@ -104,11 +120,15 @@ def _evidence_line(fact: Evidence, now: float) -> Cell:
 
 
 def explanation_blocks(explanation: Explanation, now: float, wide: bool) -> list[Block]:
-    color = Color.GOOD if explanation.cause == Cause.NONE else Color.STRONG
+    color = Color.GOOD if explanation.cause == Cause.NONE and not explanation.is_worrying else Color.STRONG
     evidence = explanation.evidence if wide else explanation.evidence[:_SHOWN_EVIDENCE]
     blocks: list[Block] = [Cell(explanation.summary, color), *(_evidence_line(fact, now) for fact in evidence)]
     if hidden := len(explanation.evidence) - len(evidence):
         blocks.append(Cell(f"  {hidden} more with -o wide.", Color.FAINT))
+    if explanation.vitals:
+        blocks += vitals_lines(explanation.vitals, explanation.progress)
+    if explanation.stacks:
+        blocks += [Cell(""), *stack_lines(explanation.stacks, wide)]
     if explanation.victims:
         blocks.append(Cell(f"Failed after it: {join_truncated(explanation.victims, 1000 if wide else 5)}."))
     if explanation.blockers:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.jobs import Instance
+from kubectl_gputop.model.units import GIB, number
 from kubectl_gputop.render import device_sums, devices, text
 from kubectl_gputop.render.tables import Column, Table
 from kubectl_gputop.render.text import Cell, Color
@@ -37,6 +38,30 @@ def pod_columns(wide: bool, with_ranks: bool = False) -> list[Column[Instance]]:
         Column("RESTARTS", lambda instance: Cell(str(instance.pod.restarts)), priority=5, shown=wide),
         Column("NODE", lambda instance: text.optional(instance.pod.node), priority=3),
     ]
+
+
+def _against_limit(used: float | None, limit: float | None, unit: str = "", is_bad: bool = False) -> Cell:
+    if used is None:
+        return text.known(None)
+    return Cell(
+        f"{used:.1f}{f'/{number(round(limit, 1))}' if limit else ''}{unit}", Color.WARN if is_bad else Color.PLAIN
+    )
+
+
+def _cpu_cell(instance: Instance) -> Cell:
+    host = instance.host
+    return _against_limit(host.cpu_cores, host.cpu_limit_cores, is_bad=(host.throttled_percent or 0) >= 50)
+
+
+def _host_memory_cell(instance: Instance) -> Cell:
+    used, limit = (size and size / GIB for size in (instance.host.memory_bytes, instance.host.memory_limit_bytes))
+    return _against_limit(used, limit, "GiB")
+
+
+HOST_COLUMNS: list[Column[Instance]] = [
+    Column("CPU", _cpu_cell, priority=4, is_relevant=lambda instance: instance.host.cpu_cores is not None),
+    Column("HOST-MEMORY", _host_memory_cell, priority=5, is_relevant=lambda instance: instance.host.memory_bytes),
+]
 
 
 class InstanceRow(NamedTuple):
@@ -79,4 +104,5 @@ def instance_table(instances: Sequence[Instance], wide: bool) -> Table[InstanceR
     ]
     gpu, duty, *others = device_columns(wide)
     recent_duty: Column[InstanceRow] = device_sums.RECENT_DUTY.through(lambda row: row.device)
-    return Table(columns=[*leading, gpu, duty, recent_duty, *others], rows=instance_rows(instances))
+    trailing: list[Column[InstanceRow]] = [column.through(lambda row: row.instance) for column in HOST_COLUMNS]
+    return Table(columns=[*leading, gpu, duty, recent_duty, *others, *trailing], rows=instance_rows(instances))

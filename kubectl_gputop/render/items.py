@@ -11,6 +11,7 @@ from typing import Self
 from msgspec import UNSET, Struct, UnsetType, field
 from msgspec.structs import fields
 
+from kubectl_gputop.model.containers import HostUse
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.jobs import Instance, Job, Period, RemovedJob
@@ -189,6 +190,10 @@ class InstanceItem(Item, kw_only=True):
     allocated_shares: float | None
     history: HistoryItem | UnsetType = UNSET
     devices: list[DeviceItem]
+    cpu_cores: float | None
+    cpu_limit_cores: float | None
+    host_memory_bytes: float | None
+    host_memory_limit_bytes: float | None
 
 
 def instance_item(instance: Instance) -> InstanceItem:
@@ -202,7 +207,17 @@ def instance_item(instance: Instance) -> InstanceItem:
         allocated_shares=shares_of(instance.allocated),
         history=_history_item(instance.history) if instance.history else UNSET,
         devices=[device_item(device) for device in instance.devices],
+        **host_values(instance.host),
     )
+
+
+def host_values(host: HostUse) -> dict[str, float | None]:
+    return {
+        "cpu_cores": rounded(host.cpu_cores),
+        "cpu_limit_cores": rounded(host.cpu_limit_cores, 3),
+        "host_memory_bytes": rounded(host.memory_bytes, 0),
+        "host_memory_limit_bytes": rounded(host.memory_limit_bytes, 0),
+    }
 
 
 class InstanceRefItem(Item, kw_only=True):

@@ -236,7 +236,7 @@ def _instance_csv(result: JobList) -> CsvColumns:
         item_columns(items.InstanceItem, instances, omit=["name", "devices"], always=history),
         item_columns(items.DeviceItem, devices, omit=["node", "free", "holders"]),
         # A key that is added to any of these items, or to HistoryItem, is appended here.
-        last=["meanPowerWatts", "energyKwh"],
+        last=["meanPowerWatts", "energyKwh", "cpuCores", "cpuLimitCores", "hostMemoryBytes", "hostMemoryLimitBytes"],
     )
 
 

@@ -1,12 +1,14 @@
 """Every rule, in the order in which findings are shown."""
 
 from kubectl_gputop.rules import (
+    containers,
     coverage,
     gate,
     hang,
     idle,
     job_state,
     memory,
+    network,
     node_health,
     nodes,
     starting,
@@ -36,12 +38,15 @@ RULES = (
     idle.PARTLY_IDLE,
     throttling.THROTTLED,
     straggler.STRAGGLER,
+    containers.MEMORY_GROWING,
     temperature.HOT,
     node_health.SUSPECT,
     node_health.MAINTENANCE,
     nodes.UNCLAIMED,
     coverage.METRICS_MISSING,
+    containers.CPU_STARVED,
     underused.UNDERUSED,
+    network.SLOW_NETWORK,
 )
 HARDWARE_RULES = (
     xid.XID,

@@ -49,6 +49,7 @@ class RuleContext:
         self.whole_cluster = view.selection.with_nodes
         """Whether every pod and node is in view, and `nodes` has their devices."""
         self.allocated_jobs = [job for job in view.jobs if job.allocated]
+        self.source = history
         self.history = HistoryReader(history, view.snapshot)
         self._shared: dict[object, Future[Any]] = {}
         self._lock = threading.Lock()

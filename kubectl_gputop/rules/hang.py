@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 from kubectl_gputop.analysis.history import DevicePoints
 from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, Window, latest_window, percentile
 from kubectl_gputop.model.devices import IDLE_PERCENT, SPIN_DUTY_PERCENT, DeviceKey, Metric
+from kubectl_gputop.model.explanations import stacks_command
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import Point
 from kubectl_gputop.model.jobs import Instance, Job, JobKey
@@ -18,7 +19,13 @@ from kubectl_gputop.rules import spinning, subjects
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.coverage import without_samples
 from kubectl_gputop.rules.rule import Fine, Judgement, NotApplicable, Rule, SampleUse
-from kubectl_gputop.rules.spinning import LONGEST_CHECKPOINT_SECONDS, SPIN_SECONDS, PowerFalls, latest_activity
+from kubectl_gputop.rules.spinning import (
+    ALL_SPIN_SECONDS,
+    LONGEST_CHECKPOINT_SECONDS,
+    SPIN_SECONDS,
+    PowerFalls,
+    latest_activity,
+)
 from kubectl_gputop.rules.subjects import AllocatedGpu, JobWorkers, cannot_tell, job_finding, points_of, points_of_each
 from kubectl_gputop.rules.throttling import THROTTLED, judge_throttling
 
@@ -83,11 +90,25 @@ def _works_now(ctx: RuleContext, gpu: AllocatedGpu) -> bool:
     return (gpu.device.duty_percent or 0) > IDLE_PERCENT and not _may_spin(ctx, gpu)
 
 
+def _all_spin_now(ctx: RuleContext, workers: JobWorkers) -> bool:
+    is_old_enough = all(ctx.has_run_for(instance, ALL_SPIN_SECONDS) for instance in workers.instances)
+    spins = (spinning.is_spin(gpu.device.duty_percent, latest_activity(ctx, gpu)) for gpu in workers.gpus)
+    return len(workers.gpus) > 1 and not workers.unsampled and all(spins) and is_old_enough
+
+
+def _too_young(ctx: RuleContext, workers: JobWorkers) -> NotApplicable | None:
+    if all(ctx.has_run_for(instance, SPIN_SECONDS) for instance in workers.instances):
+        return None
+    return NotApplicable(workers.job.path, f"its pods are younger than {duration(SPIN_SECONDS)}")
+
+
 def _screen(ctx: RuleContext, workers: JobWorkers) -> Judgement | None:
     """Judge a job by its latest samples, or return None if some GPUs may be spinning and at most half are working."""
     job, gpus, unsampled = workers.job, workers.gpus, workers.unsampled
-    if not all(ctx.has_run_for(instance, SPIN_SECONDS) for instance in workers.instances):
-        return NotApplicable(job.path, f"its pods are younger than {duration(SPIN_SECONDS)}")
+    if _all_spin_now(ctx, workers):
+        return None
+    if young := _too_young(ctx, workers):
+        return young
     if not gpus:
         return without_samples(ctx, job, unsampled) if unsampled else NotApplicable(job.path, "its GPUs are shared")
     working = sum(_works_now(ctx, gpu) for gpu in gpus)
@@ -138,8 +159,12 @@ def _spin_state(ctx: RuleContext, gpu: AllocatedGpu, points: _Points, seconds: f
 
 def _judge_history(ctx: RuleContext, suspect: JobWorkers, points: _Points) -> Judgement | _Stall:
     job, by_state = suspect.job, defaultdict(list)
+    lately = {_spin_state(ctx, gpu, points, ALL_SPIN_SECONDS) for gpu in suspect.gpus}
+    all_spin = lately == {_SpinState.SPINNING} and _all_spin_now(ctx, suspect)
+    if not all_spin and (young := _too_young(ctx, suspect)):
+        return young
     for gpu in suspect.gpus:
-        by_state[_spin_state(ctx, gpu, points)].append(gpu)
+        by_state[_SpinState.SPINNING if all_spin else _spin_state(ctx, gpu, points)].append(gpu)
     if _SpinState.WORKING in by_state or set(by_state) == {_SpinState.IDLE}:
         return Fine(job.path)
     if _SpinState.UNKNOWN in by_state:
@@ -152,8 +177,12 @@ def _judge_history(ctx: RuleContext, suspect: JobWorkers, points: _Points) -> Ju
 
 
 def _judge_stalled(ctx: RuleContext, stalls: Sequence[_Stall], points: _Points) -> dict[JobKey, Judgement]:
-    watts = {key: level for key, power in points.power.items() if (level := spinning.low_watts(power)) is not None}
     needed_falls = {key: share for stall in stalls for key, share in _needed_falls(ctx, stall).items()}
+    watts = {
+        key: level
+        for key, power in points.power.items()
+        if (level := spinning.low_watts(power, SPIN_SECONDS if key in needed_falls else ALL_SPIN_SECONDS))
+    }
     unconfirmed = [gpu for stall in stalls for gpu in stall.stuck if gpu.device.key in needed_falls]
     falls = spinning.power_falls(ctx, [gpu for gpu in unconfirmed if gpu.device.key in watts], watts)
 
@@ -220,7 +249,7 @@ def _finding(
         HUNG.id,
         job,
         note,
-        f"{summary}: for {length}, it has had {symptom}. {_where_to_look(culprit, len(idle))}",
+        f"{summary}: for {length}, it has had {symptom}. {_where_to_look(culprit, len(idle))}{stacks_hint(job)}",
         since=onset,
         culprit=culprit,
         severity=Severity.WARNING if is_hung else Severity.INFO,
@@ -230,6 +259,10 @@ def _finding(
         earlierPowerWatts=earlier,
         outliers=[gpu.evidence(dutyCyclePercent=gpu.device.duty_percent) for gpu in idle],
     )
+
+
+def stacks_hint(job: Job) -> str:
+    return f" `{stacks_command(job)}` shows where each rank is."
 
 
 def _rounded_median(values: Sequence[float]) -> int | None:

@@ -17,7 +17,13 @@ from kubectl_gputop.model.samples import MAX_SCRAPE_SECONDS, MetricNeeds
 from kubectl_gputop.model.units import HOUR, MINUTE, duration, gibibytes, pluralize
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.coverage import without_samples
-from kubectl_gputop.rules.idle_history import IdleDates, duty_by_all_exporters, frozen_cards, idle_since
+from kubectl_gputop.rules.idle_history import (
+    IdleDates,
+    duty_by_all_exporters,
+    frozen_cards,
+    idle_since,
+    restless_devices,
+)
 from kubectl_gputop.rules.rule import CannotTell, Fine, Judgement, NotApplicable, Rule, SampleUse
 from kubectl_gputop.rules.subjects import AllocatedGpu, allocated_gpus, cannot_tell, job_finding, running_workers
 from kubectl_gputop.threads import spawn
@@ -122,11 +128,14 @@ def _confirm(ctx: RuleContext, suspects: Sequence[tuple[AllocatedGpu, _IdleState
     step = max(min(FINE_STEP_SECONDS, seconds // 4 or 1), seconds // _MAX_POINTS)
     lookback = max(seconds, step * (3 * MAX_SCRAPE_SECONDS // step))  # Enough to show a slow scrape as such.
     frozen, highest_duty = spawn(frozen_cards, ctx, gpus), spawn(duty_by_all_exporters, ctx, gpus, lookback, step)
+    restless = spawn(restless_devices, ctx, gpus, step)
     duty = ctx.history.of_pods((gpu.instance.pod for gpu in gpus), Metric.DUTY, lookback, step)
     for gpu, states in suspects:
         device = gpu.device
         state = _state_in_history(ctx, duty[gpu.instance.pod.key].get(device.key, []), step)
-        if state is _IdleState.IDLE and device.card in frozen.result():
+        if state is _IdleState.IDLE and device.key in restless.result():
+            state = _IdleState.BUSY
+        elif state is _IdleState.IDLE and device.card in frozen.result():
             state = _IdleState.FROZEN
         elif state is _IdleState.IDLE and (points := highest_duty.result().get(device.key)):
             state = _IdleState.DISPUTED if _state_in_history(ctx, points, step) is _IdleState.BUSY else state

@@ -1,5 +1,6 @@
 """Reads the history of GPUs that look idle: whether their exporters can be trusted, and since when they are idle."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -20,6 +21,8 @@ _BRIDGED_GAP_SECONDS = 10 * MINUTE
 _FROZEN_SECONDS = 4 * MINUTE
 _FROZEN_SHARE = 0.2
 _MAX_ENERGY_POINTS = 60
+_TIMES_THE_FLOOR = 2.5
+_MIN_RISES = 2
 
 
 class IdleSince(NamedTuple):
@@ -51,6 +54,21 @@ def _is_frozen(energy: Sequence[Point], seconds: float) -> bool:
     lengths = [points[-1][0] - points[0][0] for points in plateaus]
     frozen_seconds = sum(length for length in lengths if length >= _FROZEN_SECONDS)
     return bool(lengths) and (lengths[-1] >= _FROZEN_SECONDS or frozen_seconds > _FROZEN_SHARE * seconds)
+
+
+def restless_devices(ctx: RuleContext, gpus: Sequence[AllocatedGpu], step: float) -> set[DeviceKey]:
+    """Return the cards whose power leaves its floor in each third of the window. Their bursts slip between samples."""
+    seconds, restless = ctx.options.idle_seconds, set()
+    whole = (gpu for gpu in gpus if gpu.device.mig_instance is None and not gpu.device.shared)
+    for key, points in points_of(ctx, whole, Metric.POWER, seconds, step).items():
+        floor = min((watts for _, watts in points), default=0)
+        rises = Counter(
+            int(3 * (ctx.now - time) / seconds) for time, watts in points if watts >= _TIMES_THE_FLOOR * floor
+        )
+        falls = {int(3 * (ctx.now - time) / seconds) for time, watts in points if watts < _TIMES_THE_FLOOR * floor}
+        if all(rises[third] >= _MIN_RISES and third in falls for third in range(3)):
+            restless.add(key)
+    return restless
 
 
 def duty_by_all_exporters(ctx: RuleContext, gpus: Sequence[AllocatedGpu], seconds: float, step: float) -> DevicePoints:

@@ -17,6 +17,8 @@ from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.subjects import AllocatedGpu, points_of
 
 SPIN_SECONDS = 10 * MINUTE
+ALL_SPIN_SECONDS = 5 * MINUTE
+"""This is enough if every GPU of a job spins. PyTorch ends such a job after ten minutes."""
 LONGEST_CHECKPOINT_SECONDS = 20 * MINUTE
 """A rank that writes a checkpoint idles while the others spin, and real ones have taken 15 minutes."""
 
@@ -59,9 +61,9 @@ def spin_times(gpu: AllocatedGpu, duty: DevicePoints, activity: DevicePoints, po
     return {time for time, percent in duty[key] if percent >= SPIN_DUTY_PERCENT and time in quiet}
 
 
-def low_watts(power: Sequence[Point]) -> float | None:
+def low_watts(power: Sequence[Point], seconds: float) -> float | None:
     """Return the level that a GPU's power has stayed under lately."""
-    values = latest_window(power, FINE_STEP_SECONDS, SPIN_SECONDS).values
+    values = latest_window(power, FINE_STEP_SECONDS, seconds).values
     return percentile(values, 0.9) if values else None
 
 

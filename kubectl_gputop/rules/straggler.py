@@ -24,6 +24,8 @@ from kubectl_gputop.threads import spawn
 _WINDOW_SECONDS = 10 * MINUTE
 _LOOKBACK_SECONDS = 30 * MINUTE
 _LAG_POINTS = 30
+_LARGEST_NEEDED_LAG_POINTS = 45
+_WAITING_PERCENT = 90
 _SUSPECT_LAG_POINTS = 25
 _MIN_GPUS = 3
 _PARTS = 5
@@ -122,7 +124,9 @@ def _lags(duties: Sequence[float], typical: float) -> bool:
     count = min(_PARTS, len(duties))
     parts = [duties[part * len(duties) // count : (part + 1) * len(duties) // count] for part in range(count)]
     keeping_up = sum(fmean(part) > typical - _LAG_POINTS / 2 for part in parts)
-    return fmean(duties) <= typical - _LAG_POINTS and keeping_up <= count // _PARTS
+    # Peers that wait for a rank spin. The lower their duty, the more likely it is that the ranks only differ.
+    needed_lag = min(_LARGEST_NEEDED_LAG_POINTS, _LAG_POINTS + max(0, _WAITING_PERCENT - typical))
+    return fmean(duties) <= typical - needed_lag and keeping_up <= count // _PARTS
 
 
 def _finding(job: Job, stragglers: list[tuple[float, AllocatedGpu]], typical: float) -> Finding:

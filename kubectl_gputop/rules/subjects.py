@@ -99,7 +99,10 @@ def points_of(
     """Return the history of each GPU while its present pod held it. A GPU without any has an empty list."""
     gpus = list(gpus)
     by_pod = ctx.history.of_pods((gpu.instance.pod for gpu in gpus), metric, seconds, step, aggregation)
-    return {gpu.device.key: by_pod[gpu.instance.pod.key].get(gpu.device.key, []) for gpu in gpus}
+    by_device = {gpu.device.key: by_pod[gpu.instance.pod.key].get(gpu.device.key, []) for gpu in gpus}
+    if metric is Metric.POWER:  # No card draws nothing, so 0 W is a failed reading.
+        return {key: [point for point in points if point[1]] for key, points in by_device.items()}
+    return by_device
 
 
 def points_of_each(

@@ -26,7 +26,7 @@ from kubectl_gputop.render.devices import device_table
 from kubectl_gputop.render.events import event_table
 from kubectl_gputop.render.hosts import ProcessRow, process_table
 from kubectl_gputop.render.idle import idle_table
-from kubectl_gputop.render.instances import InstanceRow, device_columns, instance_rows, pod_columns
+from kubectl_gputop.render.instances import HOST_COLUMNS, InstanceRow, device_columns, instance_rows, pod_columns
 from kubectl_gputop.render.nodes import node_table
 from kubectl_gputop.render.periods import period_table
 from kubectl_gputop.render.tables import Column, Table
@@ -173,7 +173,7 @@ class JobPage(Page[JobList]):
     def table(self, frame: JobList, wide: bool) -> Table[Any]:
         self._update(frame)
         instances = self._job.instances
-        return Table(columns=[*pod_columns(wide), *_INSTANCE_USAGE_COLUMNS], rows=instances)
+        return Table(columns=[*pod_columns(wide), *_INSTANCE_USAGE_COLUMNS, *HOST_COLUMNS], rows=instances)
 
     def key(self, row: Any) -> Hashable:
         return str(row.pod.name)

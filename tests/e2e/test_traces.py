@@ -37,7 +37,7 @@ def test_a_checkpoint_is_no_straggler_where_memory_activity_is_not_exported(runs
 def test_the_real_hang_and_the_partly_idle_run_are_found(runs, mistakes):
     trials = list(scorecard.real_faults(runs))
     first_minutes = {trial.expected: trial.minute for trial in reversed(trials)}
-    assert first_minutes["job-hung"] == 13 and "job-partly-idle" in first_minutes
+    assert first_minutes["job-hung"] == 8 and "job-partly-idle" in first_minutes
     assert mistakes(trials) == []
 
 
@@ -58,3 +58,22 @@ def test_spliced_faults_are_found_and_no_slow_job_is_called_hung(runs, mistakes)
         *scorecard.spliced_slowdowns(runs, Splicer(samples="alternating")),
     ]
     assert mistakes([trial for trial in trials if trial.row != scorecard.KNOWN_MISS]) == []
+
+
+def test_the_runs_on_which_earlier_rules_failed(mistakes):
+    names = "a100x4-prorag-c667a", "rtx4090x1-carspaper-2d40f", "rtx3090x8-unsupervised-fd911"
+    runs = list(traces.load_runs(conformance_data("more-traces"), names).values())
+    assert len(runs) == 3 and mistakes([*scorecard.healthy_cuts(runs), *scorecard.real_faults(runs)]) == []
+
+
+def test_why_describes_recorded_runs(runs, api, prometheus, gputop):
+    cuts = {
+        "a100x8-agent-rl": (60, "in bursts"),
+        "h100nvlx2-debugger": (20, "no work"),
+        "a40x4-zero3": (20, "steadily"),
+    }
+    traces.publish(
+        api, prometheus, [Replay(run=run, minute=cuts[run.name][0], name=run.name) for run in runs if run.name in cuts]
+    )
+    for name, (_, words) in cuts.items():
+        assert words in gputop.json(f"why {name} -n traces").items[0]["summary"]

@@ -27,6 +27,7 @@ from kubectl_gputop.metrics.prometheus.promql import MAX_FRESH_SECONDS, parse_ma
 from kubectl_gputop.metrics.prometheus.search import Choice, PrometheusDiscovery, Search
 from kubectl_gputop.metrics.prometheus.source import REFRESH_SECONDS, PrometheusSource
 from kubectl_gputop.metrics.source import SourceError, SourceProblem
+from kubectl_gputop.model.containers import ContainerQuery, ContainerSeries
 from kubectl_gputop.model.errors import GputopError, TimedOutError, UsageError, has_status, is_forbidden
 from kubectl_gputop.model.history import HistoryQuery, TimeSeries
 from kubectl_gputop.model.ledger import Ledger, LedgerQuery, Progress
@@ -90,6 +91,9 @@ class PrometheusConnection:
 
     def history(self, query: HistoryQuery) -> list[TimeSeries]:
         return self._source.history(query) if self._source else []
+
+    def container_history(self, query: ContainerQuery) -> list[ContainerSeries]:
+        return self._source.container_history(query) if self._source else []
 
     def ledger(self, query: LedgerQuery, progress: Progress) -> Ledger:
         if self.configured:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER, ExporterSchema
 from kubectl_gputop.metrics.prometheus import intervals
+from kubectl_gputop.metrics.prometheus.cadvisor import read_containers
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
 from kubectl_gputop.metrics.prometheus.clock import PrometheusClock
 from kubectl_gputop.metrics.prometheus.instant import KnownSeries
@@ -19,6 +20,7 @@ from kubectl_gputop.metrics.prometheus.ranges import RangeQueries
 from kubectl_gputop.metrics.prometheus.reading import InstantRead
 from kubectl_gputop.metrics.prometheus.rounds import Rounds
 from kubectl_gputop.metrics.series import Layout, build_metrics
+from kubectl_gputop.model.containers import ContainerQuery, ContainerSeries
 from kubectl_gputop.model.history import HistoryQuery, TimeSeries
 from kubectl_gputop.model.samples import DeviceSample, Metrics, MetricsRequest, Targets
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
@@ -51,6 +53,9 @@ class PrometheusSource:
 
     def history(self, query: HistoryQuery) -> list[TimeSeries]:
         return self._ranges.fetch(query, self.schemas, self._known)
+
+    def container_history(self, query: ContainerQuery) -> list[ContainerSeries]:
+        return read_containers(self.client, query, self._matchers, self._clock.offset_seconds)
 
     def read(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
         read = self._read_exporters(request, targets)

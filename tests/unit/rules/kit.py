@@ -7,9 +7,11 @@ from msgspec.structs import replace
 from kubectl_gputop.collect.recorder import MemoryHistory
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
 from kubectl_gputop.metrics.series import Series, build_metrics, card_values_of, identify, pod_of, to_samples
+from kubectl_gputop.model.containers import ContainerSeries
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.ledger import Basis, Ledger
 from kubectl_gputop.model.samples import FRESH_SECONDS
+from lab.series import Line
 from tests.support import HOUR, PREFIX, gpus, pick, until
 
 NOW = 1_800_000_000
@@ -26,8 +28,9 @@ class MemorySource(MemoryHistory):
 
     refresh_seconds = 15
 
-    def __init__(self, lines, history=3 * HOUR, interval=30, age=0, ledger=None):
+    def __init__(self, lines, history=3 * HOUR, interval=30, age=0, ledger=None, containers=None):
         super().__init__()
+        self._containers = containers or {}
         self._ledger = ledger or Ledger(basis=Basis.EXPORTER, covered_from=NOW - history)
         self._fresh_seconds = max(FRESH_SECONDS, 1.5 * interval)
         scrapes = range(age + int(history // interval) * interval, age - 1, -interval)
@@ -61,6 +64,16 @@ class MemorySource(MemoryHistory):
         latest = card_values_of(self._latest_series({query.metric}), [query]).get(query.metric, {})
         by_card = latest | self.card_values(query, NOW)
         return {card: value for card, value in by_card.items() if request.every_card or value >= query.at_least}
+
+    def container_history(self, query):
+        """Give each pod's main container the planted values, which may be functions of how long ago it is."""
+        ages = range(int(query.seconds), -1, -int(query.step_seconds))
+        return [
+            ContainerSeries(metric, pod, "main", [(NOW - ago, Line("", {}, value).at(ago)) for ago in ages])
+            for pod in query.pods
+            for metric, value in self._containers.items()
+            if metric in query.metrics
+        ]
 
     def ledger(self, query, progress):
         """Give the ledger that the test planted, or raise the error that it planted."""

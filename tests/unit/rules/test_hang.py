@@ -23,7 +23,7 @@ def idle_rank(seconds):
 
 @pytest.mark.parametrize(
     ("setting", "found", "missed"),
-    [("seconds", 600, 480), ("duty", 95, 94), ("activity", 1, 2), ("power", 384, 386)],
+    [("seconds", 300, 210), ("duty", 95, 94), ("activity", 1, 2), ("power", 384, 386)],
 )
 def test_the_thresholds_of_a_spin(judge, setting, found, missed):
     results = [findings(judge(spinning(TRAIN, 4, **{"seconds": HOUR, setting: value}))) for value in (found, missed)]
