@@ -76,7 +76,10 @@ def healthy_cuts(runs: Iterable[Run]) -> Iterator[Trial]:
     for run in runs:
         if run.label == "healthy":
             for minute in sorted({*range(10, int(run.minutes) + 1, 10), *pause_ends(run), run.minutes}):
-                yield Trial(row=HEALTHY, run=run, minute=minute)
+                # Some recordings have gaps, in which `check` rightly cannot tell.
+                recent = (row for row in run.rows if minute * 60 - 45 <= row.seconds <= minute * 60)
+                if len({row.gpu for row in recent if row.duty is not None}) == len(run.gpus):
+                    yield Trial(row=HEALTHY, run=run, minute=minute)
 
 
 def real_faults(runs: Iterable[Run]) -> Iterator[Trial]:
@@ -137,7 +140,7 @@ def judge(api: Api, monitoring: Monitoring, trials: Sequence[Trial], check: Call
     report = check()
     # Silence means something only if the jobs were seen with fresh samples.
     hung = next(entry for entry in report["checks"] if entry["id"] == "job-hung")
-    if not report["complete"] or hung["status"] == "skipped":
+    if any(warning["code"] != "metric-absent" for warning in report["warnings"]) or hung["status"] == "skipped":
         raise RuntimeError(f"check did not see every replay: {report['warnings']} {hung}")
     alarms = defaultdict(set)
     for finding in report["items"]:

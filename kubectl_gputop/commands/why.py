@@ -32,7 +32,7 @@ from kubectl_gputop.rules.subjects import worker_instances
 from kubectl_gputop.rules.underused import UNDERUSED
 from kubectl_gputop.running.progress import read_progress
 from kubectl_gputop.running.stacks import read_stacks
-from kubectl_gputop.running.verdict import standstill, verdict_of
+from kubectl_gputop.running.verdict import setback, verdict_of
 from kubectl_gputop.running.vitals import latest_vitals, read_vitals
 from kubectl_gputop.scheduling.waiting import explain_wait
 from kubectl_gputop.threads import spawn
@@ -135,7 +135,7 @@ def _explain_progress(job: Job, header: Header, vitals: Vitals | None) -> Explan
         doctor = kubectl("gputop", "doctor", "-n", job.namespace)
         return Explanation(cause=Cause.UNKNOWN, summary=f"{job.status}. {reason}", next_steps=(doctor,))
     sentence, is_worrying = verdict_of(vitals)
-    steps = (stacks_command(job),) if standstill(vitals) else ()
+    steps = (stacks_command(job),) if setback(vitals) else ()
     return Explanation(cause=Cause.NONE, summary=sentence, is_worrying=is_worrying, next_steps=steps)
 
 
@@ -143,12 +143,7 @@ def _explain_findings(job: Job, findings: list[Finding], vitals: Vitals | None) 
     first, summary = findings[0], findings[0].message.removesuffix(stacks_hint(job))
     # These say nothing of how the job is doing now.
     is_aside = first.severity is Severity.INFO and first.id not in (HUNG.id, CPU_STARVED.id)
-    if (
-        is_aside
-        and vitals
-        and vitals.mean_duty_percent is not None
-        and (first.id != UNDERUSED.id or standstill(vitals))
-    ):
+    if is_aside and vitals and vitals.mean_duty_percent is not None and (first.id != UNDERUSED.id or setback(vitals)):
         summary = verdict_of(vitals).sentence
     culprit = next((instance for instance in job.instances if instance.pod.name == first.pod), None)
     steps = [kubectl("gputop", "job", job.full_name, "-n", job.namespace, "--since", "1h")]

@@ -15,6 +15,9 @@ class Vitals(Struct, frozen=True, kw_only=True):
     mean_duty_percent: float | None = None
     stalled_percent: float | None = None
     """The share of its GPUs' time in which they were idle or spun."""
+    recent_duty_percent: float | None = None
+    earlier_duty_percent: float | None = None
+    """These two are the means of the last ten minutes and of those before."""
     in_bursts: bool = False
     unused_gpus: int = 0
     """Those that never worked in the window."""

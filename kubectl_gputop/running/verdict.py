@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from kubectl_gputop.model.devices import IDLE_PERCENT
+from kubectl_gputop.model.devices import IDLE_PERCENT, RECENT_SECONDS
 from kubectl_gputop.model.units import MINUTE, duration, pluralize
 from kubectl_gputop.model.vitals import Vitals
 
@@ -11,6 +11,7 @@ _STILL_SECONDS = 3 * MINUTE
 _STALLED_PERCENT = 15
 _BUSY_PERCENT = 80
 _LIGHT_PERCENT = 40
+_SLOWDOWN = 3
 
 
 class Verdict(NamedTuple):
@@ -18,11 +19,14 @@ class Verdict(NamedTuple):
     is_worrying: bool
 
 
-def standstill(vitals: Vitals) -> str | None:
-    """Return the sentence for a job whose GPUs have stopped, for less time than any rule needs."""
+def setback(vitals: Vitals) -> str | None:
+    """Return the sentence for a job whose GPUs have stopped or slowed, for less time than any rule needs."""
     # A job that pauses most of the time is only in one more pause.
     is_usual = vitals.still_seconds < vitals.window_seconds / 3 and (vitals.stalled_percent or 0) > 75
     if vitals.still_seconds < _STILL_SECONDS or is_usual:
+        recent, earlier = vitals.recent_duty_percent, vitals.earlier_duty_percent or 0
+        if recent is not None and earlier >= max(_LIGHT_PERCENT, _SLOWDOWN * recent):
+            return f"Slowed down: {recent:.0f}% duty over the last {duration(RECENT_SECONDS)}, after {earlier:.0f}%."
         return None
     gpus = "Its GPU has" if vitals.gpus == 1 else f"Its {vitals.gpus} GPUs have"
     length = duration(min(vitals.still_seconds, vitals.window_seconds))
@@ -38,16 +42,16 @@ def verdict_of(vitals: Vitals) -> Verdict:
     if vitals.window_seconds < _MIN_WINDOW_SECONDS:
         sentence = f"Running on {gpus} at {duty:.0f}% duty just now, with too little history to say how well."
         return Verdict(sentence, is_worrying=True)
-    if stopped := standstill(vitals):
+    if stopped := setback(vitals):
         return Verdict(stopped, is_worrying=True)
     mean = f"{duty:.0f}% duty over the last {duration(vitals.window_seconds)}"
     if duty <= IDLE_PERCENT or vitals.unused_gpus == vitals.gpus:
         return Verdict(f"Hardly working: {gpus} at {mean}.", is_worrying=True)
     if vitals.unused_gpus:
         return Verdict(f"Working on only {vitals.gpus - vitals.unused_gpus} of its {gpus}: {mean}.", is_worrying=True)
+    if duty < _LIGHT_PERCENT:
+        return Verdict(f"Working lightly: {gpus} at {mean}.", is_worrying=True)
     if stalled >= _STALLED_PERCENT:
         return Verdict(f"Working, but stalled for {stalled:.0f}% of the time: {gpus} at {mean}.", is_worrying=True)
-    if duty >= _BUSY_PERCENT:
-        return Verdict(f"Working steadily: {gpus} at {mean}.", is_worrying=False)
-    how = "Working, with room to spare" if duty >= _LIGHT_PERCENT else "Working lightly"
-    return Verdict(f"{how}: {gpus} at {mean}.", is_worrying=duty < _LIGHT_PERCENT)
+    how = "Working steadily" if duty >= _BUSY_PERCENT else "Working, with room to spare"
+    return Verdict(f"{how}: {gpus} at {mean}.", is_worrying=False)

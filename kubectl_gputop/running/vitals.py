@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from kubectl_gputop.analysis.history import DevicePoints
 from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, covered_seconds, works_in_bursts
 from kubectl_gputop.model.containers import HostUse
-from kubectl_gputop.model.devices import IDLE_PERCENT, Metric
+from kubectl_gputop.model.devices import IDLE_PERCENT, RECENT_SECONDS, Metric
 from kubectl_gputop.model.gpu_models import gpu_model
 from kubectl_gputop.model.history import Point
 from kubectl_gputop.model.jobs import Job
@@ -52,7 +52,8 @@ def read_vitals(ctx: RuleContext, job: Job) -> Vitals:
         [time for time, percent in duty[gpu.device.key] if percent > IDLE_PERCENT and time not in spun]
         for gpu, spun in zip(sampled, spins, strict=True)
     ]
-    times = sorted({time for points in duty.values() for time, _ in points})
+    all_points = [point for points in duty.values() for point in points]
+    times = sorted({time for time, _ in all_points})
     seconds = covered_seconds([(time, 0) for time in times], FINE_STEP_SECONDS, times[0] - FINE_STEP_SECONDS, ctx.now)
     last_work = max((time for of_gpu in working for time in of_gpu), default=None)
     return replace(
@@ -60,6 +61,8 @@ def read_vitals(ctx: RuleContext, job: Job) -> Vitals:
         window_seconds=min(WINDOW_SECONDS, round(seconds)),
         mean_duty_percent=fmean(map(fmean, duties)),
         stalled_percent=100 - 100 * sum(map(len, working)) / sum(map(len, duties)),
+        recent_duty_percent=_mean(percent for time, percent in all_points if time > ctx.now - RECENT_SECONDS),
+        earlier_duty_percent=_mean(percent for time, percent in all_points if time <= ctx.now - RECENT_SECONDS),
         in_bursts=2 * sum(works_in_bursts(values, IDLE_PERCENT) for values in duties) >= len(duties),
         unused_gpus=sum(not of_gpu for of_gpu in working),
         still_seconds=seconds if last_work is None else times[-1] - last_work,

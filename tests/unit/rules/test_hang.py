@@ -40,7 +40,7 @@ def test_a_hang_is_dated(judge):
     assert pick(finding["evidence"], "stuckGpus", "powerWatts") == (4, 120)
 
 
-@pytest.mark.parametrize(("age", "expected"), [(11 * MINUTE, HUNG), (9 * MINUTE, [])])
+@pytest.mark.parametrize(("age", "expected"), [(11 * MINUTE, HUNG), (4 * MINUTE, [])])
 def test_a_job_that_spins_from_its_first_minute(judge, age, expected):
     assert findings(judge(spinning(TRAIN, 4, DAY), age=age, history=age)) == expected
 

@@ -95,6 +95,8 @@ def test_the_lower_its_peers_the_more_a_straggler_must_lag(check, peers, slow, l
         (lambda: working("a/train", 2, between(900, 600, 0, 95)), HOUR, "stalled for 18% of the time"),
         (lambda: working("a/train", 2, until(4 * MINUTE, 95, 0)), HOUR, "idle for the last 4m, after working"),
         (lambda: working("a/train", 2, until(25 * MINUTE, 95, 0)), HOUR, "idle for the last 25m"),
+        (lambda: working("a/train", 2, until(11 * MINUTE, 95, 30)), HOUR, "Slowed down: 30% duty"),
+        (lambda: working("a/train", 2, until(11 * MINUTE, 95, 32)), HOUR, "room to spare"),
         (lambda: spinning("a/train", 2, 200), HOUR, "only waited for each other"),
         (lambda: working("a/train", 2, 0), 12 * MINUTE, "no work in the last 12m"),
         (lambda: working("a/train", 1) + working("a/train", 1, 0, first=1), 8 * MINUTE, "only 1 of its 2 GPUs"),
