@@ -1,13 +1,13 @@
 """Fetches the CPU and host memory of pods, and sums them up for the containers that hold the GPUs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 
 from msgspec.structs import replace
 
 from kubectl_gputop.analysis.snapshot import Snapshot
-from kubectl_gputop.model.containers import ContainerMetric, ContainerQuery, ContainerSeries, HostUse
+from kubectl_gputop.model.containers import ContainerMetric, ContainerQuery, ContainerSeries, HostUse, Limits
 from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.history import History, Point
 from kubectl_gputop.model.jobs import Job
@@ -20,21 +20,14 @@ STEP_SECONDS = 2 * MINUTE
 _LINGER_SECONDS = 5 * MINUTE
 
 
-class PodPoints:
-    """The series of one pod's containers. Where the pod has limits as a whole, all of them count."""
+class LimitedPoints:
+    """The series of what has limits of its own: a container, or all of a pod's containers together."""
 
-    def __init__(self, pod: Pod, all_series: Iterable[ContainerSeries], now: float) -> None:
-        request, self._now = pod.gpu_request, now
-        whole = [limits for limits in request.limits if not limits.container and any(limits[1:])]
-        own = [limits for limits in request.limits if limits.container in request.containers]
-        counts_all = whole and not any(any(limits[1:]) for limits in own)
-        limits = whole if counts_all else own
-        self.cpu_limit = _sum_if_all([entry.cpu_cores for entry in limits])
-        self.memory_limit = _sum_if_all([entry.memory_bytes for entry in limits])
-        start = (pod.running_since or now) + (_LINGER_SECONDS if pod.restarts else 0)
+    def __init__(self, limits: Limits, all_series: Iterable[ContainerSeries], start: float, now: float) -> None:
+        self.limits, self._now = limits, now
         self._values: dict[ContainerMetric, dict[float, list[float]]] = defaultdict(lambda: defaultdict(list))
         for series in all_series:
-            for time, value in series.points if counts_all or series.container in request.containers else ():
+            for time, value in series.points if limits.container in ("", series.container) else ():
                 if time >= start:
                     self._values[series.metric][time].append(value)
 
@@ -42,7 +35,7 @@ class PodPoints:
         combine = max if metric is ContainerMetric.THROTTLED else sum
         return [(time, combine(values)) for time, values in sorted(self._values.get(metric, {}).items())]
 
-    def use(self, seconds: float = 0) -> HostUse:
+    def use(self, seconds: float) -> HostUse:
         """Return the latest memory, and the mean CPU of these last seconds."""
 
         def mean(metric: ContainerMetric, seconds: float) -> float | None:
@@ -53,15 +46,37 @@ class PodPoints:
 
         return HostUse(
             cpu_cores=mean(ContainerMetric.CPU, seconds),
-            cpu_limit_cores=self.cpu_limit,
+            cpu_limit_cores=self.limits.cpu_cores,
             throttled_percent=mean(ContainerMetric.THROTTLED, seconds),
             memory_bytes=mean(ContainerMetric.WORKING_SET, 0),
-            memory_limit_bytes=self.memory_limit,
+            memory_limit_bytes=self.limits.memory_bytes,
         )
 
 
-def _sum_if_all(limits: list[float | None]) -> float | None:
-    return sum(filter(None, limits)) if limits and all(limits) else None
+class PodPoints:
+    """The series of the containers that hold one pod's GPUs, or of the whole pod if only that has limits."""
+
+    def __init__(self, pod: Pod, all_series: Sequence[ContainerSeries], now: float) -> None:
+        request = pod.gpu_request
+        own = [limits for limits in request.limits if limits.container in request.containers]
+        whole = [limits for limits in request.limits if not limits.container and any(limits[1:])]
+        start = (pod.running_since or now) + (_LINGER_SECONDS if pod.restarts else 0)
+        in_force = own if any(any(limits[1:]) for limits in own) else whole or own
+        self.parts = [LimitedPoints(limits, all_series, start, now) for limits in in_force]
+
+    def use(self, seconds: float = 0) -> HostUse:
+        return nearest_to_limits([part.use(seconds) for part in self.parts])
+
+
+def nearest_to_limits(uses: Sequence[HostUse]) -> HostUse:
+    """Return the CPU that is nearest to its limit, with the memory that is."""
+
+    def nearness(used: float | None, limit: float | None) -> tuple[float, float]:
+        return (used or 0) / limit if limit else 0, -1 if used is None else used
+
+    cpu = max(uses, key=lambda use: nearness(use.cpu_cores, use.cpu_limit_cores), default=HostUse())
+    memory = max(uses, key=lambda use: nearness(use.memory_bytes, use.memory_limit_bytes), default=HostUse())
+    return replace(cpu, memory_bytes=memory.memory_bytes, memory_limit_bytes=memory.memory_limit_bytes)
 
 
 def read_pod_points(

@@ -5,6 +5,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from kubectl_gputop.model.containers import HostUse
+from kubectl_gputop.model.units import MINUTE
+
+STILL_SECONDS = 3 * MINUTE
 
 
 class Vitals(Struct, frozen=True, kw_only=True):
@@ -23,8 +26,10 @@ class Vitals(Struct, frozen=True, kw_only=True):
     """Those that never worked in the window."""
     still_seconds: float = 0
     """For how long no GPU has worked."""
+    stopped_gpus: int = 0
+    """Those that have not worked for STILL_SECONDS."""
     is_spinning: bool = False
-    """Whether some of them spin meanwhile."""
+    """Whether some GPU spins now."""
     tensor_percent: float | None = None
     power_watts: float | None = None
     power_limit_watts: float | None = None
@@ -45,6 +50,7 @@ class Progress(Struct, frozen=True, kw_only=True):
     total_steps: int | None = None
     percent: float | None = None
     remaining_seconds: float | None = None
+    is_of_epoch: bool = False
 
 
 class Frame(NamedTuple):

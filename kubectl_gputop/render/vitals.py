@@ -68,7 +68,9 @@ def progress_item(progress: Progress) -> ProgressItem:
         progress,
         remaining_seconds=rounded(progress.remaining_seconds, 0),
         age_seconds=rounded(progress.age_seconds, 0),
-        percent=rounded(100 * step / total if step is not None and total else progress.percent),
+        percent=rounded(
+            100 * step / total if step is not None and total and not progress.is_of_epoch else progress.percent
+        ),
     )
 
 
@@ -119,7 +121,8 @@ def _host_rows(vitals: Vitals) -> Iterator[tuple[str, str]]:
 
 def _progress_text(progress: Progress) -> str:
     parts = [
-        progress.total_steps and f"step {progress.step:,} of {progress.total_steps:,}",
+        progress.total_steps
+        and f"step {progress.step:,} of {progress.total_steps:,}{' in this epoch' * progress.is_of_epoch}",
         progress.percent is not None and f"{progress.percent:.0f}%",
         progress.remaining_seconds is not None and f"about {duration(progress.remaining_seconds)} left",
     ]

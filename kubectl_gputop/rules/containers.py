@@ -110,15 +110,18 @@ def _judge_memory(ctx: RuleContext) -> Iterator[Judgement]:
 
 def _judge_growth(ctx: RuleContext, job: Job) -> Judgement:
     by_pod, deadlines = ctx.shared(container_points), []
-    for instance in job.instances:
-        if not (pod := by_pod.get(instance.pod.key)) or not pod.memory_limit:
+    parts = (
+        (instance, part) for instance in job.instances if (pod := by_pod.get(instance.pod.key)) for part in pod.parts
+    )
+    for instance, part in parts:
+        if not (limit := part.limits.memory_bytes):
             continue
         start = (instance.pod.running_since or ctx.now) + _WARM_UP_SECONDS
-        points = [point for point in pod.points(ContainerMetric.RSS) if point[0] >= start]
+        points = [point for point in part.points(ContainerMetric.RSS) if point[0] >= start]
         if len(points) > 2 * _PARTS and points[-1][0] - points[0][0] >= _MIN_GROWTH_SECONDS:
             rate, used = _steady_growth(points), points[-1][1]
-            seconds = max(0, pod.memory_limit - used) / rate if rate else float("inf")
-            deadlines.append((seconds, instance, rate, used, pod.memory_limit))
+            seconds = max(0, limit - used) / rate if rate else float("inf")
+            deadlines.append((seconds, instance, rate, used, limit))
     if not deadlines:
         return NotApplicable(job.path, "it is new, has no memory limit, or its memory is not exported")
     seconds, instance, rate, used, limit = min(deadlines, key=lambda deadline: deadline[0])

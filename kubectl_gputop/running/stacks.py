@@ -97,8 +97,14 @@ def _read_pod(pod: Pod, lookups: Lookups) -> _PodStacks:
     if not (ranks := rank_processes(listing.stdout.decode(errors="replace"))[:_MAX_RANKS_IN_A_POD]):
         return _PodStacks(problem="no process has a rank or runs Python.")
     frames, problem = _dump(pod, container, [facts["pid"] for facts in ranks], lookups)
+    # Processes that share a RANK have only inherited their node's.
+    has_numbers = len(set(map(_rank_of, ranks))) == len(ranks)
     stacks = [
-        _RankStack(Rank(_rank_of(facts), pod.name, pod.node), _state_of(facts, frames), frames.get(facts["pid"], ()))
+        _RankStack(
+            Rank(_rank_of(facts) if has_numbers else None, pod.name, pod.node),
+            _state_of(facts, frames),
+            frames.get(facts["pid"], ()),
+        )
         for facts in ranks
     ]
     return _PodStacks(stacks, problem)
@@ -112,12 +118,14 @@ def rank_processes(listing: str) -> list[dict[str, str]]:
     """Pick the ranks from a container's processes. Their launchers, shells and data loaders have a RANK too."""
     processes = [dict(re.findall(r"(\w+)=(\S*)", line)) for line in listing.splitlines()]
     programs = [facts for facts in processes if facts.get("pid", "").isdecimal() and facts.get("exe") not in _SHELLS]
-    ranked = [facts for facts in programs if _rank_of(facts) is not None]
-    # An operator gives torchrun the node's rank, and torchrun gives its workers their own.
-    ranked = [facts for facts in ranked if "LOCAL_RANK" in facts] or ranked
-    candidates = [facts for facts in ranked or programs if facts.get("exe", "").startswith("python")] or ranked
-    ranks = {facts["pid"]: _rank_of(facts) for facts in candidates}
-    return [facts for facts in candidates if ranks.get(facts.get("PPid", ""), -1) != _rank_of(facts)]
+    pythons = [facts for facts in programs if facts.get("exe", "").startswith("python")]
+    candidates = [facts for facts in pythons if _rank_of(facts) is not None] or pythons
+    candidates = candidates or [facts for facts in programs if _rank_of(facts) is not None]
+    # torchrun gives each worker a LOCAL_RANK. Lightning's first rank has none, and starts the others itself.
+    if any(facts.get("LOCAL_RANK") == "0" for facts in candidates):
+        candidates = [facts for facts in candidates if "LOCAL_RANK" in facts]
+    places = {facts["pid"]: (_rank_of(facts), facts.get("LOCAL_RANK")) for facts in candidates}
+    return [facts for facts in candidates if places.get(facts.get("PPid", "")) != places[facts["pid"]]]
 
 
 def _state_of(facts: dict[str, str], frames: dict[str, tuple[Frame, ...]]) -> str:
@@ -160,7 +168,7 @@ def _frames(pid: str, dump: str) -> Iterator[Frame]:
 
 
 def group_stacks(stacks: Iterable[_RankStack]) -> tuple[StackGroup, ...]:
-    """Return the groups, the largest first. Beside a majority, the smallest is a suspect."""
+    """Return the groups, the largest first. Beside a majority, the smallest is a suspect, as is any that cannot run."""
     by_place = defaultdict(list)
     for stack in stacks:
         # A rank that waits may sleep or poll, so only an unusual state sets it apart from an equal stack.
@@ -179,4 +187,6 @@ def group_stacks(stacks: Iterable[_RankStack]) -> tuple[StackGroup, ...]:
     comparable = [group for group in groups if bool(group.frames) == bool(groups[0].frames)]
     has_majority = len(comparable) > 1 and 2 * len(groups[0].ranks) > sum(len(group.ranks) for group in groups)
     smallest = len(comparable[-1].ranks) if has_majority else 0
-    return tuple(replace(group, is_suspect=group in comparable and len(group.ranks) == smallest) for group in groups)
+    suspects = [group for group in comparable if len(group.ranks) == smallest]
+    suspects += [group for group in groups[1:] if group.state.startswith(("blocked", "stopped"))]
+    return tuple(replace(group, is_suspect=group in suspects) for group in groups)

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 from kubectl_gputop.model.devices import IDLE_PERCENT, RECENT_SECONDS
 from kubectl_gputop.model.units import MINUTE, duration, pluralize
-from kubectl_gputop.model.vitals import Vitals
+from kubectl_gputop.model.vitals import STILL_SECONDS, Vitals
 
 _MIN_WINDOW_SECONDS = 2 * MINUTE
-_STILL_SECONDS = 3 * MINUTE
 _STALLED_PERCENT = 15
 _BUSY_PERCENT = 80
 _LIGHT_PERCENT = 40
@@ -23,10 +22,12 @@ def setback(vitals: Vitals) -> str | None:
     """Return the sentence for a job whose GPUs have stopped or slowed, for less time than any rule needs."""
     # A job that pauses most of the time is only in one more pause.
     is_usual = vitals.still_seconds < vitals.window_seconds / 3 and (vitals.stalled_percent or 0) > 75
-    if vitals.still_seconds < _STILL_SECONDS or is_usual:
+    if vitals.still_seconds < STILL_SECONDS or is_usual:
         recent, earlier = vitals.recent_duty_percent, vitals.earlier_duty_percent or 0
         if recent is not None and earlier >= max(_LIGHT_PERCENT, _SLOWDOWN * recent):
             return f"Slowed down: {recent:.0f}% duty over the last {duration(RECENT_SECONDS)}, after {earlier:.0f}%."
+        if vitals.unused_gpus < vitals.stopped_gpus and not is_usual:
+            return f"{vitals.stopped_gpus} of its {vitals.gpus} GPUs stopped {duration(STILL_SECONDS)} ago or more."
         return None
     gpus = "Its GPU has" if vitals.gpus == 1 else f"Its {vitals.gpus} GPUs have"
     length = duration(min(vitals.still_seconds, vitals.window_seconds))

@@ -1,18 +1,19 @@
 """Sums up the last half hour of a job's GPUs and containers."""
 
 from collections.abc import Iterable, Sequence
+from itertools import product
 from statistics import fmean, median
 
 from msgspec.structs import replace
 
+from kubectl_gputop.analysis.containers import nearest_to_limits
 from kubectl_gputop.analysis.history import DevicePoints
-from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, covered_seconds, works_in_bursts
-from kubectl_gputop.model.containers import HostUse
+from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, point_interval, works_in_bursts
 from kubectl_gputop.model.devices import IDLE_PERCENT, RECENT_SECONDS, Metric
 from kubectl_gputop.model.gpu_models import gpu_model
 from kubectl_gputop.model.history import Point
 from kubectl_gputop.model.jobs import Job
-from kubectl_gputop.model.vitals import Vitals
+from kubectl_gputop.model.vitals import STILL_SECONDS, Vitals
 from kubectl_gputop.rules.containers import WINDOW_SECONDS, container_points
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.spinning import is_spin, shows_work
@@ -34,7 +35,7 @@ def latest_vitals(ctx: RuleContext, job: Job) -> Vitals:
         power_limit_watts=_mean(gpu_model(device.model).rated_watts for device in devices),
         peak_memory_bytes=fullest.memory_used_bytes if fullest else None,
         memory_total_bytes=fullest.memory_total_bytes if fullest else None,
-        host=_nearest_to_limits([points.use(WINDOW_SECONDS) for points in by_pod.values()]),
+        host=nearest_to_limits([points.use(WINDOW_SECONDS) for points in by_pod.values()]),
         restarts=sum(instance.pod.restarts for instance in job.instances),
     )
 
@@ -43,6 +44,11 @@ def read_vitals(ctx: RuleContext, job: Job) -> Vitals:
     gpus = list(allocated_gpus(running_workers(job).instances))
     duty, activity, power, tensor, memory = points_of_each(ctx, gpus, _METRICS, WINDOW_SECONDS)
     latest = latest_vitals(ctx, job)
+    for gpu, by_device in product(gpus, (duty, power, tensor, memory)):
+        if (pod := gpu.instance.pod).restarts:  # An earlier run says nothing about this one.
+            by_device[gpu.device.key] = [
+                point for point in by_device[gpu.device.key] if point[0] > (pod.running_since or 0)
+            ]
     if not (sampled := [gpu for gpu in gpus if duty[gpu.device.key]]):
         return latest
     duties = [[value for _, value in duty[gpu.device.key]] for gpu in sampled]
@@ -53,9 +59,11 @@ def read_vitals(ctx: RuleContext, job: Job) -> Vitals:
         for gpu, spun in zip(sampled, spins, strict=True)
     ]
     all_points = [point for points in duty.values() for point in points]
-    times = sorted({time for time, _ in all_points})
-    seconds = covered_seconds([(time, 0) for time in times], FINE_STEP_SECONDS, times[0] - FINE_STEP_SECONDS, ctx.now)
-    last_work = max((time for of_gpu in working for time in of_gpu), default=None)
+    series = [duty[gpu.device.key] for gpu in sampled]
+    stills = [
+        _sampled_after(points, max(times, default=0), ctx.now) for points, times in zip(series, working, strict=True)
+    ]
+    seconds = min(_sampled_after(points, 0, ctx.now) for points in series) if len(sampled) == len(gpus) else 0
     return replace(
         _with_memory(latest, gpus, memory),
         window_seconds=min(WINDOW_SECONDS, round(seconds)),
@@ -65,11 +73,18 @@ def read_vitals(ctx: RuleContext, job: Job) -> Vitals:
         earlier_duty_percent=_mean(percent for time, percent in all_points if time <= ctx.now - RECENT_SECONDS),
         in_bursts=2 * sum(works_in_bursts(values, IDLE_PERCENT) for values in duties) >= len(duties),
         unused_gpus=sum(not of_gpu for of_gpu in working),
-        still_seconds=seconds if last_work is None else times[-1] - last_work,
-        is_spinning=any(times[-1] in spun for spun in spins),
+        still_seconds=min(stills),
+        stopped_gpus=sum(still >= STILL_SECONDS for still in stills),
+        is_spinning=any(points[-1][0] in spun for points, spun in zip(series, spins, strict=True)),
         tensor_percent=_mean(value for points in tensor.values() for _, value in points),
         power_watts=_mean(value for points in power.values() for _, value in points),
     )
+
+
+def _sampled_after(points: Sequence[Point], time: float, now: float) -> float:
+    """Return the seconds that the points after this time stand for. A gap counts for nothing."""
+    later = [point for point in points if point[0] > time]
+    return min(len(later) * point_interval(points, FINE_STEP_SECONDS), now - time)
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -100,12 +115,3 @@ def _with_memory(vitals: Vitals, gpus: Sequence[AllocatedGpu], memory: DevicePoi
         memory_total_bytes=device.memory_total_bytes,
         memory_change_bytes=median(values[-third:]) - median(values[:third]) if third else None,
     )
-
-
-def _nearest_to_limits(uses: Sequence[HostUse]) -> HostUse:
-    def nearness(used: float | None, limit: float | None) -> tuple[float, float]:
-        return (used or 0) / limit if limit else 0, -1 if used is None else used
-
-    cpu = max(uses, key=lambda use: nearness(use.cpu_cores, use.cpu_limit_cores), default=HostUse())
-    memory = max(uses, key=lambda use: nearness(use.memory_bytes, use.memory_limit_bytes), default=HostUse())
-    return replace(cpu, memory_bytes=memory.memory_bytes, memory_limit_bytes=memory.memory_limit_bytes)
