@@ -1,6 +1,7 @@
 """`make bench`, or `make bench ARGS='commands --rounds 3'` for a part."""
 
 import argparse
+import json
 import os
 import signal
 import sys
@@ -14,7 +15,7 @@ from benchmarks.live import finished_jobs, watch_top
 from benchmarks.timing import measure, report
 from benchmarks.usage import time_usage
 from kubectl_gputop.demo import objects
-from lab.control_plane import ControlPlane
+from lab.control_plane import TOKENS, ControlPlane
 from lab.tools import program
 
 PARTS = ("commands", "why", "latency", "live", "finished", "small", "hosts", "usage")
@@ -34,6 +35,20 @@ def time_with_latency(plane: ControlPlane, env: dict[str, str], rounds: int) -> 
     pairs = {command: baseline for command, baseline in BASELINES.items() if command.endswith(("job -A", "team-0"))}
     timings = measure([*pairs.values(), *pairs], env | {"KUBECONFIG": str(slow)}, rounds)
     report("1,000 nodes, 50 ms away", timings, pairs)
+
+
+def time_contexts(plane: ControlPlane, env: dict[str, str], rounds: int) -> None:
+    """Time three contexts that each lead to the cluster over a slow link of their own."""
+    configs = [
+        plane.config(
+            {"token": TOKENS["admin"]}, name=name, server=f"https://127.0.0.1:{delayed(plane.port, 0.3, plane.stack)}"
+        )
+        for name in "abc"
+    ]
+    sections = {key: [config[key][0] for config in configs] for key in ("clusters", "users", "contexts")}
+    (path := plane.folder / "contexts.kubeconfig").write_text(json.dumps(configs[0] | sections))
+    one, three = (f"kubectl gputop job -n team-0 --contexts {names}" for names in ("a", "a,b,c"))
+    report("Clusters 300 ms away", measure([one, three], env | {"KUBECONFIG": str(path)}, rounds), {three: one})
 
 
 def time_why(plane: ControlPlane, env: dict[str, str], rounds: int) -> None:
@@ -56,6 +71,7 @@ def time_large_cluster(parts: set[str], rounds: int) -> None:
             time_why(plane, env, rounds)
         if "latency" in parts:
             time_with_latency(plane, env, rounds)
+            time_contexts(plane, env, rounds)
         if "live" in parts:
             watch_top(plane, env, units=10, minutes=10)
         if "finished" in parts:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kubectl_gputop.demo.scenario import Scenario
-from lab import traces
+from lab import bundles, traces
 from lab.control_plane import ControlPlane
 from lab.kubelet import serve_logs
 from lab.monitoring import Monitoring, expose
@@ -22,8 +22,8 @@ _DEFAULT_MINUTE = 15
 _SCRAPED_SECONDS = 9000
 
 
-def parse_replays() -> list[traces.Replay]:
-    """Return the replays that the command line asks for. There are none without --traces."""
+def parse_arguments() -> list[traces.Replay] | bundles.Bundle:
+    """Return the bundle or the replays that the command line asks for. Without either, the demo is shown."""
     parser = argparse.ArgumentParser(prog="python -m lab", description=__doc__)
     parser.add_argument("--traces", type=Path, metavar="FOLDER", help="replay these runs in place of the demo's jobs")
     parser.add_argument(
@@ -33,7 +33,17 @@ def parse_replays() -> list[traces.Replay]:
         help=f"start at this minute of each run ({_DEFAULT_MINUTE}), or at the end of a shorter run",
     )
     parser.add_argument("--run", nargs="+", action="extend", metavar="NAME", help="replay only these runs")
+    parser.add_argument("--bundle", type=Path, metavar="FILE", help="replay a file of `doctor --bundle`")
     options = parser.parse_args()
+    if options.bundle:
+        try:
+            return bundles.read_bundle(options.bundle)
+        except bundles.BundleError as error:
+            parser.error(str(error))
+    return _replays(parser, options)
+
+
+def _replays(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list[traces.Replay]:
     if options.traces is None:
         if options.run or options.minute is not None:
             parser.error("--minute and --run need --traces")
@@ -80,14 +90,18 @@ def announce(plane: ControlPlane, stack: contextlib.ExitStack, gpus: str) -> Non
 
 
 def main() -> None:
-    replays = parse_replays()
+    replays = parse_arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.ExitStack() as stack, contextlib.suppress(KeyboardInterrupt):
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gputop-lab-")))
         print("Starting etcd, kube-apiserver and Prometheus on loopback...", flush=True)
         plane, monitoring = ControlPlane(folder, stack, audit=False), Monitoring(folder / "prometheus", stack)
         expose(plane, "monitoring/kube-prometheus-stack-prometheus", monitoring.port)
-        if replays:
+        if isinstance(replays, bundles.Bundle):
+            last_samples = bundles.replay(plane.api, monitoring, replays)
+            announce(plane, stack, "those of the bundle, and keep their last values")
+            bundles.keep_fresh(monitoring, last_samples)
+        elif replays:
             cut_time = traces.publish(plane.api, monitoring, replays)
             announce(plane, stack, "recorded traces, which play on in real time")
             traces.play(plane.api, monitoring, replays, cut_time)

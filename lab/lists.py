@@ -22,8 +22,8 @@ def load_file(api: Api, path: Path) -> None:
     load_objects(api, saved["items"], time.time() - captured_at.timestamp())
 
 
-def load_objects(api: Api, objects: Iterable[Json], shift_seconds: float) -> None:
-    """Create the objects with their statuses, new uids and later times. `api.clear` deletes them."""
+def load_objects(api: Api, objects: Iterable[Json], shift_seconds: float) -> dict[str, str]:
+    """Create the objects with their statuses, new uids and later times, and return the uids by the old ones."""
     objects = [json.loads(_shifted(json.dumps(manifest), shift_seconds)) for manifest in objects]
     api.define(*{(manifest["apiVersion"], manifest["kind"]) for manifest in objects if _is_custom(manifest)})
     uids: dict[str, str] = {}
@@ -44,11 +44,12 @@ def load_objects(api: Api, objects: Iterable[Json], shift_seconds: float) -> Non
         created.append((manifest, stored))
     for manifest, stored in created:  # A status may name an object that came later.
         _finish(api, with_new_uids(manifest), stored)
+    return uids
 
 
 def _finish(api: Api, manifest: Json, stored: Json) -> None:
     if manifest["kind"] == "Namespace":
-        api.patch(stored, {"metadata": {"labels": manifest["metadata"].get("labels", {})}})
+        api.patch(stored, {"metadata": {key: manifest["metadata"].get(key, {}) for key in ("labels", "annotations")}})
     elif manifest.get("status") and manifest["kind"] != "Node":
         api.set_status(stored, manifest["status"])
     if "deletionTimestamp" in manifest["metadata"]:

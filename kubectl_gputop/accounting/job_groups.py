@@ -1,7 +1,7 @@
 """Adds up what jobs hold now, by owner, namespace, model or label."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -18,14 +18,19 @@ from kubectl_gputop.rules.idle import judge_idleness
 def add_up_jobs(view: ClusterView, history: History, grouping: Grouping) -> list[Group]:
     """Return the groups of the selected jobs, the largest first."""
     idle_by_pod = _idle_gpus_by_pod(RuleContext(view, history))
+    jobs = view.jobs
+    return merge_groups(part for job in jobs for part in _parts(view.snapshot, job, grouping, idle_by_pod.get(job.key)))
+
+
+def merge_groups(all_parts: Iterable[Group]) -> list[Group]:
+    """Add up the groups that have the same name, and return the largest first."""
     parts_by_name: dict[str | None, list[Group]] = defaultdict(list)
-    for job in view.jobs:
-        for part in _parts(view.snapshot, job, grouping, idle_by_pod.get(job.key)):
-            parts_by_name[part.name].append(part)
+    for part in all_parts:
+        parts_by_name[part.name].append(part)
     groups = [
         Group(
             name=name,
-            jobs=len(parts),
+            jobs=sum(part.jobs for part in parts),
             allocated=total(part.allocated for part in parts),
             requested=total(part.requested for part in parts),
             idle_gpus=total_idle([part.idle_gpus for part in parts]),
@@ -82,4 +87,4 @@ def _parts(snapshot: Snapshot, job: Job, grouping: Grouping, idle_by_pod: dict[s
 def _group_name(snapshot: Snapshot, job: Job, grouping: Grouping) -> str | None:
     if grouping.label:
         return snapshot.label_of(job, grouping.label)
-    return job.owner if grouping.field == "owner" else job.namespace
+    return {"owner": job.owner, "namespace": job.namespace, "context": snapshot.state.context}[grouping.field]

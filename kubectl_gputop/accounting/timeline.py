@@ -193,6 +193,10 @@ def rank_nodes(
                 last=incidents[-1] if incidents else None,
             )
             rows.append(row)
+    return worst_first(rows)
+
+
+def worst_first(rows: Iterable[NodeIncidents]) -> list[NodeIncidents]:
     return sorted(rows, key=lambda row: (-row.incidents, -(row.down_seconds or 0), row.name))
 
 

@@ -18,6 +18,7 @@ from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.ledger import Bucket, Hours, Interval, Ledger, PodRecord, total_hours
 from kubectl_gputop.model.ownership import Namespace, find_label, find_owner
 from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.units import join_truncated
 
 K = TypeVar("K")
@@ -91,9 +92,15 @@ def job_rows(pods: Iterable[DescribedPod]) -> list[UsageRow]:
     return [_job_row(members) for members in _grouped(pods, lambda pod: pod.job.key).values()]
 
 
-def group_rows(pods: Iterable[DescribedPod], grouping: Grouping, namespace: str | None) -> list[UsageRow]:
-    groups = _grouped(pods, lambda pod: _group_name(pod, grouping))
-    return [group_row(name, members, grouping, namespace) for name, members in groups.items()]
+def group_rows(pods: Iterable[DescribedPod], grouping: Grouping, header: Header) -> list[UsageRow]:
+    groups = _grouped(pods, lambda pod: header.context if grouping.field == "context" else _group_name(pod, grouping))
+    return [group_row(name, members, grouping, header.namespace) for name, members in groups.items()]
+
+
+def sorted_rows(rows: Iterable[UsageRow]) -> tuple[UsageRow, ...]:
+    return tuple(
+        sorted(rows, key=lambda row: (-row.hours.held, -row.hours.shares, row.namespace or "", row.name or ""))
+    )
 
 
 def _grouped(pods: Iterable[DescribedPod], key: Callable[[DescribedPod], K]) -> dict[K, list[DescribedPod]]:
@@ -127,7 +134,7 @@ def _job_row(pods: Sequence[DescribedPod]) -> UsageRow:
 
 def group_row(name: str | None, pods: Sequence[DescribedPod], grouping: Grouping, namespace: str | None) -> UsageRow:
     # A pod's own series name its namespace and model, but its owner or label may be that of a job that was guessed.
-    rests_on_jobs = grouping.field not in ("namespace", "model")
+    rests_on_jobs = grouping.field not in ("namespace", "model", "context")
     return UsageRow(
         name=name,
         namespace=name if name and grouping.field == "namespace" else namespace,
@@ -169,8 +176,12 @@ def _priced(pods: Sequence[DescribedPod], hours_of: Callable[[Hours], float]) ->
 
 
 def _buckets(pods: Iterable[DescribedPod]) -> tuple[Bucket, ...]:
+    return add_buckets(bucket for pod in pods for bucket in pod.record.buckets)
+
+
+def add_buckets(buckets: Iterable[Bucket]) -> tuple[Bucket, ...]:
     sums: dict[Interval, tuple[float, float, float]] = defaultdict(lambda: (0, 0, 0))
-    for bucket in (bucket for pod in pods for bucket in pod.record.buckets):
+    for bucket in buckets:
         held, sampled, busy = sums[bucket.start, bucket.end]
         sums[bucket.start, bucket.end] = held + bucket.held, sampled + bucket.sampled, busy + bucket.busy
     return tuple(Bucket(*interval, *hours) for interval, hours in sorted(sums.items()))

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from kubectl_gputop.cli.session import Session
 
 _REPORT_FORMATS = ("junit", "github", "markdown", "prometheus")
+# A pipeline is waiting, so samples are read more often than in a live view.
+_READ_SECONDS = 3
 
 
 def _rule_patterns(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> frozenset[str]:
@@ -167,6 +169,7 @@ def _with_explanation(session: "Session", selection: Selection, result: CheckRes
 @click.option("--hold", type=flags.Duration("1m"), help="With --min-duty: each GPU must average it over this long.")
 @click.option("--wait", type=flags.Duration(), default="0s", help="Give it this long to appear and pass.")
 @flags.output("wide", "json", "yaml", "csv", "name", *_REPORT_FORMATS)
+@flags.contexts
 @flags.cluster
 @pass_options(CheckOptions)
 def check(options: CheckOptions) -> int:
@@ -187,16 +190,27 @@ def check(options: CheckOptions) -> int:
     if options.output in _REPORT_FORMATS:
         from kubectl_gputop.render.check_reports import CHECK_WITH_REPORTS as view
     runner = Runner(options, view)
-    try:
-        query = options.query(runner.session.namespace)
+
+    def judge(session: "Session") -> CheckResult:
+        query = options.query(session.namespace)
         question = on_history(query.snapshot_request(), run_check, query)
-        explain = partial(_with_explanation, runner.session, query.selection)
         if options.wait:
-            result = runner.wait(question, partial(is_final, query=query), options.wait, progress_line, explain)
+            from kubectl_gputop.live.wait import Wait
+
+            wait = Wait(is_final=partial(is_final, query=query), seconds=options.wait, read_seconds=_READ_SECONDS)
+            return _with_explanation(session, query.selection, runner.wait(session, question, wait, progress_line))
+        return _with_explanation(session, query.selection, runner.answer(session, question))
+
+    try:
+        judge_all = runner.on_each(judge)
+        if options.wait:  # Its lines of progress take the place of a spinner.
+            runner.printer.show(result := judge_all())
             return result.verdict.value
-        return runner.once(question.then(explain)).verdict.value
+        return runner.printer.once(judge_all).verdict.value
     except GputopError as error:
         is_unknown = error.exit_code == Verdict.UNKNOWN.value
         if options.output in _REPORT_FORMATS or (is_unknown and not runner.printer.tabular):
-            runner.printer.write_result(without_answer(error))  # CI still gets its report.
+            runner.printer.write_result(
+                without_answer(error, ", ".join(session.name for session in runner.sessions.values()))
+            )  # CI still gets its report.
         raise

@@ -1,6 +1,5 @@
 """`device`."""
 
-from collections.abc import Callable
 from functools import partial
 
 import click
@@ -28,6 +27,7 @@ class DeviceOptions(ClusterOptions, frozen=True, kw_only=True):
 @flags.log
 @flags.output(*flags.FORMATS, "pci-map")
 @flags.refresh
+@flags.contexts
 @flags.cluster
 @pass_options(DeviceOptions)
 def device(options: DeviceOptions) -> int:
@@ -41,28 +41,31 @@ def device(options: DeviceOptions) -> int:
     """
     from kubectl_gputop.cli.log import Log
     from kubectl_gputop.cli.runner import Runner
+    from kubectl_gputop.cli.session import Session
     from kubectl_gputop.commands.device import DeviceList, as_fallback, list_devices
     from kubectl_gputop.commands.node import hardware_request
-    from kubectl_gputop.live.question import with_rules
+    from kubectl_gputop.live.question import Question, with_rules
     from kubectl_gputop.render.devices import DEVICES
 
-    runner, log = Runner(options, DEVICES), Log(options.log) if options.log else None
+    log = Log(options.log) if options.log else None
+    runner = Runner(options, DEVICES, log.record if log else lambda result: result)
     node_names = tuple(name for names in options.nodes for name in names.split(","))
 
-    def show(selection: Selection, change: Callable[[DeviceList], DeviceList] = lambda result: result) -> None:
+    def question(session: Session, refusal: HttpError | None = None) -> Question[DeviceList]:
+        if refusal:
+            selection = Selection(namespace=session.client.namespace)
+        else:
+            selection = Selection(namespace=session.namespace, node_names=node_names, with_nodes=not session.namespace)
         question = with_rules(hardware_request(selection), list_devices, selection)
-        runner.run(question.then(change), record=log.record if log else None)
+        return question.then(partial(as_fallback, node_names, refusal.resource)) if refusal else question
 
-    namespace = runner.session.namespace
     try:
-        show(Selection(namespace=namespace, node_names=node_names, with_nodes=not namespace))
+        runner.run(question, has_keys=not log)  # Another view would leave a gap in the log.
     except HttpError as refusal:
         if options.namespace or options.all_namespaces or not _is_refusal(refusal):
             raise
         try:
-            show(
-                Selection(namespace=runner.session.client.namespace), partial(as_fallback, node_names, refusal.resource)
-            )
+            runner.run(partial(question, refusal=refusal), has_keys=not log)
         except HttpError as error:
             # The first refusal has the advice to name another namespace.
             raise (refusal if _is_refusal(error) else error) from None

@@ -13,7 +13,21 @@ from kubectl_gputop.cli.terminal import say
 from kubectl_gputop.model.errors import GputopError
 
 PROGRAM = "kubectl gputop"
-COMMANDS = ("job", "why", "fit", "node", "device", "host", "idle", "usage", "events", "check", "doctor", "options")
+COMMANDS = (
+    "job",
+    "why",
+    "wait",
+    "fit",
+    "node",
+    "device",
+    "host",
+    "idle",
+    "usage",
+    "events",
+    "check",
+    "doctor",
+    "options",
+)
 PLURALS = {"jobs": "job", "nodes": "node", "devices": "device", "hosts": "host"}
 
 

@@ -23,6 +23,7 @@ class EventsOptions(PeriodOptions, frozen=True, kw_only=True):
 @click.option("--for", "target", metavar="[KIND/]NAME", help="Only this job, with the times when it was idle or hung.")
 @click.option("--by", type=click.Choice(["node"]), help="Rank the nodes by their incidents.")
 @flags.output(*flags.FORMATS, "markdown")
+@flags.contexts
 @flags.cluster
 @pass_options(EventsOptions)
 def events(options: EventsOptions) -> int:
@@ -38,27 +39,34 @@ def events(options: EventsOptions) -> int:
     """
     from kubectl_gputop.analysis.selection import Selection
     from kubectl_gputop.analysis.snapshot import SnapshotRequest
-    from kubectl_gputop.cli.output import Printer
+    from kubectl_gputop.cli.runner import Runner
     from kubectl_gputop.cli.session import Session
     from kubectl_gputop.cli.terminal import progress_bar
-    from kubectl_gputop.commands.events import EventsQuery, read_events
+    from kubectl_gputop.commands.events import EventsQuery, Timeline, read_events
     from kubectl_gputop.render.events import EVENTS, INCIDENTS
 
     (start, end), (kind, name) = options.period(time.time(), DAY), split_target(options.target)
-    session, printer = Session(options), Printer(INCIDENTS if options.by else EVENTS, options)
-    namespace = None if options.node and not (options.namespace or name) else session.namespace
-    query = EventsQuery(
-        start=start,
-        end=end,
-        context=session.client.context,
-        namespace=namespace,
-        node=options.node,
-        job_name=name,
-        kind=kind,
-        gpu_resources=options.gpu_resource,
-    )
-    request = SnapshotRequest(selection=Selection(namespace=namespace), wants_nodes=True)
-    with session.collector(request) as collector, progress_bar("Reading the period") as progress:
-        timeline = read_events(collector.source, collector.inventory.state, collector.now, query, progress)
-    printer.show(timeline)
+    runner = Runner(options, INCIDENTS if options.by else EVENTS)
+
+    def read(session: Session) -> Timeline:
+        namespace = None if options.node and not (options.namespace or name) else session.namespace
+        query = EventsQuery(
+            start=start,
+            end=end,
+            context=session.client.context,
+            namespace=namespace,
+            node=options.node,
+            job_name=name,
+            kind=kind,
+            gpu_resources=session.options.gpu_resource,
+        )
+        with session.collector(
+            SnapshotRequest(selection=Selection(namespace=namespace), wants_nodes=True)
+        ) as collector:
+            return read_events(collector.source, collector.inventory.state, collector.now, query, progress)
+
+    read_all = runner.on_each(read)
+    with progress_bar("Reading the period") as progress:
+        timeline = read_all()
+    runner.printer.show(timeline)
     return 0

@@ -56,6 +56,7 @@ class FitOptions(ClusterOptions, frozen=True, kw_only=True):
 @click.option("--node-selector", default="", metavar="LABELS", help="Only nodes with these labels.")
 @flags.scope
 @flags.output(*flags.FORMATS)
+@flags.contexts
 @flags.cluster
 @pass_options(FitOptions)
 def fit(options: FitOptions) -> int:
@@ -71,32 +72,35 @@ def fit(options: FitOptions) -> int:
     """
     from kubectl_gputop.analysis.snapshot import capacity_request
     from kubectl_gputop.cli.runner import Runner
-    from kubectl_gputop.commands.fit import FitQuery, report_fit
+    from kubectl_gputop.cli.session import Session
+    from kubectl_gputop.commands.fit import FitQuery, FitReport, report_fit
     from kubectl_gputop.live.question import Question
     from kubectl_gputop.render.fit import FIT
     from kubectl_gputop.scheduling.submissions import SubmissionFile, read_submission_file
 
     selector, runner = parse_selector(options.node_selector), Runner(options, FIT)
-    session, path, dry_run = runner.session, options.filename, options.dry_run == "server"
-    query = FitQuery(
-        # A bad file is refused before any login.
-        file=SubmissionFile()
-        if path is None
-        else read_submission_file(path, options.namespace, session.resources, not dry_run),
-        dry_run=dry_run,
-        namespace=session.namespace or session.client.namespace,
-        resources=session.resources,
-        gpus=options.gpus,
-        pods=options.pods,
-        cpu=options.cpu,
-        memory=options.memory,
-        model=options.model,
-        node_selector=selector,
-    )
-    question = Question(
-        request=capacity_request(),
-        function=lambda snapshot, collector, _: report_fit(snapshot, collector.lookups, query),
-    )
+    path, dry_run, file = options.filename, options.dry_run == "server", SubmissionFile()
+    if path is not None:  # A bad file is refused before any login.
+        file = read_submission_file(path, options.namespace, runner.first_session.resources, not dry_run)
+
+    def question(session: Session) -> Question[FitReport]:
+        query = FitQuery(
+            file=file,
+            dry_run=dry_run,
+            namespace=session.namespace or session.client.namespace,
+            resources=session.resources,
+            gpus=options.gpus,
+            pods=options.pods,
+            cpu=options.cpu,
+            memory=options.memory,
+            model=options.model,
+            node_selector=selector,
+        )
+        return Question(
+            request=capacity_request(),
+            function=lambda snapshot, collector, _: report_fit(snapshot, collector.lookups, query),
+        )
+
     report = runner.once(question)
     if report.fits is None:
         return 3 if report.unchecked else 0

@@ -188,6 +188,13 @@ scope = _together(
 unused_scope = _together(
     click.option("-n", "--namespace", hidden=True), click.option("-A", "--all-namespaces", is_flag=True, hidden=True)
 )
+contexts = click.option(
+    "--contexts",
+    metavar="NAMES",
+    multiple=True,
+    callback=lambda ctx, param, values: tuple(name.strip() for names in values for name in names.split(",")),
+    help="Ask several clusters at once, as in a,b,'prod-*'.",
+)
 owner = click.option("--owner", metavar="NAME", help="Only the jobs of this owner.")
 label_columns = _output_flag(
     "-L",

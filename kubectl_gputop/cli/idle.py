@@ -23,6 +23,7 @@ class IdleOptions(ClusterOptions, frozen=True, kw_only=True):
 @flags.output(*flags.FORMATS)
 @flags.label_columns
 @flags.refresh
+@flags.contexts
 @flags.cluster
 @pass_options(IdleOptions)
 def idle(options: IdleOptions) -> int:
@@ -34,15 +35,19 @@ def idle(options: IdleOptions) -> int:
       kubectl gputop idle -n research --for 4h --below 10
     """
     from kubectl_gputop.cli.runner import Runner
-    from kubectl_gputop.commands.idle import IdleQuery, list_idle_jobs
-    from kubectl_gputop.live.question import on_history
+    from kubectl_gputop.cli.session import Session
+    from kubectl_gputop.commands.idle import IdleList, IdleQuery, list_idle_jobs
+    from kubectl_gputop.live.question import Question, on_history
     from kubectl_gputop.render.idle import IDLE
     from kubectl_gputop.rules.context import RuleOptions
 
-    selector, runner = parse_selector(options.selector), Runner(options, IDLE)
-    query = IdleQuery(
-        selection=Selection(namespace=runner.session.namespace, job_selector=selector, owner=options.owner),
-        options=RuleOptions(idle_seconds=options.idle_seconds, idle_below_percent=options.below),
-    )
-    result = runner.run(on_history(query.snapshot_request(), list_idle_jobs, query), idleness=query.options)
+    selector = parse_selector(options.selector)
+    idleness = RuleOptions(idle_seconds=options.idle_seconds, idle_below_percent=options.below)
+
+    def question(session: Session) -> Question[IdleList]:
+        selection = Selection(namespace=session.namespace, job_selector=selector, owner=options.owner)
+        query = IdleQuery(selection=selection, options=idleness)
+        return on_history(query.snapshot_request(), list_idle_jobs, query)
+
+    result = Runner(options, IDLE).run(question, idleness=idleness)
     return 3 if result and result.unknown_reasons else 0

@@ -10,10 +10,12 @@ from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.cli import flags
 from kubectl_gputop.cli.options import ClusterOptions, pass_options, split_target
 from kubectl_gputop.model.errors import UsageError
-from kubectl_gputop.model.grouping import parse_grouping
+from kubectl_gputop.model.grouping import Grouping, parse_grouping
 from kubectl_gputop.model.selectors import parse_selector
 
 if TYPE_CHECKING:
+    from kubectl_gputop.cli.session import Session
+    from kubectl_gputop.live.question import Question
     from kubectl_gputop.render.views import View
 
 
@@ -68,7 +70,7 @@ class JobOptions(ClusterOptions, frozen=True, kw_only=True):
 @flags.scope
 @click.option("-l", "--selector", default="", metavar="LABELS", help="Only jobs with these labels.")
 @flags.owner
-@click.option("--by", metavar="FIELD", help="Add up by owner, namespace, model or label=KEY.")
+@click.option("--by", metavar="FIELD", help="Add up by owner, namespace, model, context or label=KEY.")
 @click.option("-T", "--type", "kind", metavar="KIND", help="Only jobs of this kind, spelled as for kubectl.")
 @click.option("--all", "all_jobs", is_flag=True, help="Also finished jobs, and training jobs without GPUs.")
 @click.option(
@@ -82,6 +84,7 @@ class JobOptions(ClusterOptions, frozen=True, kw_only=True):
 @flags.output(*flags.FORMATS)
 @flags.label_columns
 @flags.refresh
+@flags.contexts
 @flags.cluster
 @pass_options(JobOptions)
 def job(options: JobOptions) -> int:
@@ -97,37 +100,43 @@ def job(options: JobOptions) -> int:
       kubectl gputop job run-1 run-2 --since 7d
     """
     from kubectl_gputop.cli.runner import Runner
-    from kubectl_gputop.commands.job import JobHistory, JobQuery, group_jobs, groups_request, list_jobs
-    from kubectl_gputop.live.question import on_history, with_rules
     from kubectl_gputop.render.jobs import sort_jobs
 
-    grouping = parse_grouping(options.by, ("owner", "namespace", "model")) if options.by else None
-    runner = Runner(options, _view(options))
-    selection = options.selection(runner.session.namespace, options.target)
-    if grouping:
-        runner.run(on_history(groups_request(selection), partial(group_jobs, grouping=grouping), selection))
-        return 0
-    others = [options.selection(selection.namespace, target) for target in options.other_targets]
+    def in_order(result: Any) -> Any:
+        """Jobs that are named stay in the order of their names."""
+        return result if options.target else replace(result, jobs=sort_jobs(result.jobs, options.sort_by))
+
+    grouping = parse_grouping(options.by, ("owner", "namespace", "model", "context")) if options.by else None
+    runner = Runner(options, _view(options), in_order)
     # From the live screen, the user may open any job and any instance.
-    is_browsing = runner.printer.interactive and not options.since
+    instance = None if runner.printer.interactive and not options.since else options.instance
+    runner.run(partial(_question, options, grouping, instance), instance=options.instance)
+    return 0
+
+
+def _question(
+    options: JobOptions, grouping: Grouping | None, instance: str | None, session: "Session"
+) -> "Question[Any]":
+    from kubectl_gputop.commands.job import JobHistory, JobQuery, group_jobs, groups_request, list_jobs
+    from kubectl_gputop.live.question import on_history, with_rules
+
+    selection = options.selection(session.namespace, options.target)
+    if grouping:
+        return on_history(groups_request(selection), partial(group_jobs, grouping=grouping), selection)
+    others = [options.selection(selection.namespace, target) for target in options.other_targets]
     query = JobQuery(
         selection=replace(selection, job_name=None, kind=None, all_jobs=True) if others else selection,
-        instance=None if is_browsing else options.instance,
-        with_host_use=bool(options.target) and not options.refresh,
+        instance=instance,
+        with_host_use=bool(options.target) and not (options.refresh or others),
     )
     question = with_rules(replace(query.snapshot_request(), only_selected=True), list_jobs, query)
-    question = question.then(lambda result: replace(result, jobs=sort_jobs(result.jobs, options.sort_by)))
-    if options.since:
-        past = partial(JobHistory, query=query, seconds=options.since, gpu_resources=options.gpu_resource)
-        if options.refresh:
-            question = replace(question, periods=lambda snapshot, source, job: past(source).periods(snapshot, job))
-        else:
-            named = [selection, *others]
-            question = replace(
-                question, function=lambda snapshot, collector, _: past(collector.history).read(snapshot, named)
-            )
-    runner.run(question, instance=options.instance)
-    return 0
+    if not options.since:
+        return question
+    past = partial(JobHistory, query=query, seconds=options.since, gpu_resources=session.options.gpu_resource)
+    if options.refresh:
+        return replace(question, periods=lambda snapshot, source, job: past(source).periods(snapshot, job))
+    named = [selection, *others]
+    return replace(question, function=lambda snapshot, collector, _: past(collector.history).read(snapshot, named))
 
 
 def _view(options: JobOptions) -> "View[Any]":

@@ -24,6 +24,7 @@ class NodeOptions(ClusterOptions, frozen=True, kw_only=True):
 @flags.output(*flags.FORMATS)
 @flags.label_columns
 @flags.refresh
+@flags.contexts
 @flags.cluster
 @pass_options(NodeOptions)
 def node(options: NodeOptions) -> int:
@@ -46,6 +47,6 @@ def node(options: NodeOptions) -> int:
         with_nodes=True,
     )
     Runner(options, NODE_DETAIL if options.names else NODES).run(
-        with_rules(hardware_request(selection), list_nodes, selection)
+        lambda session: with_rules(hardware_request(selection), list_nodes, selection)
     )
     return 0

@@ -52,6 +52,7 @@ class ClusterOptions(Options, frozen=True, kw_only=True):
     owner_key: str | None
     kubeconfig: str | None
     context: str | None
+    contexts: tuple[str, ...] = ()
 
     @property
     def namespaced(self) -> bool:

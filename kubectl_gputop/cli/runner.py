@@ -1,98 +1,135 @@
-"""Runs a command's question on the cluster: once, frame after frame, or until its answer is final."""
+"""Runs a command's question on one cluster or several: once, frame after frame, or until its answer is final."""
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
-from typing import Any, Generic
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING, Any, Generic
 
 import click
 
 from kubectl_gputop.cli.options import ClusterOptions
 from kubectl_gputop.cli.output import Printer
 from kubectl_gputop.cli.session import Session
+from kubectl_gputop.cli.terminal import spinner, start_logging
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.live.question import Question
-from kubectl_gputop.model.errors import NotFoundError
+from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.results import R
 from kubectl_gputop.model.units import duration
-from kubectl_gputop.render.text import printable
+from kubectl_gputop.render.text import in_context, printable
 from kubectl_gputop.render.views import View
 from kubectl_gputop.rules.context import RuleOptions
 
+if TYPE_CHECKING:
+    from kubectl_gputop.live.frames import LiveView
+    from kubectl_gputop.live.wait import Wait
+
+Ask = Callable[[Session], Question[R]]
+"""Makes the question for one cluster, whose context has a namespace and settings of its own."""
+
 
 class Runner(Generic[R]):
-    """Collects what a question and its view need, and prints the answer."""
+    """Collects what a question and its view need, and prints the answer after it has passed through `finish`."""
 
-    def __init__(self, options: ClusterOptions, view: View[R]) -> None:
-        self.session, self.printer = Session(options), Printer(view, options)
-        self._refresh, self._shown_metrics = options.refresh, view.needs(options.output)
+    def __init__(
+        self, options: ClusterOptions, view: View[R], finish: Callable[[R], R] = lambda result: result
+    ) -> None:
+        self.printer, self._finish, self._options = Printer(view, options), finish, options
+        start_logging(options)
+        self._shown_metrics = view.needs(options.output)
         if self.printer.interactive:
             from kubectl_gputop.cli.live_views import SCREEN_METRICS
 
             self._shown_metrics = SCREEN_METRICS
+        if options.contexts:
+            from kubectl_gputop.cli.contexts import context_sessions
+
+            self.sessions = context_sessions(options)
+        else:
+            self.sessions = {"": Session(options)}
+        self.first_session = next(iter(self.sessions.values()))
+
+    def on_each(self, work: Callable[[Session], R]) -> Callable[[], R]:
+        """Log in, and return a function that does the work on each cluster and merges the results."""
+        if not self._options.contexts:
+            _ = self.first_session.client
+            return lambda: self._finish(work(self.first_session))
+        from kubectl_gputop.cli.contexts import Fleet
+        from kubectl_gputop.merging.results import merge
+
+        fleet = Fleet(self.sessions, work)
+        return lambda: self._finish(merge(fleet.ask()))
+
+    def answer(self, session: Session, question: Question[R]) -> R:
+        with self._collector(session, question, watch=False) as collector:
+            return question.answer(collector.snapshot(), collector)
+
+    def once(self, ask: Ask[R]) -> R:
+        return self.printer.once(self.on_each(lambda session: self.answer(session, ask(session))))
 
     def run(
-        self,
-        question: Question[R],
-        *,
-        instance: str | None = None,
-        idleness: RuleOptions | None = None,
-        record: Callable[[R], R] | None = None,
+        self, ask: Ask[R], instance: str | None = None, idleness: RuleOptions | None = None, has_keys: bool = True
     ) -> R | None:
         """Print the answer and return it. With `--refresh`, show it until the user quits, and return None.
 
-        The live screen opens on `instance`, and finds idle jobs by `idleness`. Each answer passes through `record`.
+        The live screen opens on `instance`, and finds idle jobs by `idleness`. Without keys, it stays on its view.
         """
-        if not self._refresh:
-            return self.once(question.then(record) if record else question)
+        if not self._options.refresh:
+            return self.once(ask)
         from kubectl_gputop.live.frames import LiveView
 
-        with self._collector(question, watch=True) as collector:
-            view = LiveView[Any](collector, question)
-            if record:  # The keys stay off, since another view would leave a gap in the record.
-                self.printer.follow(lambda focus: record(view.frame(focus)))
-            elif self.printer.interactive:
-                from kubectl_gputop.cli.screen import ClusterNavigator
+        @cache
+        def view_of(session: Session) -> LiveView[Any]:
+            question = ask(session)
+            collector = self._collector(session, question, watch=True)
+            collector.inventory.start()
+            return LiveView[Any](collector, question)
 
-                navigator = ClusterNavigator(self.session, view, question.request.selection, idleness or RuleOptions())
-                self.printer.follow(view.frame, instance, navigator)
+        with contextlib.ExitStack() as watches:
+            for session in self.sessions.values():
+                watches.callback(session.end_watches)
+            if self.printer.interactive:
+                self._browse(view_of, instance, (idleness or RuleOptions()) if has_keys else None)
             else:
-                self.printer.follow(view.frame)
+                next_frame = self.on_each(lambda session: view_of(session).frame())
+                self.printer.follow(lambda focus: next_frame())
         return None
 
-    def once(self, question: Question[R]) -> R:
-        with self._collector(question, watch=False) as collector:
-            return self.printer.once(lambda: question.answer(collector.snapshot(), collector))
+    def _browse(
+        self, view_of: Callable[[Session], "LiveView[Any]"], instance: str | None, idleness: RuleOptions | None
+    ) -> None:
+        """Open the live screen on the first cluster that answers. Its keys lead to the others."""
+        from kubectl_gputop.cli.screen import ClusterNavigator
 
-    def wait(
-        self,
-        question: Question[R],
-        is_final: Callable[[R], bool],
-        seconds: float,
-        describe: Callable[[R], str],
-        complete: Callable[[R], R],
-    ) -> R:
-        """Print and return the final answer. Meanwhile report each change on stderr, in lines that suit a CI log."""
+        name, *others = self.sessions
+        if others:
+            from kubectl_gputop.cli.contexts import Fleet
+
+            fleet = Fleet(self.sessions, lambda session: view_of(session).frame())
+            with spinner("Waiting for the clusters"):
+                name = next(iter(fleet.ask().results))
+        view = view_of(self.sessions[name])
+        navigator = ClusterNavigator(self.sessions, name, view, view.selection, idleness) if idleness else None
+        self.printer.follow(lambda focus: self._finish(view.frame(focus)), instance, navigator)
+
+    def wait(self, session: Session, question: Question[R], wait: "Wait[R]", describe: Callable[[R], str]) -> R:
+        """Return the final answer. Meanwhile report each change on stderr, in lines that suit a CI log."""
         from kubectl_gputop.live.wait import wait_for_answer
 
         started, last_line = time.monotonic(), ""
+        context = session.client.context if self._options.contexts else None
 
-        def report(progress: R | NotFoundError) -> None:
+        def report(progress: R | GputopError) -> None:
             nonlocal last_line
-            line = str(progress) if isinstance(progress, NotFoundError) else describe(progress)
+            line = in_context(context, str(progress) if isinstance(progress, GputopError) else describe(progress))
             if line != last_line:
                 click.echo(printable(f"waiting ({duration(time.monotonic() - started)}): {line}"), err=True)
             last_line = line
 
-        with self._collector(question, watch=True) as collector:
-            result = wait_for_answer(collector, question, is_final, seconds, report)
-        self.printer.show(result := complete(result))
-        return result
+        with self._collector(session, question, watch=True) as collector, contextlib.ExitStack() as watches:
+            watches.callback(session.end_watches)
+            return wait_for_answer(collector, question, wait, report)
 
-    @contextlib.contextmanager
-    def _collector(self, question: Question[R], watch: bool) -> Iterator[Collector]:
-        try:
-            with self.session.collector(question.showing(self._shown_metrics).request, watch) as collector:
-                yield collector
-        finally:
-            self.session.end_watches()
+    def _collector(self, session: Session, question: Question[R], watch: bool) -> Collector:
+        return session.collector(question.showing(self._shown_metrics).request, watch)

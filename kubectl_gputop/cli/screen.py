@@ -2,8 +2,8 @@
 
 import asyncio
 import signal
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
 
 from kubectl_gputop.analysis.selection import Selection, only_instance
@@ -14,6 +14,7 @@ from kubectl_gputop.cli.terminal import spinner
 from kubectl_gputop.commands.why import ExplainedJob, explain_job, why_request
 from kubectl_gputop.kube.login import terminal_taken
 from kubectl_gputop.live.frames import LiveView
+from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.jobs import Job, JobKey
 from kubectl_gputop.render.views import View
 from kubectl_gputop.rules.context import RuleOptions
@@ -36,8 +37,13 @@ def show(
         frame = fetch(None)
     pages = first_pages(view, frame, instance)
     list_page = next((page for page in QUESTIONS if type(pages[0]) is page), JobsPage)
-    destination = Destination(list_page, frame.header.namespace) if navigator else None
-    app = Top(ScreenState(frame, pages, wide, destination, list(QUESTIONS)), fetch, interval, navigator)
+    destination = Destination(list_page, frame.header.namespace, navigator.context) if navigator else None
+    app = Top(
+        ScreenState(frame, pages, wide, destination, list(QUESTIONS), navigator.contexts if navigator else ()),
+        fetch,
+        interval,
+        navigator,
+    )
     terminal_taken.set()
     if error := asyncio.run(_run(app)):
         raise error
@@ -61,18 +67,39 @@ async def _run(app: Top) -> Exception | None:
     return await app.run_async()
 
 
+def _refuse(error: GputopError, focus: JobKey | None) -> Frame:
+    raise error
+
+
 class ClusterNavigator:
     """Starts with the view of the command that opened the screen. Later views take over its watches."""
 
-    def __init__(self, session: Session, view: LiveView[Any], selection: Selection, idleness: RuleOptions) -> None:
-        self._session, self._view, self._filters = session, view, Filters(selection, idleness)
-        self._namespace = selection.namespace
+    def __init__(
+        self,
+        sessions: Mapping[str, Session],
+        context: str,
+        view: LiveView[Any],
+        selection: Selection,
+        idleness: RuleOptions,
+    ) -> None:
+        self._sessions, self._view, self._filters = sessions, view, Filters(selection, idleness)
+        self.context, self.contexts, self._namespace = context, list(sessions), selection.namespace
+        self._end_other_watches()
+
+    @property
+    def _session(self) -> Session:
+        return self._sessions[self.context]
+
+    def _end_other_watches(self) -> None:
+        for session in self._sessions.values():
+            session.end_watches(keep=[self._namespace] if session is self._session else ())
 
     def open(self, destination: Destination) -> FetchFrame:
         question = QUESTIONS[destination.page](self._filters, destination.namespace).showing(SCREEN_METRICS)
-        if destination.namespace != self._namespace:
-            self._namespace = destination.namespace
-            self._session.end_watches(keep=[destination.namespace])
+        self.context, self._namespace = destination.context, destination.namespace
+        self._end_other_watches()
+        if error := self._session.login_error:
+            return partial(_refuse, error)
         collector = self._session.collector(question.request, watch=True)
         view = self._view = LiveView(collector, question)
         start = cache(collector.inventory.start)  # A view that the user only passes through is never fetched.

@@ -9,19 +9,19 @@ import msgspec
 from msgspec.structs import replace
 
 from kubectl_gputop.analysis.snapshot import SnapshotRequest
+from kubectl_gputop.cli.context_settings import has_address, with_settings
 from kubectl_gputop.cli.options import ClusterOptions
-from kubectl_gputop.cli.terminal import start_logging
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.informer_factory import InformerFactory
 from kubectl_gputop.collect.sources import AutoSource, ScrapeSource
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.http.transport import HttpTransport
 from kubectl_gputop.kube.client import KubeClient, connect
-from kubectl_gputop.kube.kubeconfig import ConnectionFlags
+from kubectl_gputop.kube.kubeconfig import ConnectionFlags, Context, resolve_context
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
 from kubectl_gputop.metrics.prometheus.connection import PrometheusConnection, PrometheusFlags
 from kubectl_gputop.metrics.source import MetricsSource, NoSource
-from kubectl_gputop.model.errors import UsageError
+from kubectl_gputop.model.errors import GputopError, UsageError
 from kubectl_gputop.model.ledger import Ledger, LedgerQuery, Progress
 from kubectl_gputop.model.ownership import is_namespace_name
 
@@ -33,10 +33,10 @@ class Session:
 
     def __init__(self, options: ClusterOptions) -> None:
         self._options = options
-        self.resources = GpuResources(options.gpu_resource)
+        self.login_error: GputopError | None = None
+        """With several clusters, why this one is left out."""
         self._connections: dict[tuple[bool, bool], PrometheusConnection] = {}
         self._watched: dict[str | None, tuple[InformerFactory, MetricsSource]] = {}
-        start_logging(options)
 
     @cached_property
     def client(self) -> KubeClient:
@@ -44,8 +44,38 @@ class Session:
             from kubectl_gputop.demo.cluster import demo_cluster
 
             return demo_cluster()
-        flags = msgspec.convert(self._options.params, ConnectionFlags)
-        return connect(flags, self._options.request_timeout)
+        return connect(self._flags, self._options.request_timeout, self._context)
+
+    @cached_property
+    def _flags(self) -> ConnectionFlags:
+        return msgspec.convert({**self._options.params, "context": self._options.context}, ConnectionFlags)
+
+    @cached_property
+    def _context(self) -> Context:
+        return resolve_context(self._flags)
+
+    @cached_property
+    def options(self) -> ClusterOptions:
+        """The command's options, with the settings of its context. Reading them needs no login."""
+        try:
+            context = None if self._options.demo else self._context
+        except GputopError:  # The client reports it.
+            context = None
+        if context is None or context.settings is None:
+            return self._options
+        return with_settings(self._options, context.name, context.settings)
+
+    @property
+    def name(self) -> str:
+        """The context's name, as far as it is known without a login."""
+        try:
+            return self._context.name
+        except GputopError:
+            return self._options.context or ""
+
+    @cached_property
+    def resources(self) -> GpuResources:
+        return GpuResources(self.options.gpu_resource)
 
     @property
     def namespace(self) -> str | None:
@@ -59,7 +89,7 @@ class Session:
 
     def source(self, factory: InformerFactory, namespace: str | None = None) -> MetricsSource:
         """Make the source that the flags ask for, for a reader of this namespace."""
-        options, transport = self._options, factory.client.transport
+        options, transport = self.options, factory.client.transport
 
         def with_history(source: MetricsSource) -> MetricsSource:
             if not factory.watch:
@@ -93,7 +123,7 @@ class Session:
         """
         reader = factory.watch, namespace is None
         if reader not in self._connections:
-            flags = _prometheus_flags(self._options)
+            flags = _prometheus_flags(self.options, with_token=has_address(self._options))
             self._connections[reader] = PrometheusConnection(factory.client, flags, _read_ledger)
         return self._connections[reader]
 
@@ -107,7 +137,7 @@ class Session:
             source = self.source(factory, namespace)
         if watch:
             self._watched[namespace] = factory, source
-        return Collector(factory, source, replace(request, owner_key=self._options.owner_key), self.resources)
+        return Collector(factory, source, replace(request, owner_key=self.options.owner_key), self.resources)
 
     def end_watches(self, keep: Collection[str | None] = ()) -> None:
         """Stop watching all namespaces but these, where None is the whole cluster."""
@@ -134,7 +164,7 @@ def _read_ledger(client: PrometheusClient, matchers: tuple[str, ...], query: Led
     return read_ledger(client, matchers, query, progress)
 
 
-def _prometheus_flags(options: ClusterOptions) -> PrometheusFlags:
+def _prometheus_flags(options: ClusterOptions, with_token: bool) -> PrometheusFlags:
     url, service = options.prometheus_url, options.prometheus_service
     if url and service:  # A typed flag wins over the other one's variable.
         url_was_typed = "prometheus_url" in options.on_command_line
@@ -144,7 +174,7 @@ def _prometheus_flags(options: ClusterOptions) -> PrometheusFlags:
     return PrometheusFlags(
         url=url or (None if service else os.environ.get("PROMETHEUS_ADDRESS")),
         service=service,
-        token=os.environ.get("PROMETHEUS_TOKEN"),
+        token=os.environ.get("PROMETHEUS_TOKEN") if with_token else None,
         token_file=options.prometheus_token_file,
         token_command=options.prometheus_token_command,
         sigv4_region=options.prometheus_sigv4,

@@ -23,7 +23,7 @@ class UsageOptions(PeriodOptions, frozen=True, kw_only=True):
 @click.command(cls=flags.Command)
 @flags.scope
 @period_flags("7d")
-@click.option("--by", metavar="FIELD", help="job, namespace, owner, model or label=KEY (namespace with -A, else job).")
+@click.option("--by", metavar="FIELD", help="job, namespace, owner, model, context or label=KEY (namespace with -A).")
 @flags.owner
 @click.option("--price", metavar="[MODEL=]PRICE", multiple=True, help="The price of a GPU-hour; repeatable.")
 @click.option(
@@ -33,6 +33,7 @@ class UsageOptions(PeriodOptions, frozen=True, kw_only=True):
     help=f"Idle means at or below this duty cycle ({IDLE_PERCENT}).",
 )
 @flags.output(*flags.FORMATS, "markdown", "html")
+@flags.contexts
 @flags.cluster
 @pass_options(UsageOptions)
 def usage(options: UsageOptions) -> int:
@@ -46,30 +47,38 @@ def usage(options: UsageOptions) -> int:
     """
     from kubectl_gputop.analysis.selection import Selection
     from kubectl_gputop.analysis.snapshot import SnapshotRequest
-    from kubectl_gputop.cli.output import Printer
+    from kubectl_gputop.cli.runner import Runner
     from kubectl_gputop.cli.session import Session
     from kubectl_gputop.cli.terminal import progress_bar
-    from kubectl_gputop.commands.usage import UsageQuery, read_usage
+    from kubectl_gputop.commands.usage import UsageQuery, UsageReport, read_usage
     from kubectl_gputop.render.usage import USAGE
 
     (start, end), prices = options.period(time.time(), 7 * DAY), parse_prices(options.price)
-    grouping = parse_grouping(options.by, ("job", "namespace", "owner", "model")) if options.by else None
-    session, printer = Session(options), Printer(USAGE, options)
-    query = UsageQuery(
-        start=start,
-        end=end,
-        context=session.client.context,
-        namespace=session.namespace,
-        grouping=grouping or Grouping("job" if session.namespace else "namespace"),
-        owner=options.owner,
-        owner_key=options.owner_key,
-        prices=prices,
-        idle_below_percent=options.below,
-        gpu_resources=options.gpu_resource,
-        with_timeline=options.output == "html",
-    )
-    request = SnapshotRequest(selection=Selection(namespace=session.namespace), with_namespaces=True, wants_nodes=True)
-    with session.collector(request) as collector, progress_bar("Reading the period") as progress:
-        report = read_usage(collector.source, collector.inventory.state, collector.now, query, progress)
-    printer.show(report)
+    grouping = parse_grouping(options.by, ("job", "namespace", "owner", "model", "context")) if options.by else None
+    runner = Runner(options, USAGE)
+
+    def read(session: Session) -> UsageReport:
+        query = UsageQuery(
+            start=start,
+            end=end,
+            context=session.client.context,
+            namespace=session.namespace,
+            grouping=grouping or Grouping("job" if session.namespace else "namespace"),
+            owner=options.owner,
+            owner_key=session.options.owner_key,
+            prices=prices,
+            idle_below_percent=options.below,
+            gpu_resources=session.options.gpu_resource,
+            with_timeline=options.output == "html",
+        )
+        request = SnapshotRequest(
+            selection=Selection(namespace=session.namespace), with_namespaces=True, wants_nodes=True
+        )
+        with session.collector(request) as collector:
+            return read_usage(collector.source, collector.inventory.state, collector.now, query, progress)
+
+    read_all = runner.on_each(read)
+    with progress_bar("Reading the period") as progress:
+        report = read_all()
+    runner.printer.show(report)
     return 0

@@ -37,12 +37,17 @@ def why(options: WhyOptions) -> int:
     from kubectl_gputop.render.explanations import WHY
 
     (kind, name), runner = split_target(options.target), Runner(options, WHY)
-    selection = Selection(namespace=runner.session.namespace, job_name=name, kind=kind)
+    selection = Selection(namespace=runner.first_session.namespace, job_name=name, kind=kind)
     question = Question(
         request=why_request(selection),
         function=lambda snapshot, collector, _: explain_job(
-            snapshot, collector.history, collector.lookups, selection, options.gpu_resource, options.stacks
+            snapshot,
+            collector.history,
+            collector.lookups,
+            selection,
+            runner.first_session.options.gpu_resource,
+            options.stacks,
         ),
     )
-    result = runner.once(question)
+    result = runner.once(lambda session: question)
     return 3 if result.explanation.cause == Cause.UNKNOWN else 0

@@ -66,7 +66,7 @@ class Informer(Generic[T]):
     """
 
     def __init__(self, client: KubeClient, spec: ListSpec[T], namespace: str | None) -> None:
-        self.resource = spec.resource
+        self.resource, self.filters = spec.resource, spec.filters
         self.namespace = namespace if spec.resource.namespaced else None
         self.error: GputopError | None = None
         self.listed = False

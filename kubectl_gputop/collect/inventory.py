@@ -88,6 +88,10 @@ class Inventory:
             self._namespaces()
         self._factory.start()
 
+    def informers(self) -> list[Informer[Any]]:
+        """Return the lists that `state` has needed so far."""
+        return [*self._informers.values(), *self._reservations, *filter(None, [self._group_restarts])]
+
     def whole_cluster(self, state: ClusterState) -> ClusterState:
         """Return the state in which pods are placed. That is `state` itself, unless a namespace's job awaits nodes."""
         selection = self._selection
@@ -108,8 +112,7 @@ class Inventory:
         self._open_owners(KINDS)
         self._resource_slices()
         # An informer that was just opened counts, so that `state` is asked and waits for its list.
-        informers = (*self._informers.values(), *self._reservations, *filter(None, [self._group_restarts]))
-        return self._factory.discovery_revision + sum(1 + informer.revision for informer in informers)
+        return self._factory.discovery_revision + sum(1 + informer.revision for informer in self.informers())
 
     def state(self, cache: JobCache | None = None) -> ClusterState:
         context = self._factory.client.context

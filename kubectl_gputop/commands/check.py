@@ -73,6 +73,8 @@ class CheckResult(Result, frozen=True, kw_only=True):
     nodes: tuple[Node, ...] = ()
     explanation: Explanation | None = None
     """`why`'s answer, for a named job that did not pass and does not run."""
+    verdicts: tuple[tuple[str, Verdict], ...] = ()
+    """With several clusters, that of each context."""
 
 
 def run_check(snapshot: Snapshot, history: History, query: CheckQuery) -> CheckResult:
@@ -184,9 +186,9 @@ def _why_unavailable(result: RuleResult) -> str | None:
     return result.skipped_because or next(unexported, None)
 
 
-def without_answer(error: GputopError) -> CheckResult:
+def without_answer(error: GputopError, context: str = "") -> CheckResult:
     """Return the result of a check that could not even take a snapshot."""
-    header = Header(now=time.time(), warnings=(ReportWarning(WarningCode.NO_CLUSTER, str(error)),))
+    header = Header(now=time.time(), context=context, warnings=(ReportWarning(WarningCode.NO_CLUSTER, str(error)),))
     return CheckResult(header=header, unknown_reasons=(str(error),))
 
 

@@ -4,6 +4,7 @@ import time
 
 from msgspec.structs import replace
 
+from kubectl_gputop import __version__
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.analysis.snapshot import SnapshotRequest
 from kubectl_gputop.analysis.view import ClusterView, select
@@ -21,6 +22,8 @@ from kubectl_gputop.metrics.source import MetricsSource
 from kubectl_gputop.model.errors import GputopError, UsageError, has_status
 from kubectl_gputop.model.results import Header, Result
 
+_VERSION = Step("gputop", True, f"version {__version__}")
+
 
 class DoctorReport(Result, frozen=True, kw_only=True):
     """The steps in the order in which they were tried."""
@@ -30,7 +33,7 @@ class DoctorReport(Result, frozen=True, kw_only=True):
 
 def without_cluster(error: GputopError) -> DoctorReport:
     fix = "Make `kubectl get pods` work first: gputop reads the same kubeconfig and takes the same flags."
-    return DoctorReport(header=Header(now=time.time()), steps=(Step("kubeconfig", False, str(error), fix),))
+    return DoctorReport(header=Header(now=time.time()), steps=(_VERSION, Step("kubeconfig", False, str(error), fix)))
 
 
 def run_doctor(
@@ -38,7 +41,7 @@ def run_doctor(
 ) -> DoctorReport:
     client, transport = factory.client, factory.client.transport
     scope = f"namespace {namespace}" if namespace else "all namespaces"
-    steps = [Step("kubeconfig", True, f"context {client.context}, {scope}")]
+    steps = [_VERSION, Step("kubeconfig", True, f"context {client.context}, {scope}")]
     header = Header(now=transport.now(), context=client.context)
     try:
         version, api_discovery = get_json(transport, "/version").get("gitVersion"), ApiDiscovery(transport)

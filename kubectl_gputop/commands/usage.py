@@ -20,7 +20,7 @@ from kubectl_gputop.model.results import Header, Result
 from kubectl_gputop.model.units import join_truncated, utc_minute
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
-_MAX_WASTERS = 10
+MAX_WASTERS = 10
 
 
 class UsageQuery(Struct, frozen=True, kw_only=True):
@@ -98,8 +98,7 @@ def report_usage(ledger: Ledger, state: ClusterState | None, header: Header, que
     if query.owner:
         pods = [pod for pod in pods if query.owner.casefold() == (pod.owner or "").casefold()]
     is_by_job = query.grouping.field == "job"
-    rows = usage_rows.job_rows(pods) if is_by_job else usage_rows.group_rows(pods, query.grouping, query.namespace)
-    rows.sort(key=lambda row: (-row.hours.held, -row.hours.shares, row.namespace or "", row.name or ""))
+    rows = usage_rows.job_rows(pods) if is_by_job else usage_rows.group_rows(pods, query.grouping, header)
     return UsageReport(
         header=header.with_warnings(
             *ledger_warnings(ledger), *(_price_warnings(pods, query.prices) if query.prices else ())
@@ -112,9 +111,9 @@ def report_usage(ledger: Ledger, state: ClusterState | None, header: Header, que
         idle_below_percent=query.idle_below_percent,
         owner=query.owner,
         has_prices=bool(query.prices),
-        rows=tuple(rows),
+        rows=usage_rows.sorted_rows(rows),
         totals=usage_rows.group_row(None, pods, query.grouping, query.namespace),
-        wasters=tuple(usage_rows.find_wasters(pods)[:_MAX_WASTERS]),
+        wasters=tuple(usage_rows.find_wasters(pods)[:MAX_WASTERS]),
         missing=tuple(union([*ledger.missing, *ledger.holes])),
         capacity=ledger.capacity,
     )

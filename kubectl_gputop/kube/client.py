@@ -15,7 +15,7 @@ from msgspec import Raw, Struct
 from kubectl_gputop.http.credentials import Credentials
 from kubectl_gputop.http.transport import DECODE_ERRORS, HttpTransport, Peek, Transport, decode_reply, unexpected_reply
 from kubectl_gputop.kube.api_discovery import Resource
-from kubectl_gputop.kube.kubeconfig import ConnectionFlags, resolve_context
+from kubectl_gputop.kube.kubeconfig import ConnectionFlags, Context, resolve_context
 from kubectl_gputop.kube.login import load_credentials
 from kubectl_gputop.model.devices import PodKey
 from kubectl_gputop.model.errors import GputopError, HttpError, TimedOutError
@@ -238,9 +238,9 @@ def _decode_or_empty(content: bytes | Raw, struct_type: type[T]) -> T:
         return struct_type()
 
 
-def connect(flags: ConnectionFlags, timeout: float) -> KubeClient:
+def connect(flags: ConnectionFlags, timeout: float, resolved: Context | None = None) -> KubeClient:
     """Log in to the cluster that kubectl would reach with these flags."""
-    context = resolve_context(flags)
+    context = resolved or resolve_context(flags)
     credentials = Credentials(lambda: load_credentials(context, flags, timeout))
     credentials.current()  # A login may prompt, so it comes before any spinner or screen.
     transport = HttpTransport(context.endpoint, credentials, timeout, context.impersonation)

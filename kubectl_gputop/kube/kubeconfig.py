@@ -52,6 +52,8 @@ class Context(Struct, frozen=True, kw_only=True):
     cluster: Entry
     user: Entry
     impersonation: tuple[tuple[str, str], ...]
+    settings: object = None
+    """The context's extension named `gputop`."""
 
     def __repr__(self) -> str:
         return f"Context({self.name!r})"
@@ -98,7 +100,13 @@ def resolve_context(flags: ConnectionFlags, environment: Mapping[str, str] = os.
         cluster=cluster,
         user=user,
         impersonation=_impersonation(user),
+        settings=extension(context, "gputop"),
     )
+
+
+def extension(entry: Entry, name: str) -> object:
+    items = (item for item in entry.get("extensions") or () if isinstance(item, dict))
+    return next((item.get("extension") for item in items if item.get("name") == name), None)
 
 
 def _entry(config: Kubeconfig, section: str, name: object, required: bool) -> Entry:

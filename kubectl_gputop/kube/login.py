@@ -5,6 +5,7 @@ on anonymously when one fails.
 """
 
 import base64
+import contextlib
 import json
 import os
 import sys
@@ -16,12 +17,14 @@ import msgspec
 
 from kubectl_gputop.http.credentials import TOKEN_FILE_SECONDS, Credential, bearer, run_login_command, token_from_file
 from kubectl_gputop.http.transport import DECODE_ERRORS
-from kubectl_gputop.kube.kubeconfig import ConnectionFlags, Context, Entry, resolve_context
+from kubectl_gputop.kube.kubeconfig import ConnectionFlags, Context, Entry, extension, resolve_context
 from kubectl_gputop.model.errors import GputopError
 
 # Long enough to finish a login in a browser.
 _LOGIN_SECONDS = 300
 
+# The logins of several clusters take turns, since each may prompt.
+_terminal_lock = threading.Lock()
 terminal_taken = threading.Event()
 """Set under the live screen and in shell completion, where a plugin must not prompt or print."""
 
@@ -79,14 +82,15 @@ def _from_plugin(context: Context, timeout: float) -> Credential:
     interactive = user_can_respond and mode != "Never" and bool(sys.stdin and sys.stdin.isatty())
     if mode == "Always" and not interactive:
         raise GputopError(f"the login command {command} needs a terminal (interactiveMode: Always)")
-    output = run_login_command(
-        [command, *map(str, plugin.get("args") or ())],
-        max(_LOGIN_SECONDS, timeout) if user_can_respond else timeout,
-        _plugin_environment(context, interactive),
-        interactive,
-        plugin.get("installHint") or "",
-        show_stderr=user_can_respond,
-    )
+    with _terminal_lock if user_can_respond else contextlib.nullcontext():
+        output = run_login_command(
+            [command, *map(str, plugin.get("args") or ())],
+            max(_LOGIN_SECONDS, timeout) if user_can_respond else timeout,
+            _plugin_environment(context, interactive),
+            interactive,
+            plugin.get("installHint") or "",
+            show_stderr=user_can_respond,
+        )
     return _decode_exec_credential(output, command, api_version)
 
 
@@ -120,14 +124,13 @@ def _decode_exec_credential(output: bytes, command: str, api_version: str) -> Cr
 
 def _cluster_info(context: Context) -> dict[str, object]:
     endpoint = context.endpoint
-    extensions = {item.get("name"): item.get("extension") for item in context.cluster.get("extensions") or ()}
     info = {
         "server": endpoint.url,
         "tls-server-name": endpoint.server_name,
         "insecure-skip-tls-verify": endpoint.insecure,
         "certificate-authority-data": base64.b64encode(endpoint.ca_pem or b"").decode(),
         "proxy-url": endpoint.proxy_url,
-        "config": extensions.get("client.authentication.k8s.io/exec"),
+        "config": extension(context.cluster, "client.authentication.k8s.io/exec"),
     }
     return {key: value for key, value in info.items() if value}
 

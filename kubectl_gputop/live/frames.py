@@ -31,6 +31,7 @@ class LiveView(Generic[R]):
 
     def __init__(self, collector: Collector, question: Question[R]) -> None:
         self._collector, self._question = collector, question
+        self.selection = question.request.selection
         self._snapshots = snapshots = SnapshotCache(collector)
         self._rules = RuleCache(snapshots)
         self._results: BackgroundCache[R] = BackgroundCache()

@@ -227,7 +227,7 @@ CLUSTER_LABELS = ("cluster", "cluster_name", "k8s_cluster_name", "kubernetes_clu
 DRIVER_LABELS = ("DCGM_FI_DRIVER_VERSION", "dcgm_fi_driver_version", "driver_version")
 PROFILE_LABELS = ("GPU_I_PROFILE", "gpu_i_profile")
 DETAIL_LABELS = (*MODEL_LABELS, "pci_bus_id", *PROFILE_LABELS, "gpu_compute_partition_type")
-_SHARING_LABELS = ("pod_uid", "vgpu", "allocate_mode")
+SHARING_LABELS = ("pod_uid", "vgpu", "allocate_mode")
 # Copies from HA pairs and double scraping stay apart, so that the newest can be chosen.
 COPY_LABELS = ("job", "instance", "prometheus_replica", "replica", "prometheus")
 TARGET_LABELS = (*NODE_LABELS, *CLUSTER_LABELS, *COPY_LABELS)
@@ -256,7 +256,7 @@ _SENTINELS = frozenset(float(base + offset) for base in (2147483632, 14073748835
 def identifying_labels(schema: ExporterSchema) -> tuple[str, ...]:
     """Return the labels that tell this exporter's series apart. Any others would only be bulk."""
     pods = [label for pair in schema.pod_labels for name in pair for label in (name, f"exported_{name}")]
-    common = ("pod", *NODE_LABELS, *INDEX_LABELS, *CLUSTER_LABELS, *_SHARING_LABELS, *COPY_LABELS)
+    common = ("pod", *NODE_LABELS, *INDEX_LABELS, *CLUSTER_LABELS, *SHARING_LABELS, *COPY_LABELS)
     return tuple(dict.fromkeys((*schema.uuid_labels, *schema.slice_labels, *pods, *common)))
 
 

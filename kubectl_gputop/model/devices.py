@@ -116,6 +116,7 @@ class Device(Struct, frozen=True, gc=False):
     holders: tuple[Holder, ...] = ()
     free: bool | None = None
     processes: tuple[Process, ...] | None = None
+    context: str | None = None
 
     @property
     def key(self) -> DeviceKey:

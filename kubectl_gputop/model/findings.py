@@ -46,6 +46,7 @@ class Finding(Struct, frozen=True, kw_only=True):
     exempted_by: str | None = None
     concerned: frozenset[str] = frozenset()
     """The names of all the pods that it is about, if more than `pod`."""
+    context: str | None = None
 
     @property
     def short_note(self) -> str:

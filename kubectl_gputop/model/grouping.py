@@ -10,7 +10,7 @@ from kubectl_gputop.model.pods import GpuCount
 
 
 class Grouping(Struct, frozen=True):
-    """What to add up by: `job`, `namespace`, `owner`, `model`, or `label` with its key."""
+    """What to add up by: `job`, `namespace`, `owner`, `model`, `context`, or `label` with its key."""
 
     field: str
     label: str | None = None
@@ -49,6 +49,7 @@ class UsageRow(Struct, frozen=True, kw_only=True):
     """The row of its job with the most idle hours."""
     buckets: tuple[Bucket, ...] = ()
     """In order of time, and only where it held something."""
+    context: str | None = None
 
 
 def parse_grouping(text: str, fields: Collection[str]) -> Grouping:

@@ -165,6 +165,8 @@ class Job(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
     history: Period | None = None
     idleness: Idleness | None = None
+    context: str | None = None
+    """Set only in an answer for several clusters."""
 
     @property
     def key(self) -> JobKey:

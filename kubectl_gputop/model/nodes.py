@@ -85,6 +85,7 @@ class Node(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
     broken_cards: frozenset[str] = frozenset()
     """The `Device.card` of each GPU that is unfit for work."""
+    context: str | None = None
 
     @property
     def advertises_gpus(self) -> bool:

@@ -18,6 +18,8 @@ class Header(Struct, frozen=True, kw_only=True):
     source: str = "none"
     sample_age_seconds: float | None = None
     warnings: tuple[ReportWarning, ...] = ()
+    contexts: tuple[tuple[str, bool], ...] = ()
+    """With `--contexts`, each name and whether its part is complete. `context` then lists the names."""
 
     @property
     def complete(self) -> bool:

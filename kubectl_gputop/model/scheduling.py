@@ -19,6 +19,7 @@ class Quota(Struct, frozen=True, kw_only=True):
     resource: str
     used: float
     limit: float
+    context: str | None = None
 
     def is_exceeded_by(self, needed: float) -> bool:
         # Rounding keeps a sum of millicores from passing a limit that it only reaches.
@@ -87,6 +88,7 @@ class NodeFit(Struct, frozen=True, kw_only=True):
     free_gpus: int | None
     pods: int | None
     obstacle: str | None
+    context: str | None = None
 
 
 class Placement(Struct, frozen=True, kw_only=True):

@@ -63,6 +63,7 @@ class TimelineEntry(Struct, frozen=True, kw_only=True):
     xid: int | None = None
     device: Device | None = None
     driver: str | None = None
+    context: str | None = None
 
 
 class NodeIncidents(Struct, frozen=True, kw_only=True):
@@ -75,3 +76,4 @@ class NodeIncidents(Struct, frozen=True, kw_only=True):
     down_seconds: float | None
     """These two are None if no series could tell."""
     last: TimelineEntry | None
+    context: str | None = None

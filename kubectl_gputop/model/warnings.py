@@ -9,6 +9,7 @@ class WarningCode(StrEnum):
     """The values of `warnings[].code`. They are public, and docs/output.md explains each."""
 
     CLUSTER_STALE = "cluster-stale"
+    CONTEXT_FAILED = "context-failed"
     DISCOVERY_FAILED = "discovery-failed"
     EXEC_FAILED = "exec-failed"
     EXPORTERS_FAILED = "exporters-failed"

@@ -12,11 +12,11 @@ from kubectl_gputop.render.items import timestamp
 from kubectl_gputop.render.jobs import finding_line, finding_message
 from kubectl_gputop.render.markdown import to_markdown
 from kubectl_gputop.render.tables import Block, Column, Table
-from kubectl_gputop.render.text import Cell, Color, printable
+from kubectl_gputop.render.text import Cell, Color, clusters, in_context, printable
 
 _ANNOTATION_LEVELS = {Severity.ERROR: "error", Severity.WARNING: "warning", Severity.UNKNOWN: "warning"}
 # A Pushgateway and a scrape both replace `job` with their own, so `job_name` repeats it.
-_FINDING_LABELS = ("id", "severity", "namespace", "job", "job_name", "node")
+_FINDING_LABELS = ("id", "severity", "namespace", "job", "job_name", "node", "context")
 
 
 def to_junit(result: CheckResult) -> str:
@@ -50,19 +50,23 @@ def to_junit(result: CheckResult) -> str:
     return str(ElementTree.tostring(root, "us-ascii", xml_declaration=True), "ascii") + "\n"
 
 
+def _headline(result: CheckResult) -> str:
+    return verdict_line(result).text + (f" Checked {clusters(result.header)}." if result.header.context else "")
+
+
 def to_annotations(result: CheckResult) -> str:
     """Write a workflow command for the verdict, the cause, each finding and each blind spot.
 
     GitHub shows only ten of each level, so the most important come first.
     """
     level = "notice" if result.verdict is Verdict.PASSED else "error"
-    annotations = [(level, "gputop", verdict_line(result).text)]
+    annotations = [(level, "gputop", _headline(result))]
     annotations += [(level, "why", " ".join(cause_lines(result)[:2]))] if result.explanation else []
     annotations += [
         (
             "error" if finding.severity in result.failing else _ANNOTATION_LEVELS.get(finding.severity, "notice"),
             finding.id,
-            finding_message(finding),
+            in_context(finding.context, finding_message(finding)),
         )
         for finding in result.findings
     ]
@@ -91,7 +95,7 @@ def to_summary(result: CheckResult) -> str:
     reasons = result.unknown_reasons[1:] if result.verdict is Verdict.UNKNOWN else result.unknown_reasons
     unapplied = [check for check in result.checks if check.status in (CheckStatus.UNKNOWN, CheckStatus.SKIPPED)]
     blocks: list[Block] = [
-        Cell(verdict_line(result).text, Color.STRONG),
+        Cell(_headline(result), Color.STRONG),
         *map(Cell, cause_lines(result)),
         Table(columns=_FINDING_COLUMNS, rows=result.findings),
         *(Cell(f"Could not tell: {reason}") for reason in reasons),
@@ -104,19 +108,31 @@ def to_metrics(result: CheckResult) -> str:
     """Write Prometheus's text format. Findings that have the same labels, as on two GPUs of a job, share a series."""
     from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-    registry = CollectorRegistry()
+    registry, context = CollectorRegistry(), result.header.context
     findings = Gauge("gputop_finding", "A finding of the last check.", _FINDING_LABELS, registry=registry)
     for finding in result.findings:
         for namespace, name in [(job.namespace, job.name) for job in finding.jobs] or [("", "")]:
-            labels = (finding.id, finding.severity.value, namespace, name, name, finding.node or "")
+            labels = (
+                finding.id,
+                finding.severity.value,
+                namespace,
+                name,
+                name,
+                finding.node or "",
+                finding.context or context,
+            )
             findings.labels(*map(printable, labels)).set(1)
     if result.explanation:
-        causes = Gauge("gputop_check_cause", "Why the named job does not run.", ["cause"], registry=registry)
-        causes.labels(result.explanation.cause).set(1)
-    verdicts = Gauge("gputop_check_verdict", "1 for the verdict of the last check.", ["verdict"], registry=registry)
-    for verdict in Verdict:
-        verdicts.labels(verdict.name.lower()).set(verdict is result.verdict)
-    Gauge("gputop_check_timestamp_seconds", "When the last check ran.", registry=registry).set(result.header.now)
+        causes = Gauge("gputop_check_cause", "Why the named job does not run.", ["cause", "context"], registry=registry)
+        causes.labels(result.explanation.cause, printable(result.jobs[0].context or context)).set(1)
+    verdicts = Gauge(
+        "gputop_check_verdict", "1 for the last check's verdict.", ["verdict", "context"], registry=registry
+    )
+    times = Gauge("gputop_check_timestamp_seconds", "When the last check ran.", ["context"], registry=registry)
+    for name, outcome in result.verdicts or [(context, result.verdict)]:
+        times.labels(printable(name)).set(result.header.now)
+        for verdict in Verdict:
+            verdicts.labels(verdict.name.lower(), printable(name)).set(verdict is outcome)
     return generate_latest(registry).decode()
 
 

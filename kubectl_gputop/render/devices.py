@@ -117,7 +117,9 @@ def pci_map(devices: Iterable[Device]) -> Document:
     for device in devices:
         name = device.scheduler_id or device.uuid or device.index
         if device.pci_bus_id and name is not None:
-            machines.setdefault(device.node or "unknown", {})[str(name)] = device.pci_bus_id
+            machines.setdefault("/".join(filter(None, (device.context, device.node or "unknown"))), {})[str(name)] = (
+                device.pci_bus_id
+            )
     return machines
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from kubectl_gputop import __version__
 from kubectl_gputop.model.results import Header
 from kubectl_gputop.render.items import Item, rounded, timestamp
 
@@ -30,7 +31,8 @@ def build_document(kind: str, header: Header, **body: object) -> Document:
         "apiVersion": "gputop/v1",
         "kind": kind,
         "generatedAt": timestamp(header.now),
-        "context": header.context or None,
+        "version": __version__,
+        "context": None if header.contexts else header.context or None,
         "complete": header.complete,
         "stale": header.stale,
         "warnings": [WarningItem(code=warning.code, message=warning.message) for warning in header.warnings],
@@ -38,6 +40,10 @@ def build_document(kind: str, header: Header, **body: object) -> Document:
     }
     present = {key: value for key, value in body.items() if value is not msgspec.UNSET}
     document: Document = msgspec.to_builtins(common | present, str_keys=True)
+    if header.contexts:
+        document["contexts"] = [{"name": name, "complete": is_complete} for name, is_complete in header.contexts]
+        for item in document["items"]:
+            item.setdefault("context", None)  # A group may span clusters.
     return document
 
 

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Sequence
 
+from msgspec import UNSET, UnsetType
+
 from kubectl_gputop.commands.events import Timeline
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.explanations import kubectl
@@ -33,6 +35,7 @@ class EventItem(Item, kw_only=True):
     node: str | None
     uuid: str | None
     text: str
+    context: str | UnsetType = UNSET
 
 
 class IncidentItem(Item, kw_only=True):
@@ -42,6 +45,7 @@ class IncidentItem(Item, kw_only=True):
     xids: int | None
     down_seconds: float | None
     last: str | None
+    context: str | UnsetType = UNSET
 
 
 def _event_items(timeline: Timeline) -> list[EventItem]:
@@ -119,7 +123,8 @@ def _incident_blocks(timeline: Timeline, wide: bool) -> list[Block]:
     blocks = _blocks(timeline, _incident_table(timeline), "No node had an incident")
     if timeline.nodes and not timeline.subject:
         header = timeline.header
-        scope = ("-n", header.namespace) if header.namespace else ("-A",)
+        scope: tuple[str, ...] = ("-n", header.namespace) if header.namespace else ("-A",)
+        scope += ("--context", context) if (context := timeline.nodes[0].context) else ()
         period = ("--from", timestamp(timeline.start) or "", "--to", timestamp(timeline.end) or "")
         is_default = abs(timeline.end - header.now) < MINUTE and abs(timeline.end - timeline.start - DAY) < MINUTE
         command = kubectl("gputop", "events", *scope, "--node", timeline.nodes[0].name, *(() if is_default else period))
@@ -143,13 +148,13 @@ def _card_table(timeline: Timeline) -> Table[TimelineEntry]:
         Column("DRIVER", lambda entry: text.known(entry.driver)),
         Column("ADVICE", lambda entry: Cell(look_up(entry.xid or 0).advice)),
     ]
-    faults = {(entry.device.card, entry.xid): entry for entry in timeline.entries if entry.device}
+    faults = {(entry.context, entry.device.card, entry.xid): entry for entry in timeline.entries if entry.device}
     return Table(columns=columns, rows=list(faults.values()))
 
 
 def _ticket(timeline: Timeline, blocks: list[Block]) -> str:
     header = timeline.header
-    places = (timeline.subject, header.namespace and f"namespace {header.namespace}", f"cluster {header.context}")
+    places = (timeline.subject, header.namespace and f"namespace {header.namespace}", text.clusters(header))
     cards = _card_table(timeline)
     heading = report_heading(f"GPU events of {' in '.join(filter(None, places))}", header)
     appendix: list[Block] = [Cell("Cards", Color.STRONG), cards] if cards.rows else []

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import UNSET, UnsetType
+
 from kubectl_gputop.commands.fit import FitReport
 from kubectl_gputop.model.amounts import amount_text
 from kubectl_gputop.model.scheduling import NodeFit, Quota
@@ -24,6 +26,7 @@ class NodeFitItem(Item, kw_only=True):
     free_gpus: int | None
     pods: int | None
     obstacle: str | None
+    context: str | UnsetType = UNSET
 
 
 class _ModelRow(NamedTuple):
@@ -31,6 +34,7 @@ class _ModelRow(NamedTuple):
     nodes: int
     free_gpus: int | None
     largest_pod: int | None
+    context: str | None
 
 
 def _items(report: FitReport) -> list[NodeFitItem]:
@@ -57,19 +61,21 @@ def _document(report: FitReport) -> Document:
 def _model_row(model: str | None, nodes: Sequence[NodeFit]) -> _ModelRow:
     usable = [node.free_gpus for node in nodes if node.pods != 0]
     if None in usable:
-        return _ModelRow(model, len(nodes), None, None)
-    return _ModelRow(model, len(nodes), sum(filter(None, usable)), max(filter(None, usable), default=0))
+        return _ModelRow(model, len(nodes), None, None, nodes[0].context)
+    return _ModelRow(
+        model, len(nodes), sum(filter(None, usable)), max(filter(None, usable), default=0), nodes[0].context
+    )
 
 
 def _model_table(nodes: Sequence[NodeFit]) -> Table[_ModelRow]:
-    models = sorted({node.model for node in nodes}, key=lambda model: (model is None, model))
+    models = sorted({(node.context, node.model) for node in nodes}, key=lambda key: (key[0], key[1] is None, key[1]))
     columns: list[Column[_ModelRow]] = [
         Column("MODEL", lambda row: text.known(row.model)),
         Column("NODES", lambda row: text.known(row.nodes)),
         Column("FREE", lambda row: text.known(row.free_gpus)),
         Column("LARGEST-POD", lambda row: text.known(row.largest_pod)),
     ]
-    rows = [_model_row(model, [node for node in nodes if node.model == model]) for model in models]
+    rows = [_model_row(key[1], [node for node in nodes if (node.context, node.model) == key]) for key in models]
     return Table(columns=columns, rows=rows)
 
 

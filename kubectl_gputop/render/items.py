@@ -25,6 +25,8 @@ class Item(Struct, rename="camel", gc=False):
     def of(cls, source: object, **values: object) -> Self:
         """Make an item of these values. Each other field that has no default is the source's attribute of its name."""
         copied = {name: getattr(source, name) for name in _required_fields(cls) if name not in values}
+        if (context := getattr(source, "context", None)) and "context" in cls.__struct_fields__:
+            copied["context"] = context
         return cls(**copied, **values)
 
 
@@ -100,6 +102,7 @@ class DeviceItem(Item, kw_only=True):
     holders: list[HolderItem]
     condor_id: str | UnsetType = UNSET
     processes: list[ProcessItem] | UnsetType = UNSET
+    context: str | UnsetType = UNSET
 
 
 def device_item(device: Device) -> DeviceItem:
@@ -136,6 +139,7 @@ class FindingItem(Item, kw_only=True):
     node: str | None
     uuid: str | None
     exempted_by: str | None
+    context: str | UnsetType = UNSET
 
     def __str__(self) -> str:
         return self.id
@@ -226,6 +230,7 @@ class InstanceRefItem(Item, kw_only=True):
     namespace: str
     job: str
     instance: str
+    context: str | UnsetType = UNSET
 
 
 class JobItem(Item, kw_only=True):
@@ -262,6 +267,7 @@ class JobItem(Item, kw_only=True):
     owner: str | None
     recent_duty_cycle_percent: float | None
     power_watts: float | None
+    context: str | UnsetType = UNSET
 
 
 IDLE_KEYS = frozenset(key for key in JobItem.__struct_encode_fields__ if key.startswith("idle"))
@@ -302,6 +308,7 @@ class RemovedJobItem(Item, kw_only=True):
     kind: str
     status: str
     removed_at: str | None = field(name="at")
+    context: str | UnsetType = UNSET
 
 
 def removed_job_item(removed: RemovedJob) -> RemovedJobItem:

@@ -133,7 +133,7 @@ def _totals(allocated: GpuCount, requested: GpuCount) -> str:
 
 def removed_job_line(removed: RemovedJob, now: float) -> str:
     job, outcome = removed.job, "was deleted" if removed.deleted else removed.status.lower()
-    return f"{job.kind.kind} {job.namespace}/{job.name} {outcome} {duration(now - removed.at)} ago."
+    return text.in_context(job.context, f"{job.kind.kind} {job.path} {outcome} {duration(now - removed.at)} ago.")
 
 
 def _removed_job_lines(result: JobList) -> list[Block]:
@@ -146,12 +146,13 @@ def finding_message(finding: Finding) -> str:
 
 
 def finding_line(finding: Finding) -> Cell:
-    line = f"{finding.severity}: {finding.id}: {finding_message(finding)}"
+    line = f"{finding.severity}: {finding.id}: {text.in_context(finding.context, finding_message(finding))}"
     return Cell(line, _SEVERITY_COLORS.get(finding.severity, Color.FAINT))
 
 
 def job_summary(job: Job) -> str:
-    line = f"{job.kind.kind} {job.namespace}/{job.name}: {job.status}, {_totals(job.allocated, job.requested)}"
+    name = text.in_context(job.context, f"{job.kind.kind} {job.path}")
+    line = f"{name}: {job.status}, {_totals(job.allocated, job.requested)}"
     if job.usage.reporting:
         recent = job.usage.recent_duty_percent
         mean = "" if recent is None else f" ({recent:.0f}% over 10m)"
@@ -188,6 +189,7 @@ def _why_hint(jobs: Sequence[Job]) -> list[Cell]:
         if job.status not in (Status.RUNNING, Status.SUCCEEDED) or job.reason:
             is_ambiguous = sum((other.namespace, other.name) == (job.namespace, job.name) for other in jobs) > 1
             words = ["kubectl", "gputop", "why", job.full_name if is_ambiguous else job.name, "-n", job.namespace]
+            words += ["--context", job.context] if job.context else []
             return [CommandCell(f"For the cause: {shlex.join(words)}", Color.FAINT)]
     return []
 
@@ -227,7 +229,7 @@ def _instance_csv(result: JobList) -> CsvColumns:
     names, instances, devices = [], [], []
     for job in result.jobs:
         for instance, device in instance_rows(job.instances):
-            names.append(items.InstanceRefItem(namespace=job.namespace, job=job.name, instance=instance.pod.name))
+            names.append(items.InstanceRefItem.of(job, job=job.name, instance=instance.pod.name))
             instances.append(items.instance_item(instance))
             devices.append(items.device_item(device))
     history = ["history"] if any(job.history for job in result.jobs) else []
@@ -236,7 +238,15 @@ def _instance_csv(result: JobList) -> CsvColumns:
         item_columns(items.InstanceItem, instances, omit=["name", "devices"], always=history),
         item_columns(items.DeviceItem, devices, omit=["node", "free", "holders"]),
         # A key that is added to any of these items, or to HistoryItem, is appended here.
-        last=["meanPowerWatts", "energyKwh", "cpuCores", "cpuLimitCores", "hostMemoryBytes", "hostMemoryLimitBytes"],
+        last=[
+            "meanPowerWatts",
+            "energyKwh",
+            "cpuCores",
+            "cpuLimitCores",
+            "hostMemoryBytes",
+            "hostMemoryLimitBytes",
+            "context",
+        ],
     )
 
 

@@ -39,6 +39,7 @@ class _NodeItem(Item, kw_only=True):
     physical_gpus: int | None
     restricted: bool
     findings: list[FindingItem]
+    context: str | UnsetType = UNSET
 
 
 def _node_item(node: Node, with_devices: bool = False) -> _NodeItem:
@@ -191,7 +192,9 @@ def _node_detail_blocks(result: NodeList, wide: bool) -> list[Block]:
     blocks: list[Block] = [node_table(result.nodes, wide)]
     if result.devices:
         blocks += [Cell(""), device_table(result.devices, wide, with_ids=False)]
-    if messages := [Cell(finding.message) for node in result.nodes for finding in node.findings]:
+    if messages := [
+        Cell(text.in_context(node.context, finding.message)) for node in result.nodes for finding in node.findings
+    ]:
         blocks += [Cell(""), *messages]
     if age := text.sample_age(result.header):
         blocks += [Cell(""), Cell(age.strip())]

@@ -71,6 +71,9 @@ class Column(Struct, Generic[Row], frozen=True):
         return sorted(rows, key=lambda row: [(value is None, sign * (value or 0)) for value in sort_key(row)])
 
 
+_CONTEXT: Column[Any] = Column("CONTEXT", lambda row: Cell(row.context))
+
+
 class Table(Struct, Generic[Row], frozen=True, kw_only=True):
     """A table pairs rows with the columns that show them."""
 
@@ -82,7 +85,9 @@ class Table(Struct, Generic[Row], frozen=True, kw_only=True):
     """If true, the last column is never cut, but continues on further lines."""
 
     def visible_columns(self) -> list[Column[Row]]:
-        shown = (column for column in self.columns if column.shown)
+        """Return the columns to show. Rows of several clusters begin with their context."""
+        has_contexts = self.rows and getattr(self.rows[0], "context", None) and self.columns[0].header
+        shown = (column for column in (*([_CONTEXT] if has_contexts else ()), *self.columns) if column.shown)
         return [column for column in shown if column.is_relevant is None or any(map(column.is_relevant, self.rows))]
 
     def needs(self) -> MetricNeeds:

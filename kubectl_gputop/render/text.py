@@ -56,6 +56,15 @@ def known(value: object, suffix: str = "") -> Cell:
     return Cell(f"{value:.0f}{suffix}" if isinstance(value, float) else f"{value}{suffix}")
 
 
+def in_context(context: str | None, line: str) -> str:
+    """Put a row's context before its line, if the answer is for several clusters."""
+    return f"{context}: {line}" if context else line
+
+
+def clusters(header: Header) -> str:
+    return f"cluster{'s' * (len(header.contexts) > 1)} {header.context or NA}"
+
+
 def optional(value: str | None) -> Cell:
     return Cell(value) if value else Cell(NONE, Color.FAINT)
 

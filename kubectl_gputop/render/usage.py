@@ -1,6 +1,6 @@
 """What `usage` prints in a terminal and for scripts."""
 
-from msgspec import to_builtins
+from msgspec import UNSET, UnsetType, to_builtins
 
 from kubectl_gputop.commands.usage import UsageReport
 from kubectl_gputop.model.grouping import UsageRow
@@ -45,6 +45,7 @@ class UsageItem(Item, kw_only=True):
     top_waster_idle_gpu_hours: float | None
     spinning_gpu_hours: float | None
     waste_cost: float | None
+    context: str | UnsetType = UNSET
 
 
 def _item(row: UsageRow, has_prices: bool) -> UsageItem:

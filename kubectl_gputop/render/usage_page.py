@@ -69,7 +69,7 @@ def _printable(value: object) -> object:
 def usage_page(report: UsageReport) -> str:
     def full_name(row: UsageRow) -> str:
         needs_namespace = report.grouping.field == "job" and not report.header.namespace
-        return f"{row.namespace}/{row.name}" if needs_namespace else row_name(report, row)
+        return text.in_context(row.context, f"{row.namespace}/{row.name}" if needs_namespace else row_name(report, row))
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),

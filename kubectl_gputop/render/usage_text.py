@@ -52,7 +52,7 @@ def usage_table(report: UsageReport, wide: bool, with_bars: bool = True) -> Tabl
         if (waster := row.top_waster) is None:
             return text.NOT_APPLICABLE
         namespace = "" if report.header.namespace or report.grouping.field == "namespace" else f"{waster.namespace}/"
-        return Cell(f"{namespace}{waster.name} ({amount(waster.hours.idle)})")
+        return Cell(text.in_context(waster.context, f"{namespace}{waster.name} ({amount(waster.hours.idle)})"))
 
     has_gaps = any(row.hours.sampled < 0.99 * row.hours.held for row in rows)
     columns: list[Column[UsageRow]] = [
@@ -113,7 +113,7 @@ def period_sentence(report: UsageReport) -> str:
 
 
 def title(report: UsageReport) -> str:
-    return f"GPU usage{scope(report)}"
+    return f"GPU usage{scope(report)} in {text.clusters(report.header)}"
 
 
 def scope(report: UsageReport) -> str:

@@ -48,7 +48,10 @@ def render(view: View[R], result: R, output: str | None, style: Style, streaming
             return ("---\n" if streaming else "") + to_yaml(view.document(result))
         case "csv":
             generated_at = timestamp(result.header.now) if streaming else None
-            return to_csv(view.csv(result), with_header=style.headers, generated_at=generated_at)
+            columns = view.csv(result)
+            if result.header.contexts:
+                columns.setdefault("context", [None] * len(next(iter(columns.values()))))
+            return to_csv(columns, with_header=style.headers, generated_at=generated_at)
         case "name":
             return "".join(f"{printable(name)}\n" for name in view.names(result))
     if output in view.formats:

@@ -77,6 +77,9 @@ class _Canvas(Widget):
 class Navigator(Protocol):
     """A navigator gets the data that the keys ask for. Only `explain` and the functions from `open` may block."""
 
+    context: str
+    contexts: list[str]
+
     def open(self, destination: Destination) -> FetchFrame:
         """Leave the current view, and return a function that fetches the frames of the new one."""
 

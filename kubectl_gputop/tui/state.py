@@ -33,6 +33,7 @@ _HINTS = "Enter open  Esc back  / filter  s sort  ? keys  q quit"
 CLUSTER_KEYS = (
     ("1 to 6", "jobs, nodes, devices, idle jobs, findings, events"),
     ("n", "change the namespace; no name means all"),
+    ("c", "the next cluster of --contexts"),
     ("y", "why the job under the cursor waits, failed or is not working"),
     ("t  T", "a longer or a shorter time range for the plots"),
 )
@@ -49,6 +50,8 @@ class Destination(Struct, frozen=True, eq=False):
     page: type[Page[Any]]
     namespace: str | None
     """None stands for all namespaces."""
+    context: str = ""
+    """One of those of `--contexts`."""
 
 
 class ScreenState:
@@ -61,9 +64,11 @@ class ScreenState:
         wide: bool = False,
         destination: Destination | None = None,
         lists: Sequence[type[Page[Any]]] = (),
+        contexts: Sequence[str] = (),
     ) -> None:
         """Start on the last of `pages`. The keys 1, 2 and so on lead to `lists`."""
         self._lists = {str(number): page for number, page in enumerate(lists, 1)}
+        self._contexts = contexts
         self.destination = self._last_shown = destination
         """The user has asked for this view. Without one, the keys that need a cluster do nothing."""
         self.plot_seconds: float = _PLOT_SECONDS[0]
@@ -107,33 +112,44 @@ class ScreenState:
             self._type_namespace(self._namespace_input, key, character)
         elif self._showing_help:
             self._showing_help = False
-        elif self.destination and not self.typing and key in (*self._lists, "n", "t", "T", "y"):
+        elif self.destination and not self.typing and key in (*self._lists, "n", "c", "t", "T", "y"):
             self._press_cluster_key(self.destination, key)
         elif not self._awaits_view:
             self._press_page_key(key, character)
         elif key in ("escape", "left", "backspace") and self._last_shown:
-            self._go_to(self._last_shown.page, self._last_shown.namespace)
+            self._go_to(self._last_shown.page, self._last_shown.namespace, self._last_shown.context)
         else:
             self._showing_help = character == "?"
 
-    def _go_to(self, page: type[Page[Any]], namespace: str | None) -> None:
-        self.destination, self._failure, self.pages = Destination(page, namespace), None, [page()]
+    def _go_to(self, page: type[Page[Any]], namespace: str | None, context: str | None = None) -> None:
+        context = context or (self.destination.context if self.destination else "")
+        self.destination, self._failure, self.pages = Destination(page, namespace, context), None, [page()]
+
+    def _go_to_next_context(self, destination: Destination) -> None:
+        if len(self._contexts) > 1:
+            following = self._contexts[(self._contexts.index(destination.context) + 1) % len(self._contexts)]
+            self._go_to(destination.page, destination.namespace, following)
 
     def _press_cluster_key(self, destination: Destination, key: str) -> None:
         if key in self._lists:
             self._go_to(self._lists[key], destination.namespace)
+        elif key == "c":
+            self._go_to_next_context(destination)
         elif key == "n":
             self._namespace_input = ""
         elif key in ("t", "T"):
             index = _PLOT_SECONDS.index(self.plot_seconds) + (1 if key == "t" else -1)
             self.plot_seconds = _PLOT_SECONDS[index % len(_PLOT_SECONDS)]
         elif not self._awaits_view:
-            page, rows = self.page, self._current_layout().rows
-            if job := page.job_of(rows[page.position] if rows else None, self.frame):
-                if not isinstance(page, WhyPage):
-                    self.pages.append(WhyPage(job))
-                elif page.answer is not None:
-                    self.pages[-1] = WhyPage(job)
+            self._ask_why()
+
+    def _ask_why(self) -> None:
+        page, rows = self.page, self._current_layout().rows
+        if job := page.job_of(rows[page.position] if rows else None, self.frame):
+            if not isinstance(page, WhyPage):
+                self.pages.append(WhyPage(job))
+            elif page.answer is not None:
+                self.pages[-1] = WhyPage(job)
 
     def _type_namespace(self, name: str, key: str, character: str | None) -> None:
         if key == "escape":
@@ -256,10 +272,13 @@ class ScreenState:
             return _HINTS
         if isinstance(self.page, WhyPage):
             return _WHY_HINTS
-        return _JOB_HINTS.format(duration(self.plot_seconds)) if self.page.focus else _CLUSTER_HINTS
+        if self.page.focus:
+            return _JOB_HINTS.format(duration(self.plot_seconds))
+        return _CLUSTER_HINTS.replace("Enter open", "c cluster") if len(self._contexts) > 1 else _CLUSTER_HINTS
 
     def _title(self, namespace: str | None) -> Line:
-        place = self.frame.header.context + (f" / {namespace}" if namespace else "")
+        context = (self.destination and self.destination.context) or self.frame.header.context
+        place = context + (f" / {namespace}" if namespace else "")
         path = " > ".join(page.title for page in self.pages)
         return [("gputop ", "bold cyan"), (printable(place), "bold"), (printable(f"  {path}"), "")]
 

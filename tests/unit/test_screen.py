@@ -296,7 +296,7 @@ def session(factories):
 def navigator(session):
     question = with_rules(JobQuery().snapshot_request(), list_jobs, JobQuery())
     first_view = LiveView(session.collector(question.request, watch=True), question)
-    return ClusterNavigator(session, first_view, Selection(), RuleOptions())
+    return ClusterNavigator({"": session}, "", first_view, Selection(), RuleOptions())
 
 
 def browsing(frame):
@@ -328,6 +328,16 @@ def test_keys_reach_every_view_while_the_first_one_hangs(frame, navigator, facto
         await until(lambda: "Next: kubectl" in shown(app))
 
     drive(state, script, navigator=navigator)
+
+
+def test_a_key_switches_the_context_and_keeps_the_view(frame):
+    state = ScreenState(
+        frame, [JobsPage()], False, Destination(JobsPage, "nlp", "east"), list(QUESTIONS), ["east", "west"]
+    )
+    press(state, "4", "c")
+    assert state.destination.context == "west" and text_of(state).startswith("gputop west / nlp  idle")
+    press(state, "c")
+    assert state.destination.context == "east"
 
 
 def test_a_switch_of_view_lists_nothing_twice(navigator, session, monkeypatch):

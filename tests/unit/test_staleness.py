@@ -18,7 +18,7 @@ from kubectl_gputop.kube import client
 from kubectl_gputop.live import caches
 from kubectl_gputop.live.frames import LiveView
 from kubectl_gputop.live.question import on_history, with_rules
-from kubectl_gputop.live.wait import wait_for_answer
+from kubectl_gputop.live.wait import Wait, wait_for_answer
 from kubectl_gputop.metrics.source import NoSource
 from kubectl_gputop.model.errors import GputopError, HttpError
 from kubectl_gputop.model.findings import Verdict
@@ -293,7 +293,9 @@ def test_a_waiting_check_does_not_pass_on_stale_objects(api, collector, view):
 
     def verdict():
         question = on_history(collector.request, run_check, query)
-        return wait_for_answer(collector, question, lambda result: False, 0, print).verdict
+        return wait_for_answer(
+            collector, question, Wait(is_final=lambda result: False, seconds=0, read_seconds=3), print
+        ).verdict
 
     assert verdict() is Verdict.PASSED
     api.watch_fault = silent

@@ -1,6 +1,7 @@
 """Reads the CPU and host memory of containers from cAdvisor's series, which every common stack stores."""
 
 import math
+import re
 
 from kubectl_gputop.metrics.prometheus import promql
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
@@ -16,8 +17,9 @@ _EXPRESSIONS = {
     ContainerMetric.WORKING_SET: "container_memory_working_set_bytes{@}",
     ContainerMetric.RSS: "container_memory_rss{@}",
 }
+METRICS = re.findall(r"container_\w+", " ".join(_EXPRESSIONS.values()))
 # The pod's own cgroup has no container, and its sandbox has none or POD.
-_ONLY_CONTAINERS = 'container!~"|(?i:POD)"'
+ONLY_CONTAINERS = 'container!~"|(?i:POD)"'
 
 
 def read_containers(
@@ -29,7 +31,7 @@ def read_containers(
     )
     template, names = " or ".join(terms), {name for _, name in query.pods}
     namespaces = promql.one_of_if_short("namespace", (namespace for namespace, _ in query.pods), matchers)
-    common = tuple(filter(None, (namespaces, _ONLY_CONTAINERS, *matchers)))
+    common = tuple(filter(None, (namespaces, ONLY_CONTAINERS, *matchers)))
     batches = promql.one_of_batches("pod", names, common, copies=template.count("@") + 1)
     end = query.end + clock_offset
     replies = gather(

@@ -82,6 +82,11 @@ class PrometheusConnection:
         return self._source.refresh_seconds if self._source else REFRESH_SECONDS
 
     @property
+    def source(self) -> PrometheusSource | None:
+        """The Prometheus that was last read."""
+        return self._source
+
+    @property
     def configured(self) -> bool:
         return bool(self._flags.url or self.service)
 

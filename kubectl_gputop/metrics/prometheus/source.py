@@ -43,7 +43,7 @@ class PrometheusSource:
         schemas: Iterable[ExporterSchema] = (DCGM_EXPORTER,),
     ) -> None:
         self.client = client
-        self._matchers = matchers
+        self.matchers = matchers
         self._clock = PrometheusClock(client, api_server_now)
         self._ranges = RangeQueries(client, self._clock, matchers)
         self._known = KnownSeries(Layout(), {}, has_engine_activity=False)
@@ -51,11 +51,15 @@ class PrometheusSource:
         self.schemas = set(schemas)
         """The exporters that it is known to hold."""
 
+    @property
+    def clock_offset_seconds(self) -> float:
+        return self._clock.offset_seconds
+
     def history(self, query: HistoryQuery) -> list[TimeSeries]:
         return self._ranges.fetch(query, self.schemas, self._known)
 
     def container_history(self, query: ContainerQuery) -> list[ContainerSeries]:
-        return read_containers(self.client, query, self._matchers, self._clock.offset_seconds)
+        return read_containers(self.client, query, self.matchers, self._clock.offset_seconds)
 
     def read(self, request: MetricsRequest, targets: Future[Targets]) -> Metrics:
         read = self._read_exporters(request, targets)
@@ -69,7 +73,7 @@ class PrometheusSource:
         is_empty = not (samples or only_elsewhere)
         slow_targets = {}
         if waiting or is_empty or intervals.has_late_samples(samples, wanted, read.time, offset):
-            slow_targets = intervals.find_slow_targets(self.client, self.schemas, self._matchers, read.time)
+            slow_targets = intervals.find_slow_targets(self.client, self.schemas, self.matchers, read.time)
         of_silent_pods = list(read.rounds.duty_of_silent_pods(wanted, samples, read.results))
         if of_silent_pods or slow_targets:
             read.run(of_silent_pods)
@@ -88,7 +92,7 @@ class PrometheusSource:
 
     def _read_exporters(self, request: MetricsRequest, targets: Future[Targets]) -> InstantRead:
         def read_at(time: float) -> InstantRead:
-            read = InstantRead(self.client, Rounds(request, self.schemas, self._matchers), targets, time)
+            read = InstantRead(self.client, Rounds(request, self.schemas, self.matchers), targets, time)
             read.read_exporters()
             self.schemas = set(read.rounds.schemas)
             return read
@@ -111,7 +115,7 @@ class PrometheusSource:
 
     def _adjusted(self, samples: Sequence[DeviceSample]) -> Sequence[DeviceSample]:
         """Return the samples in the API server's time, and without a cluster that the user's selector vouches for."""
-        if self._matchers and len({sample.cluster for sample in samples}) == 1:
+        if self.matchers and len({sample.cluster for sample in samples}) == 1:
             samples = [replace(sample, cluster=None) for sample in samples]
         if offset := self._clock.offset_seconds:
             samples = [
@@ -127,7 +131,7 @@ class PrometheusSource:
             for reason in reasons[:3]
         ]
         if not has_gpu_series:
-            narrowed = f" that match {','.join(self._matchers)}" if self._matchers else ""
+            narrowed = f" that match {','.join(self.matchers)}" if self.matchers else ""
             message = f"{self.client.name} answers, but has no GPU series{narrowed}. Does it scrape dcgm-exporter?"
             warnings.append(ReportWarning(WarningCode.NO_GPU_SERIES, message))
         return tuple(warnings)

@@ -1,0 +1,1 @@
+"""Merges the answers of several clusters. Each has gone through the whole pipeline by itself."""
