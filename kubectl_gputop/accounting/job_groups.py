@@ -34,6 +34,7 @@ def merge_groups(all_parts: Iterable[Group]) -> list[Group]:
             allocated=total(part.allocated for part in parts),
             requested=total(part.requested for part in parts),
             idle_gpus=total_idle([part.idle_gpus for part in parts]),
+            is_partly_judged=any(part.is_partly_judged or part.idle_gpus is None for part in parts),
         )
         for name, parts in parts_by_name.items()
     ]

@@ -3,6 +3,7 @@
 A field stays only if it is listed here or in an API type, so whatever is new to us stays out.
 """
 
+import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -38,6 +39,9 @@ _MAPS = frozenset(
 )
 _PLAIN_MAPS = _MAPS | {"executorState"}
 _MESSAGES = ("message", "errorMessage")
+# A message may quote an image, a command or a whole spec. Only the name of one of these may follow a quote.
+_QUOTED_NAME = r'(?i:pods?|nodes?|jobs?|queue|flavor|topology|workload|namespaces?|container|serviceaccount) "[\w./-]+"'
+_BEFORE_QUOTES = re.compile(rf"""(?:{_QUOTED_NAME}|\w'\w|[^"'`{{])*""")
 
 
 def _field_names(api_type: inspect.Type) -> Iterator[str]:
@@ -63,7 +67,7 @@ def cut_down(manifest: Json, owner_keys: Collection[str]) -> Json:
         if isinstance(value, list):
             return [cut(key, item) for item in value]
         if not isinstance(value, dict):
-            return first_line(value) if key in _MESSAGES and isinstance(value, str) else value
+            return _cut_message(value) if key in _MESSAGES and isinstance(value, str) else value
         if key == "annotations":
             return {name: text for name, text in value.items() if name in annotations}
         has_own_keys = key in _PLAIN_MAPS or key == "attributes" or key.endswith("ReplicaSpecs")
@@ -76,6 +80,12 @@ def cut_down(manifest: Json, owner_keys: Collection[str]) -> Json:
 
     result: Json = cut("", manifest)
     return result
+
+
+def _cut_message(message: str) -> str:
+    line = first_line(message)
+    kept = match[0] if (match := _BEFORE_QUOTES.match(line)) else ""
+    return line if kept == line else f"{kept}…"
 
 
 def _with_stand_ins(key: str, fields: Json) -> Json:

@@ -18,6 +18,7 @@ from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.collect.informer import Informer
 from kubectl_gputop.collect.sources import AutoSource
 from kubectl_gputop.discovery.api_types import Json
+from kubectl_gputop.http.credentials import without_login_output
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.errors import GputopError, UsageError
 from kubectl_gputop.model.ownership import owner_keys
@@ -51,6 +52,14 @@ def refuse_if_too_large(state: ClusterState, namespace: str | None) -> None:
         )
 
 
+def _shareable(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _shareable(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_shareable(item) for item in value]
+    return without_login_output(value) if isinstance(value, str) else value
+
+
 class BundleWriter:
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self.contents = file, Contents()
@@ -72,7 +81,7 @@ class BundleWriter:
             self._add_series(collector, namespace, now)
         else:
             self.contents.problems.append("the cluster could not be read")
-        self._add_json("contents.json", to_builtins(self.contents))
+        self._add_json("contents.json", self.contents)
         self._archive.close()
         self._compressed.close()
         return self.contents
@@ -94,7 +103,7 @@ class BundleWriter:
 
     def _add_json(self, name: str, value: object) -> None:
         with self._member(name) as file:
-            file.write(json.dumps(value, indent=2).encode())
+            file.write(json.dumps(_shareable(to_builtins(value)), indent=2).encode())
 
     def _write_objects(self, file: IO[bytes], collector: Collector, informer: Informer[Any]) -> None:
         resource, keys = informer.resource, owner_keys(collector.request.owner_key)

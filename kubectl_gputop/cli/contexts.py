@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from kubectl_gputop.cli.context_settings import CREDENTIALS, has_address
 from kubectl_gputop.cli.options import ClusterOptions
 from kubectl_gputop.cli.session import Session
+from kubectl_gputop.cli.terminal import say
 from kubectl_gputop.kube.kubeconfig import load_kubeconfig
 from kubectl_gputop.merging.answers import Answers
 from kubectl_gputop.model.errors import GputopError, UsageError
@@ -29,13 +30,24 @@ def context_sessions(options: ClusterOptions) -> dict[str, Session]:
     if not has_address(options) and (flag := next((name for name in CREDENTIALS if getattr(options, name)), None)):
         advice = "Set it in one context's gputop extension."
         raise UsageError(f"--{flag.replace('_', '-')} would go to every cluster's Prometheus. {advice}")
+    if options.output == "name":
+        raise UsageError("-o name cannot tell the clusters apart. Use -o csv, or --context for one cluster.")
     known = load_kubeconfig(options.kubeconfig).names("context")
     sessions: dict[str, Session] = {}
     for pattern in options.contexts:
         if not (names := [name for name in known if name == pattern or fnmatchcase(name, pattern)]):
             raise UsageError(f"no context matches {pattern!r}; the kubeconfig has: {', '.join(known) or 'none'}")
         sessions |= {name: Session(replace(options, context=name)) for name in names}
-    return sessions
+    return _without_repeats(sessions)
+
+
+def _without_repeats(sessions: dict[str, Session]) -> dict[str, Session]:
+    """Keep the first of the contexts that read the same objects, so that no GPU counts twice."""
+    first_names: dict[tuple[str, str | None], str] = {}
+    for name, session in sessions.items():
+        if (first := first_names.setdefault(session.scope, name)) != name:
+            say(f"Context {name} is left out, since it is the same cluster as {first}.")
+    return {name: sessions[name] for name in first_names.values()}
 
 
 def _log_in(session: Session) -> None:

@@ -73,6 +73,16 @@ class Session:
         except GputopError:
             return self._options.context or ""
 
+    @property
+    def scope(self) -> tuple[str, str | None]:
+        """The API server and the namespace that the command reads there, as far as they are known without a login."""
+        try:
+            context = self._context
+        except GputopError:
+            return self.name, None
+        is_cluster_wide = self._options.all_namespaces or not self._options.namespaced
+        return context.endpoint.url, None if is_cluster_wide else self._options.namespace or context.namespace
+
     @cached_property
     def resources(self) -> GpuResources:
         return GpuResources(self.options.gpu_resource)

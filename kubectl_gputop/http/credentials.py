@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import tempfile
 import threading
@@ -133,3 +134,8 @@ def run_login_command(
         cause = f": {stderr}" if stderr else ""
         raise GputopError(f"the login command {command[0]} failed (exit {process.returncode}){cause}. Log in again.")
     return process.stdout
+
+
+def without_login_output(message: str) -> str:
+    """Remove what a failed login command printed. That is for its user's eyes, and may hold a credential."""
+    return re.sub(r"(the login command .*? failed \(exit -?\d+\)): .*", r"\1", message)

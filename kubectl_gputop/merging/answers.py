@@ -44,7 +44,7 @@ class Answers(Generic[R]):
         ages = (header.sample_age_seconds for header in headers.values())
         return Header(
             now=max(header.now for header in headers.values()),
-            context=", ".join(self._names),
+            context=", ".join(self.results),
             namespace=namespaces.pop() if len(namespaces) == 1 else None,
             source=next((header.source for header in headers.values() if header.source != "none"), "none"),
             sample_age_seconds=max((age for age in ages if age is not None), default=None),

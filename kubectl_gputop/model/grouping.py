@@ -28,6 +28,8 @@ class Group(Struct, frozen=True, kw_only=True):
     requested: GpuCount
     idle_gpus: int | None
     """None if none is known to be idle, and some could not be judged."""
+    is_partly_judged: bool = False
+    """If true, more than `idle_gpus` may be idle."""
 
 
 class UsageRow(Struct, frozen=True, kw_only=True):

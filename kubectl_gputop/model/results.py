@@ -19,7 +19,7 @@ class Header(Struct, frozen=True, kw_only=True):
     sample_age_seconds: float | None = None
     warnings: tuple[ReportWarning, ...] = ()
     contexts: tuple[tuple[str, bool], ...] = ()
-    """With `--contexts`, each name and whether its part is complete. `context` then lists the names."""
+    """With `--contexts`, each name and whether its part is complete. `context` then lists those that answered."""
 
     @property
     def complete(self) -> bool:

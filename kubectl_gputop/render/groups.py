@@ -42,7 +42,9 @@ def _document(result: GroupList) -> Document:
 
 
 def _idle_cell(group: Group) -> Cell:
-    return Cell(str(group.idle_gpus), Color.WARN) if group.idle_gpus else text.known(group.idle_gpus)
+    if not group.idle_gpus:
+        return text.known(group.idle_gpus)
+    return Cell(f"{group.idle_gpus}{'+' * group.is_partly_judged}", Color.WARN)
 
 
 def _blocks(result: GroupList, wide: bool) -> list[Block]:

@@ -62,7 +62,7 @@ def in_context(context: str | None, line: str) -> str:
 
 
 def clusters(header: Header) -> str:
-    return f"cluster{'s' * (len(header.contexts) > 1)} {header.context or NA}"
+    return f"cluster{'s' * (', ' in header.context)} {header.context or NA}"
 
 
 def optional(value: str | None) -> Cell:

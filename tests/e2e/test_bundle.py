@@ -95,6 +95,16 @@ def test_the_replay_gives_the_same_answers_and_no_secret_is_in_the_file(
     assert answers(gputop) == original
 
 
+def test_a_failed_logins_output_stays_out(plane, cluster, gputop, tmp_path):
+    path, command = tmp_path / "bundle.tar.gz", tmp_path / "login"
+    command.write_text(f"#!/bin/sh\necho {SECRET} >&2; exit 1")
+    command.chmod(0o700)
+    flags = f"--prometheus-url http://127.0.0.1:1 --prometheus-token-command {command}"
+    assert SECRET in gputop(f"doctor -A {flags} --bundle", path, code=1).out
+    contents = gzip.decompress(path.read_bytes()).decode()
+    assert "failed (exit 1)" in contents and SECRET not in contents
+
+
 def test_limits_and_parts_that_cannot_be_read(plane, cluster, grant, gputop, tmp_path, monkeypatch, capsys):
     path = tmp_path / "bundle.tar.gz"
     grant("alice", ["pods"], namespace="a")

@@ -80,6 +80,11 @@ def test_rows_stay_apart_and_totals_add_up(gputop):
         assert rows(frames.until(lambda frame: frame.json["complete"]), "context") == [("west",), ("east",)]
 
 
+def test_idle_gpus_are_a_lower_bound_beside_a_cluster_without_samples(gputop):
+    gputop.configure("east", settings={"source": "none"})
+    assert gputop("job --contexts east,west --by owner").rows[1][-1] == "6+"
+
+
 def test_usage_of_the_whole(gputop):
     line = "usage -A --contexts east,west --since 1h --price 2"
     by_owner = gputop.json(f"{line} --by owner")
@@ -115,9 +120,18 @@ def test_a_cluster_that_fails_costs_only_its_part(gputop, clusters, cleanup, tro
     assert result.json["contexts"] == [{"name": "east", "complete": True}, {"name": "west", "complete": False}]
     assert gputop.json(f"check -A {flags}", code=3).json["verdict"] == "unknown"
     assert gputop.json(f"fit --gpus 7 {flags}", code=3).json["fits"] is None
+    assert "Checked cluster east." in gputop(f"check -A {flags} -o markdown", code=3).out
 
 
-@pytest.mark.parametrize("flags", ["east,north", "east,west --token t", "east,west --prometheus-header X-Key:k"])
+def test_two_contexts_of_one_cluster_count_once(gputop, clusters):
+    gputop.configure("west", server=clusters["east"][0].url)
+    result = gputop.json("job -A --contexts east,west")
+    assert result.json["totals"]["allocatedGpus"] == 2 and "west is left out" in result.err
+
+
+@pytest.mark.parametrize(
+    "flags", ["east,north", "east,west --token t", "east,west -o name", "east,west --prometheus-header X-Key:k"]
+)
 def test_no_match_and_shared_credentials_are_refused(gputop, flags):
     assert gputop(f"job --contexts {flags}", code=2).out == ""
 

@@ -32,13 +32,14 @@ def test_exported_labels_name_the_workload_and_a_free_gpu_has_no_holder(api, sto
 
 
 def test_without_pod_labels_usage_is_unknown_and_the_node_is_the_exporter_pods(api, store, gputop):
-    api.create(node(gpus=1), pod("a/train", 1), pod("gpu-operator/dcgm-exporter-abc", 0))
+    api.create(node(gpus=2), pod("a/train", 1), pod("gpu-operator/dcgm-exporter-abc", 0))
     store.publish(plain=gpu(None, duty=88, Hostname="dcgm-exporter-abc", pod="", namespace=""))
     for scope in ("-A", "-n a"):
         result = gputop.json(scope)
         assert (duties(result), result.warnings) == ({"train": None}, ["no-pod-labels"])
     assert [pick(device, "node", "dutyCyclePercent", "free") for device in gputop.json("device").items] == [
-        ("n1", 88, None)
+        ("n1", 88, None),
+        ("n1", None, False),
     ]
 
 

@@ -1,7 +1,9 @@
 """A bundle keeps all that the commands read of real objects."""
 
 import json
+import re
 
+import pytest
 import yaml
 
 from kubectl_gputop.bundle.fields import cut_down
@@ -23,10 +25,14 @@ def manifests(path):
         yield manifest | {"metadata": {"name": "x", **scope, **manifest["metadata"], "uid": f"{path.name}{number}"}}
 
 
+def unquoted(reason):
+    return reason and re.split("[\"'…]", reason)[0]
+
+
 def test_real_objects_give_the_same_jobs_when_cut_down(over):
     def jobs(objects):
         return [
-            job | {"findings": [finding["id"] for finding in job["findings"]]}
+            job | {"findings": [finding["id"] for finding in job["findings"]], "reason": unquoted(job["reason"])}
             for job in over(objects, "job -A --all -o json").items
         ]
 
@@ -36,3 +42,16 @@ def test_real_objects_give_the_same_jobs_when_cut_down(over):
     }
     assert sum(bool(whole) for whole, _ in cases.values()) > 50
     assert [name for name, (whole, cut) in cases.items() if whole != cut] == []
+
+
+@pytest.mark.parametrize(
+    ("message", "kept"),
+    [
+        ('Back-off pulling image "private/x:1"', "Back-off pulling image …"),
+        ('failed to start: exec: "run --pw hunter2": not found', "failed to start: exec: …"),
+        ("invalid: EnvVar{Name:A, Value:hunter2}", "invalid: EnvVar…"),
+        ('pods "w-0" is forbidden: it can\'t be', 'pods "w-0" is forbidden: it can\'t be'),
+    ],
+)
+def test_a_message_ends_where_it_quotes_more_than_a_name(message, kept):
+    assert cut_down({"status": {"message": message}}, ())["status"]["message"] == kept
