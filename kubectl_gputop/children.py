@@ -2,22 +2,29 @@
 
 import contextlib
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 _GRACE_SECONDS = 1
 _running: set[subprocess.Popen[bytes]] = set()
 
 
-def run(command: Sequence[str], timeout: float | None, **popen_options: Any) -> subprocess.CompletedProcess[bytes]:
-    """Do what `subprocess.run` does, in a way that `end_all` can interrupt from any thread."""
+@contextlib.contextmanager
+def started(command: Sequence[str], **popen_options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    """Start a program, and end it with the block. `end_all` can end it sooner, from any thread."""
     with subprocess.Popen(command, **popen_options) as process:
         _running.add(process)
         try:
-            stdout, stderr = process.communicate(timeout=timeout)
+            yield process
         finally:
             _end(process)
             _running.discard(process)
+
+
+def run(command: Sequence[str], timeout: float | None, **popen_options: Any) -> subprocess.CompletedProcess[bytes]:
+    """Do what `subprocess.run` does, in a way that `end_all` can interrupt."""
+    with started(command, **popen_options) as process:
+        stdout, stderr = process.communicate(timeout=timeout)
     return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
 

@@ -28,7 +28,7 @@ class PendingCluster:
         if state := self.state():
             return state.warnings
         return (
-            ReportWarning(WarningCode.LIST_FAILED, f"which jobs still exist is unknown: {self._state.exception()}"),
+            ReportWarning(WarningCode.LIST_FAILED, f"cannot tell which jobs still exist: {self._state.exception()}"),
         )
 
 
@@ -41,7 +41,7 @@ def ledger_warnings(ledger: Ledger) -> Iterator[ReportWarning]:
     if ledger.holes:
         yield ReportWarning(
             WarningCode.NO_HISTORY,
-            f"this leaves out a time for which Prometheus has nothing: {in_words(ledger.holes)}.",
+            f"Prometheus has no data for part of the period: {in_words(ledger.holes)}.",
         )
 
 

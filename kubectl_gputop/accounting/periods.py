@@ -1,7 +1,7 @@
 """What a job and each of its instances did in a period: totals from the ledger, and plots and peaks from ranges."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -10,22 +10,16 @@ from msgspec.structs import replace
 from kubectl_gputop.accounting.time_intervals import total_seconds, union
 from kubectl_gputop.analysis import timeseries
 from kubectl_gputop.analysis.history import HistoryReader
+from kubectl_gputop.analysis.plot_data import PLOTTED, plot_step, plotted_period
 from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.model.devices import Metric
 from kubectl_gputop.model.errors import GputopError
-from kubectl_gputop.model.history import Aggregation, History, Point
+from kubectl_gputop.model.history import History, Point
 from kubectl_gputop.model.jobs import Instance, Job, Period, Status
 from kubectl_gputop.model.ledger import Hours, PodRecord, total_hours
 from kubectl_gputop.model.units import HOUR
 from kubectl_gputop.model.warnings import ReportWarning
-
-_PLOT_POINTS = 120
-_PLOTTED = {
-    Metric.DUTY: Aggregation.MEAN,
-    Metric.TENSOR: Aggregation.MEAN,
-    Metric.MEMORY_USED: Aggregation.MAX,
-    Metric.POWER: Aggregation.MEAN,
-}
+from kubectl_gputop.threads import gather
 
 InstanceKey = tuple[str, str]
 """A pod's name and uid."""
@@ -51,6 +45,7 @@ class _Run(NamedTuple):
     """For each metric, those of each device."""
     hours: Hours = Hours()
     devices: int = 1
+    model: str | None = None
 
 
 def job_periods(
@@ -70,8 +65,8 @@ def job_periods(
     end = max(run.end for run in runs)
     # A source that was not there all along is plotted from its first sample.
     start = min(end - 1, max(min(run.start for run in runs), snapshot.now - reach))
-    finest = timeseries.FINE_STEP_SECONDS if end - start > 1200 else 5
-    step = max(finest, (end - start) // (_PLOT_POINTS * (2 if len(runs) <= 8 else 1)))
+    step = plot_step(end - start, is_detailed=len(runs) <= 8)
+    runs = [run._replace(model=snapshot.model_of(run.instance)) for run in runs]
     runs = _with_points(runs, HistoryReader(history, snapshot), start, end, step)
     runs = [_with_hours(run, (records or {}).get(instance_key(run.instance)), step) for run in runs]
     by_pod = {instance_key(run.instance): _summarize([run], seconds, start, end, step) for run in runs}
@@ -107,11 +102,14 @@ def _runs(job: Job, start: float, now: float) -> list[_Run]:
 def _with_points(runs: list[_Run], reader: HistoryReader, start: float, end: float, step: float) -> list[_Run]:
     pods, length = [run.instance.pod for run in runs], math.ceil((end - start) / step) * step
     try:
-        answers = {metric: reader.of_each_pod(pods, metric, length, step, _PLOTTED[metric], end) for metric in _PLOTTED}
+        by_metric = gather(
+            lambda metric: reader.of_each_pod(pods, metric, length, step, PLOTTED[metric], end), [*PLOTTED]
+        )
+        answers = dict(zip(PLOTTED, by_metric, strict=True))
     except GputopError as error:
         raise GputopError(f"the history is unknown: {error}") from error
     return [
-        run._replace(points={metric: list(answers[metric][position].values()) for metric in _PLOTTED})
+        run._replace(points={metric: list(answers[metric][position].values()) for metric in PLOTTED})
         for position, run in enumerate(runs)
     ]
 
@@ -153,33 +151,20 @@ def _mean(points: Sequence[Point]) -> float | None:
 
 
 def _summarize(runs: Sequence[_Run], seconds: float, start: float, end: float, step: float) -> Period:
-    buckets = max(1, min(_PLOT_POINTS, int((end - start) // step)))
-    first_devices = (points for run in runs for points in run.points[Metric.DUTY][:1])
-    silence = max((timeseries.longest_silence(points, step) for points in first_devices), default=0)
-    max_gap = int((silence - 2) * buckets / (end - start))
-
-    def plot(points: Iterable[Point]) -> tuple[float | None, ...]:
-        return timeseries.bridge_gaps(timeseries.bucket_means(points, start, end, buckets), max_gap)
-
-    def all_points(metric: Metric) -> list[Point]:
-        return [point for run in runs for points in run.points[metric] for point in points]
-
-    duty, tensor, memory, power = map(all_points, _PLOTTED)
-    size = max((device.memory_total_bytes or 0 for run in runs for device in run.instance.devices), default=0)
+    points = {metric: [device for run in runs for device in run.points[metric]] for metric in PLOTTED}
+    _, tensor, memory, power = ([point for device in points[metric] for point in device] for metric in PLOTTED)
+    devices = [device for run in runs for device in run.instance.devices]
     hours = total_hours(run.hours for run in runs)
-    return Period(
+    return replace(
+        plotted_period(points, start, end, step, devices, runs[0].model),
         seconds=seconds,
-        start=start,
-        end=end,
-        duty_percent=plot(duty),
-        memory_percent=plot((time, 100 * used / size) for time, used in memory) if size else (),
-        power_watts=plot(power) if power else (),
         mean_duty_percent=hours.mean_duty_percent,
         mean_tensor_percent=_mean(tensor),
         peak_memory_used_bytes=int(max(used for _, used in memory)) if memory else None,
         gpu_hours=hours.held,
         held_seconds=max(run.end for run in runs) - min(run.start for run in runs),
         coverage_percent=min(100.0, 100 * hours.sampled * HOUR / seconds / _usual_devices(runs)),
+        sampled_percent=replace(hours, held=hours.held + hours.shares).sampled_percent,
         mean_power_watts=_mean(power),
         energy_kwh=hours.energy_kwh,
     )

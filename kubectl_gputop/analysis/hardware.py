@@ -153,22 +153,24 @@ def model_totals(nodes: Iterable[Node]) -> tuple[ModelTotal, ...]:
 
 def _model_total(model: str | None, nodes: list[Node]) -> ModelTotal:
     shares = [node.total_shares for node in nodes]
-    usable = [node for node in nodes if node.usable]
+    schedulable = [node.schedulable_gpus for node in nodes]
     return ModelTotal(
         model=model,
         nodes=len(nodes),
         free_nodes=sum(node.wholly_free for node in nodes),
         total_gpus=sum(node.total_gpus for node in nodes),
         allocated=total(node.allocated for node in nodes),
-        free_gpus=_known_sum(node.free_gpus for node in nodes),
-        schedulable_gpus=_known_sum(node.free_working_gpus for node in usable),
-        restricted_gpus=_known_sum(node.free_working_gpus for node in usable if node.restricted),
-        physical_gpus=_known_sum(node.physical_gpus for node in nodes),
+        free_gpus=known_sum(node.free_gpus for node in nodes),
+        schedulable_gpus=known_sum(schedulable),
+        largest_pod_gpus=None if None in schedulable else max(filter(None, schedulable), default=0),
+        working_gpus=sum(node.working_gpus for node in nodes),
+        restricted_gpus=known_sum(node.schedulable_gpus for node in nodes if node.restricted),
+        physical_gpus=known_sum(node.physical_gpus for node in nodes),
         unhealthy_gpus=sum(node.unhealthy_gpus for node in nodes),
         total_shares=None if None in shares else math.fsum(filter(None, shares)),
     )
 
 
-def _known_sum(values: Iterable[int | None]) -> int | None:
+def known_sum(values: Iterable[int | None]) -> int | None:
     counts = list(values)
     return None if None in counts else sum(filter(None, counts))

@@ -60,5 +60,5 @@ def _largest_first(job: Job) -> tuple[float, float, str, str, str, str]:
 
 def _uncounted_gpus(jobs: Iterable[Job]) -> Iterator[ReportWarning]:
     if names := [job.name for job in jobs if not (job.requested.known and job.allocated.known)]:
-        cause = "a DRA claim or training runtime does not give their number."
+        cause = "a DRA claim or training runtime does not say how many there are."
         yield ReportWarning(WarningCode.GPUS_UNKNOWN, f"the totals leave out GPUs of {join_truncated(names)}: {cause}")

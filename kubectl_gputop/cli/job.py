@@ -88,7 +88,7 @@ class JobOptions(ClusterOptions, frozen=True, kw_only=True):
 @flags.cluster
 @pass_options(JobOptions)
 def job(options: JobOptions) -> int:
-    """Jobs and their GPUs; with NAME, each instance's devices.
+    """Jobs and their GPUs; with NAME, one job's findings, plots and instances.
 
     \b
     Examples:
@@ -110,12 +110,13 @@ def job(options: JobOptions) -> int:
     runner = Runner(options, _view(options), in_order)
     # From the live screen, the user may open any job and any instance.
     instance = None if runner.printer.interactive and not options.since else options.instance
-    runner.run(partial(_question, options, grouping, instance), instance=options.instance)
+    has_plots = runner.printer.tabular and runner.printer.style.fits_screen
+    runner.run(partial(_question, options, grouping, instance, has_plots), instance=options.instance)
     return 0
 
 
 def _question(
-    options: JobOptions, grouping: Grouping | None, instance: str | None, session: "Session"
+    options: JobOptions, grouping: Grouping | None, instance: str | None, has_plots: bool, session: "Session"
 ) -> "Question[Any]":
     from kubectl_gputop.commands.job import JobHistory, JobQuery, group_jobs, groups_request, list_jobs
     from kubectl_gputop.live.question import on_history, with_rules
@@ -128,6 +129,7 @@ def _question(
         selection=replace(selection, job_name=None, kind=None, all_jobs=True) if others else selection,
         instance=instance,
         with_host_use=bool(options.target) and not (options.refresh or others),
+        with_plots=has_plots and bool(options.target) and not (options.refresh or options.since),
     )
     question = with_rules(replace(query.snapshot_request(), only_selected=True), list_jobs, query)
     if not options.since:
@@ -148,6 +150,7 @@ def _view(options: JobOptions) -> "View[Any]":
         from kubectl_gputop.render.periods import JOB_COMPARISON, JOB_PERIOD
 
         return JOB_COMPARISON if options.other_targets else JOB_PERIOD
-    from kubectl_gputop.render.jobs import JOB_DETAIL, JOBS
+    from kubectl_gputop.render.job_detail import JOB_DETAIL
+    from kubectl_gputop.render.jobs import JOBS
 
     return JOB_DETAIL if options.target else JOBS

@@ -20,12 +20,14 @@ from kubectl_gputop.model.units import DAY, MINUTE
 from kubectl_gputop.render.devices import DEVICES
 from kubectl_gputop.render.hosts import HOSTS
 from kubectl_gputop.render.idle import IDLE
-from kubectl_gputop.render.jobs import JOB_DETAIL, JOBS
+from kubectl_gputop.render.job_detail import JOB_DETAIL
+from kubectl_gputop.render.jobs import JOBS
 from kubectl_gputop.render.nodes import NODE_DETAIL, NODES
 from kubectl_gputop.render.periods import JOB_PERIOD
 from kubectl_gputop.render.views import View
 from kubectl_gputop.rules.context import RuleOptions
-from kubectl_gputop.tui import pages
+from kubectl_gputop.tui import job_pages, pages
+from kubectl_gputop.tui.page import Page
 
 SCREEN_METRICS = DEVICES.needs("wide")
 """From any view, the user can go on to a table of devices."""
@@ -93,7 +95,7 @@ def _events(filters: Filters, namespace: str | None) -> Question[Any]:
 class ScreenView(Struct, frozen=True):
     view: View[Any] | None
     """The command that prints this view opens the screen on `page`."""
-    page: type[pages.Page[Any]]
+    page: type[Page[Any]]
     question: Callable[[Filters, str | None], Question[Any]] | None = None
     """Gives the request and the function for a namespace. The keys 1, 2 and so on lead to the rows that have one."""
 
@@ -105,14 +107,14 @@ SCREEN_VIEWS = (
     ScreenView(IDLE, pages.IdlePage, _idle_jobs),
     ScreenView(None, pages.FindingsPage, _findings),
     ScreenView(None, pages.EventsPage, _events),
-    ScreenView(JOB_DETAIL, pages.JobPage),
-    ScreenView(JOB_PERIOD, pages.PeriodPage),
-    ScreenView(NODE_DETAIL, pages.DevicesPage),
+    ScreenView(JOB_DETAIL, job_pages.JobPage),
+    ScreenView(JOB_PERIOD, job_pages.PeriodPage),
+    ScreenView(NODE_DETAIL, pages.NodePage),
     ScreenView(HOSTS, pages.DevicesPage),
 )
 QUESTIONS = {row.page: row.question for row in SCREEN_VIEWS if row.question}
 
 
-def first_page(view: View[Any]) -> type[pages.Page[Any]] | None:
+def first_page(view: View[Any]) -> type[Page[Any]] | None:
     """Return None for a view that has no page, whose frames are printed even in a terminal."""
     return next((row.page for row in SCREEN_VIEWS if row.view is view), None)

@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from kubectl_gputop.cli.options import Options
 from kubectl_gputop.cli.terminal import has_color, is_terminal, say, spinner
-from kubectl_gputop.model.jobs import JobKey
+from kubectl_gputop.model.jobs import Focus
 from kubectl_gputop.model.results import R
 from kubectl_gputop.model.units import DAY
 from kubectl_gputop.model.warnings import WarningCode
 from kubectl_gputop.render.tables import Style
 from kubectl_gputop.render.text import Color
-from kubectl_gputop.render.views import View, render, with_label_columns
+from kubectl_gputop.render.views import View, render
 
 if TYPE_CHECKING:
     from kubectl_gputop.tui.app import Navigator
@@ -28,8 +28,6 @@ class Printer(Generic[R]):
     """Writes results to stdout in the format that `-o` names, and their warnings to stderr."""
 
     def __init__(self, view: View[R], options: Options) -> None:
-        if options.label_columns:
-            view = with_label_columns(view, options.label_columns)
         self._view, self._output, self._interval = view, options.output, options.interval
         self._warned: set[WarningCode] = set()
         self.tabular = options.output in (None, "wide")
@@ -46,6 +44,8 @@ class Printer(Generic[R]):
             headers=not options.no_headers,
             color=has_color(sys.stdout),
             width=shutil.get_terminal_size().columns if is_terminal(sys.stdout) else None,
+            height=shutil.get_terminal_size().lines,
+            label_keys=options.label_columns,
         )
 
     def once(self, compute: Callable[[], R]) -> R:
@@ -72,7 +72,7 @@ class Printer(Generic[R]):
 
     def follow(
         self,
-        next_frame: Callable[[JobKey | None], R],
+        next_frame: Callable[[Focus | None], R],
         instance: str | None = None,
         navigator: "Navigator | None" = None,
     ) -> None:
@@ -81,7 +81,7 @@ class Printer(Generic[R]):
             if self.interactive:
                 from kubectl_gputop.cli import screen
 
-                screen.show(self._view, next_frame, self._interval, self.style.wide, instance, navigator)
+                screen.show(self._view, next_frame, self._interval, self.style, instance, navigator)
                 return
             while True:
                 started = time.monotonic()

@@ -15,20 +15,24 @@ from kubectl_gputop.commands.why import ExplainedJob, explain_job, why_request
 from kubectl_gputop.kube.login import terminal_taken
 from kubectl_gputop.live.frames import LiveView
 from kubectl_gputop.model.errors import GputopError
-from kubectl_gputop.model.jobs import Job, JobKey
+from kubectl_gputop.model.jobs import Focus, Job
+from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.render.tables import Style
 from kubectl_gputop.render.views import View
 from kubectl_gputop.rules.context import RuleOptions
 from kubectl_gputop.tui.app import Navigator, Top
 from kubectl_gputop.tui.feed import FetchFrame
-from kubectl_gputop.tui.pages import Frame, InstancePage, JobPage, JobsPage, Page
+from kubectl_gputop.tui.job_pages import InstancePage, JobPage
+from kubectl_gputop.tui.page import Frame, Page
+from kubectl_gputop.tui.pages import JobsPage
 from kubectl_gputop.tui.state import Destination, ScreenState
 
 
 def show(
     view: View[Any],
-    fetch: Callable[[JobKey | None], Any],
+    fetch: Callable[[Focus | None], Any],
     interval: float,
-    wide: bool,
+    style: Style,
     instance: str | None = None,
     navigator: Navigator | None = None,
 ) -> None:
@@ -38,12 +42,9 @@ def show(
     pages = first_pages(view, frame, instance)
     list_page = next((page for page in QUESTIONS if type(pages[0]) is page), JobsPage)
     destination = Destination(list_page, frame.header.namespace, navigator.context) if navigator else None
-    app = Top(
-        ScreenState(frame, pages, wide, destination, list(QUESTIONS), navigator.contexts if navigator else ()),
-        fetch,
-        interval,
-        navigator,
-    )
+    contexts = navigator.contexts if navigator else ()
+    state = ScreenState(frame, pages, style.wide, destination, list(QUESTIONS), contexts, style.label_keys)
+    app = Top(state, fetch, interval, navigator)
     terminal_taken.set()
     if error := asyncio.run(_run(app)):
         raise error
@@ -62,12 +63,13 @@ def first_pages(view: View[Any], frame: Any, instance: str | None = None) -> lis
 
 async def _run(app: Top) -> Exception | None:
     if hasattr(signal, "SIGHUP"):  # A signal must leave the terminal as it was, too.
-        for number in (*stop_signals(), signal.SIGINT):
+        for number in stop_signals():
             asyncio.get_running_loop().add_signal_handler(number, app.exit)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, app.interrupt)
     return await app.run_async()
 
 
-def _refuse(error: GputopError, focus: JobKey | None) -> Frame:
+def _refuse(error: GputopError, focus: Focus | None) -> Frame:
     raise error
 
 
@@ -104,7 +106,7 @@ class ClusterNavigator:
         view = self._view = LiveView(collector, question)
         start = cache(collector.inventory.start)  # A view that the user only passes through is never fetched.
 
-        def fetch(focus: JobKey | None) -> Frame:
+        def fetch(focus: Focus | None) -> Frame:
             start()
             frame: Frame = view.frame(focus)
             return frame
@@ -119,3 +121,12 @@ class ClusterNavigator:
         selection = Selection(namespace=job.namespace, job_name=job.name, kind=str(job.kind))
         with self._session.collector(why_request(selection)) as collector:
             return explain_job(collector.snapshot(), collector.history, collector.lookups, selection)
+
+    def logs_command(self, pod: Pod) -> list[str]:
+        if self._session.options.demo:
+            raise GputopError(f"On a real cluster, this runs: kubectl logs -n {pod.namespace} {pod.name}")
+        if not pod.node:
+            raise GputopError(f"{pod.name} has no node yet, and so no log.")
+        containers = [*(ending.container for ending in pod.terminations), *pod.gpu_request.containers]
+        flags = [f"--namespace={pod.namespace}", *(f"--container={name}" for name in containers[:1])]
+        return ["kubectl", "logs", *flags, "--tail=100", "--follow", *self._session.kubectl_flags(), "--", pod.name]

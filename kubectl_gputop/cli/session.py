@@ -6,7 +6,7 @@ from collections.abc import Collection
 from functools import cached_property
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from kubectl_gputop.analysis.snapshot import SnapshotRequest
 from kubectl_gputop.cli.context_settings import has_address, with_settings
@@ -17,7 +17,7 @@ from kubectl_gputop.collect.sources import AutoSource, ScrapeSource
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.http.transport import HttpTransport
 from kubectl_gputop.kube.client import KubeClient, connect
-from kubectl_gputop.kube.kubeconfig import ConnectionFlags, Context, resolve_context
+from kubectl_gputop.kube.kubeconfig import IN_CLUSTER, ConnectionFlags, Context, resolve_context
 from kubectl_gputop.metrics.prometheus.client import PrometheusClient
 from kubectl_gputop.metrics.prometheus.connection import PrometheusConnection, PrometheusFlags
 from kubectl_gputop.metrics.source import MetricsSource, NoSource
@@ -72,6 +72,19 @@ class Session:
             return self._context.name
         except GputopError:
             return self._options.context or ""
+
+    def kubectl_flags(self) -> list[str]:
+        """Return the flags that lead kubectl to the same cluster, also if the current context has changed since."""
+        current = None if self.name in ("", IN_CLUSTER) else self.name
+        flags = asdict(replace(self._flags, context=self._flags.context or current))
+        values = (
+            (name, item) for name, value in flags.items() for item in (value if isinstance(value, tuple) else [value])
+        )
+        return [
+            f"--{name.replace('as_user', 'as').replace('_', '-')}={value}"
+            for name, value in values
+            if value is not None
+        ]
 
     @property
     def scope(self) -> tuple[str, str | None]:

@@ -87,6 +87,6 @@ def wait(options: WaitOptions) -> int:
             answer = explain_job(collector.snapshot(), collector.history, collector.lookups, selection)
             result = replace(result, header=answer.header, explanation=answer.explanation)
     if result.outcome is Outcome.WAITING:
-        say(f"The time is up, and {name} is not {options.state}.")
+        say(f"Timed out: {name} is not {options.state}.")
     runner.printer.show(result)
     return {Outcome.REACHED: 0, Outcome.WAITING: 3}.get(result.outcome, 1)

@@ -17,7 +17,7 @@ class WhyOptions(ClusterOptions, frozen=True, kw_only=True):
 @click.argument("target", metavar="[KIND/]NAME")
 @flags.scope
 @click.option("--stacks", is_flag=True, help="Read where each rank is, over exec. It pauses nothing.")
-@flags.output(*flags.FORMATS)
+@flags.output(*flags.FORMATS, "markdown")
 @flags.cluster
 @pass_options(WhyOptions)
 def why(options: WhyOptions) -> int:
@@ -29,7 +29,7 @@ def why(options: WhyOptions) -> int:
     Examples:
       kubectl gputop why llama -n nlp
       kubectl gputop why llama -n nlp --stacks
-      kubectl gputop why pytorchjob/llama -n nlp -o json
+      kubectl gputop why pytorchjob/llama -n nlp -o markdown
     """
     from kubectl_gputop.cli.runner import Runner
     from kubectl_gputop.commands.why import explain_job, why_request

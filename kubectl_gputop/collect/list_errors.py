@@ -18,7 +18,7 @@ def scope_in_words(resource: Resource, namespace: str | None) -> str:
 
 
 def forbidden_warning(permission: str) -> ReportWarning:
-    return ReportWarning(WarningCode.FORBIDDEN, f"you may not {permission}, so the answer may lack what they tell.")
+    return ReportWarning(WarningCode.FORBIDDEN, f"you may not {permission}, so the answer may be incomplete.")
 
 
 def fatal_error(informer: Informer[Any], context: str) -> GputopError:

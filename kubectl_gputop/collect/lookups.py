@@ -159,6 +159,12 @@ class ClusterLookups:
         # A kubelet that has lost a log answers with nothing, or with a sentence that has no timestamp.
         return tail.text if tail and tail.has_end and tail.text[:1].isdigit() else None
 
+    def why_no_logs(self) -> str:
+        codes = {warning.code for key, warning in list(self._warnings.items()) if key.startswith("get pods/log")}
+        if WarningCode.FORBIDDEN in codes:
+            return "you may not get pods/log"
+        return "the request failed" if codes else "the kubelet has none"
+
     def trainer_progress(self, job: Job, now: float) -> Progress | None:
         read, name = partial(read_trainer_progress, now), f"metadata.name={job.name}"
         return next(iter(self._list((TRAINER, "TrainJob"), job.namespace, read, fieldSelector=name) or ()), None)

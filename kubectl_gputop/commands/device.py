@@ -35,7 +35,14 @@ def list_devices(
         if selection.with_nodes
         else tuple(_held_devices(nodes.jobs, selection.node_names, snapshot.nodes))
     )
-    return DeviceList(header=nodes.header, devices=devices, jobs=nodes.jobs, totals=nodes.totals)
+    return DeviceList(
+        header=nodes.header,
+        devices=devices,
+        jobs=nodes.jobs,
+        totals=nodes.totals,
+        findings=nodes.findings,
+        free_gpus=nodes.free_gpus,
+    )
 
 
 def as_fallback(node_names: Collection[str], refused: str, result: DeviceList) -> DeviceList:

@@ -90,7 +90,8 @@ def _lacks(ledger: Ledger, query: EventsQuery) -> Iterator[ReportWarning]:
     if ledger.covered_from is None or ledger.covered_from > query.start + COVERAGE_SLACK_SECONDS:
         before = f"before {utc_minute(ledger.covered_from)} UTC" if ledger.covered_from else "from this period"
         yield ReportWarning(
-            WarningCode.NO_HISTORY, f"Prometheus has nothing {before}, so only existing objects tell of it."
+            WarningCode.NO_HISTORY,
+            f"Prometheus has nothing {before}, so that time shows only the jobs and nodes that still exist.",
         )
     if ledger.covered_from and ledger.without_node_states:
         lacking = "restarts, the nodes' states and how deleted jobs ended are unknown"
@@ -146,7 +147,7 @@ def _selected_runs(all_runs: list[JobRuns], query: EventsQuery) -> list[JobRuns]
     if selected := [runs for runs in named if not (query.kind and runs.job) or runs.job.kind.matches(query.kind)]:
         return selected
     where = f" in namespace {query.namespace}" if query.namespace else ""
-    raise NotFoundError(f'no {query.kind or "job"} "{query.job_name}"{where}, now or in what is known of this period.')
+    raise NotFoundError(f'no {query.kind or "job"} "{query.job_name}"{where}, now or in the records of this period.')
 
 
 def _concerning(entries: Sequence[TimelineEntry], selected: Sequence[JobRuns]) -> Iterator[TimelineEntry]:

@@ -1,6 +1,6 @@
 """`job`: the jobs with their findings, or one job with its instances."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Self
 
 from msgspec import Struct
@@ -9,14 +9,17 @@ from msgspec.structs import replace
 from kubectl_gputop.accounting.job_groups import add_up_jobs, total_idle
 from kubectl_gputop.analysis.containers import with_host_use
 from kubectl_gputop.analysis.device_sums import summarize
+from kubectl_gputop.analysis.hardware import known_sum
 from kubectl_gputop.analysis.selection import Selection, only_instance
 from kubectl_gputop.analysis.snapshot import Snapshot, SnapshotRequest
-from kubectl_gputop.analysis.view import select
+from kubectl_gputop.analysis.view import ClusterView, select
 from kubectl_gputop.model.errors import GputopError, NotFoundError
+from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.grouping import Group, Grouping
 from kubectl_gputop.model.history import History
 from kubectl_gputop.model.jobs import Job, RemovedJob, Usage
 from kubectl_gputop.model.ledger import PastSource
+from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.pods import NOTHING, GpuCount, total
 from kubectl_gputop.model.results import Result
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
@@ -36,7 +39,8 @@ class JobQuery(Struct, frozen=True, kw_only=True):
     selection: Selection = Selection()
     instance: str | None = None
     with_host_use: bool = False
-    """A live view reads that in the background instead."""
+    with_plots: bool = False
+    """A live view reads these two in the background instead."""
 
     def snapshot_request(self) -> SnapshotRequest:
         return SnapshotRequest(selection=self.selection, needs=needs_of(RULES))
@@ -62,6 +66,9 @@ class JobList(Result, frozen=True, kw_only=True):
 
     jobs: tuple[Job, ...] = ()
     totals: JobTotals = JobTotals()
+    findings: tuple[Finding, ...] = ()
+    free_gpus: int | None = None
+    """Those that a pod could get now. None unless the whole cluster is in view."""
     recently_failed: int = 0
     """How many jobs failed in the last day, and are not listed."""
     departed: tuple[RemovedJob, ...] = ()
@@ -81,13 +88,31 @@ def judge_jobs(ctx: RuleContext, query: JobQuery, evaluate: Evaluator = evaluate
         header=report.header,
         jobs=report.jobs,
         totals=JobTotals.of(report.jobs),
+        findings=report.findings,
+        free_gpus=free_gpus_in(ctx.view, ctx.snapshot.state.nodes),
         recently_failed=len(recently_failed_jobs(ctx)),
     )
     if query.with_host_use:
         result = result.with_job(with_host_use(result.jobs[0], ctx.shared(container_points)))
     if query.instance:
         result = result.with_job(only_instance(result.jobs[0], query.instance))
+    if query.with_plots and result.jobs[0].allocated:
+        result = result.with_job(_with_recent_history(ctx, result.jobs[0]))
     return result
+
+
+def _with_recent_history(ctx: RuleContext, job: Job) -> Job:
+    from kubectl_gputop.accounting.periods import job_periods, with_periods
+    from kubectl_gputop.analysis.plot_data import RECENT_PLOT_SECONDS
+
+    try:
+        return with_periods(job, job_periods(ctx.snapshot, ctx.source, job, RECENT_PLOT_SECONDS))
+    except GputopError:  # Nobody asked for the plots, and the rules warn if history has failed.
+        return job
+
+
+def free_gpus_in(view: ClusterView, nodes: Collection[Node]) -> int | None:
+    return known_sum(node.schedulable_gpus for node in nodes) if nodes and not view.selection.namespace else None
 
 
 class GroupList(JobList, frozen=True, kw_only=True):

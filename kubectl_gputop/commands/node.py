@@ -1,11 +1,15 @@
 """`node`: GPUs by node and by model, with what is wrong with each node."""
 
+from typing import Self
+
+from msgspec.structs import replace
+
 from kubectl_gputop.analysis.faults import with_findings
 from kubectl_gputop.analysis.hardware import model_totals
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.analysis.snapshot import Snapshot, SnapshotRequest
 from kubectl_gputop.analysis.view import select
-from kubectl_gputop.commands.job import JobList, JobTotals
+from kubectl_gputop.commands.job import JobList, JobTotals, free_gpus_in
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.history import History
 from kubectl_gputop.model.nodes import ModelTotal, Node
@@ -20,6 +24,12 @@ class NodeList(JobList, frozen=True, kw_only=True):
     nodes: tuple[Node, ...] = ()
     models: tuple[ModelTotal, ...] = ()
     devices: tuple[Device, ...] = ()
+
+    def node(self, name: object) -> Node | None:
+        return next((node for node in self.nodes if node.name == name), None)
+
+    def with_node(self, changed: Node) -> Self:
+        return replace(self, nodes=tuple(changed if node.name == changed.name else node for node in self.nodes))
 
 
 def hardware_request(selection: Selection) -> SnapshotRequest:
@@ -42,4 +52,6 @@ def list_nodes(
         devices=(*devices, *unmatched),
         jobs=report.jobs,
         totals=JobTotals.of(report.jobs),
+        findings=report.findings,
+        free_gpus=free_gpus_in(view, nodes),
     )

@@ -125,9 +125,7 @@ def _price_warnings(pods: Sequence[DescribedPod], prices: Prices) -> Iterator[Re
         message = f"--price has none for {models}, so the cost of those rows is unknown."
         yield ReportWarning(WarningCode.NO_PRICE, message)
     if jobs := sorted({pod.job.name for pod in pods if usage_rows.has_unknown_fraction(pod)}):
-        message = (
-            f"nothing says what part of a card the shares of {join_truncated(jobs)} are, so their cost is unknown."
-        )
+        message = f"cannot tell what part of a card the shares of {join_truncated(jobs)} are, so their cost is unknown."
         yield ReportWarning(WarningCode.NO_PRICE, message)
     used = {pod.price for pod in pods}
     if unused := [" ".join(price.words) for price in prices.entries if price.words and price not in used]:

@@ -1,6 +1,7 @@
 """`why`: the cause of a job's present state."""
 
 import contextlib
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -15,7 +16,7 @@ from kubectl_gputop.failures.deleted import explain_deleted, job_in_events
 from kubectl_gputop.failures.evictions import with_eviction
 from kubectl_gputop.failures.investigation import explain_failure
 from kubectl_gputop.model.errors import GputopError, NotFoundError
-from kubectl_gputop.model.explanations import Cause, Evidence, Explanation, kubectl, stacks_command
+from kubectl_gputop.model.explanations import Cause, Evidence, Explanation, kubectl, stacks_command, stacks_hint
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import History
 from kubectl_gputop.model.jobs import POD, Job, Status
@@ -27,7 +28,7 @@ from kubectl_gputop.model.vitals import Vitals
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.containers import CPU_STARVED
 from kubectl_gputop.rules.context import RuleContext
-from kubectl_gputop.rules.hang import HUNG, stacks_hint
+from kubectl_gputop.rules.hang import HUNG
 from kubectl_gputop.rules.subjects import worker_instances
 from kubectl_gputop.rules.underused import UNDERUSED
 from kubectl_gputop.running.progress import read_progress
@@ -77,13 +78,14 @@ def _explain_running(ctx: RuleContext, lookups: Lookups, job: Job) -> tuple[Job,
     judged = judge_jobs(ctx, JobQuery(selection=ctx.view.selection))
     job, header = judged.jobs[0], judged.header
     if pending is None:
-        return job, header, _explain_progress(job, header, None)
+        return job, header, _explain_progress(job, header, None, ctx.snapshot.jobs)
     try:
         vitals = pending[0].result()
     except GputopError as error:
         vitals = latest_vitals(ctx, job)
         header = header.with_warnings(ReportWarning(WarningCode.HISTORY_FAILED, f"its history is unknown: {error}"))
-    return job, header, replace(_explain_progress(job, header, vitals), vitals=vitals, progress=pending[1].result())
+    explanation = _explain_progress(job, header, vitals, ctx.snapshot.jobs)
+    return job, header, replace(explanation, vitals=vitals, progress=pending[1].result())
 
 
 def _with_stacks(explanation: Explanation, job: Job, lookups: Lookups) -> Explanation:
@@ -121,17 +123,17 @@ def _explain_deleted(
     return ExplainedJob(header=lookups.completed(header), job=job, explanation=explanation)
 
 
-def _explain_progress(job: Job, header: Header, vitals: Vitals | None) -> Explanation:
+def _explain_progress(job: Job, header: Header, vitals: Vitals | None, all_jobs: Sequence[Job]) -> Explanation:
     findings = [finding for finding in job.findings if not finding.exempted_by]
     if found := [finding for finding in findings if finding.severity is not Severity.UNKNOWN]:
-        return _explain_findings(job, found, vitals)
+        return _explain_findings(job, found, vitals, all_jobs)
     if job.status is Status.SUCCEEDED:
         ago = f" {duration(header.now - job.finished_at)} ago" if job.finished_at else ""
         return Explanation(cause=Cause.NONE, summary=f"Succeeded{ago}.")
     if not job.uses_gpus:
         return Explanation(cause=Cause.NONE, summary=f"{job.status}. It asks for no GPUs.")
     if findings or vitals is None or job.usage.duty_percent is None or not header.complete:
-        reason = findings[0].message if findings else "Not all that its GPUs do can be seen."
+        reason = findings[0].message if findings else "Some of its GPUs or their metrics cannot be seen."
         doctor = kubectl("gputop", "doctor", "-n", job.namespace)
         return Explanation(cause=Cause.UNKNOWN, summary=f"{job.status}. {reason}", next_steps=(doctor,))
     sentence, is_worrying = verdict_of(vitals)
@@ -139,14 +141,14 @@ def _explain_progress(job: Job, header: Header, vitals: Vitals | None) -> Explan
     return Explanation(cause=Cause.NONE, summary=sentence, is_worrying=is_worrying, next_steps=steps)
 
 
-def _explain_findings(job: Job, findings: list[Finding], vitals: Vitals | None) -> Explanation:
+def _explain_findings(job: Job, findings: list[Finding], vitals: Vitals | None, all_jobs: Sequence[Job]) -> Explanation:
     first, summary = findings[0], findings[0].message.removesuffix(stacks_hint(job))
     # These say nothing of how the job is doing now.
     is_aside = first.severity is Severity.INFO and first.id not in (HUNG.id, CPU_STARVED.id)
     if is_aside and vitals and vitals.mean_duty_percent is not None and (first.id != UNDERUSED.id or setback(vitals)):
         summary = verdict_of(vitals).sentence
     culprit = next((instance for instance in job.instances if instance.pod.name == first.pod), None)
-    steps = [kubectl("gputop", "job", job.full_name, "-n", job.namespace, "--since", "1h")]
+    steps = [kubectl("gputop", "job", job.name_among(all_jobs), "-n", job.namespace, "--since", "1h")]
     if first.pod:
         steps.insert(0, kubectl("logs", "-n", job.namespace, first.pod, "--tail", "100"))
     if first.id == HUNG.id:

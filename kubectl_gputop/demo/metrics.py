@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from kubectl_gputop.demo.containers import container_series
 from kubectl_gputop.demo.gpus import COLLECTION_SECONDS, Gpu
 from kubectl_gputop.demo.ledger import demo_ledger
-from kubectl_gputop.demo.past import deleted_gpus
+from kubectl_gputop.demo.past import former_gpus
 from kubectl_gputop.demo.scenario import Scenario
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
 from kubectl_gputop.metrics.series import Series, build_metrics, card_values_of, identify, to_samples
@@ -42,7 +42,7 @@ class DemoSource:
         scale = DCGM_EXPORTER.scales.get(query.metric, 1)
         all_series = []
         scenario = Scenario.at(int(time.time()))
-        for gpu, end in (*((gpu, query.end) for gpu in scenario.gpus), *deleted_gpus(scenario.start)):
+        for gpu, end in (*((gpu, query.end) for gpu in scenario.gpus), *former_gpus(scenario.start)):
             is_selected = gpu.pod in query.pods or gpu.uuid in query.cards
             if is_selected and (device := identify(DCGM_EXPORTER, gpu.labels())):
                 moments = (moment for moment in times if gpu.since <= moment <= end)

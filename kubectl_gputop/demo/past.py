@@ -1,5 +1,6 @@
 """Describes the demo's last week: the pods that held GPUs, many of which have been deleted since."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
@@ -43,9 +44,10 @@ def demo_pods(scenario: Scenario, now: float) -> list[DemoPod]:
 
 
 @cache
-def deleted_gpus(start: float) -> list[tuple[Gpu, float]]:
-    """Return the GPUs as the deleted pods held them, each with the time when its pod ended."""
-    return [(replace(gpu, pod=past.key, since=past.start), past.end) for past in _deleted(start) for gpu in past.gpus]
+def former_gpus(start: float) -> list[tuple[Gpu, float]]:
+    """Return the GPUs as the pods that have ended held them, each with the time when its pod ended."""
+    ended = (past for past in demo_pods(Scenario(start), math.inf) if past.end < math.inf)
+    return [(replace(gpu, pod=past.key, since=past.start), past.end) for past in ended for gpu in past.gpus]
 
 
 def _existing(scenario: Scenario, now: float) -> Iterator[DemoPod]:

@@ -17,9 +17,9 @@ from kubectl_gputop.discovery.api_types import (
     dig,
     seconds,
 )
-from kubectl_gputop.discovery.control_plane_messages import says_never_admitted
 from kubectl_gputop.discovery.resources import parse_quantity
 from kubectl_gputop.model import queues
+from kubectl_gputop.model.control_plane_messages import says_never_admitted
 from kubectl_gputop.model.demands import Taint, Toleration
 
 # The last two only order the jobs that compete for the same room.

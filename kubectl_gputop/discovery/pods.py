@@ -7,10 +7,10 @@ from msgspec import Raw, field
 from msgspec.structs import replace
 
 from kubectl_gputop.discovery.api_types import ApiStruct, Condition, ObjectMeta, PodClaim, PodSpec, seconds
-from kubectl_gputop.discovery.control_plane_messages import without_preemption
 from kubectl_gputop.discovery.pod_groups import group_of
 from kubectl_gputop.discovery.resources import GpuResources
 from kubectl_gputop.model import pods
+from kubectl_gputop.model.control_plane_messages import without_preemption
 from kubectl_gputop.model.masking import first_line
 from kubectl_gputop.model.pods import ClaimRef, GpuRequest, Pod, StopReason, Termination
 

@@ -39,6 +39,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     participants: tuple[Participant, ...]
     clues: tuple[Clue, ...] = ()
     """Those that come from elsewhere than a pod's status and log."""
+    why_no_logs: str = ""
 
 
 def last_attempt(job: Job, now: float) -> Attempt | None:

@@ -71,4 +71,4 @@ def _outcome(
         return Cause.UNKNOWN, "It had failed, and the logs that would tell why went with its pods."
     if set(outcomes) == {"Succeeded"}:
         return Cause.NONE, "Its pods had succeeded."
-    return Cause.UNKNOWN, "Nothing that is left tells how it ended."
+    return Cause.UNKNOWN, "How it ended is no longer known."

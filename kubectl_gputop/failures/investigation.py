@@ -84,7 +84,9 @@ def _with_logs(lookups: Lookups, attempt: Attempt) -> Attempt:
         message = f"only the logs of {MAX_LOGS} of {len(ordered)} pods were read."
         lookups.warn(ReportWarning(WarningCode.LOGS_PARTIAL, message))
     read = gather(partial(_with_log, lookups, attempt.start), ordered[:MAX_LOGS])
-    return replace(attempt, participants=(*read, *ordered[MAX_LOGS:]))
+    lacks_logs = not all(participant.log_read for participant in read)
+    why_no_logs = lookups.why_no_logs() if lacks_logs else f"the limit is {MAX_LOGS} pods"
+    return replace(attempt, participants=(*read, *ordered[MAX_LOGS:]), why_no_logs=why_no_logs)
 
 
 def _reading_order(participant: Participant) -> tuple[bool, float]:

@@ -21,15 +21,18 @@ def origin_of(job: Job) -> tuple[str, str]:
     return (job.owner.casefold(), "") if job.owner else (job.namespace, re.split(r"[-.\d]", job.name)[0])
 
 
-def first_failed_node(job: Job, now: float) -> str | None:
-    """Return the node on which a job's statuses show that it failed first, unless they show a cause of its own."""
+def node_of_failure(job: Job, now: float, causes: Collection[Cause] = tuple(Cause)) -> str | None:
+    """Return the node on which a job's statuses show that it failed first, if it failed for one of these causes."""
     if not (attempt := last_attempt(job, now)):
         return None
     diagnosis, pods = diagnose(attempt), [participant.instance.pod for participant in attempt.participants]
-    if diagnosis.cause not in (Cause.ERROR, Cause.UNKNOWN):
-        return None
     nodes = {pod.node for pod in pods if diagnosis.pod in (None, pod.name)}
-    return nodes.pop() if len(nodes) == 1 else None
+    return nodes.pop() if len(nodes) == 1 and diagnosis.cause in causes else None
+
+
+def first_failed_node(job: Job, now: float) -> str | None:
+    """Return the node of a job's failure, unless its statuses show a cause of its own."""
+    return node_of_failure(job, now, (Cause.ERROR, Cause.UNKNOWN))
 
 
 def suspect_nodes(jobs: Iterable[Job], nodes: Collection[Node], now: float) -> dict[str, list[Job]]:

@@ -86,7 +86,7 @@ def _state(job: Job, attempt: Attempt, now: float) -> str:
 def _finding(job: Job, attempt: Attempt, diagnosis: Diagnosis, subject: str) -> str:
     if not (clue := diagnosis.clue):
         if attempt.participants:
-            return "Nothing that could be read tells why, or which pod failed first."
+            return "No status, Event or log says why, or which pod failed first."
         return f"{'The pods that failed' if job.instances else 'Its pods'} are gone, and their logs with them."
     if isinstance(clue.meaning, Symptom):
         return _from_symptom(diagnosis, clue, subject)
@@ -113,8 +113,13 @@ def _unread_logs(attempt: Attempt, diagnosis: Diagnosis) -> str | None:
     if not unread or diagnosis.cause in (Cause.PREEMPTED, Cause.EVICTED, Cause.DEADLINE):
         return None
     if len(attempt.participants) == 1:
-        return "Its log was not read."
-    return f"The logs of {unread} of {len(attempt.participants)} pods were not read, and may show an earlier failure."
+        participant = attempt.participants[0]
+        has_run = participant.termination or participant.instance.pod.has_started
+        return (
+            f"Its log was not read, since {attempt.why_no_logs}." if has_run else "It never started, so it has no log."
+        )
+    logs = f"The logs of {unread} of {len(attempt.participants)} pods"
+    return f"{logs} were not read, since {attempt.why_no_logs}. They may show an earlier failure."
 
 
 def _evidence(attempt: Attempt, diagnosis: Diagnosis) -> tuple[Evidence, ...]:

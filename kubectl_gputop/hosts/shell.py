@@ -94,7 +94,7 @@ class Shell:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     return process.wait(min(0.2, remaining))
                 if sum(os.fstat(file).st_size for file in files) > MAX_INPUT_BYTES:
-                    raise GputopError("its output does not end")
+                    raise GputopError("its output is over the size limit")
             raise GputopError(f"no answer in {self._timeout:g}s")
         finally:
             self._running.discard(process)

@@ -80,7 +80,7 @@ def _run_over_websocket(
             if frame[1] and frame[1][0] in channels:
                 channels[frame[1][0]] += frame[1][1:]
             if sum(map(len, channels.values())) > _MAX_OUTPUT_BYTES or time.monotonic() > deadline:
-                raise GputopError("its output does not end")
+                raise GputopError("its output is over the size limit")
     return _result(bytes(channels[_STDOUT]), channels[_STDERR].decode(errors="replace").strip(), channels[_STATUS])
 
 

@@ -16,6 +16,8 @@ from kubectl_gputop.http.endpoint import Endpoint, is_http_url
 from kubectl_gputop.model.errors import GputopError, UsageError
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+IN_CLUSTER = "in-cluster"
+"""The name that stands in for a context's when a pod's service account is used."""
 
 Entry = dict[str, Any]
 _FLAG_OF_KEY = {"as": "as_user", "as-groups": "as_group"}
@@ -91,7 +93,7 @@ def resolve_context(flags: ConnectionFlags, environment: Mapping[str, str] = os.
     namespace = context.get("namespace")
     if not (cluster.get("server") or flags.server):
         cluster, user, pod_namespace = _in_cluster(environment, config)
-        name, namespace = "in-cluster", namespace or pod_namespace
+        name, namespace = IN_CLUSTER, namespace or pod_namespace
     cluster, user = _with_cluster_flags(cluster, flags), _with_user_flags(user, flags)
     return Context(
         name=name,

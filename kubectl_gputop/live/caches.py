@@ -14,6 +14,7 @@ from kubectl_gputop.live.background import GRACE_SECONDS, BackgroundCache
 from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.context import RuleContext
 from kubectl_gputop.rules.evaluation import RuleResult, evaluate_rules
@@ -21,6 +22,7 @@ from kubectl_gputop.rules.rule import Rule
 from kubectl_gputop.threads import spawn
 
 T = TypeVar("T")
+Subject = TypeVar("Subject", Job, Node)
 _READS_PER_HISTORY = 3
 _HISTORY_STALL_SECONDS = 30
 # How long a frame waits for a new list, and how much longer for a large cluster's jobs to be built.
@@ -132,11 +134,18 @@ class RuleCache:
         return results + (cache.get() or [])
 
 
-class FocusCache(Generic[T]):
-    """Keeps what is read of the one job that is being looked at."""
+def _identity(subject: Job | Node) -> object:
+    if isinstance(subject, Node):
+        return subject.name
+    return subject.key, [instance.pod.uid for instance in subject.instances]
 
-    def __init__(self, snapshots: SnapshotCache, read: Callable[[Snapshot, Job], T]) -> None:
-        self._snapshots, self._read = snapshots, read
+
+class FocusCache(Generic[Subject, T]):
+    """Keeps what is read of the one job or node that is being looked at."""
+
+    def __init__(self, snapshots: SnapshotCache, read: Callable[[Snapshot, Subject], T]) -> None:
+        self._snapshots = snapshots
+        self._read: Callable[[Snapshot, Subject], T] = read
         self._subject: object = None
         self._cache: BackgroundCache[T] = BackgroundCache()
 
@@ -145,12 +154,12 @@ class FocusCache(Generic[T]):
         """Why the value that `get` returned is out of date, if it is."""
         return self._cache.error
 
-    def get(self, snapshot: Snapshot, job: Job, block: bool) -> T | None:
+    def get(self, snapshot: Snapshot, subject: Subject, block: bool) -> T | None:
         """Return None while the first answer is on its way, and raise GputopError if there is none to be had."""
-        if (subject := (job.key, [instance.pod.uid for instance in job.instances])) != self._subject:
-            self._subject, self._cache = subject, BackgroundCache(_HISTORY_STALL_SECONDS)
+        if (identity := _identity(subject)) != self._subject:
+            self._subject, self._cache = identity, BackgroundCache(_HISTORY_STALL_SECONDS)
         cache = self._cache
-        cache.refresh(partial(self._read, snapshot, job), self._snapshots.history_seconds)
+        cache.refresh(partial(self._read, snapshot, subject), self._snapshots.history_seconds)
         value = cache.get_within(None if block else GRACE_SECONDS)
         if value is None and cache.error:
             raise cache.error

@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
+from kubectl_gputop.analysis.faults import with_findings
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.analysis.snapshot import Snapshot, SnapshotRequest
 from kubectl_gputop.analysis.view import select
-from kubectl_gputop.commands.job import JobList, JobQuery, JobTotals
-from kubectl_gputop.model.findings import Finding
+from kubectl_gputop.commands.job import JobList, JobQuery, JobTotals, free_gpus_in
 from kubectl_gputop.model.history import History
 from kubectl_gputop.rules.catalog import RULES
 from kubectl_gputop.rules.context import RuleContext
@@ -16,7 +16,6 @@ from kubectl_gputop.rules.evaluation import Evaluator, report_findings
 class FindingList(JobList, frozen=True, kw_only=True):
     """What the rules found, and the jobs that the live screen can open."""
 
-    findings: tuple[Finding, ...] = ()
     unknown_reasons: tuple[str, ...] = ()
     """Why an absence of findings would not show that all is well."""
 
@@ -34,5 +33,6 @@ def list_findings(snapshot: Snapshot, history: History, selection: Selection, ev
         jobs=report.jobs,
         totals=JobTotals.of(report.jobs),
         findings=report.findings,
+        free_gpus=free_gpus_in(ctx.view, with_findings(ctx.nodes, report.findings)),
         unknown_reasons=tuple(dict.fromkeys(filter(None, reasons))),
     )

@@ -3,26 +3,27 @@
 import contextlib
 from collections.abc import Iterator
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from msgspec.structs import replace
 
-from kubectl_gputop.accounting.periods import job_periods, with_periods
+from kubectl_gputop.accounting.periods import JobPeriods, job_periods, with_periods
 from kubectl_gputop.analysis.containers import read_latest_points, with_host_use
+from kubectl_gputop.analysis.plot_data import RECENT_PLOT_SECONDS, node_period
 from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.analysis.view import select
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.commands.job import JobList
+from kubectl_gputop.commands.node import NodeList
 from kubectl_gputop.live.background import BackgroundCache
 from kubectl_gputop.live.caches import FocusCache, RuleCache, SnapshotCache
 from kubectl_gputop.live.question import Question
 from kubectl_gputop.model.errors import GputopError, NotFoundError, UsageError
-from kubectl_gputop.model.jobs import JobKey, RemovedJob
-from kubectl_gputop.model.units import MINUTE
+from kubectl_gputop.model.jobs import Focus, Job, Period, RemovedJob
+from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 
 R = TypeVar("R", bound=JobList)
-_DEFAULT_PLOT_SECONDS = 30 * MINUTE
 _KEEP_REMOVED_SECONDS = 30
 
 
@@ -36,20 +37,27 @@ class LiveView(Generic[R]):
         self._rules = RuleCache(snapshots)
         self._results: BackgroundCache[R] = BackgroundCache()
         read = question.periods
-        self._periods = read and FocusCache(snapshots, lambda snapshot, job: read(snapshot, collector.source, job))
-        self._host_use = FocusCache(
+        self._periods: FocusCache[Job, JobPeriods] | None = read and FocusCache(
+            snapshots, lambda snapshot, job: read(snapshot, collector.source, job)
+        )
+        self._host_use = FocusCache[Job, Any](
             snapshots, lambda snapshot, job: read_latest_points(snapshot, collector.history, job)
         )
         self._last: R | None = None
-        self.set_plot_seconds(_DEFAULT_PLOT_SECONDS)
+        self.set_plot_seconds(RECENT_PLOT_SECONDS)
 
     def set_plot_seconds(self, seconds: float) -> None:
         """Set how far back the history of the job in focus reaches. Another thread may call it."""
         history = self._collector.history
-        self._plots = FocusCache(self._snapshots, lambda snapshot, job: job_periods(snapshot, history, job, seconds))
+        self._plots: FocusCache[Job, JobPeriods] = FocusCache(
+            self._snapshots, lambda snapshot, job: job_periods(snapshot, history, job, seconds)
+        )
+        self._node_plots: FocusCache[Node, Period] = FocusCache(
+            self._snapshots, lambda snapshot, node: node_period(snapshot, history, node, seconds)
+        )
 
-    def frame(self, focus: JobKey | None = None) -> R:
-        """Return the next frame. The job in focus comes with its recent history, once that has arrived."""
+    def frame(self, focus: Focus | None = None) -> R:
+        """Return the next frame. The job or node in focus comes with its recent history, once that has arrived."""
         last = self._last
         try:
             snapshot = self._snapshots.current()
@@ -65,7 +73,7 @@ class LiveView(Generic[R]):
         result = self._with_host_use(result, focus or named, block=last is None)
         return self._with_plots(result, focus) if focus else result
 
-    def _with_host_use(self, result: R, key: JobKey | None, block: bool) -> R:
+    def _with_host_use(self, result: R, key: Focus | None, block: bool) -> R:
         job, snapshot = next((job for job in result.jobs if job.key == key), None), self._snapshots.latest
         with contextlib.suppress(GputopError):  # Without an answer, CPU and host memory stay unknown.
             if job and snapshot and (points := self._host_use.get(snapshot, job, block)) and not self._host_use.error:
@@ -123,21 +131,23 @@ class LiveView(Generic[R]):
                 elif existing[job.key].finished:
                     yield RemovedJob(existing[job.key], now, deleted=False)
 
-    def _with_plots(self, result: R, focus: JobKey) -> R:
-        focused, snapshot = next((job for job in result.jobs if job.key == focus), None), self._snapshots.latest
-        if not (focused and snapshot):
+    def _with_plots(self, result: R, focus: Focus) -> R:
+        if not (snapshot := self._snapshots.latest):
             return result
+        job = next((job for job in result.jobs if job.key == focus), None)
         try:
-            periods = self._plots.get(snapshot, focused, block=False)
+            if job and (periods := self._plots.get(snapshot, job, block=False)):
+                return _with_stale_history(result.with_job(with_periods(job, periods)), self._plots.error)
+            if isinstance(result, NodeList) and (node := result.node(focus)):
+                period = self._node_plots.get(snapshot, node, block=False)
+                return _with_stale_history(result.with_node(replace(node, history=period)), self._node_plots.error)
         except GputopError as error:
             return result.with_warnings(ReportWarning(WarningCode.NO_HISTORY, str(error), partial=False))
-        if periods is None:
-            return result
-        return _with_stale_history(result.with_job(with_periods(focused, periods)), self._plots.error)
+        return result
 
 
 def _with_stale_history(result: R, error: GputopError | None) -> R:
     if error is None or any(warning.code is WarningCode.METRICS_STALE for warning in result.header.warnings):
         return result
-    message = f"the findings or plots that rest on history are out of date: {error}"
+    message = f"the plots and some findings are out of date: {error}"
     return result.with_warnings(ReportWarning(WarningCode.METRICS_STALE, message, stale=True))

@@ -68,7 +68,9 @@ class ExecSource(WithoutLedger):
             raise GputopError(why_no_gpus("nvidia-smi", code, printed, result.stderr))
         requested = pod.gpu_request.amount
         if not pod.gpu_request.claims and len(devices) > max(1, requested.gpus + requested.shares):
-            raise GputopError(f"it sees {len(devices)} GPUs, more than it was allocated, so its own cannot be told")
+            raise GputopError(
+                f"it sees {len(devices)} GPUs, more than it was allocated, so which are its own is unknown"
+            )
         now = self._transport.now()
         return [
             DeviceSample(replace(device, node=pod.node, sampled_at=now, processes=None), pod.key, pod.uid)

@@ -38,7 +38,7 @@ class WithoutLedger:
         return []
 
     def ledger(self, query: LedgerQuery, progress: Progress) -> Ledger:
-        raise GputopError("past usage is known only to Prometheus, and this source is not one.")
+        raise GputopError("past usage needs Prometheus, and the samples come from another source.")
 
 
 class NoSource(WithoutLedger):

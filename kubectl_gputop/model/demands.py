@@ -72,7 +72,7 @@ class Demand(Struct, frozen=True, kw_only=True):
     """Clauses that name what else the scheduler will check."""
 
     def as_incomplete(self) -> "Demand":
-        clause = "the operator builds the pods, so not all that they ask for is known"
+        clause = "the operator builds the pods, so they may ask for more than the manifest shows"
         return replace(self, is_complete=False, unmodelled=(*self.unmodelled, clause))
 
 

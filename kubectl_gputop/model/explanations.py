@@ -71,6 +71,10 @@ def stacks_command(job: Job) -> str:
     return kubectl("gputop", "why", job.name, "-n", job.namespace, "--stacks")
 
 
+def stacks_hint(job: Job) -> str:
+    return f" `{stacks_command(job)}` shows where each rank is."
+
+
 class Explanation(Struct, frozen=True, kw_only=True):
     """Why a job waits, has failed, or is not working well."""
 

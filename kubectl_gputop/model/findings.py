@@ -4,6 +4,9 @@ from enum import Enum, StrEnum
 
 from msgspec import Struct
 
+BRIEF_CHARACTERS = 27
+"""A job table of 100 columns has this much room for its NOTE."""
+
 
 class Severity(StrEnum):
     """How much a finding matters. `unknown` marks a blind spot, and `info` never fails a check."""
@@ -21,6 +24,9 @@ class JobRef(Struct, frozen=True, gc=False):
     name: str
     kind: str
     key: tuple[str, str]
+    owner: str | None = None
+    gpus: int = 0
+    """Those that it holds, or else those that it asks for."""
 
 
 class Finding(Struct, frozen=True, kw_only=True):
@@ -30,6 +36,10 @@ class Finding(Struct, frozen=True, kw_only=True):
     severity: Severity
     note: str
     """A few words for the job table."""
+    brief: str | None = None
+    """Fewer words, where `note` quotes a message."""
+    pod_note: str | None = None
+    """What sets `pod` apart from the job's other pods. Empty if nothing does."""
     message: str
     since: float | None = None
     evidence: dict[str, object] = {}
@@ -52,6 +62,12 @@ class Finding(Struct, frozen=True, kw_only=True):
     def short_note(self) -> str:
         """The note, for a row that already names the node."""
         return self.note.removesuffix(f" on {self.node}").removeprefix(f"{self.node} ")
+
+    @property
+    def headline(self) -> str:
+        """The longest form of the note that fits a terminal's table."""
+        fitting = (form for form in (self.note, self.short_note) if len(form) <= BRIEF_CHARACTERS)
+        return self.brief or next(fitting, self.short_note.partition(": ")[0])
 
 
 class CheckStatus(StrEnum):

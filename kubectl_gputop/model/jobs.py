@@ -1,11 +1,12 @@
 """Jobs and their instances."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
 from msgspec import Struct
 
 from kubectl_gputop.model.containers import HostUse
+from kubectl_gputop.model.control_plane_messages import short_cause
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod, PodSet, StopReason
@@ -27,6 +28,8 @@ class Status(StrEnum):
 
 FINISHED = frozenset({Status.SUCCEEDED, Status.FAILED, Status.DELETED})
 JobKey = tuple[str, str]
+Focus = JobKey | str
+"""The job, or the name of the node, whose recent history the live screen plots."""
 
 
 class GroupKind(Struct, frozen=True, gc=False):
@@ -72,14 +75,18 @@ class Usage(Struct, frozen=True, gc=False):
 
 
 class Period(Struct, frozen=True, kw_only=True):
-    """What an instance or a job did over a period."""
+    """What an instance, a job or a node did over a period."""
 
     seconds: float
     start: float = 0
     end: float = 0
     duty_percent: tuple[float | None, ...] = ()
     """Evenly spaced from `start` to `end`, the part of the period in which the job ran."""
-    memory_percent: tuple[float | None, ...] = ()
+    slowest_duty_percent: tuple[float | None, ...] = ()
+    """At each time, that of the device with the lowest. Empty if there is only one."""
+    memory_used_bytes: tuple[float | None, ...] = ()
+    memory_total_bytes: int | None = None
+    rated_watts: float | None = None
     power_watts: tuple[float | None, ...] = ()
     """Like `mean_power_watts`, it is the mean of the GPUs and not their sum."""
     mean_duty_percent: float | None = None
@@ -88,6 +95,8 @@ class Period(Struct, frozen=True, kw_only=True):
     gpu_hours: float | None = None
     held_seconds: float = 0
     coverage_percent: float | None = None
+    sampled_percent: float | None = None
+    """The part of the time held that has samples. `coverage_percent` is a part of the whole period."""
     mean_power_watts: float | None = None
     energy_kwh: float | None = None
     """Of the time that has samples."""
@@ -190,6 +199,10 @@ class Job(Struct, frozen=True, kw_only=True):
         starts = (instance.pod.started_at for instance in self.instances)
         return min(filter(None, (self.created_at, *starts)), default=0)
 
+    def name_among(self, jobs: Iterable["Job"]) -> str:
+        """Return what a user has to type for it, which is its name unless another job has that too."""
+        return self.full_name if sum(job.path == self.path for job in jobs) > 1 else self.name
+
     def allocated_pods(self) -> Iterator[Pod]:
         return (instance.pod for instance in self.instances if instance.allocated)
 
@@ -203,6 +216,17 @@ class Job(Struct, frozen=True, kw_only=True):
         if self.finished or self.queued or self.status is Status.SUSPENDED:
             return False
         return self.status is not Status.RUNNING or bool(self.unscheduled_pods())
+
+    @property
+    def short_reason(self) -> str | None:
+        """Its `reason` in a few words, for a table."""
+        if self.queued:
+            return (
+                "can never be admitted" if self.is_hopeless else f"queued in {self.queue}" if self.queue else "queued"
+            )
+        pod = next((pod for pod in self.unscheduled_pods() if pod.reason), None)
+        cause = short_cause(self.reason or "", pod.gpu_request.amount.gpus if pod else 0)
+        return cause or (self.reason and self.reason.partition(": ")[0])
 
     def devices(self) -> Iterator[Device]:
         return (device for instance in self.instances for device in instance.devices)

@@ -50,6 +50,10 @@ class Hours(Struct, frozen=True, kw_only=True, gc=False):
         return self.idle + (self.spinning or 0)
 
     @property
+    def sampled_percent(self) -> float | None:
+        return min(100.0, 100 * self.sampled / self.held) if self.held else None
+
+    @property
     def mean_duty_percent(self) -> float | None:
         return 100 * self.busy / self.sampled if self.sampled else None
 

@@ -63,6 +63,9 @@ class Lookups(Protocol):
     def events(self, namespace: str | None, field_selector: str = "") -> list[Event] | None:
         """Return the newest first."""
 
+    def why_no_logs(self) -> str:
+        """Say in a clause why `log_tail` has returned None."""
+
     def log_tail(self, pod: Pod, container: str | None, previous: bool, is_optional: bool = False) -> str | None:
         """Return the last lines, each with the kubelet's timestamp, or None if the end could not be read.
 

@@ -8,7 +8,7 @@ from kubectl_gputop.model.amounts import Amounts
 from kubectl_gputop.model.demands import Taint
 from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding
-from kubectl_gputop.model.jobs import Usage
+from kubectl_gputop.model.jobs import Period, Usage
 from kubectl_gputop.model.node_health import Health, HealthReport
 from kubectl_gputop.model.pods import NOTHING, GpuCount
 
@@ -85,6 +85,7 @@ class Node(Struct, frozen=True, kw_only=True):
     findings: tuple[Finding, ...] = ()
     broken_cards: frozenset[str] = frozenset()
     """The `Device.card` of each GPU that is unfit for work."""
+    history: Period | None = None
     context: str | None = None
 
     @property
@@ -155,6 +156,11 @@ class Node(Struct, frozen=True, kw_only=True):
     def usable(self) -> bool:
         return self.schedulable and self.status == "Ready" and not self.reports(Health.FAULT, Health.MAINTENANCE)
 
+    @property
+    def schedulable_gpus(self) -> int | None:
+        """The GPUs that a pod could get now, and that work."""
+        return self.free_working_gpus if self.usable else 0
+
     def reports(self, *kinds: Health) -> list[HealthReport]:
         return [report for report in self.health if report.health in kinds]
 
@@ -190,6 +196,8 @@ class ModelTotal(Struct, frozen=True, kw_only=True):
     """The free GPUs that work, and are on Ready, uncordoned nodes without a fault or maintenance."""
     restricted_gpus: int | None
     """Those of the schedulable GPUs that are behind a taint."""
+    largest_pod_gpus: int | None
     physical_gpus: int | None
     unhealthy_gpus: int
+    working_gpus: int
     total_shares: float | None

@@ -40,7 +40,7 @@ def number(value: float) -> str:
 
 
 def gibibytes(size: float) -> str:
-    return f"{size / GIB:.1f}GiB"
+    return "<0.1GiB" if 0 < size < GIB / 20 else f"{size / GIB:.1f}GiB"
 
 
 def pluralize(value: float, noun: str) -> str:

@@ -6,10 +6,10 @@ from xml.etree import ElementTree
 from msgspec.structs import replace
 
 from kubectl_gputop.commands.check import CheckResult
-from kubectl_gputop.model.findings import Check, CheckStatus, Finding, Severity, Verdict
+from kubectl_gputop.model.findings import Check, CheckStatus, Severity, Verdict
 from kubectl_gputop.render.checks import CHECK, cause_lines, verdict_line
+from kubectl_gputop.render.findings import finding_line, finding_message, finding_table
 from kubectl_gputop.render.items import timestamp
-from kubectl_gputop.render.jobs import finding_line, finding_message
 from kubectl_gputop.render.markdown import to_markdown
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color, clusters, in_context, printable
@@ -77,15 +77,10 @@ def to_annotations(result: CheckResult) -> str:
     )
 
 
-_FINDING_COLUMNS: list[Column[Finding]] = [
-    Column("Severity", lambda finding: Cell(finding.severity.value)),
-    Column("Rule", lambda finding: Cell(finding.id)),
-    Column("Finding", lambda finding: Cell(finding_message(finding))),
-]
 _UNAPPLIED_COLUMNS: list[Column[Check]] = [
-    Column("Rule", lambda check: Cell(check.id)),
-    Column("Status", lambda check: Cell(check.status.value)),
-    Column("Reason", lambda check: Cell(check.reason or "")),
+    Column("RULE", lambda check: Cell(check.id)),
+    Column("STATUS", lambda check: Cell(check.status.value)),
+    Column("REASON", lambda check: Cell(check.reason or "")),
 ]
 
 
@@ -97,7 +92,7 @@ def to_summary(result: CheckResult) -> str:
     blocks: list[Block] = [
         Cell(_headline(result), Color.STRONG),
         *map(Cell, cause_lines(result)),
-        Table(columns=_FINDING_COLUMNS, rows=result.findings),
+        finding_table(result.findings, result.header.now),
         *(Cell(f"Could not tell: {reason}") for reason in reasons),
         Table(columns=_UNAPPLIED_COLUMNS, rows=unapplied),
     ]

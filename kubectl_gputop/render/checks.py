@@ -1,21 +1,22 @@
 """What `check` prints."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Sequence
 
 from kubectl_gputop.commands.check import CheckResult
-from kubectl_gputop.model.findings import CheckStatus, Finding, Severity, Verdict
+from kubectl_gputop.model.findings import CheckStatus, Severity, Verdict
 from kubectl_gputop.model.jobs import Status
 from kubectl_gputop.model.units import join_truncated, pluralize
 from kubectl_gputop.render.documents import Document, build_document
 from kubectl_gputop.render.explanations import explanation_blocks, explanation_item
+from kubectl_gputop.render.findings import finding_line, finding_table, problem_counts, worst_first
 from kubectl_gputop.render.items import FindingItem, Item, finding_item
-from kubectl_gputop.render.jobs import finding_line
 from kubectl_gputop.render.records import item_columns
-from kubectl_gputop.render.tables import Block, Column, Table
+from kubectl_gputop.render.tables import Block, Style, paragraphs
 from kubectl_gputop.render.text import Cell, Color, sample_age
 from kubectl_gputop.render.views import View
 
-_FINDING_COLUMNS: list[Column[Finding]] = [Column("", finding_line)]
+_SPELLED_OUT = 3
 
 
 class _CheckItem(Item, kw_only=True):
@@ -29,12 +30,7 @@ class _CheckItem(Item, kw_only=True):
 def verdict_line(result: CheckResult) -> Cell:
     if result.verdict is Verdict.UNKNOWN:
         return Cell(f"Could not tell: {result.unknown_reasons[0].rstrip('.')}.", Color.WARN)
-    counts = Counter(finding.severity for finding in result.findings)
-    problems = ", ".join(
-        pluralize(counts[severity], severity.value)
-        for severity in (Severity.ERROR, Severity.WARNING)
-        if counts[severity]
-    )
+    problems = problem_counts(result.findings)
     scope = pluralize(len(result.jobs), "job")
     scope += f" and {pluralize(len(result.nodes), 'node')}" if result.nodes else ""
     if result.verdict is Verdict.FAILED:
@@ -43,23 +39,40 @@ def verdict_line(result: CheckResult) -> Cell:
     return Cell(f"Passed: {scope}{tolerated}.{sample_age(result.header)}", Color.GOOD)
 
 
-def _check_blocks(result: CheckResult, wide: bool) -> list[Block]:
-    blocks: list[Block] = []
-    if result.findings:
-        blocks += [Table(columns=_FINDING_COLUMNS, rows=result.findings, wraps_last=True), Cell("")]
+def _rule_lines(result: CheckResult, wide: bool) -> list[Block]:
+    """List the rules that could not tell, and with `wide` all of them. A job that has not started explains its own."""
     groups: dict[tuple[str, str | None], list[str]] = defaultdict(list)
     for check in result.checks:
         applied = check.status in (CheckStatus.PASSED, CheckStatus.FAILED)
-        groups[("Checked", None) if applied else (check.status.title(), check.reason)].append(check.id)
-    if wide or result.unknown_reasons or any(check.status is CheckStatus.UNKNOWN for check in result.checks):
-        for (title, reason), ids in sorted(groups.items(), key=lambda group: group[0][0]):
-            blocks.append(Cell(f"{title}: {', '.join(ids)}" + (f" ({reason})" if reason else ""), Color.FAINT))
-    else:
-        checked = len(groups["Checked", None])
-        counts = f"{pluralize(checked, 'rule')} checked, {len(result.checks) - checked} skipped (-o wide lists them)."
-        blocks.append(Cell(counts, Color.FAINT))
-    explanation = explanation_blocks(result.explanation, result.header.now, wide) if result.explanation else []
-    return [*explanation, *[Cell("")] * bool(explanation), *blocks, verdict_line(result)]
+        if wide or (check.status is CheckStatus.UNKNOWN and not result.not_started):
+            groups[("Checked", None) if applied else (check.status.title(), check.reason)].append(check.id)
+    return [
+        Cell(f"{title}: {', '.join(ids)}" + (f" ({reason})" if reason else ""), Color.FAINT)
+        for (title, reason), ids in sorted(groups.items(), key=lambda group: group[0][0])
+    ]
+
+
+def _check_blocks(result: CheckResult, wide: bool, details: Sequence[Block] = ()) -> list[Block]:
+    now = result.header.now
+    doubts = result.unknown_reasons[result.verdict is Verdict.UNKNOWN :]
+    warned = {warning.message for warning in result.header.warnings}
+    return paragraphs(
+        [
+            verdict_line(result),
+            *(Cell(f"Could not tell: {doubt}", Color.WARN) for doubt in doubts if doubt not in warned),
+        ],
+        [finding_table(result.findings, now)] if result.findings else [],
+        explanation_blocks(result.explanation, wide) if result.explanation else details,
+        _rule_lines(result, wide),
+    )
+
+
+def _screen_blocks(result: CheckResult, style: Style) -> list[Block]:
+    """In a terminal the table has only a few words for each finding, so the worst are written out below it."""
+    findings = worst_first(result.findings)
+    worst = [finding for finding in findings if finding.severity in result.failing][:_SPELLED_OUT] or findings[:1]
+    more = [Cell("-o wide writes out every finding.", Color.FAINT)] * (len(findings) > len(worst))
+    return _check_blocks(result, False, [*map(finding_line, worst), *more])
 
 
 def cause_lines(result: CheckResult) -> list[str]:
@@ -84,6 +97,7 @@ def _check_document(result: CheckResult) -> Document:
 
 CHECK: View[CheckResult] = View(
     blocks=_check_blocks,
+    screen=_screen_blocks,
     document=_check_document,
     csv=lambda result: item_columns(FindingItem, [finding_item(finding) for finding in result.findings]),
     names=lambda result: (finding.id for finding in result.findings),
@@ -99,4 +113,4 @@ def progress_line(result: CheckResult) -> str:
     ]
     blocking = (finding for finding in result.findings if finding.severity in (*result.failing, Severity.UNKNOWN))
     obstacles = list(dict.fromkeys(f"{finding.id} ({finding.note})" for finding in blocking))
-    return "; ".join([*states, join_truncated(obstacles) or result.not_started or "not everything can be seen yet"])
+    return "; ".join([*states, join_truncated(obstacles) or result.not_started or "some data is still missing"])

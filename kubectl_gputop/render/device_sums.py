@@ -15,7 +15,9 @@ RECENT_DUTY: Column[Usage | Device] = Column(
     is_relevant=lambda usage: usage.recent_duty_percent is not None,
     needs=MetricNeeds(recent_duty=True),
 )
-MEMORY: Column[Usage] = Column("MEMORY", text.memory_percent, sort_key=lambda usage: (usage.memory_percent,))
+MEMORY: Column[Usage] = Column(
+    "MEMORY%", text.memory_percent, id="memory", sort_key=lambda usage: (usage.memory_percent,)
+)
 POWER: Column[Usage | Device] = Column(
     "POWER",
     lambda usage: text.known(usage.power_watts, "W"),

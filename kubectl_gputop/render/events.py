@@ -72,7 +72,8 @@ def _document(kind: str, timeline: Timeline, items: Sequence[Item]) -> Document:
 
 
 def _time_cell(seconds: float) -> Cell:
-    return Cell(time.strftime("%m-%d %H:%M:%S", time.gmtime(seconds)))
+    moment = time.strftime("%m-%d %H:%M:%S", time.gmtime(seconds))
+    return Cell(moment, brief=moment.rpartition(":")[0])
 
 
 def event_table(timeline: Timeline, wide: bool) -> Table[TimelineEntry]:
@@ -88,7 +89,7 @@ def event_table(timeline: Timeline, wide: bool) -> Table[TimelineEntry]:
         Column("NODE", lambda entry: Cell(entry.node or "-")),
         Column("TEXT", lambda entry: Cell(entry.text)),
     ]
-    return Table(columns=columns, rows=timeline.entries, ends_in_prose=True)
+    return Table(columns=columns, rows=timeline.entries, ends_in_prose=True, wraps_last=True)
 
 
 def _incident_table(timeline: Timeline) -> Table[NodeIncidents]:

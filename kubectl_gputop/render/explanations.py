@@ -1,15 +1,18 @@
 """What `why` prints."""
 
+import re
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from kubectl_gputop.model.explanations import Blocker, Cause, Evidence, Explanation
 from kubectl_gputop.model.jobs import Job
-from kubectl_gputop.model.units import DAY, duration, join_truncated
+from kubectl_gputop.model.units import duration, join_truncated, utc_minute
 from kubectl_gputop.render import text
 from kubectl_gputop.render.documents import build_document
 from kubectl_gputop.render.items import Item, rounded, timestamp
+from kubectl_gputop.render.markdown import report_heading, to_markdown
 from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color, CommandCell
@@ -29,6 +32,8 @@ if TYPE_CHECKING:  # `check` prints explanations too, and should not wait for th
     from kubectl_gputop.commands.why import ExplainedJob
 
 _SHOWN_EVIDENCE = 6
+# Our own remarks need no source, and the scheduler's are the same for all of a job's pods.
+_ORIGINS = {"nodes": "", "finding": "", "scheduler": "The scheduler says: ", "autoscaler": "The autoscaler says: "}
 
 
 class EvidenceItem(Item, kw_only=True):
@@ -112,18 +117,32 @@ def _blocker_table(blockers: Sequence[Blocker]) -> Table[Blocker]:
     return Table(columns=columns, rows=blockers)
 
 
-def _evidence_line(fact: Evidence, now: float) -> Cell:
-    pattern = "%H:%M:%S" if fact.time and now - fact.time < DAY else "%Y-%m-%d %H:%M:%S"
-    when = time.strftime(f"{pattern}Z", time.gmtime(fact.time)) if fact.time else None
-    origin = " ".join(filter(None, (when, fact.source, fact.pod and f"of {fact.pod}")))
-    return Cell(f"  {origin}: {fact.text}", Color.FAINT)
+def _evidence_line(facts: Sequence[Evidence]) -> Cell:
+    """Write the first of some like facts, with its time and who gave it."""
+    fact = facts[0]
+    when = time.strftime("%m-%d %H:%M:%SZ ", time.gmtime(fact.time)) if fact.time else ""
+    pods = join_truncated(dict.fromkeys(fact.pod for fact in facts if fact.pod), 1)
+    origin = _ORIGINS.get(fact.source, f"{fact.source} of {pods}: " if pods else f"{fact.source}: ")
+    return Cell(f"  {when}{origin}{fact.text}", Color.FAINT)
 
 
-def explanation_blocks(explanation: Explanation, now: float, wide: bool) -> list[Block]:
+def _distinct_evidence(explanation: Explanation) -> list[list[Evidence]]:
+    """Group the facts that say the same, and leave out those that the summary quotes."""
+    groups: dict[tuple[str, str], list[Evidence]] = defaultdict(list)
+    for fact in explanation.evidence:
+        # The ranks that only followed print one line, each with its own numbers.
+        is_echo = fact.source == "log" and fact.pod != explanation.pod
+        if fact.source == "log" or fact.text.rstrip(".") not in explanation.summary:
+            groups[fact.source, re.sub(r"\d+", "", fact.text) if is_echo else fact.text].append(fact)
+    return list(groups.values())
+
+
+def explanation_blocks(explanation: Explanation, wide: bool) -> list[Block]:
     color = Color.GOOD if explanation.cause == Cause.NONE and not explanation.is_worrying else Color.STRONG
-    evidence = explanation.evidence if wide else explanation.evidence[:_SHOWN_EVIDENCE]
-    blocks: list[Block] = [Cell(explanation.summary, color), *(_evidence_line(fact, now) for fact in evidence)]
-    if hidden := len(explanation.evidence) - len(evidence):
+    evidence = [[fact] for fact in explanation.evidence] if wide else _distinct_evidence(explanation)
+    shown = evidence if wide else evidence[:_SHOWN_EVIDENCE]
+    blocks: list[Block] = [Cell(explanation.summary, color), *map(_evidence_line, shown)]
+    if hidden := len(evidence) - len(shown):
         blocks.append(Cell(f"  {hidden} more with -o wide.", Color.FAINT))
     if explanation.vitals:
         blocks += vitals_lines(explanation.vitals, explanation.progress)
@@ -136,9 +155,18 @@ def explanation_blocks(explanation: Explanation, now: float, wide: bool) -> list
     return blocks + [CommandCell(f"Next: {step}") for step in explanation.next_steps]
 
 
+def _markdown(result: "ExplainedJob", streaming: bool) -> str:
+    title = (
+        f"{f'{result.job.kind.kind} {result.job.path}' if result.job else 'A job'} in {text.clusters(result.header)}"
+    )
+    heading = report_heading(f"{title}, at {utc_minute(result.header.now)} UTC", result.header)
+    return to_markdown([*heading, *explanation_blocks(result.explanation, wide=False)])
+
+
 WHY: View["ExplainedJob"] = View(
-    blocks=lambda result, wide: explanation_blocks(result.explanation, result.header.now, wide),
+    blocks=lambda result, wide: explanation_blocks(result.explanation, wide),
     document=lambda result: build_document("Explanation", result.header, items=_items(result)),
     csv=lambda result: item_columns(ExplanationItem, _items(result)),
     names=lambda result: [result.explanation.cause],
+    formats={"markdown": _markdown},
 )

@@ -13,7 +13,7 @@ from kubectl_gputop.render.documents import Document, build_document
 from kubectl_gputop.render.explanations import blocker_item, explanation_blocks
 from kubectl_gputop.render.items import Item
 from kubectl_gputop.render.records import item_columns
-from kubectl_gputop.render.tables import Block, Column, Table
+from kubectl_gputop.render.tables import Block, Column, Table, paragraphs
 from kubectl_gputop.render.text import Cell, Color
 from kubectl_gputop.render.views import View
 
@@ -83,7 +83,7 @@ def _node_table(nodes: Sequence[NodeFit]) -> Table[NodeFit]:
     columns: list[Column[NodeFit]] = [
         Column("NODE", lambda row: Cell(row.node)),
         Column("MODEL", lambda row: text.known(row.model)),
-        Column("FREE", lambda row: text.known(row.free_gpus)),
+        Column("UNALLOCATED", lambda row: text.known(row.free_gpus)),
         Column("PODS", lambda row: text.known(row.pods)),
         Column("OBSTACLE", lambda row: text.optional(row.obstacle)),
     ]
@@ -108,9 +108,11 @@ def _quota_table(quotas: Sequence[Quota]) -> Table[Quota]:
 def _blocks(report: FitReport, wide: bool) -> list[Block]:
     sections: list[list[Block]] = []
     if report.explanation:
-        sections.append(explanation_blocks(report.explanation, report.header.now, wide))
+        sections.append(explanation_blocks(report.explanation, wide))
     elif report.nodes:
-        note = [Cell("This is an estimate: the GPUs whose series name no pod.", Color.WARN)] * report.estimated
+        note = [
+            Cell("This is an estimate: it counts the GPUs for which the exporters name no pod.", Color.WARN)
+        ] * report.estimated
         sections.append([_model_table(report.nodes), *note])
     elif not report.unchecked:
         sections.append([Cell("No matching node offers whole GPUs.")])
@@ -120,7 +122,7 @@ def _blocks(report: FitReport, wide: bool) -> list[Block]:
         sections.append([_quota_table(report.quotas)])
     if report.unchecked and not report.explanation:
         sections.append([Cell(f"This is not the whole answer: {'; '.join(report.unchecked)}.", Color.WARN)])
-    return [block for section in sections for block in (Cell(""), *section)][1:]
+    return paragraphs(*sections)
 
 
 FIT: View[FitReport] = View(

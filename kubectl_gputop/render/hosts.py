@@ -35,7 +35,7 @@ def process_table(devices: Sequence[Device]) -> Table[ProcessRow]:
         Column("USER", lambda row: text.known(row.process.user)),
         Column(
             "MEMORY",
-            lambda row: Cell(text.mebibytes(row.process.memory_used_bytes)),
+            lambda row: text.size(row.process.memory_used_bytes),
             sort_key=lambda row: (row.process.memory_used_bytes,),
         ),
         Column("RANK", _rank_cell, is_relevant=lambda row: row.process.rank is not None),

@@ -45,11 +45,11 @@ def idle_table(jobs: Sequence[Job], header: Header, wide: bool) -> Table[Job]:
     columns: list[Column[Job]] = [
         *identity_columns(header),
         OWNER.with_priority(1).shown_if_any(lambda job: job.owner),
-        Column("MODEL", lambda job: text.optional(job.idleness.model if job.idleness else None), priority=3),
+        Column("MODEL", lambda job: text.optional(job.idleness.model if job.idleness else None), shown=wide),
         Column("IDLE-GPUS", _idle_gpus_cell),
         Column("IDLE-FOR", _idle_cell(_idle_time)),
         Column("GPU-HOURS", _idle_cell(_idle_gpu_hours)),
-        Column("MEMORY-HELD", _idle_cell(_idle_memory), priority=2),
+        Column("MEMORY", _idle_cell(_idle_memory), priority=2),
         # Every job here is idle, so no status stands out in color.
         replace(STATUS, cell=lambda job: Cell(job.status), priority=0),
         Column("NODE", lambda job: text.optional(job.findings[0].node), priority=2),
@@ -76,9 +76,13 @@ def _idle_blocks(result: IdleList, wide: bool) -> list[Block]:
     header = result.header
     blocks: list[Block] = [idle_table(result.jobs, header, wide)]
     if result.hung_jobs:
-        columns = [*identity_columns(header), ALLOCATED, NOTE]
+        columns = [*identity_columns(header), OWNER.shown_if_any(lambda job: job.owner), ALLOCATED, NOTE]
         blocks += [Cell("")] if result.jobs else []
-        title = "Probably hung, so wasted too:" if result.jobs else "These jobs are not idle, but probably hung:"
+        title = (
+            "These jobs are probably hung, and count in the total:"
+            if result.jobs
+            else "These jobs are not idle, but probably hung:"
+        )
         blocks += [Cell(title, Color.WARN), Table(columns=columns, rows=result.hung_jobs)]
     if result.jobs or result.hung_jobs:
         blocks += [Cell(""), Cell(_total(result))]

@@ -27,16 +27,16 @@ def _status_cell(instance: Instance) -> Cell:
     return Cell(pod.status, Color.BAD if pod.crashing or pod.phase == "Failed" else Color.PLAIN)
 
 
-def pod_columns(wide: bool, with_ranks: bool = False) -> list[Column[Instance]]:
-    """Return the columns with which every table of instances begins."""
+def pod_columns(wide: bool, with_ranks: bool = False, is_brief: bool = False) -> list[Column[Instance]]:
+    """Return the first columns of a table of instances. A brief one has STATUS only if some pod does not run."""
     return [
         Column("INSTANCE", lambda instance: Cell(instance.pod.name)),
         Column("ROLE", lambda instance: Cell(instance.role or "-"), priority=5, shown=wide),
         Column("NODE-RANK", _node_rank_cell, priority=4, is_relevant=lambda instance: instance.rank is not None),
         Column("RANKS", _process_ranks_cell, priority=5, is_relevant=lambda row: with_ranks and row.process_ranks),
-        Column("STATUS", _status_cell, priority=2),
+        Column("STATUS", _status_cell, priority=1, is_relevant=lambda row: not is_brief or row.pod.status != "Running"),
         Column("RESTARTS", lambda instance: Cell(str(instance.pod.restarts)), priority=5, shown=wide),
-        Column("NODE", lambda instance: text.optional(instance.pod.node), priority=3),
+        Column("NODE", lambda instance: text.optional(instance.pod.node), priority=1 if is_brief else 3),
     ]
 
 

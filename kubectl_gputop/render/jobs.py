@@ -1,27 +1,23 @@
-"""What `job` and `job NAME` print: the job table, its sort orders, and the lines that describe one job."""
+"""What `job` prints: the job table, its sort orders, and the lines below it."""
 
 import shlex
 from collections.abc import Iterable, Sequence
-from functools import partial
 
 from msgspec import UNSET
 
 from kubectl_gputop.commands.job import JobList
-from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Job, RemovedJob, Status
 from kubectl_gputop.model.pods import GpuCount
 from kubectl_gputop.model.results import Header
-from kubectl_gputop.model.samples import SENSORS
 from kubectl_gputop.model.units import duration, number, pluralize
 from kubectl_gputop.render import device_sums, items, text
 from kubectl_gputop.render.documents import Document, build_document
-from kubectl_gputop.render.instances import instance_rows, instance_table
-from kubectl_gputop.render.records import CsvColumns, item_columns, side_by_side
+from kubectl_gputop.render.findings import finding_color, finding_line
+from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color, CommandCell
 from kubectl_gputop.render.views import View
 
-_SEVERITY_COLORS = {Severity.ERROR: Color.BAD, Severity.WARNING: Color.WARN, Severity.UNKNOWN: Color.WARN}
 _STATUS_COLORS = {Status.FAILED: Color.BAD, Status.PARTIAL: Color.WARN, Status.PENDING: Color.WARN}
 _MAX_REMOVED_LINES = 5
 
@@ -33,10 +29,17 @@ def _kind_cell(job: Job) -> Cell:
 
 def _note_cell(job: Job) -> Cell:
     if finding := next((finding for finding in job.findings if not finding.exempted_by), None):
-        return Cell(finding.note, _SEVERITY_COLORS.get(finding.severity, Color.FAINT))
+        return Cell(finding.note, finding_color(finding), brief=finding.headline)
     if job.queued and job.queue:
-        return Cell(f"queued in {job.queue}: {job.reason}", Color.FAINT)
-    return Cell(job.reason or (f"{job.findings[0].id} ignored" if job.findings else ""), Color.FAINT)
+        return Cell(f"queued in {job.queue}: {job.reason}", Color.FAINT, brief=job.short_reason)
+    ignored = f"{job.findings[0].id} ignored" if job.findings else ""
+    return Cell(job.reason or ignored, Color.FAINT, brief=job.short_reason)
+
+
+def _node_cell(job: Job) -> Cell:
+    if job.status is not Status.FAILED:
+        return text.optional(job.chief.node if job.chief else None)
+    return text.known(next(filter(None, (finding.evidence.get("failedOn") for finding in job.findings)), None))
 
 
 NAMESPACE: Column[Job] = Column("NAMESPACE", lambda job: Cell(job.namespace), priority=1)
@@ -64,13 +67,13 @@ SHARES: Column[Job] = Column(
 )
 DUTY: Column[Job] = device_sums.DUTY.through(lambda job: job.usage)
 RECENT_DUTY: Column[Job] = device_sums.RECENT_DUTY.through(lambda job: job.usage)
-MEMORY: Column[Job] = device_sums.MEMORY.with_priority(2).through(lambda job: job.usage)
+MEMORY: Column[Job] = device_sums.MEMORY.with_priority(3).through(lambda job: job.usage)
 POWER: Column[Job] = device_sums.POWER.with_priority(8).through(lambda job: job.usage)
-NODE: Column[Job] = Column("NODE", lambda job: text.optional(job.chief.node if job.chief else None), priority=7)
+NODE: Column[Job] = Column("NODE", _node_cell, priority=7)
 NODE_IP: Column[Job] = Column(
     "NODE-IP", lambda job: text.optional(job.chief.node_ip if job.chief else None), priority=9
 )
-OWNER: Column[Job] = Column("OWNER", lambda job: text.optional(job.owner), priority=5)
+OWNER: Column[Job] = Column("OWNER", lambda job: text.optional(job.owner), priority=2)
 QUEUE: Column[Job] = Column("QUEUE", lambda job: text.optional(job.queue), priority=9)
 NOTE: Column[Job] = Column("NOTE", _note_cell)
 
@@ -119,7 +122,7 @@ def job_table(jobs: Sequence[Job], header: Header, wide: bool, compact: bool = F
     return Table(columns=columns, rows=jobs, ends_in_prose=True)
 
 
-def _totals(allocated: GpuCount, requested: GpuCount) -> str:
+def gpu_counts(allocated: GpuCount, requested: GpuCount) -> str:
     def bound(count: GpuCount) -> str:
         return "" if count.known else "at least "
 
@@ -136,30 +139,9 @@ def removed_job_line(removed: RemovedJob, now: float) -> str:
     return text.in_context(job.context, f"{job.kind.kind} {job.path} {outcome} {duration(now - removed.at)} ago.")
 
 
-def _removed_job_lines(result: JobList) -> list[Block]:
+def removed_job_lines(result: JobList) -> list[Block]:
     latest = result.departed[-_MAX_REMOVED_LINES:]
     return [Cell(removed_job_line(removed, result.header.now), Color.FAINT) for removed in latest]
-
-
-def finding_message(finding: Finding) -> str:
-    return finding.message + (f" (ignored by the annotation on {finding.exempted_by})" if finding.exempted_by else "")
-
-
-def finding_line(finding: Finding) -> Cell:
-    line = f"{finding.severity}: {finding.id}: {text.in_context(finding.context, finding_message(finding))}"
-    return Cell(line, _SEVERITY_COLORS.get(finding.severity, Color.FAINT))
-
-
-def job_summary(job: Job) -> str:
-    name = text.in_context(job.context, f"{job.kind.kind} {job.path}")
-    line = f"{name}: {job.status}, {_totals(job.allocated, job.requested)}"
-    if job.usage.reporting:
-        recent = job.usage.recent_duty_percent
-        mean = "" if recent is None else f" ({recent:.0f}% over 10m)"
-        line += f", duty {text.mean_duty(job.usage).text}{mean}, memory {text.memory_percent(job.usage).text}"
-    line += f", queue {job.queue}" if job.queue else ""
-    origin = "" if job.owner_key == "owner" else f" (from {job.owner_key})"
-    return line + (f", owner {job.owner}{origin}." if job.owner else ".")
 
 
 def problem_lines(job: Job) -> list[Cell]:
@@ -170,37 +152,33 @@ def problem_lines(job: Job) -> list[Cell]:
     return lines
 
 
-def _job_blocks(result: JobList, wide: bool) -> list[Block]:
+def _job_blocks(result: JobList, wide: bool, compact: bool = False) -> list[Block]:
     failed = f"{pluralize(result.recently_failed, 'job')} failed in the last 24h (--all)."
     failures = [Cell(failed, Color.WARN)] if result.recently_failed else []
     if not result.jobs:
-        return [*_removed_job_lines(result), *failures]
-    table, hint = job_table(result.jobs, result.header, wide), _why_hint(result.jobs)
-    return [table, Cell(""), *_removed_job_lines(result), totals_line(result), *hint, *failures]
+        return [*removed_job_lines(result), *failures]
+    table, hint = job_table(result.jobs, result.header, wide, compact), why_hint(result.jobs)
+    return [table, Cell(""), *removed_job_lines(result), totals_line(result), *hint, *failures]
 
 
 def totals_line(result: JobList) -> Cell:
-    return Cell(f"Total: {_totals(result.totals.allocated, result.totals.requested)}.{text.sample_age(result.header)}")
+    return Cell(
+        f"Total: {gpu_counts(result.totals.allocated, result.totals.requested)}.{text.sample_age(result.header)}"
+    )
 
 
-def _why_hint(jobs: Sequence[Job]) -> list[Cell]:
+def why_hint(jobs: Sequence[Job]) -> list[Cell]:
     """Suggest `why` for the first job about which it can say more than a table."""
     for job in jobs:
-        if job.status not in (Status.RUNNING, Status.SUCCEEDED) or job.reason:
-            is_ambiguous = sum((other.namespace, other.name) == (job.namespace, job.name) for other in jobs) > 1
-            words = ["kubectl", "gputop", "why", job.full_name if is_ambiguous else job.name, "-n", job.namespace]
+        if (
+            job.status not in (Status.RUNNING, Status.SUCCEEDED)
+            or job.reason
+            or any(finding.about_job for finding in job.findings)
+        ):
+            words = ["kubectl", "gputop", "why", job.name_among(jobs), "-n", job.namespace]
             words += ["--context", job.context] if job.context else []
-            return [CommandCell(f"For the cause: {shlex.join(words)}", Color.FAINT)]
+            return [CommandCell(f"Next: {shlex.join(words)}", Color.FAINT)]
     return []
-
-
-def _job_detail_blocks(result: JobList, wide: bool) -> list[Block]:
-    blocks = _removed_job_lines(result)
-    for job in result.jobs:
-        table = instance_table(job.instances, wide) if job.instances else Cell("It has no pods.")
-        blocks += [table, Cell(""), *problem_lines(job), *_why_hint([job])]
-        blocks.append(Cell(job_summary(job) + text.sample_age(result.header)))
-    return blocks
 
 
 def job_document(result: JobList, with_instances: bool = False, **extra: object) -> Document:
@@ -224,46 +202,13 @@ def job_names(result: JobList) -> list[str]:
     return [job.full_name for job in result.jobs]
 
 
-def _instance_csv(result: JobList) -> CsvColumns:
-    """Return a record for each device of each instance."""
-    names, instances, devices = [], [], []
-    for job in result.jobs:
-        for instance, device in instance_rows(job.instances):
-            names.append(items.InstanceRefItem.of(job, job=job.name, instance=instance.pod.name))
-            instances.append(items.instance_item(instance))
-            devices.append(items.device_item(device))
-    history = ["history"] if any(job.history for job in result.jobs) else []
-    return side_by_side(
-        item_columns(items.InstanceRefItem, names),
-        item_columns(items.InstanceItem, instances, omit=["name", "devices"], always=history),
-        item_columns(items.DeviceItem, devices, omit=["node", "free", "holders"]),
-        # A key that is added to any of these items, or to HistoryItem, is appended here.
-        last=[
-            "meanPowerWatts",
-            "energyKwh",
-            "cpuCores",
-            "cpuLimitCores",
-            "hostMemoryBytes",
-            "hostMemoryLimitBytes",
-            "context",
-        ],
-    )
-
-
 JOBS: View[JobList] = View(
     blocks=_job_blocks,
+    screen=lambda result, style: _job_blocks(result, wide=False, compact=True),
     document=job_document,
     csv=lambda result: item_columns(items.JobItem, [items.job_item(job) for job in result.jobs]),
     names=job_names,
     nothing="No GPU jobs found",
     empty_table=lambda wide: job_table((), Header(now=0), wide),
     item_needs=POWER.needs,
-)
-JOB_DETAIL: View[JobList] = View(
-    blocks=_job_detail_blocks,
-    document=partial(job_document, with_instances=True),
-    csv=_instance_csv,
-    names=job_names,
-    empty_table=partial(instance_table, ()),
-    item_needs=SENSORS,
 )

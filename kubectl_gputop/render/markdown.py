@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import Any
 
 from kubectl_gputop.model.results import Header
 from kubectl_gputop.render.tables import Block, Table
-from kubectl_gputop.render.text import NA, NOT_APPLICABLE, Cell, Color, printable
+from kubectl_gputop.render.text import NA, NOT_APPLICABLE, Cell, Color, CommandCell, printable
 
 # A backslash does not stop a forge from making a mention, a reference, an emoji or a link. A code span does.
 _LINKED_WORD = r"(?P<word>[\w.+/-]*(?:@|#\w|://|www\.|:[a-z_+-][\w+-]*:)[\w.+/@#:?=&%-]*)"
@@ -21,9 +22,10 @@ def escape(text: str) -> str:
 
 
 def to_markdown(blocks: Sequence[Block]) -> str:
-    """Write each line as a paragraph, and each table that has rows as a table."""
+    """Write each line as a paragraph, an indented one as a list's item, and each table that has rows as a table."""
     parts = [_paragraph(block) if isinstance(block, Cell) else _table(block) for block in blocks]
-    return "\n".join(f"{part}\n" for part in parts if part)
+    runs = groupby(filter(None, parts), key=lambda part: part.startswith("- "))
+    return "\n\n".join(("\n" if is_list else "\n\n").join(run) for is_list, run in runs) + "\n"
 
 
 def report_heading(title: str, header: Header) -> list[Block]:
@@ -40,7 +42,13 @@ def is_numeric(cells: Iterable[Cell]) -> bool:
 
 
 def _paragraph(cell: Cell) -> str:
+    if isinstance(cell, CommandCell):
+        label, _, command = printable(cell.text).partition(": ")
+        fence = "`" * (1 + max(map(len, re.findall("`+", command)), default=0))
+        return f"{escape(label)}: {fence} {command} {fence}"
     text = _LIST_MARKER.sub(r"\1\\", escape(cell.text))
+    if text and cell.text.startswith("  "):
+        return f"- {text}"
     return f"**{text}**" if text and cell.color is Color.STRONG else text
 
 

@@ -14,9 +14,10 @@ from kubectl_gputop.model.units import pluralize
 from kubectl_gputop.render import device_sums, items, text
 from kubectl_gputop.render.devices import device_table
 from kubectl_gputop.render.documents import Document, build_document
+from kubectl_gputop.render.findings import finding_line
 from kubectl_gputop.render.items import DeviceItem, FindingItem, Item
 from kubectl_gputop.render.records import item_columns
-from kubectl_gputop.render.tables import Block, Column, Table
+from kubectl_gputop.render.tables import Block, Column, Table, paragraphs
 from kubectl_gputop.render.text import Cell, Color
 from kubectl_gputop.render.views import View
 
@@ -80,9 +81,10 @@ def _model_item(total: ModelTotal) -> _ModelItem:
     )
 
 
-def _status_cell(node: Node) -> Cell:
+def node_status(node: Node) -> Cell:
     suffix, color = ("", Color.PLAIN) if node.schedulable else (",SchedulingDisabled", Color.WARN)
-    return Cell(node.status + suffix, color if node.status == "Ready" else Color.BAD)
+    brief = "Cordoned" if suffix and node.status == "Ready" else None
+    return Cell(node.status + suffix, color if node.status == "Ready" else Color.BAD, brief=brief)
 
 
 def _shares_cell(node: Node) -> Cell:
@@ -115,24 +117,29 @@ _PHYSICAL: Column[_GpuRow] = Column(
 _ALLOCATED: Column[_GpuRow] = Column(
     "ALLOCATED", lambda row: text.gpus(row.allocated), sort_key=lambda row: (row.allocated.gpus,)
 )
-_FREE: Column[_GpuRow] = Column("FREE", lambda row: text.known(row.free_gpus), sort_key=lambda row: (row.free_gpus,))
+_FREE: Column[_GpuRow] = Column(
+    "FREE", lambda row: text.known(row.schedulable_gpus), sort_key=lambda row: (row.schedulable_gpus,)
+)
+_UNALLOCATED: Column[_GpuRow] = Column("UNALLOCATED", lambda row: text.known(row.free_gpus), priority=5)
 _UNHEALTHY: Column[_GpuRow] = Column(
     "UNHEALTHY",
-    lambda row: Cell(str(row.unhealthy_gpus), Color.BAD if row.unhealthy_gpus else Color.PLAIN),
-    sort_key=lambda row: (row.unhealthy_gpus,),
+    lambda row: Cell(str(count := row.total_gpus - row.working_gpus), Color.BAD if count else Color.PLAIN),
+    sort_key=lambda row: (row.total_gpus - row.working_gpus,),
     priority=1,
+    is_relevant=lambda row: row.working_gpus < row.total_gpus,
 )
 
 
 def node_table(nodes: Sequence[Node], wide: bool) -> Table[Node]:
     columns: list[Column[Node]] = [
         Column("NAME", lambda node: Cell(node.name)),
-        Column("STATUS", _status_cell, priority=1),
+        Column("STATUS", node_status, priority=1),
         _MODEL,
         _TOTAL,
         _PHYSICAL,
         _ALLOCATED,
         _FREE,
+        _UNALLOCATED.shown_if(wide),
         _UNHEALTHY,
         Column(
             "SHARES", _shares_cell, priority=3, is_relevant=lambda node: node.allocated.shares or node.total_shares != 0
@@ -151,20 +158,17 @@ def node_table(nodes: Sequence[Node], wide: bool) -> Table[Node]:
     return Table(columns=columns, rows=nodes)
 
 
-def _model_table(models: Sequence[ModelTotal]) -> Table[ModelTotal]:
+def _model_table(models: Sequence[ModelTotal], wide: bool) -> Table[ModelTotal]:
     columns: list[Column[ModelTotal]] = [
         _MODEL,
         Column("NODES", lambda total: Cell(str(total.nodes)), priority=3),
-        Column("WHOLLY-FREE", lambda total: Cell(str(total.free_nodes)), priority=2),
+        Column("FREE-NODES", lambda total: Cell(str(total.free_nodes)), shown=wide),
         _TOTAL,
         _PHYSICAL,
         _ALLOCATED,
         _FREE,
-        Column(
-            "SCHEDULABLE",
-            lambda total: text.known(total.schedulable_gpus),
-            is_relevant=lambda total: total.schedulable_gpus != total.free_gpus,
-        ),
+        Column("LARGEST-POD", lambda total: text.known(total.largest_pod_gpus), priority=2),
+        _UNALLOCATED.shown_if(wide),
         Column(
             "RESTRICTED",
             lambda total: text.known(total.restricted_gpus),
@@ -185,20 +189,19 @@ def _node_blocks(result: NodeList, wide: bool) -> list[Block]:
         return []
     gpus = pluralize(sum(node.total_gpus for node in nodes), "GPU")
     summary = Cell(f"Total: {gpus} on {pluralize(len(nodes), 'node')}.{text.sample_age(result.header)}")
-    return [node_table(nodes, wide), Cell(""), _model_table(result.models), Cell(""), summary]
+    return [node_table(nodes, wide), Cell(""), _model_table(result.models, wide), Cell(""), summary]
 
 
 def _node_detail_blocks(result: NodeList, wide: bool) -> list[Block]:
-    blocks: list[Block] = [node_table(result.nodes, wide)]
-    if result.devices:
-        blocks += [Cell(""), device_table(result.devices, wide, with_ids=False)]
-    if messages := [
-        Cell(text.in_context(node.context, finding.message)) for node in result.nodes for finding in node.findings
-    ]:
-        blocks += [Cell(""), *messages]
-    if age := text.sample_age(result.header):
-        blocks += [Cell(""), Cell(age.strip())]
-    return blocks
+    findings = [
+        finding_line(replace(finding, context=node.context)) for node in result.nodes for finding in node.findings
+    ]
+    age = text.sample_age(result.header).strip()
+    return paragraphs(
+        [node_table(result.nodes, wide), *findings],
+        [device_table(result.devices, wide, with_ids=False)] if result.devices else [],
+        [Cell(age)] if age else [],
+    )
 
 
 def _node_document(result: NodeList, with_devices: bool = False) -> Document:

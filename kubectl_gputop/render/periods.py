@@ -1,110 +1,109 @@
 """What `job NAME --since` prints, for one job or for several."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any
 
 from msgspec.structs import replace
 
 from kubectl_gputop.commands.job import JobList
-from kubectl_gputop.model.jobs import Instance, Job, Period, Status
+from kubectl_gputop.model.jobs import Instance, Job, Period
 from kubectl_gputop.model.units import duration
-from kubectl_gputop.render import text
+from kubectl_gputop.render import plots, text
 from kubectl_gputop.render.instances import pod_columns
-from kubectl_gputop.render.jobs import JOB_DETAIL, JOBS, STATUS, identity_columns, job_summary, problem_lines
-from kubectl_gputop.render.tables import Block, Column, Table
-from kubectl_gputop.render.text import Cell
+from kubectl_gputop.render.job_detail import JOB_DETAIL
+from kubectl_gputop.render.job_page import culprits_first, note_column, printed_page
+from kubectl_gputop.render.jobs import JOBS, STATUS, identity_columns
+from kubectl_gputop.render.spans import as_cells
+from kubectl_gputop.render.tables import Block, Column, Style, Table, paragraphs
+from kubectl_gputop.render.text import Cell, Color
 
-_SPARKLINE_WIDTH = 30
-_POWER_WIDTH = 15
-Row = TypeVar("Row", Instance, Job)
-
-
-def _sparkline_cell(period: Period) -> Cell:
-    return Cell(text.sparkline(text.resampled(period.duty_percent, _SPARKLINE_WIDTH)))
+# Outside a terminal, every row has room.
+_UNLIMITED = Style(width=100, height=10**9)
+_COMPARED_PLOT_LINES = 7
 
 
 def _gpu_hours_cell(period: Period) -> Cell:
     return text.known(None if period.gpu_hours is None else f"{period.gpu_hours:.1f}")
 
 
-def _peak_watts(rows: Sequence[Row]) -> float:
-    return max((watts or 0 for row in rows if row.history for watts in row.history.power_watts), default=0)
+def _period_columns(wide: bool) -> list[Column[Any]]:
+    """Return the columns that instances and compared jobs have in common."""
 
-
-def _power_plot(period: Period, peak_watts: float, width: int) -> str:
-    percents = tuple(None if watts is None else 100 * watts / peak_watts for watts in period.power_watts)
-    return text.sparkline(text.resampled(percents, width))
-
-
-def _energy_cell(period: Period) -> Cell:
-    return text.known(None if period.energy_kwh is None else f"{period.energy_kwh:.1f}kWh")
-
-
-def _period_columns(rows: Sequence[Row], with_energy: bool) -> list[Column[Row]]:
-    """Return the columns that instances and compared jobs have in common. All power plots have one scale."""
-    peak_watts = _peak_watts(rows)
-    has_power = peak_watts > 0
-    has_tensor = any(row.history and row.history.mean_tensor_percent is not None for row in rows)
-
-    def column(header: str, cell: Callable[[Period], Cell], shown: bool = True, priority: int = 0) -> Column[Row]:
+    def column(
+        header: str, cell: Callable[[Period], Cell], priority: int, is_relevant: Callable[[Period], object] = bool
+    ) -> Column[Instance | Job]:
         return Column(
             header,
             lambda row: cell(row.history) if row.history else text.NOT_APPLICABLE,
-            shown=shown,
             priority=priority,
+            is_relevant=lambda row: row.history and is_relevant(row.history),
         )
 
+    def has_gaps(period: Period) -> bool:
+        return wide or (period.sampled_percent or 0) < 99
+
+    def energy_cell(period: Period) -> Cell:
+        return text.known(None if period.energy_kwh is None else f"{period.energy_kwh:.1f}")
+
     return [
-        column("DUTY", _sparkline_cell),
-        column("MEAN", lambda period: text.duty(period.mean_duty_percent)),
-        column("POWER", lambda period: Cell(_power_plot(period, peak_watts, _POWER_WIDTH)), has_power, priority=1),
-        column("PER-GPU", lambda period: text.known(period.mean_power_watts, "W"), has_power, priority=2),
-        column("TENSOR", lambda period: text.known(period.mean_tensor_percent, "%"), has_tensor, priority=4),
-        column("PEAK-MEMORY", lambda period: Cell(text.mebibytes(period.peak_memory_used_bytes)), priority=2),
-        column("GPU-HOURS", _gpu_hours_cell),
-        column("ENERGY", _energy_cell, has_power and with_energy, priority=3),
-        column("RAN", lambda period: Cell(duration(period.held_seconds)), priority=3),
-        column("SAMPLED", lambda period: text.known(period.coverage_percent, "%"), priority=1),
+        column("DUTY", lambda period: text.duty(period.mean_duty_percent), 0),
+        column(
+            "TENSOR",
+            lambda period: text.known(period.mean_tensor_percent, "%"),
+            4,
+            lambda period: period.mean_tensor_percent is not None,
+        ),
+        column("PEAK-MEMORY", lambda period: text.size(period.peak_memory_used_bytes), 3),
+        column("POWER/GPU", lambda period: text.known(period.mean_power_watts, "W"), 2),
+        column("GPU-HOURS", _gpu_hours_cell, 0),
+        column("KWH", energy_cell, 5).shown_if(wide),
+        column("RAN", lambda period: Cell(duration(period.held_seconds)), 3),
+        column("SAMPLED", lambda period: text.known(period.sampled_percent, "%"), 1, has_gaps),
     ]
 
 
-def period_table(instances: Sequence[Instance]) -> Table[Instance]:
-    return Table(columns=[*pod_columns(wide=False), *_period_columns(instances, with_energy=False)], rows=instances)
+def period_table(job: Job, wide: bool) -> Table[Instance]:
+    columns = [*pod_columns(wide, is_brief=True), *_period_columns(wide), note_column(job)]
+    return Table(columns=columns, rows=culprits_first(job))
 
 
-def _comparison_blocks(result: JobList, wide: bool) -> list[Block]:
-    columns = [*identity_columns(result.header), STATUS, *_period_columns(result.jobs, with_energy=True)]
-    scale = f", and power runs from 0 to {peak:.0f}W per GPU" if (peak := _peak_watts(result.jobs)) else ""
-    return [Table(columns=columns, rows=result.jobs), Cell(""), Cell(f"Each plot spans its own job's run{scale}.")]
-
-
-def _period_blocks(result: JobList, wide: bool) -> list[Block]:
-    if not result.jobs:
-        return []
-    job = result.jobs[0]
-    table = period_table(job.instances) if job.instances else Cell("It has no pods.")
-    summary = f"{job.kind.kind} {job.path}: {job.status}." if job.status is Status.DELETED else job_summary(job)
-    return [table, Cell(""), *problem_lines(job), Cell(summary), *map(Cell, _period_lines(job, result.header.now))]
-
-
-def _period_lines(job: Job, now: float) -> Iterator[str]:
+def period_line(job: Job) -> list[Cell]:
     if (period := job.history) is None:
-        return
+        return []
     length = duration(period.seconds)
     if not period.held_seconds:
-        finding = "No record was found of a pod of it" if period.gpu_hours is None else "None of its pods held a GPU"
-        yield f"{finding} in the last {length}."
-        return
-    ended = f"{duration(now - period.end)} ago" if now - period.end > 60 else "now"
-    yield (
-        f"Last {length}: mean duty {text.duty(period.mean_duty_percent).text}, "
-        f"{_gpu_hours_cell(period).text} GPU-hours, samples for {period.coverage_percent:.0f}% of the period. "
-        f"The plots run from {duration(now - period.start)} ago to {ended}."
+        finding = "No pod of this job is on record" if period.gpu_hours is None else "None of its pods held a GPU"
+        return [Cell(f"{finding} in the last {length}.")]
+    sampled = period.sampled_percent or 0
+    gaps = f", samples for {sampled:.0f}% of them" if sampled < 99 else ""
+    duty = text.duty(period.mean_duty_percent).text
+    return [Cell(f"Last {length}: mean duty {duty}, {_gpu_hours_cell(period).text} GPU-hours{gaps}.")]
+
+
+def _period_blocks(result: JobList, style: Style) -> list[Block]:
+    return paragraphs(
+        *(printed_page(job, style, period_table(job, style.wide), period_line(job)) for job in result.jobs)
     )
-    if peak := _peak_watts([job]):
-        plot, mean = _power_plot(period, peak, _SPARKLINE_WIDTH), text.known(period.mean_power_watts, "W").text
-        yield f"Power per GPU: {plot} mean {mean}, peak {peak:.0f}W, {_energy_cell(period).text} in all."
 
 
-JOB_PERIOD = replace(JOB_DETAIL, blocks=_period_blocks, empty_table=lambda wide: period_table(()))
-JOB_COMPARISON = replace(JOB_PERIOD, blocks=_comparison_blocks, csv=JOBS.csv)
+def _comparison_blocks(result: JobList, style: Style) -> list[Block]:
+    def plot(job: Job) -> list[Cell]:
+        lines = plots.history_plots(job.history, style.width or 0, _COMPARED_PLOT_LINES)
+        return [Cell(text.in_context(job.context, job.path), Color.STRONG), *as_cells(lines)]
+
+    columns = [*identity_columns(result.header), STATUS, *_period_columns(style.wide)]
+    return paragraphs([Table(columns=columns, rows=result.jobs)], *(plot(job) for job in result.jobs if job.history))
+
+
+JOB_PERIOD = replace(
+    JOB_DETAIL,
+    blocks=lambda result, wide: _period_blocks(result, replace(_UNLIMITED, wide=wide)),
+    screen=_period_blocks,
+    empty_table=lambda wide: Table(columns=_period_columns(wide), rows=[]),
+)
+JOB_COMPARISON = replace(
+    JOB_PERIOD,
+    blocks=lambda result, wide: _comparison_blocks(result, replace(_UNLIMITED, wide=wide)),
+    screen=_comparison_blocks,
+    csv=JOBS.csv,
+)

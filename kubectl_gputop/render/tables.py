@@ -12,7 +12,7 @@ from msgspec.structs import force_setattr, replace
 
 from kubectl_gputop.model.samples import MetricNeeds
 from kubectl_gputop.render import widths
-from kubectl_gputop.render.text import Cell, Color, CommandCell, printable
+from kubectl_gputop.render.text import Cell, Color, CommandCell, DrawnCell, printable
 
 Row = TypeVar("Row", contravariant=True)
 OuterRow = TypeVar("OuterRow")
@@ -36,6 +36,8 @@ class Column(Struct, Generic[Row], frozen=True):
     """With this, the column is shown only if it holds for some row."""
     needs: MetricNeeds = MetricNeeds()
     """The metrics that its cells show, beyond duty and memory."""
+    legend: str = ""
+    """This line follows the table, unless the column was dropped."""
 
     def __post_init__(self) -> None:
         force_setattr(self, "id", self.id or self.header.lower())
@@ -106,14 +108,27 @@ class Style(Struct, frozen=True, kw_only=True):
     headers: bool = True
     color: bool = False
     width: int | None = None
+    """None outside a terminal."""
+    height: int = 24
+    label_keys: tuple[str, ...] = ()
+
+    @property
+    def fits_screen(self) -> bool:
+        return bool(self.width and self.headers and not self.wide)
 
 
-def paint(text: str, color: Color) -> str:
-    if color is Color.PLAIN or not text:
+def paragraphs(*sections: Sequence[Block]) -> list[Block]:
+    """Join the sections that have blocks, with an empty line between them."""
+    return [block for section in sections if section for block in (Cell(""), *section)][1:]
+
+
+def paint(text: str, style: str) -> str:
+    """Color a text. A style has the words `bold` or `dim`, a color's name, or both."""
+    if not (style and text.strip()):
         return text
-    if color is Color.FAINT or color is Color.STRONG:
-        return click.style(text, dim=color is Color.FAINT or None, bold=color is Color.STRONG or None)
-    return click.style(text, fg=color.value)
+    words = style.split()
+    color = next((word for word in words if word not in ("bold", "dim")), None)
+    return click.style(text, fg=color, bold="bold" in words or None, dim="dim" in words or None)
 
 
 def format_blocks(blocks: Sequence[Block], style: Style) -> str:
@@ -121,10 +136,12 @@ def format_blocks(blocks: Sequence[Block], style: Style) -> str:
         blocks = [block for block in blocks if isinstance(block, Table)][:1]
     lines, width = [], None if style.wide else style.width
     for block in blocks:
-        if isinstance(block, Cell):
+        if isinstance(block, DrawnCell):
+            lines.append("".join(paint(*span) for span in block.spans).rstrip() if style.color else block.text)
+        elif isinstance(block, Cell):
             wrap_block = widths.wrap_command if isinstance(block, CommandCell) else widths.wrap_line
             color = block.color if style.color else Color.PLAIN
-            lines += [paint(line, color) for line in wrap_block(printable(block.text), width)]
+            lines += [paint(line, color.value) for line in wrap_block(printable(block.text), width)]
         elif block.rows:
             lines += _table_lines(block, style, width)
     return "".join(f"{line}\n" for line in lines)
@@ -137,29 +154,41 @@ def _table_lines(table: Table[Any], style: Style, width: int | None) -> list[str
     rows = [[column.cell(row) for column in columns] for row in table.rows]
     if style.headers and any(column.header for column in columns):
         rows.insert(0, [Cell(column.header, Color.STRONG) for column in columns])
-    texts = [[printable(cell.text) for cell in row] for row in rows]
+    texts = [[printable(cell.fitted_text if width else cell.text) for cell in row] for row in rows]
     if width:
-        rows = list(_fitted_rows(table, rows, texts, width))
+        kept = _fitted_columns(table, rows, texts, width)
+        rows, columns = list(_fitted_rows(table, rows, texts, kept)), [columns[index] for index in kept]
         texts = [[cell.text for cell in row] for row in rows]
     if style.color:
         texts = [
-            [paint(text, cell.color) for text, cell in zip(*pair, strict=True)]
+            [paint(text, cell.color.value) for text, cell in zip(*pair, strict=True)]
             for pair in zip(texts, rows, strict=True)
         ]
     lines = tabulate(texts, tablefmt="plain", disable_numparse=True, preserve_whitespace=bool(width))
-    return [line.rstrip() for line in lines.split("\n")]
+    legends = [column.legend for column in columns if column.legend and style.headers]
+    faint = Color.FAINT if style.color else Color.PLAIN
+    return [*(line.rstrip() for line in lines.split("\n")), *(paint(legend, faint.value) for legend in legends)]
 
 
-def _fitted_rows(table: Table[Any], rows: list[list[Cell]], texts: list[list[str]], width: int) -> Iterator[list[Cell]]:
-    """Yield the lines of a table that fits. A row whose text is wrapped takes several."""
-    columns = table.visible_columns()
+def _ends_in_prose(table: Table[Any]) -> bool:
+    return table.ends_in_prose or table.wraps_last or table.visible_columns()[-1].id == "note"
+
+
+def _fitted_columns(
+    table: Table[Any], rows: list[list[Cell]], texts: list[list[str]], width: int
+) -> dict[int, widths.ColumnSize]:
     sizes = [
         widths.ColumnSize(text=max(map(widths.text_width, set(column_texts))), priority=priority)
         for column_texts, priority in zip(zip(*texts, strict=True), _priorities(table, rows), strict=True)
     ]
-    is_prose = table.ends_in_prose or table.wraps_last or columns[-1].id == "note"
-    kept = widths.fit_columns(sizes, width, is_prose)
-    cut = len(columns) - 1 if is_prose and not table.wraps_last else None
+    return widths.fit_columns(sizes, width, _ends_in_prose(table))
+
+
+def _fitted_rows(
+    table: Table[Any], rows: list[list[Cell]], texts: list[list[str]], kept: dict[int, widths.ColumnSize]
+) -> Iterator[list[Cell]]:
+    """Yield the lines of a table that fits. A row whose text is wrapped takes several."""
+    cut = len(rows[0]) - 1 if _ends_in_prose(table) and not table.wraps_last else None
     wrap = widths.wrap_line if len(kept) == 1 else widths.wrap
     for cells, row_texts in zip(rows, texts, strict=True):
         parts = [

@@ -1,7 +1,6 @@
 """Turns values into the text of a table's cells. An unknown value is shown as N/A, never as 0."""
 
 from enum import Enum
-from itertools import pairwise
 
 from msgspec import Struct
 
@@ -9,11 +8,10 @@ from kubectl_gputop.model.devices import IDLE_PERCENT
 from kubectl_gputop.model.jobs import Usage
 from kubectl_gputop.model.pods import GpuCount
 from kubectl_gputop.model.results import Header
-from kubectl_gputop.model.units import MIB, duration, number
+from kubectl_gputop.model.units import duration, gibibytes, number
 
 NA = "N/A"
 NONE = "<none>"
-_SPARKS = "▁▂▃▄▅▆▇█"
 
 
 class Color(Enum):
@@ -34,10 +32,26 @@ class Cell(Struct, frozen=True, gc=False):
     color: Color = Color.PLAIN
     level: float | None = None
     """The live screen draws this percentage as a bar."""
+    brief: str | None = None
+    """A table that is fitted to a terminal shows this in place of the text."""
+
+    @property
+    def fitted_text(self) -> str:
+        return self.brief or self.text
 
 
 class CommandCell(Cell, frozen=True, gc=False):
     """A line that ends in a shell command, which must survive being wrapped and pasted."""
+
+
+Span = tuple[str, str]
+"""A span is a text and its rich style. The text is never read as markup."""
+
+
+class DrawnCell(Cell, frozen=True, gc=False):
+    """A line of several colors, which is already printable and as wide as it should be."""
+
+    spans: tuple[Span, ...] = ()
 
 
 NOT_APPLICABLE = Cell("-", Color.FAINT)
@@ -104,17 +118,15 @@ def memory_percent(usage: Usage) -> Cell:
     return known(None) if percent is None else Cell(f"{percent:.0f}%", level=percent)
 
 
-def mebibytes(size: int | None) -> str:
-    return NA if size is None else f"{round(size / MIB)}MiB"
+def size(size_bytes: float | None) -> Cell:
+    return known(None) if size_bytes is None else Cell(gibibytes(size_bytes))
 
 
-def memory(used: int | None, total: int | None) -> Cell:
+def memory(used: float | None, total: float | None) -> Cell:
     if used is None and total is None:
         return known(None)
-    return Cell(
-        f"{mebibytes(used)} / {mebibytes(total)}",
-        level=100 * used / total if used is not None and total else None,
-    )
+    used_text = size(used).text.removesuffix("GiB") if total is not None else size(used).text
+    return Cell(f"{used_text}/{size(total).text}", level=100 * used / total if used is not None and total else None)
 
 
 def age(now: float, since: float | None) -> Cell:
@@ -124,19 +136,3 @@ def age(now: float, since: float | None) -> Cell:
 def sample_age(header: Header) -> str:
     """Return the sentence that ends a summary line, with a space before it."""
     return "" if header.sample_age_seconds is None else f" Samples {duration(header.sample_age_seconds)} old."
-
-
-def sparkline(percents: tuple[float | None, ...]) -> str:
-    """Draw percentages as one line of bars. A dot is an interval without samples."""
-    return "".join("·" if value is None else _SPARKS[min(7, int(value / 12.5))] for value in percents)
-
-
-def resampled(values: tuple[float | None, ...], width: int) -> tuple[float | None, ...]:
-    """Average or repeat a plot's points, so that they fill exactly this width."""
-    if not values:
-        return ()
-    edges = [index * len(values) // width for index in range(width + 1)]
-    parts = (
-        [value for value in values[start : max(start + 1, end)] if value is not None] for start, end in pairwise(edges)
-    )
-    return tuple(sum(part) / len(part) if part else None for part in parts)

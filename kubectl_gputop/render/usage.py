@@ -8,20 +8,20 @@ from kubectl_gputop.render.documents import Document, build_document
 from kubectl_gputop.render.items import Item, rounded, timestamp
 from kubectl_gputop.render.markdown import report_heading, to_markdown
 from kubectl_gputop.render.records import item_columns
-from kubectl_gputop.render.tables import Block
+from kubectl_gputop.render.tables import Block, paragraphs
 from kubectl_gputop.render.text import Cell, Color
 from kubectl_gputop.render.usage_text import (
     capacity_sentence,
     if_sampled,
+    money,
     period_sentence,
+    round_money,
     scope,
     title,
     totals_sentence,
     usage_table,
 )
 from kubectl_gputop.render.views import View
-
-BAR_LEGEND = "Bars: █ busy, ░ held but not busy, · no samples."
 
 
 class UsageItem(Item, kw_only=True):
@@ -88,9 +88,9 @@ def _blocks(report: UsageReport, wide: bool) -> list[Block]:
     if not report.rows:
         when = " in the time that could be read" if report.missing else ""
         return [Cell(f"No pod{scope(report)} held a GPU{when}. {period_sentence(report)}")]
-    notes = [Cell(period_sentence(report), Color.FAINT), Cell(BAR_LEGEND, Color.FAINT)]
-    lead = [Cell(sentence, Color.STRONG), Cell("")] if (sentence := capacity_sentence(report)) else []
-    return [*lead, usage_table(report, wide), Cell(""), Cell(totals_sentence(report)), *notes]
+    totals = totals_sentence(report, money if wide else round_money)
+    lead = [Cell(sentence, Color.STRONG)] if (sentence := capacity_sentence(report)) else []
+    return paragraphs([*lead, Cell(totals)], [usage_table(report, wide)], [Cell(period_sentence(report), Color.FAINT)])
 
 
 def _markdown(report: UsageReport, streaming: bool) -> str:

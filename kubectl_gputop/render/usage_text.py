@@ -11,6 +11,7 @@ from kubectl_gputop.render.tables import Column, Table
 from kubectl_gputop.render.text import Cell, Color
 
 _BAR_WIDTH = 16
+BAR_LEGEND = "█ busy  ░ held but not busy  · no samples"
 
 
 def if_sampled(hours: Hours, value: float | None) -> float | None:
@@ -26,6 +27,10 @@ def amount(value: float | None) -> str:
 
 def money(value: float | None) -> str:
     return text.NA if value is None else f"{value:,.2f}"
+
+
+def round_money(value: float | None) -> str:
+    return f"{value:,.0f}" if value is not None and value >= 10 else money(value)
 
 
 def row_name(report: UsageReport, row: UsageRow) -> str:
@@ -61,22 +66,22 @@ def usage_table(report: UsageReport, wide: bool, with_bars: bool = True) -> Tabl
         Column("KIND", lambda row: text.known(row.kind), priority=8, shown=by_job and wide),
         Column("OWNER", lambda row: text.optional(row.owner), priority=6, is_relevant=lambda row: row.owner),
         hours("GPU-HOURS", lambda hours: hours.held, 0),
-        Column("", lambda row: _bar(row.hours, longest), id="bar", priority=3, shown=with_bars),
-        hours("SAMPLED", lambda hours: hours.sampled, 5, wide or has_gaps),
+        Column("", lambda row: _bar(row.hours, longest), id="bar", priority=3, shown=with_bars, legend=BAR_LEGEND),
+        Column("SAMPLED", lambda row: text.known(row.hours.sampled_percent, "%"), priority=5, shown=wide or has_gaps),
         hours("BUSY", lambda hours: if_sampled(hours, hours.busy), 7),
         hours("IDLE", lambda hours: if_sampled(hours, hours.idle), 0),
         hours("SPINNING", lambda hours: hours.spinning, 2, bool(report.totals.hours.spinning)),
         Column("DUTY", lambda row: text.duty(row.hours.mean_duty_percent), priority=4),
         hours("SHARE-HOURS", lambda hours: hours.shares, 1, bool(report.totals.hours.shares)),
-        hours("KWH", lambda hours: hours.energy_kwh, 9, report.totals.hours.energy_kwh is not None),
-        Column("COST", lambda row: Cell(money(row.cost)), shown=report.has_prices),
+        hours("KWH", lambda hours: hours.energy_kwh, 9, wide and report.totals.hours.energy_kwh is not None),
+        Column("COST", lambda row: Cell(money(row.cost), brief=round_money(row.cost)), shown=report.has_prices),
         Column("MOST-IDLE", waster_cell, priority=2, shown=not by_job),
         Column("NOTE", _note, priority=2, shown=by_job and any(_note(row).text for row in rows)),
     ]
     return Table(columns=columns, rows=rows)
 
 
-def totals_sentence(report: UsageReport) -> str:
+def totals_sentence(report: UsageReport, money: Callable[[float | None], str] = money) -> str:
     hours = report.totals.hours
     parts = [f"{amount(hours.held)} GPU-hours held"]
     if hours.sampled:
@@ -94,10 +99,9 @@ def capacity_sentence(report: UsageReport) -> str:
     if not capacity:
         return ""
     held = f"{(hours.held + hours.share_cards) / capacity:.0%} were held"
-    worked = f" and {(hours.busy - (hours.spinning or 0)) / capacity:.0%} worked" if hours.sampled else ""
-    is_partial = hours.sampled and hours.held + hours.shares - hours.sampled > 0.01 * capacity
-    bound = " for certain" if is_partial else ""
-    return f"Of the {amount(capacity)} GPU-hours that existed, {held}{worked}{bound}."
+    bound = "at least " if hours.held + hours.shares - hours.sampled > 0.01 * capacity else ""
+    worked = f" and {bound}{(hours.busy - (hours.spinning or 0)) / capacity:.0%} worked" if hours.sampled else ""
+    return f"Of the {amount(capacity)} GPU-hours that existed, {held}{worked}."
 
 
 def period_sentence(report: UsageReport) -> str:
@@ -109,7 +113,7 @@ def period_sentence(report: UsageReport) -> str:
     basis = "kube-state-metrics" if report.basis is Basis.KUBE_STATE_METRICS else "the exporter's pod labels"
     lacking = sum(end - start for start, end in report.missing)
     sentence += f", apart from {duration(lacking)} without data" if lacking else ""
-    return f"{sentence}{shortfall if start > report.start else ''}. Holdings are from {basis}."
+    return f"{sentence}{shortfall if start > report.start else ''}. Who held which GPU comes from {basis}."
 
 
 def title(report: UsageReport) -> str:

@@ -1,7 +1,7 @@
 """A view says what one command prints, and `render` writes any view in one format of `-o`."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,12 +14,16 @@ from kubectl_gputop.render.records import CsvColumns, to_csv
 from kubectl_gputop.render.tables import Block, Column, Style, Table, format_blocks
 from kubectl_gputop.render.text import Cell, printable
 
+B = TypeVar("B", bound=Block)
+
 
 class View(Struct, Generic[R], frozen=True, kw_only=True):
     """How one type of result is shown, in each format of `-o`."""
 
     blocks: Callable[[R, bool], list[Block]]
     """Gives the tables and lines for people. The second argument is true for `-o wide`."""
+    screen: Callable[[R, Style], list[Block]] | None = None
+    """Takes the place of `blocks` in a terminal, unless the output is wide or has no headers."""
     document: Callable[[R], Document]
     csv: Callable[[R], CsvColumns]
     names: Callable[[R], Iterable[str]]
@@ -41,7 +45,10 @@ def render(view: View[R], result: R, output: str | None, style: Style, streaming
     """Return a result in the format that `-o` names. `streaming` says that more results will follow."""
     match output:
         case None | "wide":
-            return format_blocks(view.blocks(result, style.wide), style)
+            blocks = (
+                view.screen(result, style) if view.screen and style.fits_screen else view.blocks(result, style.wide)
+            )
+            return format_blocks([with_labels(block, style.label_keys) for block in blocks], style)
         case "json":
             return to_json(view.document(result), one_line=streaming)
         case "yaml":
@@ -61,21 +68,12 @@ def render(view: View[R], result: R, output: str | None, style: Style, streaming
     return document_printer(output)(view.document(result), style)
 
 
-def with_label_columns(view: View[R], keys: Sequence[str]) -> View[R]:
-    """Return a view whose first table of jobs or nodes has a column for each label."""
-    columns = [_label_column(key) for key in keys]
-
-    def blocks(result: R, wide: bool) -> list[Block]:
-        extended = list(view.blocks(result, wide))
-        for position, block in enumerate(extended):
-            if isinstance(block, Table) and block.rows and hasattr(block.rows[0], "labels"):
-                # Prose stays last, where it can be cut to the terminal's width.
-                end = len(block.columns) - block.ends_in_prose
-                extended[position] = replace(block, columns=[*block.columns[:end], *columns, *block.columns[end:]])
-                break
-        return extended
-
-    return replace(view, blocks=blocks)
+def with_labels(block: B, keys: Sequence[str]) -> B:
+    """Give a table of jobs or nodes a column for each label. Prose stays last, where it can be cut to fit."""
+    if not (keys and isinstance(block, Table) and block.rows and hasattr(block.rows[0], "labels")):
+        return block
+    end = len(block.columns) - (block.columns[-1].id == "note")
+    return replace(block, columns=[*block.columns[:end], *map(_label_column, keys), *block.columns[end:]])
 
 
 def _label_column(key: str) -> Column[Any]:

@@ -92,7 +92,8 @@ def _gpu_rows(vitals: Vitals) -> Iterator[tuple[str, str]]:
     if vitals.mean_duty_percent is not None and vitals.stalled_percent is not None:
         pattern = ", in bursts" if vitals.in_bursts and vitals.unused_gpus < vitals.gpus else ""
         mean = f"{vitals.mean_duty_percent:.0f}% over {duration(vitals.window_seconds)}"
-        yield "duty", f"{mean}{pattern}; idle or spinning for {vitals.stalled_percent:.0f}% of the time"
+        stalls = f"; idle or spinning for {percent}% of the time" if (percent := round(vitals.stalled_percent)) else ""
+        yield "duty", mean + pattern + stalls
     if vitals.tensor_percent is not None:
         yield "tensor", f"{vitals.tensor_percent:.0f}%"
     if vitals.power_watts is not None:
@@ -133,12 +134,13 @@ def _progress_text(progress: Progress) -> str:
 def vitals_lines(vitals: Vitals, progress: Progress | None) -> list[Cell]:
     rows = [*_gpu_rows(vitals), *_host_rows(vitals), *([("progress", _progress_text(progress))] if progress else ())]
     lacks = {
-        "tensor activity (dcgm-exporter's profiling metrics)": vitals.tensor_percent is None and vitals.window_seconds,
-        "CPU (cAdvisor or metrics-server)": vitals.host.cpu_cores is None,
-        "progress (a tqdm bar in a log that you may read)": progress is None,
+        "tensor activity (needs dcgm-exporter's profiling metrics)": vitals.tensor_percent is None
+        and vitals.window_seconds,
+        "CPU (needs cAdvisor or metrics-server)": vitals.host.cpu_cores is None,
+        "progress (needs a tqdm bar in a log that you may read)": progress is None,
     }
     unknown = ", ".join(name for name, is_lacking in lacks.items() if is_lacking)
-    note = [Cell(f"  Not seen: {unknown}.", Color.FAINT)] if unknown else []
+    note = [Cell(f"  Unknown: {unknown}.", Color.FAINT)] if unknown else []
     return [*(Cell(f"  {name:<12} {value}") for name, value in rows), *note]
 
 

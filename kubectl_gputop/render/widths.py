@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kubectl_gputop.model.findings import BRIEF_CHARACTERS
+
 GAP = 2
 KEEP = -1
 """The priority of a column that is never dropped."""
-MIN_PROSE_WIDTH = 18
+MIN_PROSE_WIDTH = BRIEF_CHARACTERS
 _LONG_BAR, _SHORT_BAR = 10, 5
 _INDENT = "  "
 

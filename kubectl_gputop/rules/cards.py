@@ -34,6 +34,7 @@ class Card(NamedTuple):
             id=rule_id,
             severity=severity,
             note=f"{note} on {self.node}",
+            pod_note=note if self.device.index is None else f"GPU {self.device.index}: {note}",
             message=f"{self.name} {message}" + (f" It is held by {holders}." if holders else ""),
             since=since,
             evidence={"index": self.device.index, **evidence},

@@ -89,7 +89,7 @@ def _judge(ctx: RuleContext) -> Iterator[Judgement]:
             yield Fine(job.path)
         else:
             findings: list[Judgement] = list(_judge_job(ctx, job, nodes, unscraped))
-            yield from findings or [NotApplicable(job.path, "its samples are not due yet, or are its node's matter")]
+            yield from findings or [NotApplicable(job.path, "its samples are not due yet, or its whole node has none")]
 
 
 def _judge_job(ctx: RuleContext, job: Job, nodes: dict[str, Node], unscraped: dict[str, Node]) -> Iterator[Finding]:

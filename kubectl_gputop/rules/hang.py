@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 from kubectl_gputop.analysis.history import DevicePoints
 from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS, Window, latest_window, percentile
 from kubectl_gputop.model.devices import IDLE_PERCENT, SPIN_DUTY_PERCENT, DeviceKey, Metric
-from kubectl_gputop.model.explanations import stacks_command
+from kubectl_gputop.model.explanations import stacks_hint
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.history import Point
 from kubectl_gputop.model.jobs import Instance, Job, JobKey
@@ -223,7 +223,7 @@ def _onsets(ctx: RuleContext, stalls: list[_Stall], falls: PowerFalls, activity:
 def _unconfirmed(ctx: RuleContext, stall: _Stall) -> Judgement:
     """Judge a job whose power never fell. Some jobs train so, but a hang from the first minute looks the same."""
     if any(latest_activity(ctx, gpu) is None for gpu in stall.stuck):
-        reason = "memory activity is not exported, and its power cannot tell"
+        reason = "memory activity is not exported, and its power shows neither work nor a hang"
         return NotApplicable(stall.job.path, reason, unexported=True)
     return Fine(stall.job.path)
 
@@ -234,22 +234,25 @@ def _finding(
     job, stuck, idle, unsampled = stall
     power = _rounded_median(stall.values_in(watts))
     earlier = _rounded_median([fall.earlier_watts for fall in stall.values_in(falls)])
-    symptom = f"{len(stuck)} of {pluralize(len(stuck) + len(idle), 'GPU')} at {SPIN_DUTY_PERCENT}% or more"
+    signs = f"at {SPIN_DUTY_PERCENT}% duty or more"
     if latest_activity(ctx, stuck[0]) is not None:
-        symptom += " with no memory activity"
+        signs += " with no memory activity"
     if power is not None:
-        symptom += f", drawing {power}W each" + (f", down from {earlier}W" if earlier else "")
+        signs += f", drawing {power}W each" + (f", down from {earlier}W" if earlier else "")
     culprit = (idle or unsampled or stuck)[0]
     length, is_hung = duration(ctx.now - onset), _is_hung(ctx, stall, points, onset)
     if is_hung:
         note, summary = f"probably hung {length}", "is probably hung"
     else:
         note, summary = f"waiting for a rank {length}", "is waiting for a rank, in a checkpoint or a hang"
+    count = f"{len(stuck)} of {pluralize(len(stuck) + len(idle), 'GPU')}"
+    symptom = f"for {length}, {count} {'has' if len(stuck) == 1 else 'have'} been {signs}"
     return job_finding(
         HUNG.id,
         job,
         note,
-        f"{summary}: for {length}, it has had {symptom}. {_where_to_look(culprit, len(idle))}{stacks_hint(job)}",
+        f"{summary}: {symptom}. {_where_to_look(culprit, len(idle))}{stacks_hint(job)}",
+        pod_note=f"GPU {idle[0].device.label} is idle" if idle else "no samples" if unsampled else "",
         since=onset,
         culprit=culprit,
         severity=Severity.WARNING if is_hung else Severity.INFO,
@@ -259,10 +262,6 @@ def _finding(
         earlierPowerWatts=earlier,
         outliers=[gpu.evidence(dutyCyclePercent=gpu.device.duty_percent) for gpu in idle],
     )
-
-
-def stacks_hint(job: Job) -> str:
-    return f" `{stacks_command(job)}` shows where each rank is."
 
 
 def _rounded_median(values: Sequence[float]) -> int | None:

@@ -88,13 +88,13 @@ _IdleStates = dict[DeviceKey, _IdleState]
 
 
 def judge_idleness(ctx: RuleContext, for_days: bool = False) -> list[IdleOutcome]:
-    """Judge every job that holds GPUs. With `for_days`, idleness is traced back a week."""
+    """Judge every job that holds GPUs. With `for_days`, or for a named job, idleness is traced back a week."""
     ctx.require_history(ctx.options.idle_seconds)
     screened = [(job, _screen(ctx, job)) for job in ctx.allocated_jobs]
     _confirm(ctx, [(gpu, states) for job, states in screened for gpu in _suspects(ctx, job, states)])
     outcomes = [_judge_job(ctx, job, states) for job, states in screened]
     idle_gpus = [gpu for outcome in outcomes if isinstance(outcome, _IdleGpus) for gpu in outcome.gpus]
-    dates = idle_since(ctx, idle_gpus, for_days)
+    dates = idle_since(ctx, idle_gpus, for_days or bool(ctx.view.selection.job_name))
     return [_dated(ctx, outcome, dates) if isinstance(outcome, _IdleGpus) else outcome for outcome in outcomes]
 
 
@@ -230,12 +230,12 @@ def _finding(ctx: RuleContext, idle: _IdleGpus, idleness: Idleness) -> Finding:
     length = (">" if idleness.at_least else "") + duration(idleness.seconds)
     count, memory = idleness.gpus + idleness.shares, idleness.memory_used_bytes
     with_memory = f", holding {gibibytes(memory)}" if memory else ""
-    detail = f"at or below {ctx.options.idle_below_percent:g}% for {length}{with_memory}. Look at {gpus[0]}."
+    detail = f"at or below {ctx.options.idle_below_percent:g}% for {length}{with_memory}."
     if is_whole_job:
         note, message = f"idle {length}", f"is idle: {pluralize(count, 'GPU')} {detail}"
     else:
         note = f"{count} of {job.usage.expected} GPUs idle {length}"
-        message = f"uses only some of its GPUs: {count} of {job.usage.expected} {detail}"
+        message = f"uses only some of its GPUs: {count} of {job.usage.expected} {detail} Look at {gpus[0]}."
     return job_finding(
         IDLE.id if is_whole_job else PARTLY_IDLE.id,
         job,

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.analysis.selection import select_jobs
 from kubectl_gputop.failures.restarts import RESTARTING_ID, frequent_restarts
+from kubectl_gputop.failures.suspects import node_of_failure
 from kubectl_gputop.failures.wording import describe_statuses
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Job, Status
@@ -67,8 +68,16 @@ def _judge_failure(ctx: RuleContext) -> Iterator[Judgement]:
             since=failed_at,
             culprit=culprit,
             severity=Severity.ERROR if ctx.options.failure_is_error else Severity.INFO,
+            brief=f"failed{_ago(ctx, failed_at)}" + (f": {word}" if (word := _failure_word(job)) else ""),
             reason=job.reason,
+            failedOn=None if deactivation else node_of_failure(job, ctx.now),
         )
+
+
+def _failure_word(job: Job) -> str | None:
+    """Return a reason such as `OOMKilled`, if the pods have one and it is short. An exit code says too little."""
+    failures = (instance.pod.failure or "" for instance in job.instances)
+    return next((failure for failure in failures if failure.isalpha() and len(failure) <= len("Preempting")), None)
 
 
 def _judge_crash_loop(ctx: RuleContext) -> Iterator[Judgement]:
@@ -200,6 +209,7 @@ def _waiting(job: Job, now: float, is_gate: bool) -> Finding | None:
         since=job.waiting_since,
         culprit=next(unscheduled, None),
         severity=Severity.ERROR if is_gate and job.is_hopeless else severity,
+        brief="suspended" if on_hold and not job.queued else job.short_reason,
         requestedGpus=job.requested.gpus,
         allocatedGpus=job.allocated.gpus,
         reason=job.reason,

@@ -24,7 +24,7 @@ def _judge(ctx: RuleContext) -> Iterator[Judgement]:
                 f"spans {len(names)} nodes that offer {fabrics[0]}, and its pods ask for none, so its collectives "
                 f"probably go over TCP. Add {fabrics[0]} to resources.limits."
             )
-            note = f"does not use {fabrics[0]}"
+            note = f"does not use {fabrics[0].rpartition('/')[2]}"
             yield job_finding(SLOW_NETWORK.id, job, note, message, severity=Severity.INFO, resources=fabrics)
         else:
             yield NotApplicable(job.path, "its nodes are not known to offer a fast network")

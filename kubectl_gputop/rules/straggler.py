@@ -139,6 +139,7 @@ def _finding(job: Job, stragglers: list[tuple[float, AllocatedGpu]], typical: fl
         f"has a straggler: {slowest} averaged {mean:.0f}% over {duration(_WINDOW_SECONDS)}, "
         f"and its peers {typical:.0f}%.{others}",
         culprit=slowest,
+        pod_note=f"GPU {slowest.device.label} lags",
         concerned=(gpu.instance for _, gpu in stragglers),
         medianDutyCyclePercent=round(typical, 1),
         devices=[gpu.evidence(meanDutyCyclePercent=round(percent, 1)) for percent, gpu in stragglers],

@@ -117,7 +117,10 @@ def cannot_tell(job: Job, reason: str) -> CannotTell:
 
 
 def job_refs(jobs: Iterable[Job]) -> tuple[JobRef, ...]:
-    return tuple(JobRef(job.namespace, job.name, job.kind.kind, job.key) for job in jobs)
+    return tuple(
+        JobRef(job.namespace, job.name, job.kind.kind, job.key, job.owner, job.allocated.gpus or job.requested.gpus)
+        for job in jobs
+    )
 
 
 def job_finding(
@@ -129,6 +132,8 @@ def job_finding(
     culprit: AllocatedGpu | Instance | None = None,
     severity: Severity = Severity.WARNING,
     concerned: Iterable[Instance] = (),
+    brief: str | None = None,
+    pod_note: str | None = None,
     **evidence: object,
 ) -> Finding:
     """Build a finding on a job. The message continues a sentence that begins with the job's name."""
@@ -137,6 +142,8 @@ def job_finding(
         id=rule_id,
         severity=severity,
         note=note,
+        brief=brief,
+        pod_note=pod_note,
         message=f"{job.path} {message}",
         since=since,
         evidence=evidence,

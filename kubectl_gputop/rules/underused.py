@@ -55,7 +55,7 @@ def _judge_suspect(ctx: RuleContext, job: Job, gpus: Sequence[AllocatedGpu], win
     if in_bursts:
         advice = "It works in bursts, so it waits for something: its data, its CPU, or rollouts and requests."
     elif memory is not None and memory >= _FITS_SMALLER_CARD_PERCENT:
-        advice = f"The load is small and steady, and would fit a smaller card but for its {memory:.0f}% of the memory."
+        advice = f"The load is small and steady, but a smaller card would have to hold its {memory:.0f}% of the memory."
     else:
         advice = "The load is small and steady, and would fit a smaller card or a slice."
     return job_finding(

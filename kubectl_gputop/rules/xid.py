@@ -86,9 +86,7 @@ def _finding(card: Card, code: int, onset: float | None, now: float) -> Finding:
         appeared = onset or now - _LOOKBACK_SECONDS
         card = card._replace(holders=[(job, pod) for job, pod in card.holders if (pod.started_at or now) <= appeared])
     name = xid_name(code)
-    event = (
-        f"had {name} {duration(now - onset)} ago" if onset else f"has {name}, which was set before the samples begin"
-    )
+    event = f"had {name} {duration(now - onset)} ago" if onset else f"has {name}, from before the samples begin"
     finding = card.finding(XID.id, severity, f"XID {code}", f"{event}. {xid.advice}", onset, xid=code)
     return replace(finding, breaks_card=xid.xid_class is XidClass.HARDWARE)
 

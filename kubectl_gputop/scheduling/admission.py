@@ -83,7 +83,7 @@ def _ask_quotas(lookups: Lookups, namespace: str, queued: Admission) -> Admissio
 def _ask_kueue(model: KueueModel, lookups: Lookups, submission: Submission) -> Admission:
     """Return what Kueue does with a workload, or what holds one that it does not resume."""
     if (gang := submission.pod_sets) is None:
-        return Admission(unchecked=(f"the pods of {submission.name} cannot be told from its spec",))
+        return Admission(unchecked=(f"the pods of {submission.name} cannot be worked out from its spec",))
     if submission.is_paused:
         return Admission(
             obstacle=Explanation(cause=Cause.SUSPENDED, summary=f"{submission.name} is paused."), gang=gang

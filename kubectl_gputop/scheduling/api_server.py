@@ -6,9 +6,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kubectl_gputop.discovery.api_types import Json, dig
-from kubectl_gputop.discovery.control_plane_messages import refusing_quota
 from kubectl_gputop.discovery.demands import DemandReader
 from kubectl_gputop.model.cluster import ClusterState
+from kubectl_gputop.model.control_plane_messages import refusing_quota
 from kubectl_gputop.model.explanations import Cause, Explanation
 from kubectl_gputop.model.lookups import DryRun, Lookups
 from kubectl_gputop.model.pods import PodSet

@@ -32,7 +32,7 @@ def with_blockers(placement: Placement, gang: Sequence[PodSet], cluster: Cluster
     elif idle.unknown_reason:
         note = f"Idle jobs are unknown: {idle.unknown_reason}"
     else:
-        note = "No set of idle jobs was found that would make room."
+        note = "Stopping the jobs that are known to be idle would not make room."
     evidence = (*obstacle.evidence, Evidence(source="nodes", text=note)) if note else obstacle.evidence
     return replace(placement, obstacle=replace(obstacle, blockers=tuple(blockers), evidence=evidence))
 

@@ -66,7 +66,7 @@ def _fault_warnings(gang: Sequence[PodSet], capacity: Capacity) -> Iterator[Repo
             f"{node.name} ({node.reports(Health.FAULT, Health.MAINTENANCE)[0].summary})" for node in usable
         )
         yield ReportWarning(
-            WarningCode.NODE_FAULT, f"it has room only with a node that is not well: {names}.", partial=False
+            WarningCode.NODE_FAULT, f"it has room only if it uses a node with a fault: {names}.", partial=False
         )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from kubectl_gputop.discovery import control_plane_messages as messages
+from kubectl_gputop.model import control_plane_messages as messages
 from kubectl_gputop.model.demands import Demand
 from kubectl_gputop.model.events import Event
 from kubectl_gputop.model.explanations import Cause, Evidence, Explanation
@@ -101,7 +101,7 @@ def _not_looked_at(pod: Pod, modelled: Explanation | None) -> Explanation | None
     name = pod.demand.scheduler_name
     if name == Demand().scheduler_name and modelled:  # It is there, and is about to say the same.
         return None
-    summary = f"The scheduler {name} has not looked at pod {pod.name}. Check that it is running, and spelled rightly."
+    summary = f"The scheduler {name} has not looked at pod {pod.name}. Check its name, and that it is running."
     return Explanation(cause=Cause.NO_SCHEDULER, summary=summary, pod=pod.name)
 
 

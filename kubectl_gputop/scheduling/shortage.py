@@ -30,7 +30,7 @@ def explain_shortage(gang: Sequence[PodSet], items: Sequence[PackingItem], nodes
         return None
     cause, summary = shortage
     ruled_out = _ruled_out(max(gang, key=lambda pods: (bool(pods.demand.gpu_resources), pods.count)), nodes)
-    evidence = (Evidence(source="nodes", text=f"Ruled out: {ruled_out}."),) if ruled_out else ()
+    evidence = (Evidence(source="nodes", text=f"It cannot use {ruled_out}."),) if ruled_out else ()
     return Explanation(cause=cause, summary=summary, evidence=evidence)
 
 
@@ -64,7 +64,7 @@ def _ruled_out(pods: PodSet, nodes: Sequence[Node]) -> str:
 
 def _no_matching_node(pods: PodSet, nodes: Sequence[Node]) -> str:
     if ruled_out := _ruled_out(pods, nodes):
-        return f"No node matches. Ruled out: {ruled_out}."
+        return f"No node matches: it cannot use {ruled_out}."
     if not nodes:
         return "The cluster has no nodes."
     return f"No node offers {' and '.join(pods.demand.gpu_resources)}; the cluster has {pluralize(len(nodes), 'node')}."

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from kubectl_gputop.analysis.snapshot import Snapshot
-from kubectl_gputop.discovery.control_plane_messages import refusing_quota
 from kubectl_gputop.discovery.kinds import KINDS
 from kubectl_gputop.discovery.pod_sets import concurrent
 from kubectl_gputop.failures.startup import explain_startup, has_crashed
 from kubectl_gputop.model.cluster import ClusterState
+from kubectl_gputop.model.control_plane_messages import refusing_quota
 from kubectl_gputop.model.demands import UNREAD, Demand
 from kubectl_gputop.model.events import latest_refusal, refusal_in
 from kubectl_gputop.model.explanations import Cause, Evidence, Explanation, kubectl

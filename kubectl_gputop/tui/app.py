@@ -1,5 +1,6 @@
 """Connects the screen's state to a terminal, through Textual."""
 
+import asyncio
 import contextlib
 import os
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Protocol
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
-from textual.app import App, ComposeResult
+from textual.app import App, ComposeResult, SuspendNotSupported
 from textual.binding import Binding
 from textual.geometry import Region
 from textual.strip import Strip
@@ -18,9 +19,11 @@ from textual.widget import Widget
 from kubectl_gputop.commands.why import ExplainedJob
 from kubectl_gputop.model.errors import GputopError
 from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.render.spans import Line
 from kubectl_gputop.tui.feed import Feed, FetchFrame, NewestTaskPool
-from kubectl_gputop.tui.pages import Frame
-from kubectl_gputop.tui.spans import Line
+from kubectl_gputop.tui.logs import follow_logs
+from kubectl_gputop.tui.page import Frame
 from kubectl_gputop.tui.state import Destination, ScreenState
 from kubectl_gputop.tui.why_page import WhyPage
 
@@ -40,8 +43,9 @@ class _Canvas(Widget):
 
     ALLOW_SELECT = False
 
-    def __init__(self, state: ScreenState) -> None:
+    def __init__(self, state: ScreenState, changed: Callable[[], None]) -> None:
         super().__init__()
+        self._changed = changed
         self._state, self._color = state, not os.environ.get("NO_COLOR")
         self._lines: list[Line] = []
 
@@ -59,19 +63,19 @@ class _Canvas(Widget):
 
     def on_resize(self, event: events.Resize) -> None:
         self._state.size, self._lines = (event.size.width, max(1, event.size.height)), []
-        self.redraw()
+        self._changed()
 
     def on_click(self, event: events.Click) -> None:
         self._state.click(event.y)
-        self.redraw()
+        self._changed()
 
     def on_mouse_scroll_down(self) -> None:
         self._state.move(self._state.page.position + _ROWS_PER_SCROLL)
-        self.redraw()
+        self._changed()
 
     def on_mouse_scroll_up(self) -> None:
         self._state.move(self._state.page.position - _ROWS_PER_SCROLL)
-        self.redraw()
+        self._changed()
 
 
 class Navigator(Protocol):
@@ -86,6 +90,9 @@ class Navigator(Protocol):
     def set_plot_seconds(self, seconds: float) -> None: ...
 
     def explain(self, job: Job) -> ExplainedJob: ...
+
+    def logs_command(self, pod: Pod) -> list[str]:
+        """Return the kubectl command that follows this pod's log, or raise GputopError."""
 
 
 class Top(App[Exception]):
@@ -103,7 +110,8 @@ class Top(App[Exception]):
     ) -> None:
         super().__init__(ansi_color=True)
         self._state, self._interval, self._navigator = state, interval, navigator
-        self._canvas = _Canvas(state)
+        self._canvas = _Canvas(state, self._redraw)
+        self._leave_logs: asyncio.Event | None = None
         self._first_destination = state.destination
         self._feed = self._new_feed(fetch)
         self._feeders, self._explainers = NewestTaskPool(_MAX_FEEDS), NewestTaskPool(1)
@@ -126,7 +134,7 @@ class Top(App[Exception]):
         yield self._canvas
 
     def on_mount(self) -> None:
-        self._feed.focus = self._state.page.focus
+        self._feed.focus = self._state.focus
         self._feeders.submit(partial(self._feed.run, at_once=self._feed.focus is not None))
 
     def on_unmount(self) -> None:
@@ -137,6 +145,14 @@ class Top(App[Exception]):
         if event.key == "q" and not state.takes_text:
             self.exit()
             return
+        if event.key == "l" and self._navigator and not state.takes_text:
+            self._open_logs(self._navigator)
+        else:
+            self._press(event)
+        self._redraw()
+
+    def _press(self, event: events.Key) -> None:
+        state = self._state
         destination, page, plot_seconds = state.destination, state.page, state.plot_seconds
         state.press(event.key, event.character)
         if navigator := self._navigator:
@@ -150,11 +166,43 @@ class Top(App[Exception]):
                 self._feed.wake()
             if state.page is not page and isinstance(state.page, WhyPage):
                 self._explainers.submit(partial(self._explain, navigator, state.page))
+
+    def _open_logs(self, navigator: Navigator) -> None:
+        if not (pod := self._state.pod_under_cursor()):
+            self._state.notice = "There is no pod under the cursor."
+            return
+        try:
+            command = navigator.logs_command(pod)
+        except GputopError as error:
+            self._state.notice = str(error)
+            return
+        if not self._leave_logs:
+            self._leave_logs = asyncio.Event()
+            self.run_worker(self._show_logs(command, f"{pod.namespace}/{pod.name}", self._leave_logs))
+
+    async def _show_logs(self, command: list[str], name: str, leave: asyncio.Event) -> None:
+        """Hand the terminal to kubectl. Frames keep arriving meanwhile, and are not drawn."""
+        try:
+            with self.suspend():
+                await follow_logs(command, name, leave)
+        except SuspendNotSupported:
+            self._state.notice = "This terminal cannot be handed to kubectl."
+        self._leave_logs = None
+        self._canvas.refresh()
         self._redraw()
 
+    def interrupt(self) -> None:
+        """Handle SIGINT, which ends the log that is being followed, or else the screen."""
+        if self._leave_logs:
+            self._leave_logs.set()
+        else:
+            self.exit()
+
     def _redraw(self) -> None:
+        if self._leave_logs:
+            return
         self._canvas.redraw()
-        previous_focus, self._feed.focus = self._feed.focus, self._state.page.focus
+        previous_focus, self._feed.focus = self._feed.focus, self._state.focus
         if self._feed.focus not in (None, previous_focus):
             self._feed.wake()
 

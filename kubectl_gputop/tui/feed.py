@@ -5,12 +5,13 @@ import time
 from collections.abc import Callable
 
 from kubectl_gputop.commands.job import JobList
-from kubectl_gputop.model.jobs import JobKey
+from kubectl_gputop.commands.node import NodeList
+from kubectl_gputop.model.jobs import Focus
 from kubectl_gputop.threads import spawn
-from kubectl_gputop.tui.pages import Frame
+from kubectl_gputop.tui.page import Frame
 
-FetchFrame = Callable[[JobKey | None], Frame]
-"""Returns a frame, with the history of the job in focus."""
+FetchFrame = Callable[[Focus | None], Frame]
+"""Returns a frame, with the history of what is in focus."""
 _HISTORY_POLL_SECONDS = 0.25
 _MIN_PAUSE_SECONDS = 0.05
 
@@ -19,7 +20,7 @@ class Feed:
     """A feed delivers a new frame at each interval, or the error in its place, until it is stopped."""
 
     def __init__(self, fetch: FetchFrame, interval: float, deliver: Callable[[Frame | Exception], None]) -> None:
-        self.focus: JobKey | None = None
+        self.focus: Focus | None = None
         self._fetch, self._interval, self._deliver = fetch, interval, deliver
         self._stopped, self._wake_up = threading.Event(), threading.Event()
 
@@ -52,10 +53,12 @@ class Feed:
                 pause = max(_MIN_PAUSE_SECONDS, self._interval - (time.monotonic() - started))
 
 
-def _awaits_history(frame: Frame, focus: JobKey | None) -> bool:
-    """Tell whether the history of the job in focus is still on its way. After a warning it may never come."""
+def _awaits_history(frame: Frame, focus: Focus | None) -> bool:
+    """Tell whether the history of what is in focus is still on its way. After a warning it may never come."""
     if frame.header.warnings or not isinstance(frame, JobList):
         return False
+    if isinstance(frame, NodeList) and (node := frame.node(focus)):
+        return not node.history
     return any(job.key == focus and not job.history for job in frame.jobs)
 
 

@@ -5,10 +5,10 @@ from typing import Any
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.nodes import Node
 from kubectl_gputop.model.units import natural_order
+from kubectl_gputop.render.spans import Line, bar, fitted
 from kubectl_gputop.render.tables import Table
 from kubectl_gputop.render.text import Cell, printable
 from kubectl_gputop.render.widths import GAP, KEEP, MIN_PROSE_WIDTH, ColumnSize, fit_columns, text_width
-from kubectl_gputop.tui.spans import Line, bar, fitted
 
 _NAME_WIDTH = 13
 _MIN_TEXT_WIDTH = 6
@@ -16,7 +16,7 @@ _MIN_TEXT_WIDTH = 6
 
 def _searched_text(row: object, cells: list[Cell]) -> str:
     """Return what the filter searches: the cells, and the owner and labels that no column shows."""
-    texts = [cell.text for cell in cells]
+    texts = [text for cell in cells for text in (cell.text, cell.brief) if text]
     if isinstance(row, Job | Node):
         texts += [f"{key}={value}" for key, value in row.labels.items()]
     if isinstance(row, Job) and row.owner:
@@ -51,7 +51,7 @@ class TableLayout:
         column, cells = self.columns[index], [cells[index] for _, cells in self._entries]
         is_prose = ends_in_prose and column is self.columns[-1]
         priority = 0 if column.id == "namespace" else column.priority or KEEP
-        widest = max((text_width(printable(text)) for text in {cell.text for cell in cells}), default=0)
+        widest = max((text_width(printable(text)) for text in {cell.fitted_text for cell in cells}), default=0)
         return ColumnSize(
             text=widest,
             least=max(len(column.header), min(widest, MIN_PROSE_WIDTH if is_prose else _MIN_TEXT_WIDTH)),
@@ -75,7 +75,7 @@ class TableLayout:
         line: Line = []
         for index, size in self._sizes.items():
             cell = self._entries[position][1][index]
-            text, room = printable(cell.text), size.total
+            text, room = printable(cell.fitted_text), size.total
             if size.bar:
                 line += [*bar(cell.level, size.bar, cell.color.value or "blue"), (" ", "")]
                 text, room = text.rjust(size.text), room - size.bar - 1

@@ -7,15 +7,18 @@ from typing import Any
 from msgspec import Struct
 from rich.cells import cell_len
 
-from kubectl_gputop.commands.host import HostList
-from kubectl_gputop.commands.idle import IdleList
 from kubectl_gputop.commands.why import ExplainedJob
-from kubectl_gputop.model.units import DAY, HOUR, MINUTE, duration, pluralize
-from kubectl_gputop.render import text
+from kubectl_gputop.model.jobs import Focus
+from kubectl_gputop.model.pods import Pod
+from kubectl_gputop.model.units import DAY, HOUR, MINUTE, duration
+from kubectl_gputop.render import gpu_marks
+from kubectl_gputop.render.spans import Line, plain, spread, wrapped
 from kubectl_gputop.render.text import Cell, Color, printable
+from kubectl_gputop.render.views import with_labels
+from kubectl_gputop.tui.header import header_lines
 from kubectl_gputop.tui.layout import TableLayout
-from kubectl_gputop.tui.pages import Frame, JobsPage, Page
-from kubectl_gputop.tui.spans import Line, bar, plain, wrapped
+from kubectl_gputop.tui.page import Frame, Page, Preview
+from kubectl_gputop.tui.pages import JobsPage
 from kubectl_gputop.tui.why_page import WhyPage
 
 KEYS = (
@@ -35,13 +38,15 @@ CLUSTER_KEYS = (
     ("n", "change the namespace; no name means all"),
     ("c", "the next cluster of --contexts"),
     ("y", "why the job under the cursor waits, failed or is not working"),
+    ("l", "follow the log of the instance under the cursor, with kubectl"),
     ("t  T", "a longer or a shorter time range for the plots"),
 )
-_CLUSTER_HINTS = "1-6 views  n namespace  y why  Enter open  / filter  ? keys  q quit"
-_JOB_HINTS = "t range {}  y why  Enter open  Esc back  1-6 views  ? keys  q quit"
-_WHY_HINTS = "Esc back  y ask again  1-6 views  ? keys  q quit"
+_CLUSTER_HINTS = "1-6 views  n namespace  y why  l logs  Enter open  ? keys  q quit"
+_JOB_HINTS = "t range {}  y why  l logs  Enter open  Esc back  ? keys  q quit"
+_WHY_HINTS = "Esc back  y ask again  l logs  1-6 views  ? keys  q quit"
 _PLOT_SECONDS = (30 * MINUTE, 2 * HOUR, 6 * HOUR, DAY, 7 * DAY, 10 * MINUTE)
 _FAR = 10**9
+_MIN_PREVIEW_LINES = 12
 
 
 class Destination(Struct, frozen=True, eq=False):
@@ -65,10 +70,14 @@ class ScreenState:
         destination: Destination | None = None,
         lists: Sequence[type[Page[Any]]] = (),
         contexts: Sequence[str] = (),
+        label_keys: Sequence[str] = (),
     ) -> None:
         """Start on the last of `pages`. The keys 1, 2 and so on lead to `lists`."""
         self._lists = {str(number): page for number, page in enumerate(lists, 1)}
-        self._contexts = contexts
+        self._contexts, self._label_keys = contexts, label_keys
+        self._preview = Preview()
+        self.notice = ""
+        """It takes the place of the hints until the next key."""
         self.destination = self._last_shown = destination
         """The user has asked for this view. Without one, the keys that need a cluster do nothing."""
         self.plot_seconds: float = _PLOT_SECONDS[0]
@@ -85,6 +94,17 @@ class ScreenState:
     @property
     def page(self) -> Page[Any]:
         return self.pages[-1]
+
+    @property
+    def focus(self) -> Focus | None:
+        """What the lines that were drawn last have plots of."""
+        return self.page.focus or self._preview.focus
+
+    def pod_under_cursor(self) -> Pod | None:
+        if self._awaits_view or self._showing_help:
+            return None
+        rows = self._current_layout().rows
+        return self.page.pod_of(rows[self.page.position] if rows else None, self.frame)
 
     @property
     def takes_text(self) -> bool:
@@ -108,6 +128,7 @@ class ScreenState:
         page.answer, self._layout = answer, None
 
     def press(self, key: str, character: str | None = None) -> None:
+        self.notice = ""
         if self._namespace_input is not None:
             self._type_namespace(self._namespace_input, key, character)
         elif self._showing_help:
@@ -218,7 +239,7 @@ class ScreenState:
         if self._layout is None or self._layout_settings != settings or self._layout_frame is not self.frame:
             page.width = width
             self._layout = TableLayout(
-                page.table(self.frame, self._wide),
+                with_labels(page.table(self.frame, self._wide), self._label_keys),
                 width=width,
                 filter_text=page.filter,
                 sort_column_id=page.sort_column_id,
@@ -231,23 +252,27 @@ class ScreenState:
         return self._layout
 
     def lines(self) -> list[Line]:
+        self._preview = Preview()
         if self.destination and self._awaits_view:
             return self._waiting_lines(self.destination)
         (width, height), page, layout = self.size, self.page, self._current_layout()
-        lines = self._header(width)
+        lines = header_lines(self._title(self.frame.header.namespace), self.frame, width)
         if self._showing_help:
             lines += self._help()
         else:
             lines += page.heading(self.frame, width, height - len(lines) - 1)[: max(0, height - len(lines) - 3)]
-            lines += [[]] if height >= 30 else []
             lines.append(layout.header())
             self._first_row_line, self._room = len(lines), max(1, height - len(lines) - 1)
             lines += self._rows(layout, width)
+            if layout.rows and (spare := height - len(lines) - 2) >= _MIN_PREVIEW_LINES:
+                self._preview = page.preview(layout.rows[page.position], self.frame, width, spare)
+                lines += [[("─" * width, "dim")], *self._preview.lines] if self._preview.lines else []
         return [*(lines + [[]] * height)[: height - 1], self._footer(layout, width)]
 
     def _help(self) -> list[Line]:
         rows = (*CLUSTER_KEYS, *KEYS) if self.destination else KEYS
-        return [[], *([(f"  {keys:<12}", "bold"), (action, "")] for keys, action in rows)]
+        marks: Line = [(f"  {'GPU duty':<12}", "bold"), *gpu_marks.LEGEND]
+        return [[], *([(f"  {keys:<12}", "bold"), (action, "")] for keys, action in rows), [], marks]
 
     def _waiting_lines(self, destination: Destination) -> list[Line]:
         width, height = self.size
@@ -292,40 +317,14 @@ class ScreenState:
         lines[page.position - page.top] = [(selected + " " * (width - cell_len(selected)), "reverse")]
         return lines
 
-    def _header(self, width: int) -> list[Line]:
-        header = self.frame.header
-        age = "no samples" if header.sample_age_seconds is None else f"{duration(header.sample_age_seconds)} old"
-        source = ("simulated" if header.source == "demo" else header.source) + f", {age}"
-        state: Line = [("STALE ", "bold red")] if header.stale else []
-        lines = [self._title(header.namespace), _spread(self._totals(), [*state, (source, "dim")], width)]
-        for warning in sorted(header.warnings, key=lambda warning: not warning.stale)[:2]:
-            lines += wrapped(Cell(warning.message, Color.BAD if warning.stale else Color.WARN), width, 2)
-        return lines
-
-    def _totals(self) -> Line:
-        frame = self.frame
-        if isinstance(frame, HostList):
-            gpus = pluralize(sum(bool(device.card) for device in frame.devices), "device")
-        else:
-            others = (
-                " to jobs with idle GPUs"
-                if isinstance(frame, IdleList)
-                else f", {frame.totals.requested.gpus} requested"
-            )
-            gpus = f"{pluralize(frame.totals.allocated.gpus, 'GPU')} allocated{others}"
-        duty = text.mean_duty(frame.usage if isinstance(frame, HostList) else frame.totals.usage)
-        return [(f"{gpus}  duty ", ""), *bar(duty.level, 5, duty.color.value), (f" {duty.text}", duty.color.value)]
-
     def _footer(self, layout: TableLayout, width: int) -> Line:
         if prompt := self._namespace_prompt(width):
             return prompt
         page = self.page
         left: Line = [("Any key returns." if self._showing_help else self._hints(), "dim")]
-        if self.typing or page.filter:
+        if self.notice:
+            left = [(printable(self.notice), Color.WARN.value)]
+        elif self.typing or page.filter:
             hint = "Enter keeps it, Esc clears it" if self.typing else "Esc clears it"
             left = [(f"/{printable(page.filter)}", "bold"), ("▏" if self.typing else "", ""), (f"  {hint}", "dim")]
-        return _spread(left, [(f"{page.position + 1}/{len(layout.rows)}" if layout.rows else "", "dim")], width)
-
-
-def _spread(left: Line, right: Line, width: int) -> Line:
-    return [*left, (" " * max(2, width - cell_len(plain(left)) - cell_len(plain(right))), ""), *right]
+        return spread(left, [(f"{page.position + 1}/{len(layout.rows)}" if layout.rows else "", "dim")], width)

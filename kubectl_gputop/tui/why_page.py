@@ -5,13 +5,14 @@ from collections.abc import Hashable
 
 from kubectl_gputop.commands.why import ExplainedJob
 from kubectl_gputop.model.jobs import Job
+from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.render.explanations import explanation_blocks
+from kubectl_gputop.render.spans import plain
 from kubectl_gputop.render.tables import Column, Table
 from kubectl_gputop.render.text import Cell, Color, printable
 from kubectl_gputop.render.widths import wrap
 from kubectl_gputop.tui.layout import TableLayout
-from kubectl_gputop.tui.pages import Frame, Page
-from kubectl_gputop.tui.spans import plain
+from kubectl_gputop.tui.page import Frame, Page, Preview
 
 _NumberedLine = tuple[int, Cell]
 
@@ -27,7 +28,7 @@ class WhyPage(Page[Frame]):
     def table(self, frame: Frame, wide: bool) -> Table[_NumberedLine]:
         header = ""
         if isinstance(self.answer, ExplainedJob):
-            header = time.strftime("As of %H:%M:%SZ; y asks again.", time.gmtime(self.answer.header.now))
+            header = time.strftime("As of %m-%d %H:%M:%SZ; y asks again.", time.gmtime(self.answer.header.now))
         column: Column[_NumberedLine] = Column(header, lambda row: row[1])
         return Table(columns=[column], rows=list(enumerate(self._lines())))
 
@@ -37,6 +38,14 @@ class WhyPage(Page[Frame]):
     def job_of(self, row: object, frame: Frame) -> Job:
         return self.job
 
+    def pod_of(self, row: object, frame: Frame) -> Pod | None:
+        name = self.answer.explanation.pod if isinstance(self.answer, ExplainedJob) else None
+        named = (instance.pod for instance in self.job.instances if instance.pod.name == name)
+        return next(named, None) or super().pod_of(row, frame)
+
+    def preview(self, row: object, frame: Frame, width: int, height: int) -> Preview:
+        return Preview()
+
     def _lines(self) -> list[Cell]:
         answer = self.answer
         if answer is None:
@@ -45,7 +54,7 @@ class WhyPage(Page[Frame]):
             return self._wrap(Cell(f"Could not tell: {answer}", Color.BAD))
         warnings = [Cell(f"warning: {warning.message}", Color.WARN) for warning in answer.header.warnings]
         lines: list[Cell] = []
-        for block in [*explanation_blocks(answer.explanation, answer.header.now, wide=True), *warnings]:
+        for block in [*explanation_blocks(answer.explanation, wide=True), *warnings]:
             if isinstance(block, Cell):
                 lines += self._wrap(block)
             else:

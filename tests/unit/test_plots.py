@@ -5,10 +5,10 @@ import time
 import pytest
 
 from kubectl_gputop.model.jobs import Period
+from kubectl_gputop.render.plots import history_plots
+from kubectl_gputop.render.spans import plain
 from kubectl_gputop.render.text import Cell
 from kubectl_gputop.tui.pages import _whole_findings
-from kubectl_gputop.tui.plots import history_plots
-from kubectl_gputop.tui.spans import plain
 
 
 def drawn(width=78, seconds=1800, **series):

@@ -38,13 +38,15 @@ from kubectl_gputop.model.samples import SENSORS
 from kubectl_gputop.model.warnings import ReportWarning
 from kubectl_gputop.render.devices import DEVICES
 from kubectl_gputop.render.hosts import HOSTS
-from kubectl_gputop.render.jobs import JOB_DETAIL, JOBS, sort_jobs
+from kubectl_gputop.render.job_detail import JOB_DETAIL
+from kubectl_gputop.render.jobs import JOBS, sort_jobs
 from kubectl_gputop.render.nodes import NODE_DETAIL, NODES
 from kubectl_gputop.render.periods import JOB_PERIOD
+from kubectl_gputop.render.spans import plain
 from kubectl_gputop.rules.context import RuleOptions
 from kubectl_gputop.tui.app import Top
-from kubectl_gputop.tui.pages import IdlePage, JobPage, JobsPage, NodesPage
-from kubectl_gputop.tui.spans import plain
+from kubectl_gputop.tui.job_pages import JobPage
+from kubectl_gputop.tui.pages import IdlePage, JobsPage, NodesPage
 from kubectl_gputop.tui.state import Destination, ScreenState
 from lab.processes import wait_for
 

@@ -15,7 +15,7 @@ from kubectl_gputop.demo.objects import (
     stamp,
     template,
 )
-from kubectl_gputop.discovery.control_plane_messages import says_never_admitted
+from kubectl_gputop.model.control_plane_messages import says_never_admitted
 from kubectl_gputop.model.explanations import Explanation
 from kubectl_gputop.model.scheduling import Placement
 from kubectl_gputop.scheduling import waiting

@@ -30,7 +30,7 @@ PARALLEL_QUERIES = 4
 _OVERWRITTEN_SECONDS = 90
 _DOWNSAMPLED_SECONDS = 300
 _ENOUGH_SAMPLES = 20
-_SPACING_UNKNOWN = f"no series shows how often it scrapes, so a lone sample counts for {USUAL_SCRAPE_SECONDS} seconds"
+_SPACING_UNKNOWN = f"its scrape interval is unknown, so a lone sample counts for {USUAL_SCRAPE_SECONDS} seconds"
 _ONLY_DOWNSAMPLED = "it has only downsampled data for some hours in which pods began or ended, and those are left out"
 
 

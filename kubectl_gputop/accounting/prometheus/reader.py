@@ -229,7 +229,9 @@ class _LedgerReader:
         is_narrowed = self._query.namespace or self._query.pod_prefixes
         names_pods = self._has_requests or (is_narrowed and any(schema.pod_labels for schema in self._schemas))
         if self._schemas and not (has_pods or names_pods):
-            message = "no GPU series names a pod, and kube-state-metrics has no GPU request, so holdings are unknown."
+            message = (
+                "no GPU series names a pod, and kube-state-metrics has no GPU request, so who held the GPUs is unknown."
+            )
             yield ReportWarning(WarningCode.NO_POD_LABELS, message)
 
 

@@ -1,14 +1,12 @@
-"""A line of the live screen is a list of spans, which are styled pieces of text."""
+"""A line of a plot or of the live screen is a list of spans, which are styled pieces of text."""
 
 from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
 
-from kubectl_gputop.render.text import Cell, printable
+from kubectl_gputop.render.text import Cell, DrawnCell, Span, printable
 from kubectl_gputop.render.widths import wrap
 
-Span = tuple[str, str]
-"""A span is a text and its rich style. The text is never read as markup."""
 Line = list[Span]
 
 
@@ -38,3 +36,13 @@ def bar(percent: float | None, width: int, style: str) -> Line:
 
 def plain(line: Sequence[Span]) -> str:
     return "".join(text for text, _ in line)
+
+
+def as_cells(lines: Sequence[Line]) -> list[Cell]:
+    return [DrawnCell(plain(line).rstrip(), spans=tuple(line)) for line in lines]
+
+
+def spread(left: Line, right: Line, width: int) -> Line:
+    """Put two texts at the ends of one line. The right one is left out if there is no room for it."""
+    gap = width - cell_len(plain(left)) - cell_len(plain(right))
+    return [*left, (" " * gap, ""), *right] if gap >= 2 else left

@@ -56,3 +56,18 @@ def says_never_admitted(message: str, may_shrink: bool) -> bool:
         if ruled_out and ruled_out == set(re.findall(_FLAVOR, part)) and "topology " not in part:
             return True
     return bool(re.search(_NEVER_ADMITTED, message))
+
+
+def short_cause(message: str, pod_gpus: int = 0) -> str | None:
+    """Put a quota's or the scheduler's refusal of a pod into a few words. Return None for any other message."""
+    if refusing_quota(message):
+        amounts = re.search(r"used: ([^=]*gpu[^=]*)=(\d+), limited: \1=(\d+)$", message)
+        return f"over quota {amounts[2]}/{amounts[3]}" if amounts else "refused by quota"
+    if " nodes are available" not in message:
+        return None
+    if says_no_node_matches(message):
+        return "no node matches"
+    lacking = [name.rpartition("/")[2] for name in insufficient_resources(message)]
+    if not lacking or "Too many pods" in message or not says_only_what_we_model(without_preemption(message)):
+        return "unschedulable"
+    return f"no node has {pod_gpus} free" if lacking == ["gpu"] and pod_gpus else f"too little {' or '.join(lacking)}"
