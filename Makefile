@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint torchrun lab scorecard bench picture dist
+.PHONY: demo test lint torchrun lab scorecard bench schema picture dist
 
 demo: $(READY) ## The job table of a simulated cluster
 	@$(BIN)/kubectl-gputop job -A --demo
@@ -28,6 +28,9 @@ scorecard: $(READY) ## The faults found and the false alarms in recorded runs; A
 
 bench: $(READY) ## Timings on a cluster of 1,000 nodes
 	$(BIN)/python -m benchmarks $(ARGS)
+
+schema: $(READY) ## Generates the JSON Schema from the output types
+	$(BIN)/python -m kubectl_gputop.render.schema > kubectl_gputop/schema.json
 
 picture: $(READY) ## Redraws the README's pictures from the live screen
 	$(BIN)/python -m lab.picture

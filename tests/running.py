@@ -11,12 +11,23 @@ import tempfile
 import threading
 import time
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, cached_property, partial
+from importlib.resources import files
 from pathlib import Path
+
+import jsonschema_rs
 
 from tests.forking import forked, run_forked
 
 BIN = Path(sys.executable).parent
+
+
+@cache
+def strict_validator(kind):
+    """The schema allows keys that a later release may add. This one does not, so that no key goes undeclared."""
+    schema = json.loads(files("kubectl_gputop").joinpath("schema.json").read_text())
+    definitions = {name: definition | {"additionalProperties": False} for name, definition in schema["$defs"].items()}
+    return jsonschema_rs.validator_for({"$ref": f"#/$defs/{kind}Document", "$defs": definitions})
 
 
 @dataclass
@@ -25,9 +36,13 @@ class Result:
     out: str
     err: str
 
-    @property
+    @cached_property
     def json(self):
-        return json.loads(self.out)
+        """The document, which every test that reads it also holds to the published schema."""
+        document = json.loads(self.out)
+        if "apiVersion" in document:
+            strict_validator(document["kind"]).validate(document)
+        return document
 
     @property
     def items(self):

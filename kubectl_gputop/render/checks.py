@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Literal
 
 from kubectl_gputop.commands.check import CheckResult
 from kubectl_gputop.model.findings import CheckStatus, Severity, Verdict
 from kubectl_gputop.model.jobs import Status
 from kubectl_gputop.model.units import join_truncated, pluralize
-from kubectl_gputop.render.documents import Document, build_document
-from kubectl_gputop.render.explanations import explanation_blocks, explanation_item
+from kubectl_gputop.render.documents import Document, DocumentItem, build_document
+from kubectl_gputop.render.explanations import ExplanationItem, explanation_blocks, explanation_item
 from kubectl_gputop.render.findings import finding_line, finding_table, problem_counts, worst_first
 from kubectl_gputop.render.items import FindingItem, Item, finding_item
 from kubectl_gputop.render.records import item_columns
@@ -27,6 +28,17 @@ class _CheckItem(Item, kw_only=True):
     not_judged: int
 
 
+class FindingListDocument(DocumentItem, kw_only=True):
+    """From `check`. `doubts` says why an absence of findings would not show that all is well."""
+
+    kind: Literal["FindingList"]
+    verdict: Literal["passed", "failed", "unknown"]
+    doubts: list[str]
+    explanation: ExplanationItem | None
+    checks: list[_CheckItem]
+    items: list[FindingItem]
+
+
 def verdict_line(result: CheckResult) -> Cell:
     if result.verdict is Verdict.UNKNOWN:
         return Cell(f"Could not tell: {result.unknown_reasons[0].rstrip('.')}.", Color.WARN)
@@ -40,11 +52,15 @@ def verdict_line(result: CheckResult) -> Cell:
 
 
 def _rule_lines(result: CheckResult, wide: bool) -> list[Block]:
-    """List the rules that could not tell, and with `wide` all of them. A job that has not started explains its own."""
+    """List the rules that could not tell, and with `wide` all of them.
+
+    A job that has not started, or a finding, already says why a rule cannot tell.
+    """
+    explained = {finding.id for finding in result.findings if finding.severity is Severity.UNKNOWN}
     groups: dict[tuple[str, str | None], list[str]] = defaultdict(list)
     for check in result.checks:
         applied = check.status in (CheckStatus.PASSED, CheckStatus.FAILED)
-        if wide or (check.status is CheckStatus.UNKNOWN and not result.not_started):
+        if wide or (check.status is CheckStatus.UNKNOWN and not result.not_started and check.id not in explained):
             groups[("Checked", None) if applied else (check.status.title(), check.reason)].append(check.id)
     return [
         Cell(f"{title}: {', '.join(ids)}" + (f" ({reason})" if reason else ""), Color.FAINT)
@@ -85,7 +101,7 @@ def cause_lines(result: CheckResult) -> list[str]:
 
 def _check_document(result: CheckResult) -> Document:
     return build_document(
-        "FindingList",
+        FindingListDocument,
         result.header,
         verdict=result.verdict.name.lower(),
         doubts=list(result.unknown_reasons),

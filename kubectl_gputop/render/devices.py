@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from kubectl_gputop.model.devices import Device, Metric
 from kubectl_gputop.model.gpu_models import gpu_model
@@ -10,7 +10,7 @@ from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.samples import SENSORS, MetricNeeds
 from kubectl_gputop.model.units import join_truncated, pluralize
 from kubectl_gputop.render import device_sums, text
-from kubectl_gputop.render.documents import Document, build_document, to_json
+from kubectl_gputop.render.documents import Document, DocumentItem, build_document, to_json
 from kubectl_gputop.render.items import DeviceItem, device_item
 from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block, Column, Table
@@ -123,13 +123,20 @@ def pci_map(devices: Iterable[Device]) -> Document:
     return machines
 
 
+class DeviceListDocument(DocumentItem, kw_only=True):
+    """From `device` and `host`."""
+
+    kind: Literal["DeviceList"]
+    items: list[DeviceItem]
+
+
 def _device_items(result: HasDevices) -> list[DeviceItem]:
     return [device_item(device) for device in result.devices]
 
 
 DEVICES: View[Any] = View(
     blocks=_device_blocks,
-    document=lambda result: build_document("DeviceList", result.header, items=_device_items(result)),
+    document=lambda result: build_document(DeviceListDocument, result.header, items=_device_items(result)),
     csv=lambda result: item_columns(DeviceItem, _device_items(result)),
     names=lambda result: (f"{device.node}/{device.label}" for device in result.devices if device.index is not None),
     nothing="No GPUs found",

@@ -1,8 +1,10 @@
 """What `doctor` prints."""
 
+from typing import Literal
+
 from kubectl_gputop.commands.doctor import DoctorReport
 from kubectl_gputop.doctor.steps import Step
-from kubectl_gputop.render.documents import build_document
+from kubectl_gputop.render.documents import DocumentItem, build_document
 from kubectl_gputop.render.items import Item
 from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block, Column, Table
@@ -18,12 +20,22 @@ _STEP_COLUMNS: list[Column[Step]] = [
 
 
 class StepItem(Item, kw_only=True):
-    """One of doctor's steps. `fix` ends with its commands, each on a line."""
+    """One of doctor's steps. `fix` ends with its commands, each on a line.
+
+    `ok` is null for a step that was not reached, or for something optional that is missing.
+    """
 
     step: str
     ok: bool | None
     detail: str
     fix: str | None
+
+
+class DoctorReportDocument(DocumentItem, kw_only=True):
+    """From `doctor`."""
+
+    kind: Literal["DoctorReport"]
+    items: list[StepItem]
 
 
 def _doctor_blocks(result: DoctorReport, wide: bool) -> list[Block]:
@@ -48,7 +60,7 @@ def _step_items(result: DoctorReport) -> list[StepItem]:
 
 DOCTOR: View[DoctorReport] = View(
     blocks=_doctor_blocks,
-    document=lambda result: build_document("DoctorReport", result.header, items=_step_items(result)),
+    document=lambda result: build_document(DoctorReportDocument, result.header, items=_step_items(result)),
     csv=lambda result: item_columns(StepItem, _step_items(result)),
     names=lambda result: (step.step for step in result.steps),
 )

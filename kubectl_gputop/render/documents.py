@@ -1,9 +1,10 @@
 """Puts items into a document, which is a result as plain data, and writes it as JSON or YAML."""
 
 import json
-from typing import Any
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
+from msgspec import UNSET, Meta, UnsetType, field
 
 from kubectl_gputop import __version__
 from kubectl_gputop.model.results import Header
@@ -25,25 +26,56 @@ class _MetricsItem(Item, kw_only=True):
     sample_age_seconds: float | None
 
 
-def build_document(kind: str, header: Header, **body: object) -> Document:
-    """Return the keys that every document has, followed by those of `body` that are not UNSET."""
-    common = {
-        "apiVersion": "gputop/v1",
-        "kind": kind,
-        "generatedAt": timestamp(header.now),
-        "version": __version__,
-        "context": None if header.contexts else header.context or None,
-        "complete": header.complete,
-        "stale": header.stale,
-        "warnings": [WarningItem(code=warning.code, message=warning.message) for warning in header.warnings],
-        "metrics": _MetricsItem(source=header.source, sample_age_seconds=rounded(header.sample_age_seconds, 1)),
-    }
-    present = {key: value for key, value in body.items() if value is not msgspec.UNSET}
-    document: Document = msgspec.to_builtins(common | present, str_keys=True)
-    if header.contexts:
-        document["contexts"] = [{"name": name, "complete": is_complete} for name, is_complete in header.contexts]
-        for item in document["items"]:
-            item.setdefault("context", None)  # A group may span clusters.
+class _ContextItem(Item, kw_only=True):
+    name: str
+    complete: bool
+
+
+class DocumentItem(Item, kw_only=True):
+    """The keys that every document has. A subclass narrows `kind`, and adds `items` and its other keys."""
+
+    api_version: Literal["gputop/v1"]
+    kind: str
+    generated_at: str | None
+    version: str
+    context: Annotated[str | None, Meta(description="The kubeconfig's context. It is null with --contexts.")]
+    complete: Annotated[bool, Meta(description="False when part of the answer is missing. The warnings say which.")]
+    stale: Annotated[bool, Meta(description="True when a live view could not be kept current.")]
+    warnings: list[WarningItem]
+    metrics: _MetricsItem
+    contexts: list[_ContextItem] | UnsetType = UNSET
+
+
+class PeriodDocumentItem(DocumentItem, kw_only=True):
+    """A document about the past."""
+
+    start: str | None = field(name="from")
+    end: str | None = field(name="to")
+    covered_from: Annotated[str | None, Meta(description="Where Prometheus's samples begin.")]
+
+
+def period_keys(start: float, end: float, covered_from: float | None) -> dict[str, str | None]:
+    return {"start": timestamp(start), "end": timestamp(end), "covered_from": timestamp(covered_from)}
+
+
+def build_document(document_type: type[DocumentItem], header: Header, **body: Any) -> Document:
+    (kind,) = get_args(document_type.__annotations__["kind"])
+    typed = document_type(
+        api_version="gputop/v1",
+        kind=kind,
+        generated_at=timestamp(header.now),
+        version=__version__,
+        context=None if header.contexts else header.context or None,
+        complete=header.complete,
+        stale=header.stale,
+        warnings=[WarningItem(code=warning.code, message=warning.message) for warning in header.warnings],
+        metrics=_MetricsItem(source=header.source, sample_age_seconds=rounded(header.sample_age_seconds, 1)),
+        contexts=[_ContextItem(name=name, complete=is_complete) for name, is_complete in header.contexts] or UNSET,
+        **body,
+    )
+    document: Document = msgspec.to_builtins(typed, str_keys=True)
+    for item in document["items"] if header.contexts else ():
+        item.setdefault("context", None)  # A group may span clusters.
     return document
 
 

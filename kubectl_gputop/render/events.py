@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 from msgspec import UNSET, UnsetType
 
@@ -12,7 +13,7 @@ from kubectl_gputop.model.timeline import EventType, NodeIncidents, TimelineEntr
 from kubectl_gputop.model.units import DAY, MINUTE, duration, utc_minute
 from kubectl_gputop.model.xid_catalog import look_up
 from kubectl_gputop.render import text
-from kubectl_gputop.render.documents import Document, build_document
+from kubectl_gputop.render.documents import Document, PeriodDocumentItem, build_document, period_keys
 from kubectl_gputop.render.items import Item, rounded, timestamp
 from kubectl_gputop.render.markdown import report_heading, to_markdown
 from kubectl_gputop.render.records import item_columns
@@ -48,6 +49,20 @@ class IncidentItem(Item, kw_only=True):
     context: str | UnsetType = UNSET
 
 
+class EventListDocument(PeriodDocumentItem, kw_only=True):
+    """From `events`."""
+
+    kind: Literal["EventList"]
+    items: list[EventItem]
+
+
+class IncidentListDocument(PeriodDocumentItem, kw_only=True):
+    """From `events --by node`."""
+
+    kind: Literal["IncidentList"]
+    items: list[IncidentItem]
+
+
 def _event_items(timeline: Timeline) -> list[EventItem]:
     return [
         EventItem.of(entry, time=timestamp(entry.time), uuid=entry.device.uuid if entry.device else None)
@@ -64,11 +79,9 @@ def _incident_items(timeline: Timeline) -> list[IncidentItem]:
     ]
 
 
-def _document(kind: str, timeline: Timeline, items: Sequence[Item]) -> Document:
-    period = {"from": timeline.start, "to": timeline.end, "coveredFrom": timeline.covered_from}
-    return build_document(
-        kind, timeline.header, **{key: timestamp(value) for key, value in period.items()}, items=items
-    )
+def _document(document_type: type[PeriodDocumentItem], timeline: Timeline, items: Sequence[Item]) -> Document:
+    period = period_keys(timeline.start, timeline.end, timeline.covered_from)
+    return build_document(document_type, timeline.header, **period, items=items)
 
 
 def _time_cell(seconds: float) -> Cell:
@@ -168,14 +181,14 @@ def _event_blocks(timeline: Timeline, wide: bool) -> list[Block]:
 
 EVENTS: View[Timeline] = View(
     blocks=_event_blocks,
-    document=lambda timeline: _document("EventList", timeline, _event_items(timeline)),
+    document=lambda timeline: _document(EventListDocument, timeline, _event_items(timeline)),
     csv=lambda timeline: item_columns(EventItem, _event_items(timeline)),
     names=lambda timeline: (entry.type.value for entry in timeline.entries),
     formats={"markdown": lambda timeline, streaming: _ticket(timeline, _event_blocks(timeline, wide=False))},
 )
 INCIDENTS: View[Timeline] = View(
     blocks=_incident_blocks,
-    document=lambda timeline: _document("IncidentList", timeline, _incident_items(timeline)),
+    document=lambda timeline: _document(IncidentListDocument, timeline, _incident_items(timeline)),
     csv=lambda timeline: item_columns(IncidentItem, _incident_items(timeline)),
     names=lambda timeline: (row.name for row in timeline.nodes),
     formats={"markdown": lambda timeline, streaming: _ticket(timeline, _incident_blocks(timeline, wide=False)[:3])},

@@ -4,13 +4,13 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from kubectl_gputop.model.explanations import Blocker, Cause, Evidence, Explanation
 from kubectl_gputop.model.jobs import Job
 from kubectl_gputop.model.units import duration, join_truncated, utc_minute
 from kubectl_gputop.render import text
-from kubectl_gputop.render.documents import build_document
+from kubectl_gputop.render.documents import DocumentItem, build_document
 from kubectl_gputop.render.items import Item, rounded, timestamp
 from kubectl_gputop.render.markdown import report_heading, to_markdown
 from kubectl_gputop.render.records import item_columns
@@ -76,6 +76,13 @@ class ExplanationItem(Item, kw_only=True):
     vitals: VitalsItem | None
     progress: ProgressItem | None
     stacks: list[StackItem]
+
+
+class ExplanationDocument(DocumentItem, kw_only=True):
+    """From `why` and `wait`."""
+
+    kind: Literal["Explanation"]
+    items: list[ExplanationItem]
 
 
 def blocker_item(blocker: Blocker) -> BlockerItem:
@@ -165,7 +172,7 @@ def _markdown(result: "ExplainedJob", streaming: bool) -> str:
 
 WHY: View["ExplainedJob"] = View(
     blocks=lambda result, wide: explanation_blocks(result.explanation, wide),
-    document=lambda result: build_document("Explanation", result.header, items=_items(result)),
+    document=lambda result: build_document(ExplanationDocument, result.header, items=_items(result)),
     csv=lambda result: item_columns(ExplanationItem, _items(result)),
     names=lambda result: [result.explanation.cause],
     formats={"markdown": _markdown},

@@ -1,7 +1,7 @@
 """What `fit` prints."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import UNSET, UnsetType
 
@@ -9,8 +9,8 @@ from kubectl_gputop.commands.fit import FitReport
 from kubectl_gputop.model.amounts import amount_text
 from kubectl_gputop.model.scheduling import NodeFit, Quota
 from kubectl_gputop.render import text
-from kubectl_gputop.render.documents import Document, build_document
-from kubectl_gputop.render.explanations import blocker_item, explanation_blocks
+from kubectl_gputop.render.documents import Document, DocumentItem, build_document
+from kubectl_gputop.render.explanations import BlockerItem, blocker_item, explanation_blocks
 from kubectl_gputop.render.items import Item
 from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block, Column, Table, paragraphs
@@ -19,7 +19,7 @@ from kubectl_gputop.render.views import View
 
 
 class NodeFitItem(Item, kw_only=True):
-    """How many of the pods one GPU node has room for, or why it has none."""
+    """One GPU node. `pods` is how many copies of the job's largest pod fit there, and `obstacle` why none does."""
 
     node: str
     model: str | None
@@ -27,6 +27,24 @@ class NodeFitItem(Item, kw_only=True):
     pods: int | None
     obstacle: str | None
     context: str | UnsetType = UNSET
+
+
+class FitReportDocument(DocumentItem, kw_only=True):
+    """From `fit`. `fits` is null if it cannot tell, and `unchecked` then says why.
+
+    `podsPlaced` is the number of the job's pods that the nodes have room for, regardless of quotas.
+    """
+
+    kind: Literal["FitReport"]
+    fits: bool | None
+    cause: str | None
+    summary: str | None
+    pods_placed: int | None
+    estimated: bool
+    unchecked: Sequence[str]
+    blockers: list[BlockerItem]
+    quotas: Sequence[Quota]
+    items: list[NodeFitItem]
 
 
 class _ModelRow(NamedTuple):
@@ -44,12 +62,12 @@ def _items(report: FitReport) -> list[NodeFitItem]:
 def _document(report: FitReport) -> Document:
     explanation = report.explanation
     return build_document(
-        "FitReport",
+        FitReportDocument,
         report.header,
         fits=report.fits,
         cause=explanation.cause if explanation and not report.fits else None,
         summary=explanation and explanation.summary,
-        podsPlaced=report.pods_placed,
+        pods_placed=report.pods_placed,
         estimated=report.estimated,
         unchecked=report.unchecked,
         blockers=[blocker_item(blocker) for blocker in explanation.blockers] if explanation else [],

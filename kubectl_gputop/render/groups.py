@@ -1,9 +1,13 @@
 """What `job --by` prints."""
 
+from typing import Literal
+
+from msgspec import UNSET, UnsetType
+
 from kubectl_gputop.commands.job import GroupList
 from kubectl_gputop.model.grouping import Group
 from kubectl_gputop.render import text
-from kubectl_gputop.render.documents import Document, build_document
+from kubectl_gputop.render.documents import Document, DocumentItem, build_document
 from kubectl_gputop.render.items import Item, gpus_of, rounded
 from kubectl_gputop.render.jobs import totals_line
 from kubectl_gputop.render.records import item_columns
@@ -13,12 +17,31 @@ from kubectl_gputop.render.views import View
 
 
 class _GroupItem(Item, kw_only=True):
+    """`name` is null for the jobs that have no such owner, model or label."""
+
     name: str | None
     jobs: int
     allocated_gpus: int | None
     requested_gpus: int | None
     idle_gpus: int | None
     allocated_shares: float | None
+    context: UnsetType | None = UNSET
+
+
+class _GroupTotalsItem(Item, kw_only=True):
+    jobs: int
+    allocated_gpus: int
+    requested_gpus: int
+    idle_gpus: int | None
+    allocated_shares: float | None
+
+
+class GroupListDocument(DocumentItem, kw_only=True):
+    """From `job --by`."""
+
+    kind: Literal["GroupList"]
+    totals: _GroupTotalsItem
+    items: list[_GroupItem]
 
 
 def _item(group: Group) -> _GroupItem:
@@ -31,14 +54,16 @@ def _item(group: Group) -> _GroupItem:
 
 
 def _document(result: GroupList) -> Document:
-    totals = {
-        "jobs": len(result.jobs),
-        "allocatedGpus": result.totals.allocated.gpus,
-        "requestedGpus": result.totals.requested.gpus,
-        "idleGpus": result.idle_gpus,
-        "allocatedShares": rounded(result.totals.allocated.shares, 6),
-    }
-    return build_document("GroupList", result.header, totals=totals, items=[_item(group) for group in result.groups])
+    totals = _GroupTotalsItem(
+        jobs=len(result.jobs),
+        allocated_gpus=result.totals.allocated.gpus,
+        requested_gpus=result.totals.requested.gpus,
+        idle_gpus=result.idle_gpus,
+        allocated_shares=rounded(result.totals.allocated.shares, 6),
+    )
+    return build_document(
+        GroupListDocument, result.header, totals=totals, items=[_item(group) for group in result.groups]
+    )
 
 
 def _idle_cell(group: Group) -> Cell:

@@ -106,7 +106,7 @@ def _total(result: IdleList) -> str:
 
 def _idle_document(result: IdleList) -> Document:
     unknown, hung = ([job_item(job) for job in jobs] for jobs in (result.unknown_jobs, result.hung_jobs))
-    return job_document(result, unknown=unknown, hung=hung, wastedGpuHours=round(_wasted_hours(result), 2))
+    return job_document(result, unknown=unknown, hung=hung, wasted_gpu_hours=round(_wasted_hours(result), 2))
 
 
 IDLE: View[IdleList] = View(

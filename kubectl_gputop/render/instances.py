@@ -98,9 +98,9 @@ def device_columns(wide: bool) -> list[Column[InstanceRow]]:
     ]
 
 
-def instance_table(instances: Sequence[Instance], wide: bool) -> Table[InstanceRow]:
+def instance_table(instances: Sequence[Instance], wide: bool, is_brief: bool = False) -> Table[InstanceRow]:
     leading: list[Column[InstanceRow]] = [
-        column.through(lambda row: row.instance) for column in pod_columns(wide, with_ranks=wide)
+        column.through(lambda row: row.instance) for column in pod_columns(wide, with_ranks=wide, is_brief=is_brief)
     ]
     gpu, duty, *others = device_columns(wide)
     recent_duty: Column[InstanceRow] = device_sums.RECENT_DUTY.through(lambda row: row.device)

@@ -6,7 +6,7 @@ is a key that only some documents have; an unknown value is None. An item's `__s
 
 import time
 from functools import cache, lru_cache
-from typing import Self
+from typing import Any, Self
 
 from msgspec import UNSET, Struct, UnsetType, field
 from msgspec.structs import fields
@@ -133,7 +133,7 @@ class FindingItem(Item, kw_only=True):
     severity: str
     message: str
     since: str | None
-    evidence: dict[str, object]
+    evidence: dict[str, Any]
     jobs: list[JobRefItem]
     pod: str | None
     node: str | None

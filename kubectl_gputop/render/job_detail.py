@@ -36,9 +36,9 @@ def _job_detail_blocks(result: JobList, wide: bool) -> list[Block]:
 
 
 def _job_page_blocks(result: JobList, style: Style) -> list[Block]:
-    from kubectl_gputop.render.job_page import printed_page
+    from kubectl_gputop.render.job_page import latest_page
 
-    return paragraphs(removed_job_lines(result), *(printed_page(job, style) for job in result.jobs))
+    return paragraphs(removed_job_lines(result), *(latest_page(job, result.header, style) for job in result.jobs))
 
 
 def _instance_csv(result: JobList) -> CsvColumns:

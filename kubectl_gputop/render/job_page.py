@@ -12,10 +12,11 @@ from msgspec.structs import replace
 from kubectl_gputop.model.explanations import stacks_hint
 from kubectl_gputop.model.findings import Finding, Severity
 from kubectl_gputop.model.jobs import Instance, Job, Period, Status
+from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.units import pluralize
 from kubectl_gputop.render import device_sums, gpu_marks, plots, text
 from kubectl_gputop.render.findings import finding_color
-from kubectl_gputop.render.instances import HOST_COLUMNS, instance_table, pod_columns
+from kubectl_gputop.render.instances import HOST_COLUMNS, InstanceRow, instance_table, pod_columns
 from kubectl_gputop.render.jobs import problem_lines, why_hint
 from kubectl_gputop.render.spans import Line, as_cells, plain, wrapped
 from kubectl_gputop.render.tables import Block, Column, Style, Table
@@ -28,8 +29,8 @@ _USUAL_PLOT_LINES = 6
 _PRINTED_PLOT_LINES = 10
 _SIDE_BY_SIDE_LINES = 14
 _STACKED_LINES = 42
-# The shell's prompt, a line on stderr, and the legend and the hint below the table.
-_OTHER_PRINTED_LINES = 4
+# The shell's prompt, a line on stderr, and the hint below the table.
+_OTHER_PRINTED_LINES = 3
 
 
 def title_lines(name: str, verdict: Cell, facts: str, width: int) -> list[Line]:
@@ -146,9 +147,7 @@ def _watts_per_gpu(instance: Instance) -> float | None:
 
 
 _USAGE_COLUMNS: list[Column[Instance]] = [
-    Column(
-        "GPUS", lambda instance: Cell(gpu_marks.gpu_strip(instance) or "-"), legend=f"GPUS: {plain(gpu_marks.LEGEND)}"
-    ),
+    Column("GPUS", lambda instance: Cell(gpu_marks.gpu_strip(instance) or "-")),
     device_sums.DUTY.through(lambda instance: instance.usage),
     Column("MEMORY", _fullest_memory_cell, sort_key=lambda instance: (instance.usage.memory_percent,), priority=3),
     Column(
@@ -166,11 +165,28 @@ def instance_summaries(job: Job, wide: bool) -> Table[Instance]:
     return Table(columns=columns, rows=culprits_first(job))
 
 
-def printed_page(job: Job, style: Style, table: Table[Any] | None = None, remarks: Sequence[Cell] = ()) -> list[Block]:
-    """Return the page for a terminal. Without a `table`, it shows the latest samples."""
-    is_small = len(job.instances) == 1 or job.usage.expected <= _SMALL_JOB_GPUS
-    if table is None:
-        table = instance_table(job.instances, wide=False) if is_small else instance_summaries(job, wide=False)
+def _device_table(job: Job) -> Table[InstanceRow]:
+    def note_cell(row: InstanceRow) -> Cell:
+        finding = finding_on(job, row.instance)
+        is_named = finding and (finding.uuid == row.device.uuid or not finding.uuid)
+        return note.cell(row.instance) if is_named else Cell("")
+
+    note, table = note_column(job), instance_table(culprits_first(job), wide=False, is_brief=True)
+    column = Column[InstanceRow]("NOTE", note_cell, is_relevant=lambda row: note_cell(row).text)
+    return replace(table, columns=[*table.columns, column])
+
+
+def latest_page(job: Job, header: Header, style: Style) -> list[Block]:
+    """Return the page with the latest samples: a row for each device of a small job, and else for each instance."""
+    age = text.sample_age(header)
+    if len(job.instances) == 1 or max(job.usage.expected, job.requested.gpus) <= _SMALL_JOB_GPUS:
+        return printed_page(job, style, _device_table(job), [Cell(age.strip(), Color.FAINT)] * bool(age))
+    legend = Cell(f"GPUS by duty: {plain(gpu_marks.LEGEND)}.{age}", Color.FAINT)
+    return printed_page(job, style, instance_summaries(job, wide=False), [legend] * bool(job.instances))
+
+
+def printed_page(job: Job, style: Style, table: Table[Any], remarks: Sequence[Cell]) -> list[Block]:
+    """Return the page for a terminal. Rows of instances that would push the verdict off the screen are left out."""
     height = style.height - _OTHER_PRINTED_LINES - len(remarks)
     heading = job_heading(job, style.width or 0, height, len(table.rows), bool(job.history), _PRINTED_PLOT_LINES)
     room = max(_MIN_ROWS + 1, height - len(heading) - 1)

@@ -2,8 +2,9 @@
 
 import shlex
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 
 from kubectl_gputop.commands.job import JobList
 from kubectl_gputop.model.jobs import Job, RemovedJob, Status
@@ -11,8 +12,9 @@ from kubectl_gputop.model.pods import GpuCount
 from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.units import duration, number, pluralize
 from kubectl_gputop.render import device_sums, items, text
-from kubectl_gputop.render.documents import Document, build_document
+from kubectl_gputop.render.documents import Document, DocumentItem, build_document
 from kubectl_gputop.render.findings import finding_color, finding_line
+from kubectl_gputop.render.items import Item, JobItem, RemovedJobItem
 from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block, Column, Table
 from kubectl_gputop.render.text import Cell, Color, CommandCell
@@ -181,17 +183,36 @@ def why_hint(jobs: Sequence[Job]) -> list[Cell]:
     return []
 
 
+class _TotalsItem(Item, kw_only=True):
+    requested_gpus: int
+    allocated_gpus: int
+    requested_shares: float | None
+    allocated_shares: float | None
+
+
+class JobListDocument(DocumentItem, kw_only=True):
+    """From `job` and `idle`. A live view adds `departed`, and `idle` the three keys after it."""
+
+    kind: Literal["JobList"]
+    totals: _TotalsItem
+    items: list[JobItem]
+    departed: list[RemovedJobItem] | UnsetType = UNSET
+    unknown: list[JobItem] | UnsetType = UNSET
+    hung: list[JobItem] | UnsetType = UNSET
+    wasted_gpu_hours: float | UnsetType = UNSET
+
+
 def job_document(result: JobList, with_instances: bool = False, **extra: object) -> Document:
     requested, allocated = result.totals.requested, result.totals.allocated
     return build_document(
-        "JobList",
+        JobListDocument,
         result.header,
-        totals={
-            "requestedGpus": requested.gpus,
-            "allocatedGpus": allocated.gpus,
-            "requestedShares": items.rounded(requested.shares, 6),
-            "allocatedShares": items.rounded(allocated.shares, 6),
-        },
+        totals=_TotalsItem(
+            requested_gpus=requested.gpus,
+            allocated_gpus=allocated.gpus,
+            requested_shares=items.rounded(requested.shares, 6),
+            allocated_shares=items.rounded(allocated.shares, 6),
+        ),
         items=[items.job_item(job, with_instances) for job in result.jobs],
         departed=[items.removed_job_item(removed) for removed in result.departed] or UNSET,
         **extra,

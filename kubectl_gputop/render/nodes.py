@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Literal
 
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from kubectl_gputop.model.samples import SENSORS
 from kubectl_gputop.model.units import pluralize
 from kubectl_gputop.render import device_sums, items, text
 from kubectl_gputop.render.devices import device_table
-from kubectl_gputop.render.documents import Document, build_document
+from kubectl_gputop.render.documents import Document, DocumentItem, build_document
 from kubectl_gputop.render.findings import finding_line
 from kubectl_gputop.render.items import DeviceItem, FindingItem, Item
 from kubectl_gputop.render.records import item_columns
@@ -204,9 +205,17 @@ def _node_detail_blocks(result: NodeList, wide: bool) -> list[Block]:
     )
 
 
+class NodeListDocument(DocumentItem, kw_only=True):
+    """From `node`. Nodes that were named have `devices`."""
+
+    kind: Literal["NodeList"]
+    models: list[_ModelItem]
+    items: list[_NodeItem]
+
+
 def _node_document(result: NodeList, with_devices: bool = False) -> Document:
     return build_document(
-        "NodeList",
+        NodeListDocument,
         result.header,
         models=[_model_item(total) for total in result.models],
         items=[_node_item(node, with_devices) for node in result.nodes],

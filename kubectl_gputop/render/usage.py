@@ -1,10 +1,13 @@
 """What `usage` prints in a terminal and for scripts."""
 
-from msgspec import UNSET, UnsetType, to_builtins
+from typing import Literal
+
+from msgspec import UNSET, UnsetType, field
+from msgspec.structs import asdict
 
 from kubectl_gputop.commands.usage import UsageReport
 from kubectl_gputop.model.grouping import UsageRow
-from kubectl_gputop.render.documents import Document, build_document
+from kubectl_gputop.render.documents import Document, PeriodDocumentItem, build_document, period_keys
 from kubectl_gputop.render.items import Item, rounded, timestamp
 from kubectl_gputop.render.markdown import report_heading, to_markdown
 from kubectl_gputop.render.records import item_columns
@@ -45,7 +48,26 @@ class UsageItem(Item, kw_only=True):
     top_waster_idle_gpu_hours: float | None
     spinning_gpu_hours: float | None
     waste_cost: float | None
-    context: str | UnsetType = UNSET
+    context: str | UnsetType | None = UNSET
+
+
+class _UsageTotalsItem(UsageItem, kw_only=True):
+    capacity_gpu_hours: float | None
+
+
+class _IntervalItem(Item, kw_only=True):
+    start: str | None = field(name="from")
+    end: str | None = field(name="to")
+
+
+class UsageListDocument(PeriodDocumentItem, kw_only=True):
+    """From `usage`. `missing` has the times that the numbers leave out."""
+
+    kind: Literal["UsageList"]
+    basis: str
+    missing: list[_IntervalItem]
+    totals: _UsageTotalsItem
+    items: list[UsageItem]
 
 
 def _item(row: UsageRow, has_prices: bool) -> UsageItem:
@@ -73,13 +95,14 @@ def _items(report: UsageReport) -> list[UsageItem]:
 
 def _document(report: UsageReport) -> Document:
     return build_document(
-        "UsageList",
+        UsageListDocument,
         report.header,
-        **{"from": timestamp(report.start), "to": timestamp(report.end), "coveredFrom": timestamp(report.covered_from)},
+        **period_keys(report.start, report.end, report.covered_from),
         basis=report.basis.value,
-        missing=[{"from": timestamp(start), "to": timestamp(end)} for start, end in report.missing],
-        totals=to_builtins(_item(report.totals, report.has_prices))
-        | {"capacityGpuHours": rounded(report.capacity_hours, 3)},
+        missing=[_IntervalItem(start=timestamp(start), end=timestamp(end)) for start, end in report.missing],
+        totals=_UsageTotalsItem(
+            **asdict(_item(report.totals, report.has_prices)), capacity_gpu_hours=rounded(report.capacity_hours, 3)
+        ),
         items=_items(report),
     )
 

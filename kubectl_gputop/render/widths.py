@@ -12,6 +12,7 @@ GAP = 2
 KEEP = -1
 """The priority of a column that is never dropped."""
 MIN_PROSE_WIDTH = BRIEF_CHARACTERS
+_LEAST_PROSE_WIDTH = 18
 _LONG_BAR, _SHORT_BAR = 10, 5
 _INDENT = "  "
 
@@ -94,9 +95,9 @@ def fit_columns(sizes: Sequence[ColumnSize], width: int, ends_in_prose: bool) ->
     the ends of texts that may be cut, the columns of priority 0, and last of all the width of those that stay.
     """
     line, last = _FittedLine(sizes, width), len(sizes) - 1
-    has_long_prose = ends_in_prose and sizes[last].text > MIN_PROSE_WIDTH
+    has_long_prose = ends_in_prose and sizes[last].text > _LEAST_PROSE_WIDTH
     if has_long_prose:
-        line.kept[last].text = MIN_PROSE_WIDTH
+        line.kept[last].text, line.kept[last].cut_to = min(sizes[last].text, MIN_PROSE_WIDTH), _LEAST_PROSE_WIDTH
     with_bars = [position for position, size in enumerate(sizes) if size.has_bar]
     line.set_bars(with_bars, _LONG_BAR)
     if line.spare() < MIN_PROSE_WIDTH:

@@ -15,7 +15,8 @@ from kubectl_gputop.render import items
 from kubectl_gputop.render.devices import DEVICES
 from kubectl_gputop.render.documents import WarningItem
 from kubectl_gputop.render.idle import IDLE
-from kubectl_gputop.render.jobs import JOB_DETAIL, JOBS, sort_jobs
+from kubectl_gputop.render.job_detail import JOB_DETAIL
+from kubectl_gputop.render.jobs import JOBS, sort_jobs
 from kubectl_gputop.render.nodes import NODE_DETAIL, NODES
 from kubectl_gputop.render.records import item_columns, side_by_side, to_csv
 from tests.support import ROOT

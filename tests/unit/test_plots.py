@@ -5,10 +5,10 @@ import time
 import pytest
 
 from kubectl_gputop.model.jobs import Period
+from kubectl_gputop.render.job_page import whole_findings
 from kubectl_gputop.render.plots import history_plots
 from kubectl_gputop.render.spans import plain
 from kubectl_gputop.render.text import Cell
-from kubectl_gputop.tui.pages import _whole_findings
 
 
 def drawn(width=78, seconds=1800, **series):
@@ -47,6 +47,6 @@ def test_the_plots_fit_their_room(width, seconds):
 
 def test_a_finding_is_shown_whole_or_counted():
     findings = [Cell("word " * 19 + "end.")] * 2
-    assert " ".join(map(plain, _whole_findings(findings, 80, 4))) == " ".join(cell.text for cell in findings)
-    *shown, note = map(plain, _whole_findings(findings, 80, 3))
+    assert " ".join(map(plain, whole_findings(findings, 80, 4))) == " ".join(cell.text for cell in findings)
+    *shown, note = map(plain, whole_findings(findings, 80, 3))
     assert " ".join(shown) == findings[0].text and "1 finding" in note

@@ -133,8 +133,8 @@ def test_keys_work_while_the_network_hangs(frame):
         assert cursor(state)[1] == "whisper"
         await pilot.press("slash", *"nlp q", "backspace", "backspace", "enter")
         assert "whisper" not in shown(app) and "llama" in shown(app)
-        await pilot.press("home", "enter", "end", "up", "enter")
-        assert "jobs > llama > llama-worker-5" in shown(app) and "81559MiB" in shown(app)
+        await pilot.press("home", "enter", "end", "home", "enter")
+        assert "jobs > llama > llama-worker-5" in shown(app) and "79.6GiB" in shown(app)
         await pilot.press("escape", "escape", "escape")
         assert "whisper" in shown(app) and cursor(state)[1] == "llama"
         await pilot.press("question_mark")
@@ -160,7 +160,7 @@ def test_an_opened_job_gets_its_plots(frame):
 
     async def script(app, pilot):
         await pilot.press("enter")
-        await until(lambda: "MEMORY 30m" in shown(app))
+        await until(lambda: "MEMORY/GPU" in shown(app))
         assert "DUTY 30m" in shown(app)
 
     drive(ScreenState(frame, [JobsPage()]), script, lambda focus: steady_frame(fetch(focus)))
@@ -185,9 +185,9 @@ def test_an_error_while_fetching_closes_the_screen_and_is_returned(frame):
     [
         (JOBS, "GPUS", "allocated"),
         (JOB_DETAIL, "INSTANCE", "allocated"),
-        (JOB_PERIOD, "PEAK-MEMORY", "allocated"),
+        (JOB_PERIOD, "INSTANCE", "allocated"),
         (NODES, "UNHEALTHY", "allocated"),
-        (NODE_DETAIL, "HOLDER", "allocated"),
+        (NODE_DETAIL, "UNHEALTHY", "allocated"),
         (DEVICES, "HOLDER", "allocated"),
         (HOSTS, "TEMP", "devices"),
     ],
@@ -314,7 +314,13 @@ def test_keys_reach_every_view_while_the_first_one_hangs(frame, navigator, facto
     state = browsing(frame)
 
     async def script(app, pilot):
-        for key, column in (("2", "gpu-01"), ("3", "HOLDER"), ("4", "IDLE"), ("5", "job-hung"), ("6", "job-started")):
+        for key, column in (
+            ("2", "gpu-01"),
+            ("3", "HOLDER"),
+            ("4", "IDLE"),
+            ("5", "probably hung; see"),
+            ("6", "job-started"),
+        ):
             await pilot.press(key)
             await until(lambda column=column: column in shown(app))
         await pilot.press("n", *"bio", "enter", "3")

@@ -93,7 +93,7 @@ def test_outside_text_starts_no_workflow_command(hostile_result):
 
 def test_outside_text_makes_no_markup(hostile_result):
     html = MarkdownIt().enable("table").render(to_summary(hostile_result))
-    assert "<img" not in html and html.count("&lt;img src=x&gt;") == 2 and html.count("<td>") == 6
+    assert "<img" not in html and html.count("&lt;img src=x&gt;") == 4 and html.count("<tr>") == 3
 
 
 def test_findings_with_equal_labels_share_a_series(hostile_result):

@@ -57,15 +57,14 @@ def test_a_fault_outlasts_the_other_columns(terminal, command, note, columns):
     assert any(note in line for line in terminal(command, columns))
 
 
-def test_the_findings_and_the_summary_of_a_job_come_last(cli):
-    *table, finding, summary = cli("job llama -n nlp --demo").out.splitlines()
-    assert (len(table), finding.split(":")[1], summary.split(":")[0]) == (66, " job-hung", "PyTorchJob nlp/llama")
+def test_a_pipe_gets_a_row_for_each_device(cli):
+    rows = [row for row in cli("job llama -n nlp --demo").rows if "MiB" in "".join(row) or "GiB" in "".join(row)]
+    assert len(rows) == 64
 
 
-def test_check_lists_its_rules_only_when_asked_or_unsure(cli):
+def test_check_lists_its_rules_only_when_asked(cli):
     assert "gpu-hot" not in cli("check whisper -n speech --demo").out
     assert "gpu-hot" in cli("check whisper -n speech --demo -o wide").out
-    assert "gpu-hot" in cli("check whisper -n speech --demo --source none", code=3).out
 
 
 def test_connection_flags_are_listed_by_options_and_not_by_each_command(cli):

@@ -2,7 +2,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kubectl_gputop.analysis.timeseries import bridge_gaps, bucket_means, covered_seconds, latest_window
-from kubectl_gputop.render.text import resampled
 
 moments = st.lists(st.integers(0, 120).map(lambda n: 30 * n), unique=True).map(sorted)
 
@@ -26,11 +25,3 @@ def test_a_slow_scrape_is_no_gap_and_a_long_silence_is():
 def test_a_stretch_without_samples_is_unknown_in_a_plot():
     assert bucket_means([(30, 10), (60, 30), (180, 50)], 0, 180, 3) == (20, None, 50)
     assert bridge_gaps([None, 20, None, None, 50], 1) == (None, 20, 20, None, 50)
-
-
-@given(st.lists(st.none() | st.floats(0, 100), min_size=1).map(tuple), st.integers(1, 200))
-def test_a_resampled_plot_has_the_width_and_invents_nothing(values, width):
-    known, plot = [value for value in values if value is not None], resampled(values, width)
-    assert len(plot) == width
-    assert all(min(known) - 1e-9 <= value <= max(known) + 1e-9 for value in plot if value is not None)
-    assert any(value is not None for value in plot) == bool(known)

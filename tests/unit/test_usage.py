@@ -194,4 +194,4 @@ def test_wrong_flags_exit_2(cli, flags):
 
 
 def test_without_prometheus_it_exits_3(cli):
-    assert "only to Prometheus" in cli("usage --demo --source none", code=3).err
+    assert "needs Prometheus" in cli("usage --demo --source none", code=3).err

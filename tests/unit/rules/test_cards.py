@@ -48,7 +48,7 @@ def test_a_later_code_does_not_hide_a_hardware_error(card, later):
 def test_an_xid_that_is_older_than_the_samples_is_no_new_error(card):
     result = card({"history": 20 * MINUTE}, extra={XID: 48})
     assert findings(result) == [("gpu-xid", "warning")]
-    assert "set before the samples begin" in result.items[0]["message"]
+    assert "from before the samples begin" in result.items[0]["message"]
 
 
 def test_an_xid_that_is_not_in_the_catalog_is_a_warning(card):
