@@ -1,4 +1,5 @@
-# Runs `check -A` as the account of cluster-checker.yaml. A failed Job is a finding (exit 1) or a blind spot (exit 3).
+# Checks the GPUs, the nodes and hangs, as the account of cluster-checker.yaml.
+# A failed Job is a finding (exit 1) or a blind spot (exit 3).
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -23,7 +24,7 @@ spec:
               # No image is published. Build manifests/Dockerfile, push it, and name it here.
               image: kubectl-gputop:local
               imagePullPolicy: IfNotPresent
-              args: [check, --all-namespaces]
+              args: [check, --all-namespaces, --fail-on=warning, --only=gpu-*, --only=node-*, --only=job-hung]
               resources:
                 requests: {cpu: 100m, memory: 256Mi}
                 limits: {memory: 512Mi}

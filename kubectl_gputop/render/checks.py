@@ -95,8 +95,8 @@ def cause_lines(result: CheckResult) -> list[str]:
     """Return `why`'s cause and summary, and then its evidence."""
     if not (explanation := result.explanation):
         return []
-    evidence = (f"{fact.source}: {fact.text}" for fact in explanation.evidence[:3])
-    return [f"{explanation.cause}: {explanation.summary}", *evidence]
+    evidence = dict.fromkeys(f"{fact.source}: {fact.text}" for fact in explanation.evidence)
+    return [f"{explanation.cause}: {explanation.summary}", *list(evidence)[:3]]
 
 
 def _check_document(result: CheckResult) -> Document:

@@ -29,3 +29,18 @@ def over(cli, monkeypatch):
         return cli(line, "--source=none", code=code)
 
     return invoke
+
+
+@pytest.fixture
+def terminal(cli, monkeypatch):
+    """The lines that a command on the demo's cluster prints in a terminal."""
+    monkeypatch.setattr("kubectl_gputop.cli.output.is_terminal", lambda stream: True)
+
+    def run(command, columns=80, rows=24):
+        monkeypatch.setenv("COLUMNS", str(columns))
+        monkeypatch.setenv("LINES", str(rows))
+        result = cli(f"{command} --demo", code=None)
+        assert result.code in (0, 1), result
+        return result.out.splitlines()
+
+    return run

@@ -12,17 +12,6 @@ from kubectl_gputop.render.text import Cell
 from kubectl_gputop.render.widths import text_width, wrap_command, wrap_line
 
 
-@pytest.fixture
-def terminal(cli, monkeypatch):
-    monkeypatch.setattr(output, "is_terminal", lambda stream: True)
-
-    def run(command, columns=80):
-        monkeypatch.setenv("COLUMNS", str(columns))
-        return cli(f"{command} --demo", code=None).out.splitlines()
-
-    return run
-
-
 @pytest.mark.parametrize(
     "command",
     [
