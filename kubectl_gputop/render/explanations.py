@@ -119,7 +119,7 @@ def _blocker_table(blockers: Sequence[Blocker]) -> Table[Blocker]:
         owner.shown_if(any(blocker.job.owner for blocker in blockers)),
         Column("NODE", lambda row: Cell(row.node), priority=1),
         Column("GPUS", lambda row: Cell(str(row.gpus))),
-        Column("IDLE", lambda row: Cell(duration(row.idle_seconds))),
+        Column("IDLE-FOR", lambda row: Cell(duration(row.idle_seconds))),
     ]
     return Table(columns=columns, rows=blockers)
 

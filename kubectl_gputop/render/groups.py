@@ -12,7 +12,7 @@ from kubectl_gputop.render.items import Item, gpus_of, rounded
 from kubectl_gputop.render.jobs import totals_line
 from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block, Column, Table
-from kubectl_gputop.render.text import Cell, Color
+from kubectl_gputop.render.text import NONE, Cell, Color
 from kubectl_gputop.render.views import View
 
 
@@ -78,7 +78,7 @@ def _blocks(result: GroupList, wide: bool) -> list[Block]:
     columns: list[Column[Group]] = [
         Column(
             result.grouping.title,
-            lambda group: Cell(group.name) if group.name else Cell("(none)", Color.FAINT),
+            lambda group: Cell(group.name) if group.name else Cell(NONE, Color.FAINT),
             id="name",
         ),
         Column("JOBS", lambda group: Cell(str(group.jobs)), priority=2),

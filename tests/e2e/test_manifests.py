@@ -1,13 +1,17 @@
-"""The shipped RBAC, on the real API server."""
+"""The shipped RBAC and the manual's recipes, on the real API server."""
 
+import re
 import subprocess
 
 import pytest
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
+from kubectl_gputop.demo.objects import condition
 from kubectl_gputop.discovery.kinds import KINDS
+from lab.monitoring import Line
 from lab.tools import program
-from tests.support import HOUR, ROOT, gpus, node, pytorch
+from tests.support import HOUR, MINUTE, ROOT, ago, gpus, node, pytorch, until
 
 
 def manifest(name):
@@ -57,3 +61,29 @@ def test_doctors_fixes_work_as_printed(plane, api, training, gputop, cleanup):
         )
     assert len(fixes) == 3
     assert {step["ok"] for step in gputop.json(line, **bob).items if "not allowed" in step["detail"]} == {None}
+
+
+def recipes():
+    """Return the manual's checks of a job and of the cluster, the CronJob's, and the alert's expression."""
+    manual = (ROOT / "docs" / "ci.md").read_text()
+    smoke, health = re.findall(r"- (?:run: )?kubectl gputop (check .*?) -o ", manual)
+    (container,) = manifest("cronjob.yaml")[0]["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
+    return smoke, health, " ".join(container["args"]), re.search("expr: (.*)", manual)[1]
+
+
+@pytest.mark.parametrize("fault", [None, "job-hung", "node-not-ready"])
+def test_the_recipes_fail_on_a_hang_and_on_a_node_that_is_down(api, prometheus, gputop, fault):
+    host = node(gpus=2)
+    if fault == "node-not-ready":
+        host["status"]["conditions"] = [condition("Ready", ago(HOUR)) | {"status": "Unknown"}]
+    api.create(host, *pytorch("ci/smoke", 2, ["n1"]), *pytorch("ci/waits", 2, [None]))
+    memory_activity, power = (until(20 * MINUTE, 40, 0), 100) if fault == "job-hung" else (40, 600)
+    samples = gpus("ci/smoke-master-0", 2, duty=100, power=power, extra={"DCGM_FI_DEV_MEM_COPY_UTIL": memory_activity})
+    prometheus.publish(samples, history=HOUR)
+    *checks, alert = recipes()
+    for check in checks:
+        result = gputop.json(check.replace("--wait 10m", "--wait 1s"), code=1 if fault else 0)
+        assert not fault or fault in [finding["id"] for finding in result.items], check
+    families = text_string_to_metric_families(gputop("check -A -o prometheus", code=None).out)
+    prometheus.publish(plain=[Line(*sample[:3]) for family in families for sample in family.samples])
+    assert [series["metric"]["id"] for series in prometheus.query(alert)] == [fault] * bool(fault)

@@ -1,11 +1,16 @@
 import re
 import signal
 import termios
+from pathlib import Path
 
 import pytest
 
+from lab.kubelet import serve_logs
+from lab.processes import wait_for
 from lab.terminal import terminal
+from lab.tools import program
 from tests.running import Gputop
+from tests.support import node, pytorch
 
 ALTERNATE_SCREEN, NORMAL_SCREEN, CURSOR_SHOWN = b"\x1b[?1049h", b"\x1b[?1049l", b"\x1b[?25h"
 COLOR = re.compile(rb"\x1b\[(\d+;)*(3[1-8]|9\d|48)(;\d+)*m")
@@ -42,3 +47,17 @@ def test_a_dumb_terminal_gets_plain_frames():
         screen.type("\x03")
         assert screen.process.wait(30) == 0
         assert b"\x1b" not in screen.output
+
+
+def test_a_key_runs_the_real_kubectl_logs_and_enter_returns(plane, api, gputop, cleanup):
+    api.create(node(), *pytorch("a/train", 1, ["n1"]))
+    serve_logs(plane, "n1", lambda container, previous: f"the log of {container}\n", cleanup)
+    command = gputop.command("job -n a --source=none --refresh --kubeconfig", plane.kubeconfig)
+    with terminal(command, gputop.environment({"KUBECONFIG": None, "PATH": Path(program("kubectl")).parent})) as screen:
+        screen.expect("train")
+        screen.type("l")
+        screen.expect("the log of a/train-master-0/main")
+        screen.type("\n")
+        wait_for(lambda: screen.output.count(ALTERNATE_SCREEN) == 2, "the live screen")
+        screen.type("q")
+        assert screen.process.wait(30) == 0

@@ -50,3 +50,15 @@ def test_a_finding_is_shown_whole_or_counted():
     assert " ".join(map(plain, whole_findings(findings, 80, 4))) == " ".join(cell.text for cell in findings)
     *shown, note = map(plain, whole_findings(findings, 80, 3))
     assert " ".join(shown) == findings[0].text and "1 finding" in note
+
+
+def test_the_slowest_gpu_is_drawn_below_a_mean_that_hides_it():
+    mean = (98,) * 60
+    assert drawn(duty_percent=mean)[5][5:25].isspace()
+    title, *_, bottom, _, _ = drawn(duty_percent=mean, slowest_duty_percent=(0,) * 60)
+    assert "slowest" in title and " " not in bottom[5:25]
+
+
+def test_power_is_scaled_to_the_cards_rating_and_not_to_its_own_peak():
+    lines = [line[52:] for line in drawn(power_watts=(70,) * 60, rated_watts=700)]
+    assert lines[1].startswith("700W┤") and lines[1][5:].isspace()

@@ -46,7 +46,7 @@ from kubectl_gputop.render.spans import plain
 from kubectl_gputop.rules.context import RuleOptions
 from kubectl_gputop.tui.app import Top
 from kubectl_gputop.tui.job_pages import JobPage
-from kubectl_gputop.tui.pages import IdlePage, JobsPage, NodesPage
+from kubectl_gputop.tui.pages import IdlePage, JobsPage, NodePage, NodesPage
 from kubectl_gputop.tui.state import Destination, ScreenState
 from lab.processes import wait_for
 
@@ -260,6 +260,49 @@ def test_one_cold_gpu_among_512_shows_at_80x24(frame):
     assert (marks.count("■"), marks.count("▁")) == (511, 1)
 
 
+def screen_of(frame, pages, size=(80, 24), **settings):
+    state = ScreenState(frame, pages, **settings)
+    state.size = size
+    return text_of(state).splitlines()
+
+
+def test_the_header_counts_findings_and_free_gpus_and_qualifies_the_duty(result):
+    findings = tuple(
+        finding for job in result.jobs for finding in job.findings if finding.id in ("gpu-xid", "job-hung")
+    )
+    header = screen_of(replace(result, findings=findings), [JobsPage()])[1]
+    assert header.startswith("1 error, 1 warning ") and "10 free" in header and header.rstrip().endswith("64 hung")
+    header = screen_of(replace(result, findings=()), [JobsPage()])[1]
+    assert "warning" not in header and "hung" not in header
+
+
+def test_a_list_previews_its_row_only_where_there_is_room(frame):
+    assert not any("job-hung" in line for line in screen_of(frame, [JobsPage()], (80, 18)))
+    assert any("job-hung" in line for line in screen_of(frame, [JobsPage()], (200, 50)))
+
+
+def test_a_nodes_page_has_its_state_its_plots_and_its_devices():
+    page = "\n".join(screen_of(demo()("gpu-17"), [NodePage("gpu-17")]))
+    assert "gpu-17  Cordoned  8 x NVIDIA-H100-80GB-HBM3, 0 allocated, 0 free" in page
+    assert "DUTY 30m" in page and page.count("/79.6GiB") == 8
+
+
+def test_the_live_screen_shows_label_columns(frame):
+    header, llama = screen_of(frame, [JobsPage()], (200, 50), label_keys=("team",))[2:4]
+    assert llama[header.index("TEAM") :].startswith("nlp")
+
+
+@pytest.mark.parametrize(
+    ("keys", "pod"),
+    [((), "llama-worker-5"), (("down",), "whisper-master-0"), (("enter", "down"), "llama-master-0")],
+)
+def test_the_log_is_that_of_the_instance_or_else_the_culprit_or_else_the_chief(frame, keys, pod):
+    state = browsing(frame)
+    for key in keys:
+        press(state, key)
+    assert state.pod_under_cursor().name == pod
+
+
 def test_a_deleted_job_and_stale_data_say_so(frame):
     listing, opened = ScreenState(frame, [JobsPage()]), ScreenState(frame, [JobPage(frame.jobs[0])])
     warning = ReportWarning("stale", "no route to [bold]host\x1b[2J", stale=True)
@@ -318,7 +361,7 @@ def test_keys_reach_every_view_while_the_first_one_hangs(frame, navigator, facto
             ("2", "gpu-01"),
             ("3", "HOLDER"),
             ("4", "IDLE"),
-            ("5", "probably hung; see"),
+            ("5", "PROBLEM"),
             ("6", "job-started"),
         ):
             await pilot.press(key)

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kubectl_gputop.cli import output
 from kubectl_gputop.render.tables import Column, Style, Table, format_blocks
 from kubectl_gputop.render.text import Cell
 from kubectl_gputop.render.widths import text_width, wrap_command, wrap_line
