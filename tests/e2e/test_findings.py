@@ -138,7 +138,7 @@ def test_hung_jobs_stragglers_and_their_look_alikes(api, store, gputop):
     assert seconds_since(hang["since"]) == pytest.approx(20 * MINUTE, abs=90)
     assert seconds_since(long_hang["since"]) == pytest.approx(3 * HOUR, abs=11 * MINUTE)
     assert pick(hang["evidence"], "powerWatts", "earlierPowerWatts", "stuckGpus") == (100, 600, 8)
-    assert "probably hung" in gputop("job hung -n a").out.splitlines()[-2]
+    assert "probably hung" in gputop("job hung -n a").out.splitlines()[0]
     assert pick(lag, "pod", "node", "uuid") == ("straggler", "straggler", "GPU-straggler-7")
 
 
@@ -266,4 +266,4 @@ def test_since_sums_up_a_period_also_of_a_finished_job(api, store, gputop):
     assert pick(job["history"], "gpuHours", "peakMemoryUsedBytes", "meanTensorActivePercent") == (4, 70000 * MIB, 25)
     done = gputop.json("job done -n a --since 2h").items[0]["history"]
     assert pick(done, "meanDutyCyclePercent", "gpuHours", "peakMemoryUsedBytes") == (80, 0.5, 500 * MIB)
-    assert "████" in gputop("job long -n a --since 2h").out
+    assert "DUTY 2h" in gputop("job long -n a --since 2h").out

@@ -27,7 +27,7 @@ def test_a_plain_pytorchjob_and_a_bare_pod_are_two_rows(api, prometheus, gputop)
     )
     result = gputop("job -n nlp")
     assert [row[:8] for row in result.rows[:3]] == [
-        ["NAME", "KIND", "STATUS", "REQUESTED", "ALLOCATED", "DUTY", "AVG-10M", "MEMORY"],
+        ["NAME", "KIND", "STATUS", "REQUESTED", "ALLOCATED", "DUTY", "AVG-10M", "MEMORY%"],
         ["bert", "PyTorchJob", "Running", "4", "4", "90%", "90%", "75%"],
         ["alone", "Pod", "Running", "1", "1", "7%", "7%", "75%"],
     ]
@@ -109,20 +109,7 @@ def test_instances_show_devices_in_numeric_order_and_keep_their_row_without_samp
     prometheus.publish(gpus("nlp/wide-master-0", 12, duty=50, power=311.4, temp=55))
     rows = gputop("job wide -n nlp --no-headers").rows
     assert [row[4] for row in rows] == [*map(str, range(12)), "N/A"]
-    assert rows[0] == [
-        "wide-master-0",
-        "0",
-        "Running",
-        "n1",
-        "0",
-        "50%",
-        "50%",
-        "60000MiB",
-        "/",
-        "80000MiB",
-        "311W",
-        "55C",
-    ]
+    assert " ".join(rows[0]) == "wide-master-0 0 Running n1 0 50% 50% 58.6/78.1GiB 311W 55C"
     assert rows[-1] == ["wide-worker-0", "1", "Running", "n2", *["N/A"] * 6]
     assert "50% (12/24)" in gputop("job -n nlp").out
     assert [instance["name"] for instance in gputop.json("job wide -n nlp -i wide-worker-0").items[0]["instances"]] == [

@@ -51,7 +51,7 @@ def test_a_dumb_terminal_gets_plain_frames():
 
 def test_a_key_runs_the_real_kubectl_logs_and_enter_returns(plane, api, gputop, cleanup):
     api.create(node(), *pytorch("a/train", 1, ["n1"]))
-    serve_logs(plane, "n1", lambda container, previous: f"the log of {container}\n", cleanup)
+    serve_logs(plane, "n1", lambda container, previous: f"2026-01-01T00:00:00Z the log of {container}\n", cleanup)
     command = gputop.command("job -n a --source=none --refresh --kubeconfig", plane.kubeconfig)
     with terminal(command, gputop.environment({"KUBECONFIG": None, "PATH": Path(program("kubectl")).parent})) as screen:
         screen.expect("train")

@@ -111,7 +111,7 @@ def test_a_hole_in_the_store_is_named(remember, usage, hole):
     (missing,) = result.json["missing"]
     assert [END - datetime.fromisoformat(missing[edge]).timestamp() for edge in ("from", "to")] == about(hole, 60)
     assert total(result, "gpuHours", "capacityGpuHours") == about((48 - (hole[0] - hole[1]) / HOUR,) * 2, 0.1)
-    assert not result.json["complete"] and "Prometheus has nothing" in result.err
+    assert not result.json["complete"] and "Prometheus has no data" in result.err
 
 
 def test_two_lives_of_one_name_are_not_joined_over_their_nodes_outage(remember, usage):

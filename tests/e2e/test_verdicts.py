@@ -63,7 +63,7 @@ def test_an_xid_as_old_as_the_samples_is_a_warning_and_no_new_error(api, prometh
     prometheus.write(sampled(gpu("default/train", extra={XID: 48}), range(5, 20 * MINUTE, 30)))
     (finding,) = gputop.json("check -A").items
     assert pick(finding, "id", "severity", "since") == ("gpu-xid", "warning", None)
-    assert "set before the samples begin" in finding["message"]
+    assert "from before the samples begin" in finding["message"]
 
 
 def test_the_gate_fails_a_failed_or_spinning_job_and_passes_a_bursty_one(api, prometheus, gputop):

@@ -61,7 +61,7 @@ def test_growing_memory_is_judged_for_a_named_job(api, prometheus, gputop):
 def test_without_cadvisor_metrics_server_stands_in(plane, api, prometheus, gputop, cleanup):
     api.create(node(), limited("a/train", cpu="8"))
     prometheus.publish(gpus("a/train", 2), history=HOUR)
-    assert "CPU (cAdvisor or metrics-server)" in gputop("why train -n a").out
+    assert "CPU (needs cAdvisor or metrics-server)" in gputop("why train -n a").out
     containers = [{"name": "main", "usage": {"cpu": "2500000000n", "memory": "1048576Ki"}}]
     item = {"metadata": {"namespace": "a", "name": "train"}, "timestamp": stamp(time.time()), "containers": containers}
     proxy = faults.Proxy(plane, f"https://127.0.0.1:{plane.port}", cleanup)

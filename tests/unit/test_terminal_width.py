@@ -36,7 +36,8 @@ def test_a_narrow_job_table_keeps_the_names_and_both_duties_and_a_wide_one_keeps
     header, *rows = terminal("job -A")
     assert {"NAMESPACE", "NAME", "DUTY", "AVG-10M", "NOTE"} <= set(header.split())
     assert any(" tokenizer-bench " in row for row in rows)
-    assert set(terminal("job -A -o wide")[0].split()) > set(terminal("job -A", 300)[0].split()) > set(header.split())
+    roomy, wide = set(terminal("job -A", 300)[0].split()), set(terminal("job -A -o wide")[0].split())
+    assert roomy > set(header.split()) and wide > roomy - {"GPUS"} | {"REQUESTED", "ALLOCATED"}
 
 
 @pytest.mark.parametrize("columns", [50, 80])
