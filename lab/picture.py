@@ -38,5 +38,5 @@ async def draw(name: str, size: tuple[int, int], *keys: str) -> None:
     (DOCS / name).write_text(re.sub(r"@font-face \{.*?\}|<!--.*?-->", "", picture, flags=re.DOTALL))
 
 
-asyncio.run(draw("jobs.svg", (140, 17)))
-asyncio.run(draw("job.svg", (126, 30), "enter", *["down"] * 6))
+asyncio.run(draw("jobs.svg", (120, 34)))
+asyncio.run(draw("job.svg", (120, 30), "enter"))
