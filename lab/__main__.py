@@ -13,7 +13,8 @@ from kubectl_gputop.demo.scenario import Scenario
 from lab import bundles, traces
 from lab.control_plane import ControlPlane
 from lab.kubelet import serve_logs
-from lab.monitoring import Monitoring, expose
+from lab.monitoring import Monitoring, as_renamed, expose
+from lab.remote_write import STALE, TimeSeries
 from lab.simulated import container_lines, demo_history, lines_of
 from lab.tools import HOME, UnavailableError, program
 
@@ -63,7 +64,8 @@ def _replays(parser: argparse.ArgumentParser, options: argparse.Namespace) -> li
     return [traces.Replay(run=runs[name], minute=min(minute, runs[name].minutes), name=name) for name in names]
 
 
-def publish_demo(plane: ControlPlane, monitoring: Monitoring, stack: contextlib.ExitStack) -> None:
+def publish_demo(plane: ControlPlane, monitoring: Monitoring, stack: contextlib.ExitStack) -> list[TimeSeries]:
+    """Return the last samples of the series of kube-state-metrics that go on."""
     scenario = Scenario(time.time())
     kinds = {(manifest["apiVersion"], manifest["kind"]) for manifest in scenario.objects}
     plane.api.define(*((api_version, kind) for api_version, kind in kinds if "." in api_version))
@@ -76,8 +78,13 @@ def publish_demo(plane: ControlPlane, monitoring: Monitoring, stack: contextlib.
         lines_of(scenario.gpus, time.time()), [*container_lines(scenario)], history=_SCRAPED_SECONDS, step=90
     )
     night = demo_history(scenario)
-    monitoring.load(night.kube_state_series())
-    monitoring.load(replace(night, holes=[(_SCRAPED_SECONDS, 0)]).exporter_series())
+    monitoring.write(kube_state := list(night.kube_state_series()))
+    monitoring.load(map(as_renamed, replace(night, holes=[(_SCRAPED_SECONDS, 0)]).exporter_series()))
+    return [
+        TimeSeries(metric=series.metric, labels=series.labels, samples=[(series.times[-1], series.values[-1])])
+        for series in kube_state
+        if series.values[-1] is not STALE
+    ]
 
 
 def announce(plane: ControlPlane, stack: contextlib.ExitStack, gpus: str) -> None:
@@ -107,8 +114,9 @@ def main() -> None:
             traces.play(plane.api, monitoring, replays, cut_time)
             print("Every run has reached its end.", flush=True)
         else:
-            publish_demo(plane, monitoring, stack)
+            last_samples = publish_demo(plane, monitoring, stack)
             announce(plane, stack, "simulated")
+            bundles.keep_fresh(monitoring, last_samples)
         signal.pause()
 
 

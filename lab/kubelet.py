@@ -64,6 +64,11 @@ def serve_logs(plane: ControlPlane, node: str, read: Callable[[str, bool], str],
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             url = urlsplit(self.path)
+            if not url.path.startswith("/containerLogs/"):
+                self.send_response(501)
+                self.end_headers()
+                self.wfile.write(b"this lab's pods have no processes")
+                return
             query = dict(parse_qsl(url.query))
             log = read(url.path.removeprefix("/containerLogs/"), query.get("previous") == "true")
             lines = log.splitlines(keepends=True)[-int(query.get("tailLines", 0)) :]

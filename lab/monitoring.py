@@ -9,6 +9,7 @@ import time
 import urllib.parse
 import urllib.request
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -28,6 +29,12 @@ EXPORTER_LABELS = {
 """What a ServiceMonitor puts on the target. Prometheus then renames the page's own to `exported_*`."""
 # Prometheus and VictoriaMetrics limit the size of a remote-write request.
 _SERIES_PER_WRITE = 500
+
+
+def as_renamed(series: remote_write.RegularSeries) -> remote_write.RegularSeries:
+    """Return a series as Prometheus stores it from a target that has a ServiceMonitor's labels."""
+    labels = {f"exported_{name}" if name in EXPORTER_LABELS else name: value for name, value in series.labels.items()}
+    return replace(series, labels=labels | EXPORTER_LABELS)
 
 
 class PageServer(ThreadingHTTPServer):
@@ -171,7 +178,7 @@ class Monitoring(Store):
         else:  # A scrape of the last scene may have been under way.
             self._delete(f'{{scene!="",scene!="{self._scene}"}}')
 
-    def write(self, series: Iterable[remote_write.TimeSeries]) -> None:
+    def write(self, series: Iterable[remote_write.TimeSeries | remote_write.RegularSeries]) -> None:
         """Add exactly these samples to the present scene. No scrape repeats them, and `publish` replaces them."""
         self._has_written = True
         self.load(series, scene=str(self._scene))

@@ -7,7 +7,7 @@ metadata:
   namespace: research
 rules:
   - apiGroups: [""]
-    resources: [pods/log]
+    resources: [pods/log, pods]  # `kubectl logs`, which the live screen runs, gets the pod first.
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

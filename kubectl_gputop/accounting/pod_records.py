@@ -50,15 +50,17 @@ def build_records(
     for allocation in allocations:
         by_name[allocation.pod][1].append(allocation)
     grid, readable, cluster = Grid.of(query), subtract([(query.start, query.end)], missing), query.cluster()
-    ended = {pod.key: pod for pod in cluster.pods if pod.ended_at} if cluster else {}
+    lifetimes = {
+        pod.key: (pod.started_at or math.inf, pod.ended_at or math.inf) for pod in (cluster.pods if cluster else ())
+    }
     for pod, (pods, devices) in sorted(by_name.items()):
         if existing := query.existing_pods.get(pod):
             earlier = _uses(pods, devices, before(readable, existing.start), query.gpu_resources)
             uses = [use for use in earlier if _precedes(use, existing)] + _existing_use(existing, devices, readable)
         else:
             # An exporter may go on naming a pod that has ended. One that still exists is the last of its name.
-            ended_at = ended[pod].ended_at if pod in ended else None
-            uses = _uses(pods, devices, before(readable, ended_at or math.inf), query.gpu_resources)
+            lifetime = lifetimes.get(pod, (math.inf, math.inf))
+            uses = _uses(pods, devices, before(readable, lifetime[1]), query.gpu_resources, union([lifetime]))
         by_uid = {listed.uid: listed for listed in pods}
         for use in uses:
             listed = by_uid.get(use.uid) or ListedPod(pod=pod, uid=use.uid)
@@ -105,9 +107,16 @@ def _precedes(use: _PodUse, existing: ExistingPod) -> bool:
 
 
 def _uses(
-    pods: Sequence[ListedPod], allocations: Sequence[Allocation], readable: list[Interval], resources: tuple[str, ...]
+    pods: Sequence[ListedPod],
+    allocations: Sequence[Allocation],
+    readable: list[Interval],
+    resources: tuple[str, ...],
+    alive: Sequence[Interval] = (),
 ) -> list[_PodUse]:
-    """Return what the pods of one name held: their requests where those are listed, and else their devices."""
+    """Return what the pods of one name held: their requests where those are listed, and else their devices.
+
+    `alive` is when the name's pod ran by its own status, if it still exists.
+    """
     # Where kube-state-metrics knows the name, it tells whether a pod lived through the exporter's outage.
     lifetimes = [interval for pod in pods for interval in pod.lifetime()] if pods else [(-math.inf, math.inf)]
     on_devices = [
@@ -118,16 +127,17 @@ def _uses(
     explained: list[Interval] = []
     for pod, successor_start in zip(pods, _successor_starts(pods), strict=False):
         # The last sample of a pod counts for one more scrape, into which the next pod of its name may fall.
-        intervals = intersect(before(pod.requesting(), successor_start), readable)
+        requesting = before(pod.requesting(), successor_start)
+        intervals = intersect(requesting, readable)
         devices = [(allocation, intervals) for allocation, present in on_devices if intersect(present, intervals)]
         gpus, shares, _ = pod.requested(resources)
         if devices and all(allocation.is_share for allocation, _ in devices):  # Time-slicing keeps the resource's name.
             gpus, shares = 0, gpus + shares
         uses[pod.uid] = _PodUse(pod.uid, devices=devices)
         uses[pod.uid].hold(intervals, gpus, shares)
-        explained += union([(pod.ended_at, pod.listed[-1][1])]) + intervals
+        explained += union([(pod.ended_at, pod.listed[-1][1])]) + requesting
     for allocation, present in on_devices:
-        for interval in _unexplained(intersect(present, readable), explained):
+        for interval in intersect(_unexplained(present, explained, alive), readable):
             for uid, part in _by_uid(interval, allocation.uid, pods):
                 use = uses.setdefault(uid, _PodUse(uid))
                 (use.shares if allocation.is_share else use.gpus).append((part, 1))
@@ -139,12 +149,14 @@ def _successor_starts(pods: Sequence[ListedPod]) -> list[float]:
     return [*(pod.listed[0][0] for pod in pods[1:]), math.inf]
 
 
-def _unexplained(present: list[Interval], explained: list[Interval]) -> Iterator[Interval]:
+def _unexplained(present: list[Interval], explained: list[Interval], alive: Sequence[Interval]) -> Iterator[Interval]:
     """Yield the time that only an exporter tells. Two sources disagree by up to a scrape on each start and end."""
     edges = {edge for interval in explained for edge in interval}
     for start, end in subtract(present, explained):
         if end - start > MAX_SCRAPE_SECONDS or edges.isdisjoint((start, end)):
             yield start, end
+        else:
+            yield from intersect([(start, end)], alive)
 
 
 def _by_uid(interval: Interval, uid: str | None, pods: Sequence[ListedPod]) -> Iterator[tuple[str | None, Interval]]:

@@ -57,13 +57,18 @@ def job_runs(ledger: Ledger, state: ClusterState | None) -> list[JobRuns]:
     for past in attribute(ledger.pods, state):
         runs = all_runs.get(past.key) or JobRuns(past.namespace, past.name, None, [])
         starts = {pod.name: pod.start for pod in runs.pods}
-        gone = (record for record in past.pods if record.last_at <= starts.get(record.name, math.inf) + _SCRAPE_SECONDS)
+        gone = (record for record in past.pods if _precedes(record, starts.get(record.name, math.inf)))
         uids = {instance.pod.uid for instance in runs.job.instances} if runs.job else set()
         pods = [
             _of_record(record, restarts[record.namespace, record.name]) for record in gone if record.uid not in uids
         ]
         all_runs[past.key] = runs._replace(pods=[*pods, *runs.pods], records=past.pods)
     return list(all_runs.values())
+
+
+def _precedes(record: PodRecord, start: float) -> bool:
+    """Tell whether a record is of an earlier pod than the one that took its name at `start`."""
+    return record.last_at <= start + _SCRAPE_SECONDS and bool(record.uid or record.first_at < start - _SCRAPE_SECONDS)
 
 
 def _of_instance(instance: Instance, restart_times: Iterable[float]) -> PodRun:
@@ -167,7 +172,7 @@ def with_faults(job_entries: Iterable[TimelineEntry], of_nodes: Iterable[Timelin
             )
             text = f"{entry.text}; {duration(entry.time - fault.time)} after {what}"
             pod = entry.pod if entry.node == fault.node else fault.pod
-            entry = replace(entry, text=text, node=fault.node, pod=pod, is_incident=True)
+            entry = replace(entry, text=text, node=fault.node, pod=pod, is_incident=True, fault=fault)
         yield entry
 
 

@@ -30,7 +30,7 @@ def names_in_cluster(options: CompletionOptions, wanted: str, partial: str) -> l
         client = Session(options).client
         return client.list(resource, None, PartialObjectMetadata, lambda item: item.metadata.name, True).items
     job_name = split_target(options.target)[1]
-    if wanted in ("job", "check") and not job_name:
+    if wanted in ("job", "check", "why", "wait", "target") and not job_name:
         kind, slash, _ = partial.rpartition("/")
         return [f"{kind}{slash}{job.name}" for job in _jobs(options) if not kind or job.kind.matches(kind)]
     if wanted == "instance":

@@ -64,6 +64,8 @@ def _look_up(command: click.Command, args: list[str], wanted: str, partial: str)
     """Ask the cluster. `wanted` is the name of the flag, or of the command whose argument is being completed."""
     from kubectl_gputop.cli.complete_cluster import CompletionOptions, names_in_cluster
 
+    for param in command.params:
+        param.required = False  # The line is unfinished.
     with command.make_context(command.name, args) as context:
         options = parse_options(CompletionOptions, context)
     return names_in_cluster(options, wanted, partial)

@@ -4,8 +4,10 @@ import click
 
 from kubectl_gputop.cli import flags
 from kubectl_gputop.cli.options import ClusterOptions, pass_options
+from kubectl_gputop.cli.terminal import say
 from kubectl_gputop.model.errors import UsageError
 from kubectl_gputop.model.selectors import parse_selector
+from kubectl_gputop.model.units import MIB
 
 _COUNT = click.IntRange(1, 1_000_000)
 
@@ -37,6 +39,8 @@ class FitOptions(ClusterOptions, frozen=True, kw_only=True):
                 parse_quantity("0" if quantity is None else quantity)
             except ValueError as error:
                 raise UsageError(f"{flag}: {error}, such as 500m, 16 or 64Gi") from None
+        if self.memory and 0 < parse_quantity(self.memory) < MIB:
+            say(f"warning: --memory {self.memory} is under 1Mi, since it counts bytes. Gibibytes are written as 64Gi.")
 
 
 @click.command(cls=flags.Command)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from kubectl_gputop.analysis.selection import Selection
 from kubectl_gputop.analysis.snapshot import Snapshot, SnapshotRequest
+from kubectl_gputop.analysis.view import select
 from kubectl_gputop.collect.collector import Collector
 from kubectl_gputop.commands.device import list_devices
 from kubectl_gputop.commands.events import EventsQuery, Timeline, read_events
@@ -86,7 +87,9 @@ def _events(filters: Filters, namespace: str | None) -> Question[Any]:
         )
         timeline = read_events(collector.source, lambda: snapshot.state, collector.now, query, lambda fraction: None)
         jobs = tuple(job for job in snapshot.jobs if job.uses_gpus)
-        return replace(timeline, entries=timeline.entries[::-1], jobs=jobs, totals=JobTotals.of(jobs))
+        sample_age = select(snapshot, request.selection).header.sample_age_seconds
+        header = replace(timeline.header, sample_age_seconds=sample_age)
+        return replace(timeline, header=header, entries=timeline.entries[::-1], jobs=jobs, totals=JobTotals.of(jobs))
 
     request = SnapshotRequest(selection=Selection(namespace=namespace))
     return Question(request=request, function=answer, rests_on_history=True, keep_seconds=2 * MINUTE)

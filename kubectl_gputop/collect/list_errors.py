@@ -27,7 +27,7 @@ def fatal_error(informer: Informer[Any], context: str) -> GputopError:
         return GputopError(f"the API server refused the credentials of context {context} (401). Log in again.")
     if is_forbidden(informer.error, informer.resource.name.plural):
         scope = scope_in_words(informer.resource, informer.namespace)
-        advice = "Ask" if informer.namespace else "`job` and `device` also work with -n NAMESPACE. Or ask"
+        advice = "Ask" if informer.namespace else "Every command but `node` also works with -n NAMESPACE. Or ask"
         refusal = f"you may not list {informer.resource}{scope} (403 Forbidden)."
         message = f"{refusal} {advice} for the permission; `kubectl gputop doctor` prints the rule."
         return HttpError(403, message, informer.resource.name.plural)

@@ -89,5 +89,6 @@ class JobWatch:
                 Cause.NONE,
                 f"{job.name} is running.",
             )
-        state = f"{stuck.name} is {stuck.status}" if stuck else "it is queued" if job.queued else f"it is {job.status}"
+        state = "it is queued" if job.queued else f"it is {job.status}"
+        state = f"its pod {stuck.name} shows {stuck.status}" if stuck else state
         return Outcome.WAITING, Cause.UNKNOWN, f"{job.name} does not run: {state}."

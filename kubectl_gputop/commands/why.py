@@ -23,7 +23,8 @@ from kubectl_gputop.model.jobs import POD, Job, Status
 from kubectl_gputop.model.ledger import PastSource, PodRecord
 from kubectl_gputop.model.lookups import Lookups
 from kubectl_gputop.model.results import Header, Result
-from kubectl_gputop.model.units import DAY, duration
+from kubectl_gputop.model.timeline import TimelineEntry
+from kubectl_gputop.model.units import DAY, HOUR, duration
 from kubectl_gputop.model.vitals import Vitals
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
 from kubectl_gputop.rules.containers import CPU_STARVED
@@ -118,9 +119,30 @@ def _explain_deleted(
             job, records = job or replace(recorded.job, instances=()), recorded.records or {}
     if job is None:
         raise not_found
-    explanation = explain_deleted(snapshot, lookups, job, list(records.values()))
+    fault = _last_fault(ledger, job, list(records.values()))
+    explanation = explain_deleted(snapshot, lookups, job, list(records.values()), fault)
     header = snapshot.header(job.namespace, snapshot.state.warnings)
     return ExplainedJob(header=lookups.completed(header), job=job, explanation=explanation)
+
+
+def _last_fault(ledger: JobLedger, job: Job, records: Sequence[PodRecord]) -> TimelineEntry | None:
+    """Return the fault of a node to which `events` ties the failure of a deleted job's last run."""
+    from kubectl_gputop.commands.events import EventsQuery, read_events
+
+    if not any(record.outcome == "Failed" for record in records):
+        return None
+    snapshot, end = ledger.snapshot, max(record.last_at for record in records)
+    query = EventsQuery(
+        start=end - 2 * HOUR,
+        end=min(end + HOUR, snapshot.now),
+        namespace=job.namespace,
+        job_name=job.name,
+        gpu_resources=ledger.gpu_resources,
+    )
+    with contextlib.suppress(NotFoundError):
+        timeline = read_events(ledger.source, lambda: snapshot.state, lambda: snapshot.now, query, lambda _: None)
+        return next((entry.fault for entry in reversed(timeline.entries) if entry.type.startswith("job-")), None)
+    return None
 
 
 def _explain_progress(job: Job, header: Header, vitals: Vitals | None, all_jobs: Sequence[Job]) -> Explanation:

@@ -12,7 +12,9 @@ from kubectl_gputop.model.explanations import Cause, Evidence, Explanation, kube
 from kubectl_gputop.model.jobs import GroupKind, Job, Status
 from kubectl_gputop.model.ledger import PodRecord
 from kubectl_gputop.model.lookups import Lookups
+from kubectl_gputop.model.timeline import TimelineEntry
 from kubectl_gputop.model.units import duration, pluralize
+from kubectl_gputop.model.xid_catalog import XidClass, look_up
 
 _SUCCESSES = ("Completed", "AllJobsCompleted", "Succeeded")
 _FAILURES = ("BackoffLimitExceeded", "PodFailurePolicy", "FailedJobs", "ReachedMaxRestarts", "Failed")
@@ -34,9 +36,19 @@ def job_in_events(
     return None
 
 
-def explain_deleted(snapshot: Snapshot, lookups: Lookups, job: Job, records: Sequence[PodRecord]) -> Explanation:
+def explain_deleted(
+    snapshot: Snapshot, lookups: Lookups, job: Job, records: Sequence[PodRecord], fault: TimelineEntry | None
+) -> Explanation:
+    """`fault` is what happened to one of its nodes just before its last failure."""
     events = job_events(snapshot, lookups, job)
     cause, outcome = _outcome(snapshot, lookups, job, events, records)
+    steps = [kubectl("gputop", "job", job.name, "-n", job.namespace, "--since", "7d")] if records else []
+    node = fault.node if fault and cause is Cause.UNKNOWN else None
+    if fault and node:
+        is_hardware = fault.xid and look_up(fault.xid).xid_class is XidClass.HARDWARE
+        cause = Cause.HARDWARE if is_hardware else cause
+        outcome = f"It had failed just after a fault on {node}: {fault.text}."
+        steps.insert(0, kubectl("gputop", "events", "-n", job.namespace, "--node", node, "--since", "7d"))
     sentences = ["It has been deleted.", outcome]
     if records:
         hours, ago = (
@@ -49,10 +61,8 @@ def explain_deleted(snapshot: Snapshot, lookups: Lookups, job: Job, records: Seq
         Evidence(source="event", text=str(event), time=event.time)
         for event in sorted(events, key=lambda event: not event.is_warning)[:_SHOWN_EVENTS]
     ]
-    history = kubectl("gputop", "job", job.name, "-n", job.namespace, "--since", "7d")
-    return Explanation(
-        cause=cause, summary=" ".join(sentences), evidence=tuple(evidence), next_steps=(history,) if records else ()
-    )
+    summary = " ".join(sentences)
+    return Explanation(cause=cause, summary=summary, node=node, evidence=tuple(evidence), next_steps=tuple(steps))
 
 
 def _outcome(

@@ -4,6 +4,7 @@ from enum import Enum, StrEnum
 
 from msgspec import Struct
 
+NODES_UNREAD = "the nodes could not be read"
 BRIEF_CHARACTERS = 27
 """A job table of 100 columns has this much room for its NOTE."""
 

@@ -60,6 +60,8 @@ class TimelineEntry(Struct, frozen=True, kw_only=True):
     job_nodes: frozenset[str] = frozenset()
     is_incident: bool = False
     """It counts against its node."""
+    fault: "TimelineEntry | None" = None
+    """For a failure, what happened to one of the job's nodes just before it."""
     xid: int | None = None
     device: Device | None = None
     driver: str | None = None

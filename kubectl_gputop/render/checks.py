@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from kubectl_gputop.commands.check import CheckResult
-from kubectl_gputop.model.findings import CheckStatus, Severity, Verdict
+from kubectl_gputop.model.findings import NODES_UNREAD, CheckStatus, Severity, Verdict
 from kubectl_gputop.model.jobs import Status
 from kubectl_gputop.model.units import join_truncated, pluralize
 from kubectl_gputop.render.documents import Document, DocumentItem, build_document
@@ -52,7 +52,7 @@ def verdict_line(result: CheckResult) -> Cell:
 
 
 def _rule_lines(result: CheckResult, wide: bool) -> list[Block]:
-    """List the rules that could not tell, and with `wide` all of them.
+    """List the rules that could not tell or see the nodes, and with `wide` all of them.
 
     A job that has not started, or a finding, already says why a rule cannot tell.
     """
@@ -60,7 +60,8 @@ def _rule_lines(result: CheckResult, wide: bool) -> list[Block]:
     groups: dict[tuple[str, str | None], list[str]] = defaultdict(list)
     for check in result.checks:
         applied = check.status in (CheckStatus.PASSED, CheckStatus.FAILED)
-        if wide or (check.status is CheckStatus.UNKNOWN and not result.not_started and check.id not in explained):
+        is_unknown = check.status is CheckStatus.UNKNOWN and not result.not_started and check.id not in explained
+        if wide or is_unknown or check.reason == NODES_UNREAD:
             groups[("Checked", None) if applied else (check.status.title(), check.reason)].append(check.id)
     return [
         Cell(f"{title}: {', '.join(ids)}" + (f" ({reason})" if reason else ""), Color.FAINT)
@@ -75,7 +76,7 @@ def _check_blocks(result: CheckResult, wide: bool, details: Sequence[Block] = ()
     return paragraphs(
         [
             verdict_line(result),
-            *(Cell(f"Could not tell: {doubt}", Color.WARN) for doubt in doubts if doubt not in warned),
+            *(Cell(f"Also: {doubt}", Color.WARN) for doubt in doubts if doubt not in warned),
         ],
         [finding_table(result.findings, now)] if result.findings else [],
         explanation_blocks(result.explanation, wide) if result.explanation else details,

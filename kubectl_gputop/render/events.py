@@ -98,7 +98,7 @@ def event_table(timeline: Timeline, wide: bool) -> Table[TimelineEntry]:
         Column("TIME", lambda entry: _time_cell(entry.time)),
         Column("TYPE", lambda entry: Cell(entry.type.value, _COLORS.get(entry.type, Color.PLAIN))),
         Column("JOB", job_cell),
-        Column("POD", lambda entry: Cell(entry.pod or "-"), shown=wide),
+        Column("POD", lambda entry: Cell(entry.pod or "-"), priority=1, shown=wide),
         Column("NODE", lambda entry: Cell(entry.node or "-")),
         Column("TEXT", lambda entry: Cell(entry.text)),
     ]

@@ -111,6 +111,11 @@ def _items(result: "ExplainedJob") -> list[ExplanationItem]:
     return [explanation_item(result.job, result.explanation)] if result.job else []
 
 
+def _idle_cell(blocker: Blocker) -> Cell:
+    idleness = blocker.job.idleness
+    return Cell(">" * bool(idleness and idleness.at_least) + duration(blocker.idle_seconds))
+
+
 def _blocker_table(blockers: Sequence[Blocker]) -> Table[Blocker]:
     owner: Column[Blocker] = Column("OWNER", lambda row: text.optional(row.job.owner))
     columns: list[Column[Blocker]] = [
@@ -119,7 +124,7 @@ def _blocker_table(blockers: Sequence[Blocker]) -> Table[Blocker]:
         owner.shown_if(any(blocker.job.owner for blocker in blockers)),
         Column("NODE", lambda row: Cell(row.node), priority=1),
         Column("GPUS", lambda row: Cell(str(row.gpus))),
-        Column("IDLE-FOR", lambda row: Cell(duration(row.idle_seconds))),
+        Column("IDLE-FOR", _idle_cell),
     ]
     return Table(columns=columns, rows=blockers)
 
@@ -135,12 +140,13 @@ def _evidence_line(facts: Sequence[Evidence]) -> Cell:
 
 def _distinct_evidence(explanation: Explanation) -> list[list[Evidence]]:
     """Group the facts that say the same, and leave out those that the summary quotes."""
-    groups: dict[tuple[str, str], list[Evidence]] = defaultdict(list)
+    groups: dict[tuple[str, bool, str], list[Evidence]] = defaultdict(list)
     for fact in explanation.evidence:
         # The ranks that only followed print one line, each with its own numbers.
         is_echo = fact.source == "log" and fact.pod != explanation.pod
+        is_first = fact.source == "status" and fact.pod == explanation.pod
         if fact.source == "log" or fact.text.rstrip(".") not in explanation.summary:
-            groups[fact.source, re.sub(r"\d+", "", fact.text) if is_echo else fact.text].append(fact)
+            groups[fact.source, is_first, re.sub(r"\d+", "", fact.text) if is_echo else fact.text].append(fact)
     return list(groups.values())
 
 

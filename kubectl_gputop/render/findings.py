@@ -36,12 +36,18 @@ def _gpus(finding: Finding) -> int:
     return sum(job.gpus for job in finding.jobs)
 
 
+def urgency(finding: Finding) -> tuple[int, int]:
+    """Return a key that sorts the worst finding first."""
+    return list(Severity).index(finding.severity), -_gpus(finding)
+
+
 def worst_first(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: (list(Severity).index(finding.severity), -_gpus(finding)))
+    return sorted(findings, key=urgency)
 
 
 def _subject(finding: Finding) -> str:
-    if finding.node and not finding.about_job:
+    is_of_pod = finding.about_job or (finding.pod and finding.severity is Severity.UNKNOWN)
+    if finding.node and not is_of_pod:
         index = finding.evidence.get("index")
         return finding.node if index is None else f"{finding.node} GPU {index}"
     return join_truncated([f"{job.namespace}/{job.name}" for job in finding.jobs], 1) or "cluster"

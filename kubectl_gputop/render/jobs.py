@@ -13,7 +13,7 @@ from kubectl_gputop.model.results import Header
 from kubectl_gputop.model.units import duration, number, pluralize
 from kubectl_gputop.render import device_sums, items, text
 from kubectl_gputop.render.documents import Document, DocumentItem, build_document
-from kubectl_gputop.render.findings import finding_color, finding_line
+from kubectl_gputop.render.findings import finding_color, finding_line, urgency
 from kubectl_gputop.render.items import Item, JobItem, RemovedJobItem
 from kubectl_gputop.render.records import item_columns
 from kubectl_gputop.render.tables import Block, Column, Table
@@ -99,14 +99,15 @@ def sort_jobs(jobs: Iterable[Job], column_id: str) -> tuple[Job, ...]:
     return tuple(_SORT_COLUMNS[column_id].sort(by_identity))
 
 
-def identity_columns(header: Header) -> list[Column[Job]]:
-    return [NAMESPACE.shown_if(header.namespace is None), NAME, KIND]
+def identity_columns(header: Header, has_namesakes: bool = False) -> list[Column[Job]]:
+    return [NAMESPACE.shown_if(header.namespace is None), NAME, KIND.with_priority(0) if has_namesakes else KIND]
 
 
 def job_table(jobs: Sequence[Job], header: Header, wide: bool, compact: bool = False) -> Table[Job]:
     """Return the job table. The compact form has allocated and requested GPUs in one column."""
+    has_namesakes = len({(job.context, job.namespace, job.name) for job in jobs}) < len(jobs)
     columns = [
-        *identity_columns(header),
+        *identity_columns(header, has_namesakes),
         OWNER.shown_if_any(lambda job: job.owner),
         STATUS,
         *([GPUS] if compact else [REQUESTED, ALLOCATED]),
@@ -170,17 +171,14 @@ def totals_line(result: JobList) -> Cell:
 
 
 def why_hint(jobs: Sequence[Job]) -> list[Cell]:
-    """Suggest `why` for the first job about which it can say more than a table."""
-    for job in jobs:
-        if (
-            job.status not in (Status.RUNNING, Status.SUCCEEDED)
-            or job.reason
-            or any(finding.about_job for finding in job.findings)
-        ):
-            words = ["kubectl", "gputop", "why", job.name_among(jobs), "-n", job.namespace]
-            words += ["--context", job.context] if job.context else []
-            return [CommandCell(f"Next: {shlex.join(words)}", Color.FAINT)]
-    return []
+    """Suggest `why` for the job with the worst finding, or else for the first that does not simply run."""
+    stalled = (job for job in jobs if job.status not in (Status.RUNNING, Status.SUCCEEDED) or job.reason)
+    faulty = [(finding, job) for job in jobs for finding in job.findings if not finding.exempted_by]
+    if not (job := min(faulty, key=lambda pair: urgency(pair[0]))[1] if faulty else next(stalled, None)):
+        return []
+    words = ["kubectl", "gputop", "why", job.name_among(jobs), "-n", job.namespace]
+    words += ["--context", job.context] if job.context else []
+    return [CommandCell(f"Next: {shlex.join(words)}", Color.FAINT)]
 
 
 class _TotalsItem(Item, kw_only=True):

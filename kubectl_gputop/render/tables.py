@@ -16,8 +16,10 @@ from kubectl_gputop.render.text import Cell, Color, CommandCell, DrawnCell, prin
 
 Row = TypeVar("Row", contravariant=True)
 OuterRow = TypeVar("OuterRow")
-# A user has to type these, so a narrow table keeps them whole.
+# A user has to type these, so a narrow table wraps them only to save a column of priority 0.
 _NAME_IDS = frozenset({"namespace", "name", "instance"})
+_WRAPPED_NAME_WIDTH = 20
+_ZERO_WIDTH = "\N{ZERO WIDTH SPACE}"
 
 
 class Column(Struct, Generic[Row], frozen=True):
@@ -158,16 +160,22 @@ def _table_lines(table: Table[Any], style: Style, width: int | None) -> list[str
     if width:
         kept = _fitted_columns(table, rows, texts, width)
         rows, columns = list(_fitted_rows(table, rows, texts, kept)), [columns[index] for index in kept]
-        texts = [[cell.text for cell in row] for row in rows]
+        texts = [[_padded(cell.text) for cell in row] for row in rows]
     if style.color:
         texts = [
             [paint(text, cell.color.value) for text, cell in zip(*pair, strict=True)]
             for pair in zip(texts, rows, strict=True)
         ]
     lines = tabulate(texts, tablefmt="plain", disable_numparse=True, preserve_whitespace=bool(width))
+    lines = lines.replace(_ZERO_WIDTH, "")
     legends = [column.legend for column in columns if column.legend and style.headers]
     faint = Color.FAINT if style.color else Color.PLAIN
     return [*(line.rstrip() for line in lines.split("\n")), *(paint(legend, faint.value) for legend in legends)]
+
+
+def _padded(text: str) -> str:
+    """Make a text as long as it is wide. tabulate counts characters, unless every command imports wcwidth."""
+    return text.ljust(widths.text_width(text), _ZERO_WIDTH)
 
 
 def _ends_in_prose(table: Table[Any]) -> bool:
@@ -178,8 +186,14 @@ def _fitted_columns(
     table: Table[Any], rows: list[list[Cell]], texts: list[list[str]], width: int
 ) -> dict[int, widths.ColumnSize]:
     sizes = [
-        widths.ColumnSize(text=max(map(widths.text_width, set(column_texts))), priority=priority)
-        for column_texts, priority in zip(zip(*texts, strict=True), _priorities(table, rows), strict=True)
+        widths.ColumnSize(
+            text=max(map(widths.text_width, set(column_texts))),
+            priority=priority,
+            cut_to=_WRAPPED_NAME_WIDTH if column.id in _NAME_IDS else None,
+        )
+        for column, column_texts, priority in zip(
+            table.visible_columns(), zip(*texts, strict=True), _priorities(table, rows), strict=True
+        )
     ]
     return widths.fit_columns(sizes, width, _ends_in_prose(table))
 
@@ -204,7 +218,9 @@ def _priorities(table: Table[Any], rows: list[list[Cell]]) -> list[float]:
     priorities: list[float] = [widths.KEEP if column.id in _NAME_IDS else column.priority for column in columns]
     if columns[-1].id == "note" and any(row[-1].color in (Color.WARN, Color.BAD) for row in rows):
         # Without its note, a faulty row would look healthy, so every other column goes first.
-        priorities = [*(priority or 0.5 for priority in priorities[:-1]), 0]
+        priorities[-1] = widths.KEEP / 2
+    elif columns[-1].id == "note" and not any(row[-1].text for row in rows[1:]):
+        priorities[-1] = max(priorities[-1], 1)
     priorities[0] = widths.KEEP
     if table.wraps_last:
         priorities[-1] = widths.KEEP

@@ -100,7 +100,8 @@ def _judge_job(ctx: RuleContext, job: Job, nodes: dict[str, Node], unscraped: di
     ]
     if unsampled:
         names = join_truncated(f"{instance.pod.name} on {instance.pod.node}" for instance in unsampled)
-        yield _job_finding(job, "no samples", f"has no fresh sample for {names}.", unsampled[0], unsampled)
+        pods = "its pod" if len(unsampled) == 1 else "its pods"
+        yield _job_finding(job, "no samples", f"has no fresh sample for {pods} {names}.", unsampled[0], unsampled)
     for instance in (instance for instance in job.instances if is_partly_sampled(ctx, instance)):
         pod, node = instance.pod, nodes.get(instance.pod.node or "")
         # If the node itself is short of cards, gpu-missing says so.

@@ -7,7 +7,7 @@ from msgspec import Struct
 from kubectl_gputop.analysis.history import DevicePoints
 from kubectl_gputop.analysis.timeseries import FINE_STEP_SECONDS
 from kubectl_gputop.model.devices import Device, DeviceKey, Metric, PodKey
-from kubectl_gputop.model.findings import Finding, JobRef, Severity
+from kubectl_gputop.model.findings import NODES_UNREAD, Finding, JobRef, Severity
 from kubectl_gputop.model.history import Aggregation
 from kubectl_gputop.model.jobs import Instance, Job
 from kubectl_gputop.model.nodes import Node
@@ -160,7 +160,7 @@ def nodes_in_view(ctx: RuleContext) -> Sequence[Node]:
     if ctx.whole_cluster:
         return [node for node in ctx.nodes if node.has_gpus]
     if ctx.jobs_by_node and not ctx.snapshot.nodes:
-        raise NotApplicableError("the nodes could not be read")
+        raise NotApplicableError(NODES_UNREAD)
     return [node for name, node in ctx.snapshot.nodes.items() if name in ctx.jobs_by_node]
 
 

@@ -179,6 +179,11 @@ class ProcessesPage(Page[_DeviceFrame]):
         return row.process.pid
 
 
+def _detail(cell: Cell, width: int, height: int) -> list[Line]:
+    """Write out the row under the cursor. A fixed height keeps the rows in place."""
+    return [*wrapped(cell, width, height), *[[]] * height][:height]
+
+
 class FindingsPage(Page[FindingList]):
     """Lists the findings. The one under the cursor is written out above them."""
 
@@ -195,8 +200,7 @@ class FindingsPage(Page[FindingList]):
         if frame.unknown_reasons:
             lines += wrapped(Cell(f"Could not tell: {'; '.join(frame.unknown_reasons)}", Color.WARN), width, 2)
         if selected := next((finding for finding in frame.findings if self.key(finding) == self.cursor), None):
-            detail = wrapped(finding_line(selected), width, _DETAIL_LINES)
-            lines += detail + [[]] * (_DETAIL_LINES - len(detail))  # A fixed height keeps the rows in place.
+            lines += _detail(finding_line(selected), width, _DETAIL_LINES)
         return lines
 
     def pod_of(self, row: Finding | None, frame: FindingList) -> Pod | None:
@@ -214,7 +218,7 @@ class FindingsPage(Page[FindingList]):
 
 
 class EventsPage(Page[Timeline]):
-    """Lists what happened in the last day, the newest first."""
+    """Lists what happened in the last day, the newest first. The event under the cursor is written out above."""
 
     title = "events"
 
@@ -223,6 +227,10 @@ class EventsPage(Page[Timeline]):
 
     def key(self, row: TimelineEntry) -> Hashable:
         return round(row.time), row.type, row.namespace, row.job, row.node
+
+    def heading(self, frame: Timeline, width: int, height: int) -> list[Line]:
+        selected = next((entry for entry in frame.entries if self.key(entry) == self.cursor), None)
+        return _detail(Cell(selected.text), width, 2) if selected else []
 
     def job_of(self, row: TimelineEntry | None, frame: Timeline) -> Job | None:
         return next((job for job in frame.jobs if row and (job.namespace, job.name) == (row.namespace, row.job)), None)

@@ -209,7 +209,9 @@ class ScreenState:
             index = ids.index(page.sort_column_id) if page.sort_column_id in ids else 0
             page.sort_column_id, page.reverse = ids[(index + (1 if key == "s" else -1)) % len(ids)], False
         page.reverse ^= key == "r"
-        self._wide ^= key == "w"
+        if key == "w":
+            self._wide = not self._wide
+            self.notice = "More columns are on, and show where they fit." if self._wide else ""
         self.typing, self._showing_help = character == "/", character == "?"
 
     def _type(self, key: str, character: str | None) -> None:

@@ -153,3 +153,19 @@ def test_only_unplanned_outages_of_gpu_nodes_count_and_in_any_scope(remember, gp
     assert rows.keys() == {"n1", "bad"} and pick(rows["bad"], "downSeconds", "xids") == (0, None)
     assert pick(rows["n1"], "incidents", "downSeconds") == (2, 2 * HOUR)
     assert gputop.json("events -n d --by node").named["n1"] == rows["n1"]
+
+
+def test_why_ties_a_deleted_jobs_failure_to_the_fault_before_it(api, remember, gputop):
+    api.create(node("bad", 2), node("n1", 2))
+    remember(night(killed("a/other", 2, node="n1")).series())
+    [item] = gputop.json("why one -n a").items
+    assert pick(item, "cause", "node") == ("hardware", "bad") and "XID 79" in item["summary"]
+    assert "XID 79" in gputop(item["nextSteps"][0].removeprefix("kubectl gputop ")).out
+    assert pick(gputop.json("why other -n a", code=3).items[0], "cause", "node") == ("unknown", None)
+
+
+def test_a_pod_that_has_just_started_is_not_its_own_predecessor(api, remember, gputop):
+    api.create(node("n1", 2), pod("a/young", 1, age=60))
+    runs = [Run(path="a/young", start=70)]
+    remember(History(end=int(time.time()), seconds=HOUR, runs=runs, step=15).exporter_series())
+    assert [item["text"] for item in gputop.json("events -A --since 1h").items if item["job"]] == ["1 pod with 1 GPU"]

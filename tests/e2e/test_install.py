@@ -92,6 +92,9 @@ def test_completion_under_kubectl(api, gputop):
     assert offered("-n", "a", "job", "l") == ["llama", "lone"]
     assert offered("check", "-n", "a", "pytorchjob/") == ["pytorchjob/llama"]
     assert offered("job", "llama", "-n", "a", "-i", "") == ["llama-master-0", "llama-worker-0"]
+    for words in (["why"], ["wait"], ["events", "--for"]):
+        assert offered("-n", "a", *words, "ll") == ["llama"]
+    assert offered("why", "-n", "def") == ["default"]
     assert offered("node", "") == ["n1"]
     assert offered("--context", "") == ["lab"]
     assert offered("job", "", KUBECONFIG="/no/such") == []

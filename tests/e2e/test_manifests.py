@@ -9,6 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from kubectl_gputop.demo.objects import condition
 from kubectl_gputop.discovery.kinds import KINDS
+from lab.kubelet import serve_logs
 from lab.monitoring import Line
 from lab.tools import program
 from tests.support import HOUR, MINUTE, ROOT, ago, gpus, node, pytorch, until
@@ -38,7 +39,15 @@ def test_a_namespace_user_gets_every_job_view(plane, api, training, gputop):
     for line in ("job", "job train", "job train --since 1h", "idle", "check", "check train --min-duty 50", "doctor"):
         assert gputop.json(line, **alice).warnings == [], line
     assert gputop.json("job", **alice).items[0]["dutyCyclePercent"] == 77
+    assert "node-not-ready" in gputop("check train", **alice).out.partition("Skipped:")[2]
     assert "list pods in all namespaces" in gputop("-A", code=3, **alice).err
+
+
+def test_a_log_reader_may_run_kubectl_logs(plane, api, training, cleanup):
+    api.create(*manifest("log-reader.yaml"))
+    serve_logs(plane, "n1", lambda container, previous: "2026-01-01T00:00:00Z step 1\n", cleanup)
+    kubectl = [program("kubectl"), f"--kubeconfig={plane.write_kubeconfig('alice', 'research')}"]
+    assert subprocess.check_output([*kubectl, "logs", "train-master-0"], text=True) == "step 1\n"
 
 
 def test_the_cronjobs_command_passes_under_its_account(plane, api, training, gputop):

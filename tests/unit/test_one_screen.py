@@ -111,3 +111,12 @@ QUOTA = "exceeded quota: q, requested: {0}=8, used: {0}=16, limited: {0}=20"
 )
 def test_a_short_cause_claims_no_more_than_the_message(message, cause):
     assert short_cause(message, pod_gpus=8) == cause
+
+
+def test_the_next_step_is_about_the_worst_finding(terminal):
+    assert "Next: kubectl gputop why folding -n bio" in terminal("job -A")
+
+
+@pytest.mark.parametrize(("memory", "warns"), [("64", True), ("1023Ki", True), ("1Mi", False), ("0", False)])
+def test_memory_without_a_unit_is_pointed_out(cli, memory, warns):
+    assert ("counts bytes" in cli(f"fit --gpus 1 --memory {memory} --demo").err) == warns

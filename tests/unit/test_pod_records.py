@@ -11,7 +11,9 @@ from kubectl_gputop.accounting.listed_pods import ListedPod
 from kubectl_gputop.accounting.pod_records import build_records
 from kubectl_gputop.accounting.time_intervals import Measurement
 from kubectl_gputop.metrics.exporters import DCGM_EXPORTER
+from kubectl_gputop.model.cluster import ClusterState
 from kubectl_gputop.model.ledger import ExistingPod, Hours, LedgerQuery
+from kubectl_gputop.model.pods import Pod
 from kubectl_gputop.model.units import DAY, HOUR
 
 POD = ("ml", "train")
@@ -80,6 +82,18 @@ def test_the_exporter_tells_the_time_before_kube_state_metrics_was_installed(gpu
 @pytest.mark.parametrize(("seconds", "counted"), [(300, 0), (301, 301)])
 def test_the_exporter_may_outlast_the_listing_by_a_scrape(seconds, counted):
     assert held([listed(0, 1)], [on_card(0, 1 + seconds / HOUR)]) == {"1": pytest.approx(1 + counted / HOUR)}
+
+
+def test_a_pod_that_still_runs_is_held_from_the_moment_at_which_kube_state_metrics_stops():
+    pod = Pod(namespace="ml", name="train", uid="1", phase="Running", status="Running", started_at=1)
+    cluster = ClusterState(context="", current_jobs=(), pods=[pod], nodes=())
+    series = [listed(0, 23.95)], [on_card(0, 24)]
+    assert held(*series, cluster=lambda: cluster) == {"1": pytest.approx(24)}
+    assert held(*series) == {"1": pytest.approx(23.95)}
+
+
+def test_a_period_that_ends_just_inside_an_outage_of_kube_state_metrics_loses_nothing():
+    assert held([listed(0, 23.95)], [on_card(0, 24.25)]) == {"1": pytest.approx(24)}
 
 
 @pytest.mark.parametrize("gpus", [1, 0])

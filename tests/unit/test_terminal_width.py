@@ -95,3 +95,16 @@ def test_a_table_fits_and_keeps_every_letter_of_its_names(rows, width, ends_in_p
     text = format_blocks([Table(columns=columns, rows=rows, ends_in_prose=ends_in_prose)], Style(width=width))
     assert max(map(text_width, text.splitlines())) <= width
     assert "".join(line.split(" ")[0] for line in text.splitlines()[1:]) == "".join(row[0] for row in rows)
+
+
+def test_a_very_long_name_is_wrapped_before_it_costs_every_row_its_numbers():
+    ids, rows = ("namespace", "name", "duty", "note"), [("n" * 33, "x" * 63, "0%", ""), ("nlp", "llama", "98%", "hung")]
+    columns = [Column(name.upper(), lambda row, index=index: Cell(row[index])) for index, name in enumerate(ids)]
+    text = format_blocks([Table(columns=columns, rows=rows)], Style(width=80))
+    assert text.splitlines()[-1].split() == list(rows[1]) and text.count("x") == 63
+
+
+def test_wide_letters_keep_the_columns_in_line():
+    columns = [Column("OWNER", Cell), Column("GPUS", lambda row: Cell("8"))]
+    lines = format_blocks([Table(columns=columns, rows=["山田太郎", "lin"])], Style(width=80)).splitlines()
+    assert lines[1:] == ["山田太郎  8", "lin       8"]
