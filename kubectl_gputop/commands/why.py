@@ -23,7 +23,7 @@ from kubectl_gputop.model.jobs import POD, Job, Status
 from kubectl_gputop.model.ledger import PastSource, PodRecord
 from kubectl_gputop.model.lookups import Lookups
 from kubectl_gputop.model.results import Header, Result
-from kubectl_gputop.model.timeline import TimelineEntry
+from kubectl_gputop.model.timeline import EventType, TimelineEntry
 from kubectl_gputop.model.units import DAY, HOUR, duration
 from kubectl_gputop.model.vitals import Vitals
 from kubectl_gputop.model.warnings import ReportWarning, WarningCode
@@ -141,7 +141,8 @@ def _last_fault(ledger: JobLedger, job: Job, records: Sequence[PodRecord]) -> Ti
     )
     with contextlib.suppress(NotFoundError):
         timeline = read_events(ledger.source, lambda: snapshot.state, lambda: snapshot.now, query, lambda _: None)
-        return next((entry.fault for entry in reversed(timeline.entries) if entry.type.startswith("job-")), None)
+        last = next((entry for entry in reversed(timeline.entries) if entry.type.startswith("job-")), None)
+        return last.fault if last and last.type is EventType.JOB_FAILED else None
     return None
 
 
