@@ -65,9 +65,7 @@ def serve_logs(plane: ControlPlane, node: str, read: Callable[[str, bool], str],
         def do_GET(self) -> None:
             url = urlsplit(self.path)
             if not url.path.startswith("/containerLogs/"):
-                self.send_response(501)
-                self.end_headers()
-                self.wfile.write(b"this lab's pods have no processes")
+                self.send_error(501)  # These pods have no processes to exec in.
                 return
             query = dict(parse_qsl(url.query))
             log = read(url.path.removeprefix("/containerLogs/"), query.get("previous") == "true")

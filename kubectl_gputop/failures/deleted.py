@@ -7,6 +7,7 @@ from kubectl_gputop.analysis.snapshot import Snapshot
 from kubectl_gputop.failures.clues import DISRUPTIONS
 from kubectl_gputop.failures.evictions import disruption_in_words, job_events
 from kubectl_gputop.failures.stops import event_clues
+from kubectl_gputop.failures.xids import xid_cause
 from kubectl_gputop.model.events import Event
 from kubectl_gputop.model.explanations import Cause, Evidence, Explanation, kubectl
 from kubectl_gputop.model.jobs import GroupKind, Job, Status
@@ -14,7 +15,6 @@ from kubectl_gputop.model.ledger import PodRecord
 from kubectl_gputop.model.lookups import Lookups
 from kubectl_gputop.model.timeline import TimelineEntry
 from kubectl_gputop.model.units import duration, pluralize
-from kubectl_gputop.model.xid_catalog import XidClass, look_up
 
 _SUCCESSES = ("Completed", "AllJobsCompleted", "Succeeded")
 _FAILURES = ("BackoffLimitExceeded", "PodFailurePolicy", "FailedJobs", "ReachedMaxRestarts", "Failed")
@@ -43,10 +43,9 @@ def explain_deleted(
     events = job_events(snapshot, lookups, job)
     cause, outcome = _outcome(snapshot, lookups, job, events, records)
     steps = [kubectl("gputop", "job", job.name, "-n", job.namespace, "--since", "7d")] if records else []
-    node = fault.node if fault and cause is Cause.UNKNOWN else None
-    if fault and node:
-        is_hardware = fault.xid and look_up(fault.xid).xid_class is XidClass.HARDWARE
-        cause = Cause.HARDWARE if is_hardware else cause
+    node = None
+    if fault and fault.node and cause is Cause.UNKNOWN:
+        cause, node = xid_cause(fault.xid) or cause, fault.node
         outcome = f"It had failed just after a fault on {node}: {fault.text}."
         steps.insert(0, kubectl("gputop", "events", "-n", job.namespace, "--node", node, "--since", "7d"))
     sentences = ["It has been deleted.", outcome]

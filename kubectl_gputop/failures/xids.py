@@ -42,6 +42,11 @@ def xid_intervals(all_series: Iterable[TimeSeries]) -> list[XidInterval]:
     return [XidInterval(code, first, last) for (code, first), last in last_seen.items()]
 
 
+def xid_cause(code: int | None) -> Cause | None:
+    """Return the cause that an XID proves. Most prove none, since a program can raise them."""
+    return Cause.HARDWARE if code and look_up(code).xid_class is XidClass.HARDWARE else None
+
+
 def xid_clues(history: HistoryReader, attempt: Attempt, now: float) -> Iterator[Clue]:
     """Yield the XIDs that were new on the attempt's cards. A card may lose its pod's labels before one shows."""
     pods = [participant.instance.pod for participant in attempt.participants if participant.instance.requested]
@@ -57,7 +62,5 @@ def xid_clues(history: HistoryReader, attempt: Attempt, now: float) -> Iterator[
         pod_name, sampled_since = holders[card]
         for code, first, _ in xid_intervals(all_series):
             if code and first > sampled_since:
-                xid = look_up(code)
-                cause = Cause.HARDWARE if xid.xid_class is XidClass.HARDWARE else None
-                text = f"{xid_name(code)} on {card}. {xid.advice}"
-                yield Clue(meaning=cause, source="xid", text=text, time=first, pod=pod_name)
+                text = f"{xid_name(code)} on {card}. {look_up(code).advice}"
+                yield Clue(meaning=xid_cause(code), source="xid", text=text, time=first, pod=pod_name)

@@ -11,6 +11,7 @@ from kubectl_gputop.model.devices import Device
 from kubectl_gputop.model.findings import Finding
 from kubectl_gputop.model.pods import NOTHING, GpuCount, Pod, PodSet, StopReason
 from kubectl_gputop.model.queues import QueueEntry
+from kubectl_gputop.model.units import duration
 
 
 class Status(StrEnum):
@@ -111,6 +112,11 @@ class Idleness(Struct, frozen=True, kw_only=True):
     """The samples end before the idleness does."""
     memory_used_bytes: int | None
     model: str | None = None
+
+    @property
+    def length(self) -> str:
+        """Such as `43m`, or `>2h` for a lower bound."""
+        return (">" if self.at_least else "") + duration(self.seconds)
 
 
 class Restarts(Struct, frozen=True, gc=False):

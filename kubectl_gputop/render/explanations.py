@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from kubectl_gputop.model.explanations import Blocker, Cause, Evidence, Explanation
 from kubectl_gputop.model.jobs import Job
-from kubectl_gputop.model.units import duration, join_truncated, utc_minute
+from kubectl_gputop.model.units import join_truncated, utc_minute
 from kubectl_gputop.render import text
 from kubectl_gputop.render.documents import DocumentItem, build_document
 from kubectl_gputop.render.items import Item, rounded, timestamp
@@ -111,11 +111,6 @@ def _items(result: "ExplainedJob") -> list[ExplanationItem]:
     return [explanation_item(result.job, result.explanation)] if result.job else []
 
 
-def _idle_cell(blocker: Blocker) -> Cell:
-    idleness = blocker.job.idleness
-    return Cell(">" * bool(idleness and idleness.at_least) + duration(blocker.idle_seconds))
-
-
 def _blocker_table(blockers: Sequence[Blocker]) -> Table[Blocker]:
     owner: Column[Blocker] = Column("OWNER", lambda row: text.optional(row.job.owner))
     columns: list[Column[Blocker]] = [
@@ -124,7 +119,7 @@ def _blocker_table(blockers: Sequence[Blocker]) -> Table[Blocker]:
         owner.shown_if(any(blocker.job.owner for blocker in blockers)),
         Column("NODE", lambda row: Cell(row.node), priority=1),
         Column("GPUS", lambda row: Cell(str(row.gpus))),
-        Column("IDLE-FOR", _idle_cell),
+        Column("IDLE-FOR", lambda row: Cell(row.job.idleness.length if row.job.idleness else text.NA)),
     ]
     return Table(columns=columns, rows=blockers)
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from kubectl_gputop.commands.idle import IdleList
 from kubectl_gputop.model.jobs import Idleness, Job
 from kubectl_gputop.model.results import Header
-from kubectl_gputop.model.units import duration, gibibytes, pluralize
+from kubectl_gputop.model.units import gibibytes, pluralize
 from kubectl_gputop.render import text
 from kubectl_gputop.render.documents import Document
 from kubectl_gputop.render.items import IDLE_KEYS, JobItem, job_item
@@ -28,10 +28,6 @@ def _idle_gpus_cell(job: Job) -> Cell:
     return Cell(f"{idleness.gpus}/{job.allocated.gpus}" if idleness.gpus else pluralize(idleness.shares, "share"))
 
 
-def _idle_time(idleness: Idleness) -> str:
-    return (">" if idleness.at_least else "") + duration(idleness.seconds)
-
-
 def _idle_gpu_hours(idleness: Idleness) -> str:
     bound = ">" if idleness.at_least else ""
     return f"{bound}{idleness.gpu_hours:.1f}" if idleness.gpus else "-"
@@ -47,7 +43,7 @@ def idle_table(jobs: Sequence[Job], header: Header, wide: bool) -> Table[Job]:
         OWNER.with_priority(1).shown_if_any(lambda job: job.owner),
         Column("MODEL", lambda job: text.optional(job.idleness.model if job.idleness else None), shown=wide),
         Column("IDLE-GPUS", _idle_gpus_cell),
-        Column("IDLE-FOR", _idle_cell(_idle_time)),
+        Column("IDLE-FOR", _idle_cell(lambda idleness: idleness.length)),
         Column("GPU-HOURS", _idle_cell(_idle_gpu_hours)),
         Column("MEMORY", _idle_cell(_idle_memory), priority=2),
         # Every job here is idle, so no status stands out in color.

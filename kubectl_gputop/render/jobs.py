@@ -174,7 +174,8 @@ def why_hint(jobs: Sequence[Job]) -> list[Cell]:
     """Suggest `why` for the job with the worst finding, or else for the first that does not simply run."""
     stalled = (job for job in jobs if job.status not in (Status.RUNNING, Status.SUCCEEDED) or job.reason)
     faulty = [(finding, job) for job in jobs for finding in job.findings if not finding.exempted_by]
-    if not (job := min(faulty, key=lambda pair: urgency(pair[0]))[1] if faulty else next(stalled, None)):
+    job = min(faulty, key=lambda pair: urgency(pair[0]))[1] if faulty else next(stalled, None)
+    if job is None:
         return []
     words = ["kubectl", "gputop", "why", job.name_among(jobs), "-n", job.namespace]
     words += ["--context", job.context] if job.context else []

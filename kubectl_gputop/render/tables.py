@@ -19,6 +19,7 @@ OuterRow = TypeVar("OuterRow")
 # A user has to type these, so a narrow table wraps them only to save a column of priority 0.
 _NAME_IDS = frozenset({"namespace", "name", "instance"})
 _WRAPPED_NAME_WIDTH = 20
+_DROPPED_LAST = widths.KEEP / 2
 _ZERO_WIDTH = "\N{ZERO WIDTH SPACE}"
 
 
@@ -218,7 +219,7 @@ def _priorities(table: Table[Any], rows: list[list[Cell]]) -> list[float]:
     priorities: list[float] = [widths.KEEP if column.id in _NAME_IDS else column.priority for column in columns]
     if columns[-1].id == "note" and any(row[-1].color in (Color.WARN, Color.BAD) for row in rows):
         # Without its note, a faulty row would look healthy, so every other column goes first.
-        priorities[-1] = widths.KEEP / 2
+        priorities[-1] = _DROPPED_LAST
     elif columns[-1].id == "note" and not any(row[-1].text for row in rows[1:]):
         priorities[-1] = max(priorities[-1], 1)
     priorities[0] = widths.KEEP

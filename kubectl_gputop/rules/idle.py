@@ -227,7 +227,7 @@ def _measure(gpus: Sequence[AllocatedGpu], dates: IdleDates, now: float) -> Idle
 
 def _finding(ctx: RuleContext, idle: _IdleGpus, idleness: Idleness) -> Finding:
     job, gpus, is_whole_job = idle
-    length = (">" if idleness.at_least else "") + duration(idleness.seconds)
+    length = idleness.length
     count, memory = idleness.gpus + idleness.shares, idleness.memory_used_bytes
     with_memory = f", holding {gibibytes(memory)}" if memory else ""
     detail = f"at or below {ctx.options.idle_below_percent:g}% for {length}{with_memory}."
