@@ -138,7 +138,7 @@ def test_hung_jobs_stragglers_and_their_look_alikes(api, store, gputop):
     assert seconds_since(hang["since"]) == pytest.approx(20 * MINUTE, abs=90)
     assert seconds_since(long_hang["since"]) == pytest.approx(3 * HOUR, abs=11 * MINUTE)
     assert pick(hang["evidence"], "powerWatts", "earlierPowerWatts", "stuckGpus") == (100, 600, 8)
-    assert "probably hung" in gputop("job hung -n a").out
+    assert "probably hung" in gputop("job hung -n a").out.splitlines()[-3]
     assert pick(lag, "pod", "node", "uuid") == ("straggler", "straggler", "GPU-straggler-7")
 
 
